@@ -1,0 +1,36 @@
+PYTHON ?= python3
+TIME ?= 60s
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The three source folders install as one package, through a tree of links to their files.
+LINK := --editable . --config-settings editable_mode=strict
+SOURCE_FOLDERS := $(addsuffix /.,$(shell find fuzz strategies corpus -type d ! -name __pycache__))
+
+.PHONY: fuzz test lint install
+
+# Exit status 1 means findings, which is what the run is for.
+fuzz: install
+	$(BIN)/ulpfuzz run --time $(TIME) || test $$? -eq 1
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p ulpfuzz
+	$(BIN)/lint-imports
+
+install: build/.linked
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	$(PIP) setuptools
+	$(PIP) --no-build-isolation --editable '.[dev]' --config-settings editable_mode=strict
+	touch $@
+
+# A folder changes when a file is added to it, and the new file needs a link.
+build/.linked: .venv/.installed $(SOURCE_FOLDERS)
+	$(PIP) --no-build-isolation --no-deps $(LINK)
+	touch $@

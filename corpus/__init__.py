@@ -1,0 +1,1 @@
+"""Saved cases of real faults, shipped with the package."""

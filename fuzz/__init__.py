@@ -1,0 +1,37 @@
+"""A numerical fuzzer for deep-learning kernels. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .api import Result, Shrunk, check, draw_case, shrink
+    from .oracle.verdict import Verdict
+    from .strategies import Case, CaseError, Tensor, UsageError, load_case, save_case
+    from .workers.runner import BackendMissing
+
+__all__ = [
+    "BackendMissing",
+    "Case",
+    "CaseError",
+    "Result",
+    "Shrunk",
+    "Tensor",
+    "UsageError",
+    "Verdict",
+    "check",
+    "draw_case",
+    "load_case",
+    "save_case",
+    "shrink",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Imported on first use, so that `ulpfuzz --help` need not load NumPy.
+        if name not in __all__:
+            raise AttributeError(f"module 'ulpfuzz' has no attribute {name!r}")
+        for module in ("strategies", "oracle.verdict", "workers.runner", "api"):
+            if hasattr(home := import_module(f"ulpfuzz.{module}"), name):
+                return getattr(home, name)
+        raise AssertionError(name)

@@ -1,0 +1,6 @@
+"""`python -m ulpfuzz`."""
+
+from ulpfuzz.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""What a backend is: a writer of small programs that run a case in one framework.
+
+A worker executes the program, and a repro script embeds the same text, so the two cannot drift.
+Only a backend's `probe.py`, which runs inside the worker, imports the framework.
+"""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import Array, portable
+from ulpfuzz.strategies.tensor import Tensor
+
+SPARSE_KERNEL = "sparse kernel"
+DENSE_FALLBACK = "dense fallback"
+
+
+class Unsupported(Exception):
+    """The backend cannot run this case. The message says why."""
+
+
+def unless(condition: object, reason: str) -> None:
+    if not condition:
+        raise Unsupported(reason)
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    """Follows the backend's prelude, and defines `run(**arguments)`, which returns the outputs."""
+    arguments: Mapping[str, Array]
+    storage: str = ""
+    """For sparse inputs: `SPARSE_KERNEL` or `DENSE_FALLBACK`."""
+    composed: bool = False
+    """Whether ulpfuzz put the op together from several of the framework's."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a backend's probe finds in the worker."""
+
+    missing: str = ""
+    """Why the backend cannot run here, if it cannot."""
+    version: str = ""
+    traits: frozenset[str] = frozenset()
+    """Those that the backend declares at run time."""
+    functions: Mapping[str, Any] = field(default_factory=dict)
+    """A kernel file's functions: the keywords that each names, and whether it takes any others."""
+
+
+class Backend(ABC):
+    name: str
+    prelude: str
+    """The imports and settings that every program starts with."""
+    modules: tuple[str, ...] = ("numpy",)
+    """Slow imports that are safe to do before a fork."""
+    option = ""
+    """Tells the probe which backend it serves."""
+    traits: frozenset[str] = frozenset()
+    routes: tuple[str, ...] = ("",)
+    refusals: tuple[str, ...] = ()
+    """Patterns for the exceptions, as "Type: message", by which the framework declines a case."""
+    sparse_refusals: tuple[str, ...] = ()
+    """More of them, for a program that tries a sparse kernel."""
+    compiles = False
+    """Whether a new config costs far more than new values do."""
+    accountable = True
+    """Whether its failures are findings."""
+
+    @property
+    def probe(self) -> Path:
+        return Path(inspect.getfile(type(self))).with_name("probe.py")
+
+    @abstractmethod
+    def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
+        """Ways to run the case, best first; a refusal leads to the next. Raises `Unsupported`."""
+
+    def refuses(self, error: str, case: Case, program: Program) -> bool:
+        extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()
+        return any(re.search(pattern, error) for pattern in self.refusals + extra)
+
+    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+        """The outputs that this backend's library computed, going by the kernels that ran."""
+        return list(outputs)
+
+
+def has_sparse(case: Case) -> bool:
+    return any(tensor.storage.sparse for tensor in case.inputs.values())
+
+
+def arguments_of(name: str, tensor: Tensor) -> dict[str, Array]:
+    """The NumPy arrays from which a program builds a tensor."""
+    if not tensor.storage.sparse:
+        return {name: portable(tensor.array)}
+    parts = tensor.storage.encode(tensor.array)
+    return {f"{name}_{part}": portable(array) for part, array in parts.items()}
+
+
+def function(name: str, parameters: Iterable[str], body: Iterable[str]) -> str:
+    return f"def {name}({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in body)
+
+
+def keywords(params: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={list(v) if isinstance(v, tuple) else v!r}" for key, v in params.items()]
+
+
+def by_name(names: Iterable[str]) -> str:
+    """A dict display of the variables with these names."""
+    return "{" + ", ".join(f'"{name}": {name}' for name in names) + "}"

@@ -1,0 +1,48 @@
+"""Pooling, composed from `reduce_window`."""
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.ops.pool import pool_windows
+from ulpfuzz.strategies.ops.windows import Window
+
+from ..base import unless
+from .formula import Formula, Writers, one_call
+
+
+def _geometry(windows: list[Window], leading: int) -> str:
+    axes = [Window(1, 1, 1, 1, 0, 0)] * leading + windows
+    padding = [(w.before, w.after + w.overhang) for w in axes]
+    text = f"{[w.kernel for w in axes]}, {[w.stride for w in axes]}, {padding}"
+    dilation = tuple(w.dilation for w in axes)
+    return text + (f", window_dilation={dilation}" if max(dilation) > 1 else "")
+
+
+def _average(case: Case) -> Formula:
+    unless(DTYPES[case.dtype].floating, "no integer average")
+    shape, params = case.inputs["input"].shape, case.params
+    windows = pool_windows(shape, params)
+    counted = [
+        w._replace(size=w.before + w.size + w.after, before=0, after=w.overhang, ceil_mode=False)
+        if params["count_include_pad"]
+        else w
+        for w in windows
+    ]
+    ones = f"jnp.ones({[w.size for w in counted]}, input.dtype)"
+    count = f"jax.lax.reduce_window({ones}, 0.0, jax.lax.add, {_geometry(counted, 0)})"
+    geometry = _geometry(windows, len(shape) - len(windows))
+    lines = [
+        f"total = jax.lax.reduce_window(input, 0.0, jax.lax.add, {geometry})",
+        f"output = total / {params['divisor_override'] or count}",
+    ]
+    return Formula(lines, composed=True)
+
+
+def _maximum(case: Case) -> Formula:
+    shape, dtype = case.inputs["input"].shape, DTYPES[case.dtype]
+    windows = pool_windows(shape, case.params)
+    lowest = "-np.inf" if dtype.floating else f"np.{dtype.name}({-dtype.largest - 1})"
+    geometry = _geometry(windows, len(shape) - len(windows))
+    return one_call(f"jax.lax.reduce_window(input, {lowest}, jax.lax.max, {geometry})")
+
+
+OPS: Writers = {"avg_pool2d": _average, "max_pool2d": _maximum}

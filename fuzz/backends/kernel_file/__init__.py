@@ -1,0 +1,1 @@
+"""A user's own kernels, in a Python file."""

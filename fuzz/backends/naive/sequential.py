@@ -1,0 +1,31 @@
+"""Evaluating a case with no care for accuracy. Runs in the worker."""
+
+import json
+import sys
+
+import numpy as np
+
+from ulpfuzz.oracle.arithmetic import Arithmetic
+from ulpfuzz.oracle.bounded import Choice
+from ulpfuzz.oracle.expected import arithmetic_for, evaluate
+from ulpfuzz.strategies.casefile import from_json
+from ulpfuzz.strategies.dtypes import DTYPES, Array
+
+
+def run(text: Array) -> dict[str, Array]:
+    """The outputs of the case file whose bytes are `text`."""
+    case = from_json(json.loads(text.tobytes()), sys.maxsize)
+    dtype = DTYPES[case.outputs["output"].dtype]
+    working = np.float64 if dtype.name == "float64" else np.float32
+    with np.errstate(all="ignore"):
+        results = evaluate(
+            case, Arithmetic(working) if dtype.floating else arithmetic_for(case, ())
+        )
+    outputs = {}
+    for name, (shape, output_dtype) in case.outputs.items():
+        result = results[name]
+        value = (result.usual if isinstance(result, Choice) else result).value
+        if value.dtype == object:
+            value = np.asarray(value % 2**64, np.uint64).view(np.int64)
+        outputs[name] = DTYPES[output_dtype].round(value).reshape(shape)
+    return outputs

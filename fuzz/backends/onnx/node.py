@@ -1,0 +1,46 @@
+"""What each family file gives for an op: one ONNX node, and how a case's tensors map to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import Shape
+from ulpfuzz.strategies.tensor import Tensor
+
+from ..base import unless
+
+
+@dataclass(frozen=True)
+class Node:
+    operator: str
+    inputs: Sequence[str]
+    attributes: Mapping[str, object] = field(default_factory=dict)
+    outputs: Sequence[str] = ("output",)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """The inputs that the node takes in another shape."""
+    constants: Mapping[str, str] = field(default_factory=dict)
+    """Inputs that are always initializers, as NumPy expressions."""
+    fillers: Mapping[str, Tensor] = field(default_factory=dict)
+    """Neutral values for inputs that the node requires and the case leaves out."""
+    written: Sequence[str] = ()
+    """Inputs that the kernel updates in place, which must not be initializers."""
+    results: Mapping[str, str] = field(default_factory=lambda: {"output": "output"})
+    """The case's outputs, as expressions of the node's."""
+
+
+Writers = dict[str, Callable[[Case], Node]]
+
+
+def float_attribute(case: Case, name: str) -> float:
+    value = float(case.params[name])
+    exact = case.dtype != "float64" or float(np.float32(value)) == value
+    unless(exact, f"ONNX holds {name} in float32, too coarse for a float64 case")
+    return value
+
+
+def batched(case: Case, rank: int) -> tuple[dict[str, Shape], str]:
+    """The shape to give an input that lacks its batch axis, and the index that removes it again."""
+    shape = case.inputs["input"].shape
+    return ({}, "") if len(shape) == rank else ({"input": (1, *shape)}, "[0]")

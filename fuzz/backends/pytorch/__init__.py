@@ -1,0 +1,1 @@
+"""PyTorch, and the libraries that it calls."""

@@ -1,0 +1,187 @@
+"""The backends that run through PyTorch. They differ in their settings and their proof."""
+
+from collections.abc import Iterable, Iterator
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+
+from ..base import (
+    DENSE_FALLBACK,
+    SPARSE_KERNEL,
+    Backend,
+    Description,
+    Program,
+    arguments_of,
+    by_name,
+    function,
+    has_sparse,
+    unless,
+)
+from . import calls, tensors
+
+_IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
+_NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
+_NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
+
+
+class _PyTorch(Backend):
+    modules = ("torch", "torch.fx.experimental.symbolic_shapes")
+    device = "cpu"
+    has_sparse_kernels = False
+    has_gradients = True
+    refusals: tuple[str, ...] = (
+        r"not implemented for '?\w+'?",
+        r"^NotImplementedError|does not have a deterministic implementation",
+        r"derivative for .* is not implemented",
+    )
+    sparse_refusals = (
+        r"(?i)sparse|layout|strided|\bcs[rc]\b|\bbs[rc]\b|compressed",
+        r"does not have storage|do not have strides|not (yet )?supported|[Uu]nsupported",
+        # Sparse kernels do not broadcast, and take no dense axes in a matrix.
+        r"expected sizes of 'self' and 'other' to match|Expected input tensors to have the same shape",
+        r"addmm: matrices expected",
+    )
+
+    def __init__(self, name: str, *settings: str) -> None:
+        self.name = self.option = name
+        self.prelude = (_IMPORTS + "\n".join(settings)).strip()
+
+    def call(self, case: Case, route: str) -> str:
+        return calls.call(case, {name: name for name in case.inputs})
+
+    def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
+        call, sparse = self.call(case, route), has_sparse(case)
+        storages = [DENSE_FALLBACK if sparse else ""]
+        if sparse and case.spec.sparse_inputs and self.has_sparse_kernels:
+            storages.insert(0, SPARSE_KERNEL)
+        for storage in storages:
+            if case.grad_output is not None and self.has_gradients:
+                yield self._program(case, call, storage, case.differentiable)
+            yield self._program(case, call, storage, [])
+
+    def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
+        arguments, body = {}, [f"torch.set_num_threads({case.threads})"]
+        if case.deterministic:
+            body.append("torch.use_deterministic_algorithms(True)")
+        for name, tensor in (case.tensors if wanted else case.inputs).items():
+            arguments |= arguments_of(name, tensor)
+            built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
+            body.append(f"{name} = {built}{'.requires_grad_()' * (name in wanted)}")
+        outputs = list(case.signature.outputs)
+        body.append(f"{'output, indices' if 'indices' in outputs else 'output'} = {call}")
+        if storage == SPARSE_KERNEL or "to_mkldnn" in call:
+            body.append("output = output.to_dense()" if "mkldnn" in call else _DENSIFY)
+        if wanted:
+            gradients = [f"grad_{name}" for name in wanted]
+            inputs = ", ".join(wanted)
+            body.append(
+                f"[{', '.join(gradients)}] = torch.autograd.grad(output, [{inputs}], grad_output)"
+            )
+            outputs += gradients
+        result = by_name(outputs)
+        if wanted and storage == SPARSE_KERNEL:
+            result = f"{{name: value.to_dense() for name, value in {result}.items()}}"
+        return Program(function("run", arguments, [*body, f"return {result}"]), arguments, storage)
+
+
+_DENSIFY = "output = output.to_dense(masked_grad=False)"
+
+
+class _Aten(_PyTorch):
+    """PyTorch's own kernels: the settings turn the libraries off, and the probe would see them."""
+
+    has_sparse_kernels = True
+
+    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+        foreign = ("onednn:", "cudnn", "miopen", "nnpack")
+        return [] if any(mark in k for k in kernels for mark in foreign) else list(outputs)
+
+
+class _AtenCuda(_Aten):
+    device = "cuda"
+
+
+class _OneDnn(_PyTorch):
+    traits = frozenset({"flush_subnormals"})
+    routes = ("dense", "to_mkldnn")
+    refusals = (
+        *_PyTorch.refusals,
+        r"mkldnn.*(only support|not support|needs the cpu support)",
+        r"'memory_format' argument is incompatible with mkldnn tensor",
+        r"^RuntimeError: Input type \(Mkldnn|unsupported tensor layout: Mkldnn",
+        r"unsupported memory format option ChannelsLast",
+    )
+
+    def refuses(self, error: str, case: Case, program: Program) -> bool:
+        # This is how oneDNN says that the CPU lacks the instructions for a 16-bit dtype.
+        no_kernel = DTYPES[case.dtype].narrow and "could not create a" in error
+        return no_kernel or super().refuses(error, case, program)
+
+    def call(self, case: Case, route: str) -> str:
+        if route == "to_mkldnn":
+            return calls.opaque_call(case)
+        unless(case.op in calls.ONEDNN_DENSE, "PyTorch does not hand this op to oneDNN")
+        unless(case.dtype in ("float32", "bfloat16", "float16"), "no such oneDNN dtype")
+        return super().call(case, route)
+
+    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+        if not kernels:
+            return []
+        backward = [kernel for kernel in kernels if "backward" in kernel]
+        # A matrix product's gradients are further forward primitives.
+        products = sum(kernel.startswith("onednn:matmul") for kernel in kernels)
+
+        def computed(name: str) -> bool:
+            if not name.startswith("grad_"):
+                return len(backward) < len(kernels)
+            return bool(backward) or (products > 1 and name != "grad_bias")
+
+        return list(filter(computed, outputs))
+
+
+class _Library(_PyTorch):
+    """A library whose name shows in the operators that PyTorch's profiler records."""
+
+    traits = frozenset({"fast_conv"})
+
+    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+        return list(outputs) if any(self.name in kernel for kernel in kernels) else []
+
+
+class _Nnpack(_Library):
+    routes = ("dense", "forced")
+    has_gradients = False
+
+    def call(self, case: Case, route: str) -> str:
+        unless(case.op in calls.NNPACK_OPS and case.dtype == "float32", "float32 convolution only")
+        if route == "forced":
+            return calls.nnpack_call(case)
+        unless(case.inputs["input"].shape[0] >= 16, "PyTorch uses NNPACK from a batch of 16")
+        return super().call(case, route)
+
+
+class _Vendor(_Library):
+    device = "cuda"
+
+    def call(self, case: Case, route: str) -> str:
+        unless(case.op in calls.VENDOR_OPS, f"PyTorch does not hand this op to {self.name}")
+        return super().call(case, route)
+
+
+_MIOPEN_NHWC = (
+    "import os",
+    'os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC"] = os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM"] = "1"',
+)
+_ACCUMULATE_WIDE = (
+    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
+    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
+)
+
+PYTORCH_BACKENDS: tuple[Backend, ...] = (
+    _Aten("aten", _NO_ONEDNN, "torch.backends.nnpack.set_flags(False)"),
+    _OneDnn("mkldnn"),
+    _Nnpack("nnpack", _NO_ONEDNN, "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"),
+    _AtenCuda("aten-cuda", "torch.backends.cudnn.enabled = False", _NO_TF32, *_ACCUMULATE_WIDE),
+    _Vendor("cudnn", _NO_TF32),
+    _Vendor("miopen", _NO_TF32, *_MIOPEN_NHWC),
+)

@@ -1,0 +1,84 @@
+"""Runs in the worker: says whether a PyTorch backend is here, and which kernels it ran."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+_LIBRARIES = ("nnpack", "cudnn", "miopen")
+
+
+def _missing(backend: str) -> str:
+    if backend == "mkldnn" and not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return "this PyTorch was built without oneDNN"
+    if backend in ("aten", "mkldnn", "nnpack"):
+        return ""
+    build = "ROCm" if torch.version.hip else "CUDA" if torch.version.cuda else "CPU"
+    needed = {"cudnn": ("CUDA",), "miopen": ("ROCm",)}.get(backend, ("CUDA", "ROCm"))
+    if build not in needed:
+        return f"needs a {' or '.join(needed)} build of PyTorch; {torch.__version__} is a {build} build"
+    if not torch.cuda.is_available():
+        return f"PyTorch's {build} build finds no GPU"
+    if backend != "aten-cuda" and not torch.backends.cudnn.is_available():  # type: ignore[no-untyped-call]
+        return f"this PyTorch was built without {backend}"
+    return ""
+
+
+def describe(backend: str, prelude: dict[str, Any]) -> dict[str, Any]:
+    if missing := _missing(backend):
+        return {"missing": missing}
+    on_cpu = backend in ("aten", "mkldnn", "nnpack")
+    hardware = torch.backends.cpu.get_cpu_capability() if on_cpu else torch.cuda.get_device_name()
+    return {"version": f"torch {torch.__version__}, {hardware}"}
+
+
+@functools.cache
+def _captured_stdout() -> IO[bytes]:
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives as long as the worker
+    os.dup2(file.fileno(), 1)
+    return file
+
+
+@contextmanager
+def _onednn_log(kernels: list[str]) -> Iterator[None]:
+    """oneDNN names each primitive that it runs, on file descriptor 1."""
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        yield
+        return
+    log = _captured_stdout()
+    start = log.tell()
+    with torch.backends.mkldnn.verbose(1):  # type: ignore[no-untyped-call]
+        yield
+    if log.tell() > start:
+        log.seek(start)
+        for line in log.read().decode(errors="replace").splitlines():
+            fields = line.partition(",exec,")[2].split(",")
+            if len(fields) > 3 and fields[1] != "reorder":
+                kernels.append(f"onednn:{fields[1]} {fields[2]} {fields[3]}".removesuffix(" undef"))
+        log.seek(0)
+        log.truncate()
+
+
+@contextmanager
+def _profiled(kernels: list[str]) -> Iterator[None]:
+    with torch.autograd.profiler.profile() as profile:  # type: ignore[no-untyped-call]
+        yield
+    names = dict.fromkeys(event.name for event in profile.function_events)
+    kernels += [name for name in names if any(library in name for library in _LIBRARIES)]
+
+
+def watch(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
+    if torch.are_deterministic_algorithms_enabled():  # Left on by the last program.
+        torch.use_deterministic_algorithms(False)
+    return _onednn_log(kernels) if backend in ("aten", "mkldnn") else _profiled(kernels)
+
+
+def export(value: torch.Tensor) -> tuple[Any, str]:
+    dtype = str(value.dtype).removeprefix("torch.")
+    value = value.detach().cpu()
+    return np.asarray((value.float() if dtype == "bfloat16" else value).numpy(), order="C"), dtype

@@ -1,0 +1,36 @@
+"""The expressions that build a case's tensors in PyTorch."""
+
+import math
+
+from ulpfuzz.strategies.layouts import JUNK
+from ulpfuzz.strategies.tensor import Tensor
+
+
+def build(name: str, tensor: Tensor, device: str, densify: bool) -> str:
+    """From the arrays of `arguments_of`."""
+    on = f', device="{device}"' if device != "cpu" else ""
+    kind = f"dtype=torch.{tensor.dtype}{on}"
+    storage = tensor.storage
+    if not storage.sparse:
+        return _laid_out(f"torch.tensor({name}, {kind})", tensor, kind)
+    parts = ("indices",) if storage.format == "coo" else ("starts", "indices")
+    arrays = ", ".join(f"torch.tensor({name}_{part})" for part in (*parts, "values"))
+    sparse = f"torch.sparse_{storage.format}_tensor({arrays}, {list(tensor.shape)}, {kind})"
+    if storage.format == "coo" and not storage.duplicates:
+        sparse += ".coalesce()"
+    return _laid_out(f"{sparse}.to_dense()", tensor, kind) if densify else sparse
+
+
+def _laid_out(values: str, tensor: Tensor, kind: str) -> str:
+    if tensor.layout == "contiguous":
+        return values
+    shape, strides = list(tensor.distinct_shape), list(tensor.steps)
+    if tensor.layout != "broadcast" and tensor.span == math.prod(shape):
+        return f"torch.empty_strided({shape}, {strides}, {kind}).copy_({values})"
+    # Room for the whole size, so that a kernel that ignores a broadcast reads the same junk.
+    memory = f"torch.full([{max(tensor.span, tensor.offset + tensor.size)}], {JUNK}, {kind})"
+    view = f"{memory}.as_strided({shape}, {strides}, {tensor.offset})"
+    if tensor.layout != "broadcast":
+        return f"{view}.copy_({values})"
+    first = ", ".join(":1" if stride == 0 else ":" for stride in strides)
+    return f"{view}.copy_({values}[{first}]).expand({list(tensor.shape)})"

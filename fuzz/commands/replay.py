@@ -1,0 +1,42 @@
+"""`ulpfuzz replay`."""
+
+from collections.abc import Sequence
+
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.report import terminal
+from ulpfuzz.search.investigate import Investigator
+from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.triage import corpus
+from ulpfuzz.triage.ledger import Ledger
+from ulpfuzz.workers.runner import available
+
+from .closing import BAD_INPUT, close, complain
+from .settings import Settings
+
+
+def replay(settings: Settings, paths: Sequence[str]) -> int:
+    cases, bad_files = corpus.load_all(
+        paths or [str(corpus.shipped() / "faults")], settings.max_elements
+    )
+    if not cases and not bad_files:
+        raise UsageError(f"no case files (*.json) in {', '.join(paths)}")
+    if not cases:
+        for error in bad_files:
+            complain(error)
+        return BAD_INPUT
+    console = terminal.make_console()
+    with available(settings.backends, settings.limits) as runners:
+        ledger = Ledger(settings.make_out(), lambda id, finding: None)
+        ledger.introduce({runner.backend.name: runner.description.version for runner in runners})
+        investigators = {r.backend.name: Investigator(r, ledger, settings.max_ulp) for r in runners}
+        try:
+            for path in list(cases):
+                case = cases.pop(path)  # Its arrays go with it.
+                ledger.tally.count_case(case)
+                for backend, investigator in investigators.items():
+                    result = ledger.result(path, backend, investigator.replay(case))
+                    if settings.backends or result["verdict"] != Verdict.UNSUPPORTED:
+                        terminal.show_result(console, result)
+        except KeyboardInterrupt:
+            ledger.stopping = True
+    return close(console, ledger, settings, bad_files)

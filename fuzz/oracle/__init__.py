@@ -1,0 +1,1 @@
+"""Who is right: bounded arithmetic, ULP distance and verdicts."""

@@ -1,0 +1,109 @@
+"""The steps that references are made of, with no error analysis.
+
+As it stands this is the `naive` backend's arithmetic: one dtype, and every sum taken in order.
+`Rounding` and `Exact` add the analysis for floats and for integers.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array, Shape, portable
+
+from .bounded import BLOCK, EXACT, Bounded
+
+Linear = Callable[[Array], Array]
+"""Adds up elements of an array."""
+Dot = Callable[[Array, Array], Array]
+Bilinear = Callable[[Array, Array, Dot], Array]
+"""Adds up products of the elements of two arrays, with the matrix product that it is given."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A monotonic library function, and the error in ULPs that any good library stays within."""
+
+    apply: Callable[[Array], Array]
+    ulps: int
+    flushes: bool = False
+    """Whether the usual formula overflows to give 0 where the result is subnormal."""
+
+
+class Arithmetic:
+    def __init__(self, dtype: type[Any]) -> None:
+        self.dtype = dtype
+
+    def _exactly(self, value: Array) -> Bounded:
+        return Bounded(np.asarray(value, self.dtype), EXACT, self)
+
+    def input(self, values: Array) -> Bounded:
+        return self._exactly(portable(values))
+
+    def constant(self, number: float) -> Bounded:
+        return self._exactly(np.asarray(number))
+
+    def add(self, a: Bounded, b: Bounded) -> Bounded:
+        return self._exactly(a.value + b.value)
+
+    def multiply(self, a: Bounded, b: Bounded) -> Bounded:
+        return self._exactly(a.value * b.value)
+
+    def divide(self, a: Bounded, b: Bounded) -> Bounded:
+        return self._exactly(a.value / b.value)
+
+    def quotient(self, a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded:
+        """Divide, and round to a whole number with `np.floor` or `np.trunc`."""
+        return self._exactly(whole(a.value / b.value))
+
+    def centre(self, x: Bounded, mean: Bounded) -> Bounded:
+        return x - mean
+
+    def apply(self, function: Function, x: Bounded) -> Bounded:
+        return self._exactly(function.apply(x.value))
+
+    def stored(self, x: Bounded) -> Bounded:
+        """A forward output, as the backward pass reads it back."""
+        return x
+
+    def saturating(self, x: Bounded) -> Bounded:
+        """The result of a function of scale 1, whose tail may be only absolutely accurate."""
+        return x
+
+    def sum(self, values: Array, axes: Shape) -> Array:
+        shape = [1 if axis in axes else size for axis, size in enumerate(values.shape)]
+        if not values.size:
+            return np.zeros(shape, values.dtype)
+        rows = np.moveaxis(values, sorted(axes), range(-len(axes), 0)).reshape(math.prod(shape), -1)
+        return np.add.accumulate(rows, axis=1)[:, -1].reshape(shape).copy()
+
+    def dot(self, a: Array, b: Array) -> Array:
+        total = np.matmul(a[..., :0], b[..., :0, :])
+        step = max(BLOCK // max(total.size, 1), 1)
+        for start in range(0, a.shape[-1], step):
+            terms = a[..., start : start + step, None] * b[..., None, start : start + step, :]
+            terms[..., 0, :] += total
+            total = np.add.accumulate(terms, axis=-2)[..., -1, :]
+        return np.asarray(total)
+
+    def tally(self, x: Bounded, add_up: Linear) -> list[Array]:
+        """What `summed` needs to know of some terms. Tallies of parts add up to the whole's."""
+        return [add_up(x.value)]
+
+    def summed(self, tally: list[Array], terms: int, final: bool) -> Bounded:
+        return self._exactly(tally[0])
+
+    def contract(
+        self,
+        product: Bilinear,
+        a: Bounded,
+        b: Bounded,
+        terms: int,
+        start: Bounded | None = None,
+        convolution: bool = False,
+    ) -> Bounded:
+        """A sum of `terms` products that is the op's result. `start` is one more term."""
+        total = product(a.value, b.value, self.dot)
+        return self._exactly(total if start is None else total + start.value)

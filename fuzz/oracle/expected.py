@@ -1,0 +1,87 @@
+"""Evaluating a case's reference in an arithmetic."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from ulpfuzz.reference import backward_of, forward_of
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array, Shape
+from ulpfuzz.strategies.tensor import Tensor
+
+from .arithmetic import Arithmetic
+from .bounded import BLOCK, Bounded, Choice, Deferred
+from .exact import Exact
+from .rounding import Rounding
+from .steps import stored, undefined_unless_finite
+
+Expected = dict[str, Bounded | Choice]
+"""By output name. Each has its output's elements in row-major order, but maybe not its shape."""
+
+
+def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -> Arithmetic:
+    dtype = DTYPES[case.outputs["output"].dtype]
+    if dtype.floating:
+        return Rounding(dtype, traits, ceiling)
+    scalars = [abs(value) for value in case.params.values() if type(value) is int]
+    return Exact(dtype, max([*scalars, *(tensor.magnitude for tensor in case.inputs.values())]))
+
+
+def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
+    """The caller silences NumPy's warnings, here and while it reads deferred results."""
+    inputs: dict[str, Any] = dict.fromkeys(case.spec.inputs)
+    inputs |= {name: _operand(case, tensor, arithmetic) for name, tensor in case.inputs.items()}
+    result = forward_of(case.spec)(**inputs, **case.arguments)
+    expected: Expected = result if isinstance(result, dict) else {"output": result}
+    if case.grad_output is not None:
+        grad_output = _operand(case, case.grad_output, arithmetic)
+        gradients = backward_of(case.spec)(grad_output, **inputs, **case.arguments)
+        for name in case.differentiable:
+            gradient = gradients[name] if isinstance(gradients, dict) else gradients
+            expected[f"grad_{name}"] = _each(gradient, _gradient_rules(case, case.inputs[name]))
+    return expected
+
+
+def _each(result: Bounded | Choice, change: Callable[[Bounded], Bounded]) -> Bounded | Choice:
+    if isinstance(result, Bounded):
+        return change(result)
+    return Choice(change(result.usual), lambda actual: change(result.nearest(actual)))
+
+
+def _gradient_rules(case: Case, tensor: Tensor) -> Callable[[Bounded], Bounded]:
+    def apply(gradient: Bounded) -> Bounded:
+        if case.spec.promotes and tensor.dtype != case.dtype:
+            gradient = stored(gradient)  # It is computed in the output's dtype, then converted.
+        if tensor.storage.sparse and case.spec.sparse_inputs:
+            # A sparse kernel may give gradients for the stored entries alone.
+            implicit = (tensor.array == 0).reshape(gradient.shape)
+            gradient = gradient.widened(np.where(implicit, np.inf, 0))
+        # Frameworks disagree, with reason, on whether 0 times infinity arises in a gradient.
+        return undefined_unless_finite(gradient)
+
+    return apply
+
+
+def _operand(case: Case, tensor: Tensor, arithmetic: Arithmetic) -> Bounded:
+    if not isinstance(arithmetic, Rounding):
+        return arithmetic.input(tensor.array)
+
+    def as_given(values: Array) -> Bounded:
+        x = arithmetic.input(values)
+        if case.spec.promotes and tensor.dtype != case.dtype:
+            x = arithmetic.converted(x)
+        if tensor.storage.duplicates:
+            x = arithmetic.stored(x)  # Its parts may enter the result one by one.
+        return arithmetic.with_implicit_zeros(x) if tensor.storage.sparse else x
+
+    def read(values: Array) -> Bounded:
+        if values.size <= BLOCK:
+            return as_given(values)
+
+        def reshaped(shape: Shape) -> Bounded:
+            return read(values.reshape(shape))
+
+        return Deferred(values.shape, lambda index: as_given(values[index]), arithmetic, reshaped)
+
+    return read(tensor.array)

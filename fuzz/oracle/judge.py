@@ -1,0 +1,211 @@
+"""Comparing a backend's output with the reference, and naming the verdict."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, portable
+
+from .arithmetic import Arithmetic
+from .bounded import Bounded, Choice, blocks
+from .expected import Expected, arithmetic_for, evaluate
+from .rounding import Rounding
+from .ulp import spacing
+from .verdict import Comparison, Element, Verdict
+
+SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A stretch of an output, flattened."""
+
+    start: int
+    exact: Array
+    actual: Array
+    budget: Array
+    ulp: Array
+    excess: Array
+
+    def element(self, position: int) -> Element:
+        number = float if self.exact.dtype.kind == "f" else int
+        exact, actual = number(self.exact[position]), number(self.actual[position])
+        budget, ulp = float(self.budget[position]), float(self.ulp[position])
+        return Element(self.start + int(position), exact, actual, budget, ulp)
+
+
+class Judge:
+    """Judges the outputs of one case, evaluating its reference once for each set of traits."""
+
+    def __init__(self, case: Case, max_ulp: float | None = None) -> None:
+        self.case, self._max_ulp = case, max_ulp
+        self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
+
+    def _expected(self, traits: frozenset[str], ceiling: bool) -> tuple[Arithmetic, Expected]:
+        if (traits, ceiling) not in self._evaluated:
+            arithmetic = arithmetic_for(self.case, traits, ceiling)
+            self._evaluated[traits, ceiling] = arithmetic, evaluate(self.case, arithmetic)
+        return self._evaluated[traits, ceiling]
+
+    @property
+    def undefined_integers(self) -> bool:
+        """Whether the case overflows or divides by zero in integers, when a kernel may even trap."""
+        if DTYPES[self.case.outputs["output"].dtype].floating:
+            return False
+        expected = self._expected(frozenset(), False)[1]["output"]
+        return isinstance(expected, Bounded) and bool(expected.radius.any())
+
+    def compare(self, name: str, actual: Array, dtype: str, traits: frozenset[str]) -> Comparison:
+        """Judge the output `name`. `dtype` is the one it had in the backend."""
+        if name not in self.case.outputs:
+            problem = f"returned {name!r}; the outputs are {', '.join(self.case.outputs)}"
+            return Comparison(Verdict.ERROR, math.inf, problem=problem)
+        shape, wanted = self.case.outputs[name]
+        if actual.shape != shape:
+            problem = f"shape {list(actual.shape)}, expected {list(shape)}"
+            return Comparison(Verdict.WRONG, math.inf, problem=problem)
+        if dtype != wanted:
+            return Comparison(Verdict.WRONG, math.inf, problem=f"dtype {dtype}, expected {wanted}")
+        if not actual.size:
+            return Comparison(Verdict.PASS, trivial=True)
+        with np.errstate(all="ignore"):
+            found = _summarise(self._blocks(name, actual, traits, ceiling=False), DTYPES[dtype])
+            return self._graded(name, actual, traits, found) if found.failures else found
+
+    def elements(
+        self, name: str, actual: Array, traits: frozenset[str], indices: Collection[int]
+    ) -> list[Element]:
+        """Some elements of an output that has the right shape."""
+        found = []
+        with np.errstate(all="ignore"):
+            for block in self._blocks(name, actual, traits, ceiling=False):
+                inside = [
+                    i - block.start for i in indices if 0 <= i - block.start < block.exact.size
+                ]
+                found += map(block.element, inside)
+                if len(found) == len(indices):
+                    break
+        return found
+
+    def _blocks(
+        self, name: str, actual: Array, traits: frozenset[str], ceiling: bool
+    ) -> Iterator[_Block]:
+        arithmetic, outputs = self._expected(traits, ceiling)
+        expected, dtype = outputs[name], DTYPES[self.case.outputs[name].dtype]
+        if isinstance(expected, Choice):
+            given = np.asarray(portable(actual), arithmetic.dtype)
+            expected = expected.nearest(given.reshape(expected.usual.shape))
+        actual, start = actual.reshape(expected.shape), 0
+        for index in blocks(expected.shape):
+            part = portable(np.asarray(actual[index])).ravel()
+            flat = None if ceiling else self._max_ulp
+            yield _measure(start, expected.block(index), part, dtype, traits, flat)
+            start += part.size
+
+    def _graded(
+        self, name: str, actual: Array, traits: frozenset[str], found: Comparison
+    ) -> Comparison:
+        """Tell wrong from imprecise and extremal."""
+        assert found.worst is not None
+        if not DTYPES[self.case.outputs[name].dtype].floating and self._finite:
+            return replace(found, verdict=Verdict.WRONG)
+        if not self._finite:
+            return replace(found, verdict=Verdict.EXTREMAL)
+        beyond = vacuous = finite_beyond = False
+        for block in self._blocks(name, actual, traits, ceiling=True):
+            failing = block.excess > 1
+            beyond |= bool(failing.any())
+            finite_beyond |= bool((failing & np.isfinite(block.actual)).any())
+            if 0 <= (worst := found.worst.index - block.start) < block.exact.size:
+                vacuous = not block.budget[worst] < abs(block.exact[worst]) / 4
+        ceiling = self._expected(traits, True)[0]
+        overflows = isinstance(ceiling, Rounding) and ceiling.overflowed
+        infinite = not math.isfinite(found.worst.actual) and not finite_beyond
+        if (infinite and (overflows or self._huge)) or (self._huge and self._accumulates):
+            return replace(found, verdict=Verdict.EXTREMAL)
+        verdict = Verdict.WRONG if beyond else Verdict.IMPRECISE
+        return replace(found, verdict=verdict, ceiling_vacuous=vacuous and not beyond)
+
+    @property
+    def _finite(self) -> bool:
+        return all(math.isfinite(tensor.magnitude) for tensor in self.case.tensors.values())
+
+    @property
+    def _huge(self) -> bool:
+        """Whether the square of an input overflows even a correct kernel's working precision."""
+        limit = DTYPES["float64" if self.case.dtype == "float64" else "float32"].largest ** 0.5
+        return any(tensor.magnitude > limit for tensor in self.case.tensors.values())
+
+    @property
+    def _accumulates(self) -> bool:
+        dimensions = self.case.spec.dimensions(self.case.inputs, self.case.params)
+        return any(dimension.reduced and dimension.size > 1 for dimension in dimensions)
+
+
+def _measure(
+    start: int,
+    expected: Bounded,
+    actual: Array,
+    dtype: DType,
+    traits: Collection[str],
+    max_ulp: float | None,
+) -> _Block:
+    exact, radius = expected.value.ravel(), expected.radius.ravel()
+    defined = radius < np.inf
+    if not dtype.floating:
+        exact = exact.astype(np.int64) if exact.dtype.kind == "f" else exact
+        ulp, budget = (
+            np.ones(exact.shape),
+            np.broadcast_to(np.where(defined, 0, np.inf), exact.shape),
+        )
+        return _Block(
+            start, exact, actual, budget, ulp, np.where(defined & (actual != exact), np.inf, 0)
+        )
+    ulp = spacing(exact, dtype)
+    # No value of the dtype is sure to be nearer than half an ULP.
+    budget = radius + ulp if max_ulp is None else np.where(defined, max(max_ulp, 0.5) * ulp, np.inf)
+    excess = np.abs(actual - exact) / budget
+    if not excess.max() <= 0.5:
+        size = np.abs(exact)
+        right = ~defined | (actual == exact) | (np.isnan(actual) & np.isnan(exact))
+        right |= (actual * np.sign(exact) == np.inf) & (size + radius > dtype.largest)
+        if "flush_subnormals" in traits:
+            right |= (actual == 0) & (size - radius < dtype.smallest_normal)
+        excess = np.where(right, 0, np.where(np.isnan(excess), np.inf, excess))
+    return _Block(start, exact, actual, budget, ulp, excess)
+
+
+def _summarise(parts: Iterator[_Block], dtype: DType) -> Comparison:
+    """A failure comes back as `WRONG`, to be graded."""
+    excess, worst, failures, largest, tightest = -1.0, None, 0, 0.0, math.inf
+    samples: dict[int, Element] = {}
+    for block in parts:
+        position = int(block.excess.argmax())
+        if block.excess[position] > excess:
+            excess, worst = float(block.excess[position]), block.element(position)
+        defined = block.budget < np.inf
+        if block.excess[position] > 1:
+            failing = block.excess > 1
+            failures += int(failing.sum())
+            small = not block.start and block.exact.size <= SAMPLES
+            # Beside the failures, only elements that a plain comparison gets right.
+            plain = defined & (np.abs(block.actual - block.exact) <= block.budget) & small
+            for index in np.flatnonzero(failing | plain)[: SAMPLES - len(samples)]:
+                samples[block.start + index] = block.element(index)
+        largest = max(largest, float(np.fmax.reduce(np.abs(block.exact[defined]), initial=0)))
+        tightest = min(tightest, float(np.fmin.reduce(block.budget, initial=np.inf)))
+        if dtype.floating and np.isnan(block.exact[defined]).any():
+            largest = math.inf
+    assert worst is not None
+    if failures:
+        if worst.index not in samples:
+            samples = dict([*samples.items()][: SAMPLES - 1]) | {worst.index: worst}
+        return Comparison(Verdict.WRONG, excess, worst, tuple(samples.values()), failures)
+    # A budget at the underflow threshold still proves that the result is tiny.
+    floor = 8 * DTYPES["float64" if dtype.name == "float64" else "float32"].smallest_normal
+    decided = tightest < math.inf and (largest == 0 or tightest <= max(largest, floor))
+    verdict = Verdict.PASS if decided else Verdict.UNDECIDED
+    return Comparison(verdict, excess, worst, trivial=largest == 0)

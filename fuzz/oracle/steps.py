@@ -1,0 +1,137 @@
+"""The vocabulary of references, beyond the operators of `Bounded`."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array, Shape
+
+from .arithmetic import Bilinear, Function, Linear
+from .bounded import EXACT, Bounded, Choice, pointwise
+
+
+def _erf(x: Array) -> Array:
+    from scipy.special import erf  # Slow to import.
+
+    return np.asarray(erf(x.astype(np.float64) if x.dtype == np.longdouble else x))
+
+
+def _sigmoid(x: Array) -> Array:
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x > 0, 1, small) / (1 + small))
+
+
+def _library(function: Function) -> Callable[[Bounded], Bounded]:
+    return pointwise(lambda x: x.arithmetic.apply(function, x))
+
+
+exp = _library(Function(np.exp, ulps=4))
+log = _library(Function(np.log, ulps=4))
+rsqrt = _library(Function(lambda x: 1 / np.sqrt(x), ulps=4))
+tanh = _library(Function(np.tanh, ulps=8))
+erf = _library(Function(_erf, ulps=8))
+logistic = _library(Function(_sigmoid, ulps=5, flushes=True))
+"""1 / (1 + exp(-x)), with the allowance of its three steps."""
+
+
+@pointwise
+def centre(x: Bounded, mean: Bounded) -> Bounded:
+    """`x - mean`, which a kernel may fold into a scale and a shift."""
+    return x.arithmetic.centre(x, mean)
+
+
+@pointwise
+def stored(x: Bounded) -> Bounded:
+    return x.arithmetic.stored(x)
+
+
+@pointwise
+def saturating(x: Bounded) -> Bounded:
+    return x.arithmetic.saturating(x)
+
+
+@pointwise
+def quotient(a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded:
+    return a.arithmetic.quotient(a, b, whole)
+
+
+@pointwise
+def without_rounding(function: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """Apply a function that never rounds and never magnifies a difference, such as abs."""
+    result = x.exactly(function(x.value))
+    return result if x.radius is EXACT else result.widened(x.radius)
+
+
+@pointwise
+def undefined_unless_finite(x: Bounded) -> Bounded:
+    finite = np.isfinite(x.value)
+    return x if finite.all() else x.widened(np.where(finite, 0, np.inf))
+
+
+@pointwise
+def spread_over(x: Bounded, like: Bounded) -> Bounded:
+    """Broadcast `x` to the shape of `like`."""
+    return x.rearranged(lambda a: np.broadcast_to(a, like.shape))
+
+
+def sum_to(x: Bounded, shape: Shape) -> Bounded:
+    """Undo a broadcast from `shape`, as a gradient does."""
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    return x.sum(tuple(a for a in range(x.ndim) if padded[a] != x.shape[a]), final=True)
+
+
+def accumulate(add_up: Linear, x: Bounded, terms: int) -> Bounded:
+    """Sums of up to `terms` elements each."""
+    return x.arithmetic.summed(x.arithmetic.tally(x, add_up), terms, final=False)
+
+
+def contract(
+    product: Bilinear,
+    a: Bounded,
+    b: Bounded,
+    terms: int,
+    start: Bounded | None = None,
+    convolution: bool = False,
+) -> Bounded:
+    return a.arithmetic.contract(product, a, b, terms, start, convolution)
+
+
+def matrix_product(
+    a: Bounded, b: Bounded, start: Bounded | None = None, batch: Shape | None = None
+) -> Bounded:
+    """`start + a @ b`, summed over the batch axes that broadcast from `batch`, if it is given."""
+    full = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    padded = full if batch is None else (1,) * (len(full) - len(batch)) + batch
+    axes = tuple(axis for axis, size in enumerate(full) if padded[axis] != size)
+
+    def product(x: Array, y: Array, dot: Callable[[Array, Array], Array]) -> Array:
+        return a.arithmetic.sum(dot(x, y), axes) if axes else dot(x, y)
+
+    return contract(product, a, b, a.shape[-1] * math.prod(full[i] for i in axes), start)
+
+
+def any_between(low: Bounded, high: Bounded, total: Bounded | None = None) -> Bounded | Choice:
+    """Any value from `low` to `high` is right, provided that the values add up to `total`.
+
+    `total` is 1 long in the axes that it sums over.
+    """
+    bottom, top = np.minimum(low.value, high.value), np.maximum(low.value, high.value)
+    if np.array_equal(bottom, top, equal_nan=True):
+        return high
+    radius = np.broadcast_to(np.maximum(low.radius, high.radius), top.shape)
+    radius = np.where(np.isfinite(top - bottom), radius, np.inf)
+
+    def nearest(actual: Array) -> Bounded:
+        value = np.clip(np.nan_to_num(actual), bottom, top)
+        if total is not None:
+            axes = tuple(axis for axis, size in enumerate(total.shape) if size == 1)
+            noise = high.arithmetic.stored(Bounded(value, radius, high.arithmetic)).radius
+            slack = total.radius + noise.sum(axes, keepdims=True)
+            missing = total.value - value.sum(axes, keepdims=True)
+            missing = np.where(np.abs(missing) > slack, missing, 0)
+            room = np.where(missing > 0, top - value, value - bottom)
+            value = value + np.nan_to_num(missing * room / room.sum(axes, keepdims=True))
+        return Bounded(np.asarray(value), radius, high.arithmetic)
+
+    return Choice(nearest(low.value), nearest)

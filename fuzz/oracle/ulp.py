@@ -1,0 +1,21 @@
+"""Distances in units in the last place."""
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array, DType
+
+
+def spacing(exact: Array, dtype: DType) -> Array:
+    """One ULP: the gap between neighbouring values of `dtype` at the size of `exact`."""
+    if not dtype.floating:
+        return np.ones(exact.shape)
+    size = np.fmin(np.maximum(np.abs(exact), dtype.smallest_normal), dtype.largest)
+    return np.asarray(np.ldexp(exact.dtype.type(dtype.unit), np.frexp(size)[1]))
+
+
+def ulp_distance(actual: Array, exact: Array, dtype: DType) -> Array:
+    """How many ULPs of `dtype` lie between the two. Equal infinities and two NaNs are 0 apart."""
+    with np.errstate(all="ignore"):
+        distance = np.abs(actual - exact) / spacing(exact, dtype)
+    same = (actual == exact) | ((actual != actual) & (exact != exact))
+    return np.where(same, 0, np.where(distance != distance, np.inf, distance))

@@ -1,0 +1,25 @@
+"""Each op's mathematics, written once, one file to a family.
+
+An op's function has its name and takes its inputs and parameters by keyword. `<op>_backward` takes
+`grad_output` first, and returns the gradients by input name, or the only one. Results need only
+have their elements in row-major order: the op's declaration gives the shape.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ulpfuzz.strategies.ops.spec import Op
+
+
+def _find(op: Op, name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(import_module(f"{__name__}.{op.family}"), name)
+    return function
+
+
+def forward_of(op: Op) -> Callable[..., Any]:
+    return _find(op, op.name)
+
+
+def backward_of(op: Op) -> Callable[..., Any]:
+    return _find(op, f"{op.name}_backward")

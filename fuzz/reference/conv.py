@@ -1,0 +1,155 @@
+"""Convolutions. One correlation and its two transposes serve every forward and backward pass."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulpfuzz.oracle.arithmetic import Dot
+from ulpfuzz.oracle.bounded import Bounded
+from ulpfuzz.oracle.steps import contract
+from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.ops.conv import conv_windows
+from ulpfuzz.strategies.ops.windows import Window
+
+from .windows import gather, scatter, taps
+
+_PATCH_ELEMENTS = 1 << 21
+"""Windows are copied out this many elements at a time."""
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    """Maps an image [batch, channels, *sizes] to features [batch, filters, *positions]."""
+
+    windows: list[Window]
+    groups: int
+
+    def _grouped(self, x: Array) -> Array:
+        """[batch, group, channel, element]"""
+        return x.reshape(len(x), self.groups, x.shape[1] // self.groups, math.prod(x.shape[2:]))
+
+    def _patches(self, image: Array) -> Iterator[tuple[slice, Array]]:
+        """Rows of positions, and their windows as [batch, group, channel and tap, position]."""
+        rank, view = len(self.windows), gather(image, self.windows)
+        terms = image.shape[1] // self.groups * math.prod(view.shape[-rank:])
+        step = max(_PATCH_ELEMENTS * view.shape[2] // max(view.size, 1), 1)
+        for start in range(0, view.shape[2], step):
+            part = view[:, :, start : start + step]
+            positions = math.prod(part.shape[2:-rank])
+            part = np.moveaxis(part, range(-rank, 0), range(2, 2 + rank))
+            yield (
+                slice(start, start + step),
+                part.reshape(len(image), self.groups, terms, positions),
+            )
+
+    def _correlate(self, image: Array, weight: Array, dot: Dot) -> Array:
+        filters = weight.reshape(self.groups, len(weight) // self.groups, -1)
+        result = np.empty((len(image), len(weight), *(w.count for w in self.windows)), image.dtype)
+        for rows, patches in self._patches(image):
+            result[:, :, rows] = dot(filters, patches).reshape(result[:, :, rows].shape)
+        return result
+
+    def _spread(self, features: Array, weight: Array, dot: Dot) -> Array:
+        shape = (len(features), self.groups * weight.shape[1], *features.shape[2:])
+        filters = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        grouped = self._grouped(features)
+        parts = (dot(filters[..., *tap], grouped).reshape(shape) for tap in taps(self.windows))
+        return scatter(parts, self.windows)
+
+    def _match(self, image: Array, features: Array, dot: Dot) -> Array:
+        total = sum(
+            dot(self._grouped(features[:, :, rows]), patches.swapaxes(2, 3)).sum(0)
+            for rows, patches in self._patches(image)
+        )
+        return np.reshape(total, (features.shape[1], -1, *(w.kernel for w in self.windows)))
+
+    def _meets_zeros(self, x: Bounded, always: bool = False) -> Bounded:
+        """A kernel may multiply `x` by padding or skip it, which matters if `x` is not finite."""
+        padded = always or any(w.before or w.after for w in self.windows)
+        if padded and x.value.dtype.kind == "f" and not np.isfinite(x.value).all():
+            return x.widened(np.array(np.inf))
+        return x
+
+    def features(self, image: Bounded, weight: Bounded, bias: Bounded | None = None) -> Bounded:
+        terms = math.prod(weight.shape[1:])
+        return contract(self._correlate, image, self._meets_zeros(weight), terms, bias, True)
+
+    def image(self, features: Bounded, weight: Bounded, bias: Bounded | None = None) -> Bounded:
+        terms = weight.shape[0] // self.groups * math.prod(weight.shape[2:])
+        return contract(self._spread, features, self._meets_zeros(weight, True), terms, bias, True)
+
+    def weight(self, image: Bounded, features: Bounded) -> Bounded:
+        terms = features.shape[0] * math.prod(features.shape[2:])
+        # Strides become zeros between the features, which then meet the image.
+        image = self._meets_zeros(image, True) if max(w.stride for w in self.windows) > 1 else image
+        return contract(self._match, image, self._meets_zeros(features), terms, None, True)
+
+
+def _set_up(input: Bounded, weight: Bounded, params: dict[str, Any]) -> _Convolution:
+    return _Convolution(conv_windows(input.shape, weight.shape, params), params["groups"])
+
+
+def _batched(x: Bounded, weight: Bounded) -> Bounded:
+    return x.reshape(1, *x.shape) if x.ndim < weight.ndim else x
+
+
+def _per_channel(bias: Bounded | None, weight: Bounded) -> Bounded | None:
+    return bias and bias.reshape(*bias.shape, *(1,) * (weight.ndim - 2))
+
+
+def _bias_gradient(grad: Bounded) -> Bounded:
+    return grad.sum((0, *range(2, grad.ndim)), final=True)
+
+
+def _conv(input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any) -> Bounded:
+    conv = _set_up(input, weight, params)
+    return conv.features(_batched(input, weight), weight, _per_channel(bias, weight))
+
+
+def _conv_backward(
+    grad: Bounded, input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any
+) -> dict[str, Bounded]:
+    conv, grad = _set_up(input, weight, params), _batched(grad, weight)
+    return {
+        "input": conv.image(grad, weight),
+        "weight": conv.weight(_batched(input, weight), grad),
+        "bias": _bias_gradient(grad),
+    }
+
+
+conv1d = conv2d = conv3d = _conv
+conv1d_backward = conv2d_backward = conv3d_backward = _conv_backward
+
+
+def conv_transpose2d(
+    input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any
+) -> Bounded:
+    conv = _set_up(input, weight, params)
+    features = _extended(_batched(input, weight), conv)
+    return conv.image(features, weight, _per_channel(bias, weight))
+
+
+def _extended(features: Bounded, conv: _Convolution) -> Bounded:
+    """An output padding as large as the stride makes room for windows that have no input."""
+    extra = [(0, w.count - n) for w, n in zip(conv.windows, features.shape[2:], strict=True)]
+    if not any(after for _, after in extra):
+        return features
+    return features.rearranged(lambda x: np.pad(x, [(0, 0), (0, 0), *extra]))
+
+
+def conv_transpose2d_backward(
+    grad: Bounded, input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any
+) -> dict[str, Bounded]:
+    conv, grad, input = (
+        _set_up(input, weight, params),
+        _batched(grad, weight),
+        _batched(input, weight),
+    )
+    return {
+        "input": conv.features(grad, weight).rearranged(lambda x: x[*map(slice, input.shape)]),
+        "weight": conv.weight(grad, _extended(input, conv)),
+        "bias": _bias_gradient(grad),
+    }

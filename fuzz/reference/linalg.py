@@ -1,0 +1,62 @@
+"""Matrix products."""
+
+import math
+
+import numpy as np
+
+from ulpfuzz.oracle.bounded import Bounded
+from ulpfuzz.oracle.steps import matrix_product, sum_to
+
+Gradients = dict[str, Bounded]
+
+
+def _matrices(input: Bounded, other: Bounded) -> tuple[Bounded, Bounded]:
+    left = input.reshape(1, *input.shape) if input.ndim == 1 else input
+    return left, other.reshape(*other.shape, 1) if other.ndim == 1 else other
+
+
+def matmul(input: Bounded, other: Bounded) -> Bounded:
+    return matrix_product(*_matrices(input, other))
+
+
+def matmul_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
+    left, right = _matrices(input, other)
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    grad = grad.reshape(*batch, left.shape[-2], right.shape[-1])
+    return {
+        "input": matrix_product(grad, right.T, batch=left.shape[:-2]),
+        "other": matrix_product(left.T, grad, batch=right.shape[:-2]),
+    }
+
+
+def _rows(x: Bounded) -> Bounded:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def linear(input: Bounded, weight: Bounded, bias: Bounded | None) -> Bounded:
+    return matrix_product(_rows(input), weight.T, start=bias)
+
+
+def linear_backward(
+    grad: Bounded, input: Bounded, weight: Bounded, bias: Bounded | None
+) -> Gradients:
+    grad = _rows(grad)
+    return {
+        "input": matrix_product(grad, weight),
+        "weight": matrix_product(grad.T, _rows(input)),
+        "bias": grad.sum((0,), final=True),
+    }
+
+
+def addmm(input: Bounded, mat1: Bounded, mat2: Bounded, beta: float, alpha: float) -> Bounded:
+    return matrix_product(mat1 * alpha, mat2, start=input * beta if beta else None)
+
+
+def addmm_backward(
+    grad: Bounded, input: Bounded, mat1: Bounded, mat2: Bounded, beta: float, alpha: float
+) -> Gradients:
+    return {
+        "input": sum_to(grad * beta, input.shape),
+        "mat1": matrix_product(grad * alpha, mat2.T),
+        "mat2": matrix_product(mat1.T, grad * alpha),
+    }

@@ -1,0 +1,109 @@
+"""One case in full: its inputs, the exact result, the budget, and what each backend gave."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+from ulpfuzz.oracle.verdict import Element, Verdict
+from ulpfuzz.search.check import Outcome
+from ulpfuzz.search.finding import Trigger
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.casefile import short_numbers
+
+from . import words
+from .terminal import say, table, verdict_text
+
+SHOWN = 6
+"""Elements of each output."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """What one route of one backend made of the case."""
+
+    label: str
+    outcome: Outcome
+    elements: dict[str, list[Element]]
+    """By output. Every account has the same indices."""
+    triggers: Sequence[Trigger] | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A gradient by finite differences of one backend's forward pass."""
+
+    label: str
+    values: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    """By output: each shown element's estimate, and the estimate's own error."""
+
+
+def _inputs(console: Console, case: Case) -> None:
+    say(console, Text(words.call(case), "bold"))
+    for name, tensor in case.tensors.items():
+        first = short_numbers(tensor.array.ravel()[:12])
+        more = ", ..." if tensor.size > len(first) else ""
+        say(console, f"  {name}: {words.tensor(tensor)} = [{', '.join(map(str, first))}{more}]")
+
+
+def _verdicts(console: Console, accounts: Sequence[Account]) -> None:
+    rows = table("backend", "verdict", "what ran")
+    for account in accounts:
+        run = account.outcome.execution
+        notes = [run.message, *run.kernels]
+        if run.program and run.verdict != Verdict.UNSUPPORTED:
+            notes += [run.program.storage, "composed by ulpfuzz" * run.program.composed]
+        rows.add_row(
+            account.label,
+            verdict_text(account.outcome.verdict),
+            words.printable("; ".join(filter(None, notes)), 120),
+        )
+    console.print()
+    console.print(rows)
+
+
+def _output(
+    console: Console, case: Case, name: str, accounts: Sequence[Account], estimate: Estimate | None
+) -> None:
+    shape, dtype = case.outputs[name]
+    first = next((a.elements[name] for a in accounts if a.elements.get(name)), [])
+    places = (str([int(i) for i in np.unravel_index(e.index, shape)]) for e in first)
+    rows = table(
+        f"{name} {dtype}{list(shape)}", *places, "worst ULP", "budget", "verdict", numeric=True
+    )
+    rows.add_row("exact", *(words.number(element.exact, dtype) for element in first))
+    rows.add_row("budget", *(f"±{element.budget:.2g}" for element in first))
+    for account in accounts:
+        if (found := account.outcome.comparisons.get(name)) is None:
+            continue
+        values = [words.number(e.actual, dtype) for e in account.elements.get(name, [])] or [
+            ""
+        ] * len(first)
+        worst = found.worst
+        errors = (
+            (words.ulps(worst.error_ulps), words.ulps(worst.budget_ulps))
+            if worst
+            else (found.problem, "")
+        )
+        rows.add_row(account.label, *values, *errors, verdict_text(found.verdict))
+    if estimate and name in estimate.values:
+        rows.add_row(estimate.label, *(f"{value:.6g}" for value, _ in estimate.values[name]))
+        rows.add_row("  its own error", *(f"±{error:.2g}" for _, error in estimate.values[name]))
+    console.print()
+    console.print(rows)
+
+
+def show_explanation(
+    console: Console, case: Case, accounts: Sequence[Account], estimate: Estimate | None = None
+) -> None:
+    _inputs(console, case)
+    _verdicts(console, accounts)
+    for name in case.outputs:
+        if any(name in account.outcome.comparisons for account in accounts):
+            _output(console, case, name, accounts, estimate)
+    for account in accounts:
+        if account.triggers is not None:
+            listed = ", ".join(map(str, account.triggers)) or "none found"
+            say(console, f"\nTriggers of {account.outcome.output} on {account.label}: {listed}")

@@ -1,0 +1,151 @@
+"""The standalone script for a finding: the worker's own program, its inputs, and one check."""
+
+import base64
+import io
+import math
+import re
+import zlib
+
+import numpy as np
+
+from ulpfuzz.backends.base import Backend, Program
+from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.casefile import period, short_numbers
+from ulpfuzz.strategies.dtypes import DTYPES, Array
+
+_NESTED = 32
+_LISTED = 2048
+_EMBEDDED_BYTES = 1 << 20
+
+Files = dict[str, str | bytes]
+
+
+def _code(numbers: object) -> str:
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", repr(numbers))
+
+
+def _literal(name: str, array: Array, files: Files) -> str:
+    dtype, shape, flat = f'"{array.dtype.name}"', list(array.shape), array.ravel()
+    if not array.size:
+        return f"np.zeros({shape}, {dtype})"
+    if array.size <= _NESTED:
+        nested = np.array(short_numbers(flat), object).reshape(shape).tolist()
+        return f"np.array({_code(nested)}, {dtype})"
+    if (length := period(flat)) <= _LISTED:
+        cycle = f"np.array({_code(short_numbers(flat[:length]))}, {dtype})"
+        return (
+            f"np.resize({cycle}, {shape})" if length < array.size else f"{cycle}.reshape({shape})"
+        )
+    if array.nbytes <= _EMBEDDED_BYTES:
+        packed = base64.b64encode(zlib.compress(flat.tobytes())).decode()
+        return f'np.frombuffer(zlib.decompress(base64.b64decode("{packed}")), {dtype}).reshape({shape}).copy()'
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    files[f"{name}.npy"] = buffer.getvalue()
+    return f'np.load(__file__.removesuffix("repro.py") + "{name}.npy")'
+
+
+def _compare_values(case: Case, output: str, comparison: Comparison) -> list[str]:
+    dtype, samples = DTYPES[case.outputs[output].dtype], comparison.samples
+    expected = [element.exact for element in samples]
+    if dtype.floating:
+        stored = dtype.round(np.array(expected)).astype(np.float64).tolist()
+        digits = 17 if dtype.name == "float64" else 10
+        expected = [
+            s if math.isinf(s) else float(f"{e:.{digits}g}")
+            for e, s in zip(expected, stored, strict=True)
+        ]
+    budget = [float(f"{element.budget:.4g}") for element in samples]
+    return [
+        f'result = run(**inputs)["{output}"].reshape(-1)',
+        f"actual = [result[i].item() for i in {[element.index for element in samples]}]",
+        f"expected = {_code(expected)}",
+        f"budget = {_code(budget)}  # the most that correct rounding can explain",
+        'print(f"expected: {expected}\\nactual:   {actual}")',
+        "right = all(a == e or abs(a - e) <= b or (a != a and e != e) for a, e, b in zip(actual, expected, budget))",
+    ]
+
+
+def _compare_type(case: Case, output: str) -> list[str]:
+    shape, dtype = case.outputs.get(output, ((), "no such output"))
+    return [
+        f"result = run(**inputs).get({output!r})",
+        'actual = None if result is None else (list(result.shape), str(result.dtype).removeprefix("torch."))',
+        f"expected = {(list(shape), dtype) if output in case.outputs else None}",
+        'print(f"expected: {expected}\\nactual:   {actual}")',
+        "right = actual == expected",
+    ]
+
+
+def _compare_runs(case: Case, output: str) -> list[str]:
+    return [
+        f'results = {{str(run(**inputs)["{output}"].tolist()) for _ in range({4 * case.repeats})}}',
+        'print(f"expected: 1 distinct result\\nactual:   {len(results)}")',
+        "right = len(results) == 1",
+    ]
+
+
+def _just_run(comparison: Comparison, timeout: float) -> list[str]:
+    watchdog = [f"faulthandler.dump_traceback_later({timeout:.3g}, exit=True)"]
+    return [
+        'print("expected: a result", flush=True)',
+        *(watchdog if comparison.verdict == Verdict.HANG else []),
+        'print("actual:  ", run(**inputs))',
+        *(
+            ["faulthandler.cancel_dump_traceback_later()"]
+            if comparison.verdict == Verdict.HANG
+            else []
+        ),
+        "right = True",
+    ]
+
+
+def _check(case: Case, output: str, comparison: Comparison, timeout: float) -> list[str]:
+    if comparison.verdict == Verdict.NONDETERMINISTIC:
+        return _compare_runs(case, output)
+    if comparison.samples:
+        lines = _compare_values(case, output, comparison)
+    elif comparison.problem.startswith(("shape", "dtype", "returned")):
+        lines = _compare_type(case, output)
+    else:
+        lines = _just_run(comparison, timeout)
+    if case.repeats == 1:
+        return lines
+    loop = f"for attempt in range({4 * case.repeats}):  # the fault comes and goes"
+    return [loop, *(f"    {line}" for line in (*lines, "if not right:", "    break"))]
+
+
+def repro_files(
+    backend: Backend,
+    program: Program,
+    case: Case,
+    output: str,
+    comparison: Comparison,
+    timeout: float,
+) -> Files:
+    """`repro.py`, and the arrays that are too large to write into it."""
+    files: Files = {}
+    inputs = [
+        f"    {name}={_literal(name, array, files)}," for name, array in program.arguments.items()
+    ]
+    check = "\n".join(_check(case, output, comparison, timeout))
+    used = "".join(inputs) + check
+    imports = "".join(
+        f"import {m}\n" for m in ("base64", "faulthandler", "zlib") if f"{m}." in used
+    )
+    title = f"# {backend.name!r} {case.op}: {output!r} is {comparison.verdict}. Exits 0 once the fault is gone."
+    files["repro.py"] = "\n".join(
+        [
+            title,
+            imports + backend.prelude,
+            "",
+            program.source,
+            "inputs = dict(",
+            *inputs,
+            ")",
+            check,
+            "raise SystemExit(0 if right else 1)\n",
+        ]
+    )
+    return files

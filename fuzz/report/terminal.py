@@ -1,0 +1,142 @@
+"""Progress and results for a person: live on a terminal, plain lines in a log."""
+
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.search.finding import Finding
+from ulpfuzz.search.tally import Tally
+
+from . import words
+
+_LOG_SECONDS = 15
+_LIVE_SECONDS = 0.25
+_LOG_WIDTH = 200
+_STYLES = {
+    Verdict.IMPRECISE: "yellow",
+    Verdict.EXTREMAL: "blue",
+    Verdict.PASS: "green",
+    Verdict.UNDECIDED: "dim",
+    Verdict.UNSUPPORTED: "dim",
+}
+
+
+def make_console() -> Console:
+    """Text from a case, kernel or exception is printed as it is, never as markup."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    return console
+
+
+def say(console: Console, *parts: str | Text) -> None:
+    console.print(*parts, soft_wrap=True)
+
+
+def verdict_text(verdict: Verdict, width: int = 0) -> Text:
+    return Text(verdict.ljust(width), _STYLES.get(verdict, "bold red"))
+
+
+def table(*columns: str, numeric: bool = False) -> Table:
+    """With `numeric`, every column after the first is aligned to the right."""
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for position, name in enumerate(columns):
+        result.add_column(
+            name, justify="right" if numeric and position else "left", overflow="fold"
+        )
+    return result
+
+
+def coverage(tally: Tally, backends: list[str]) -> Table:
+    result = table(
+        "backend", "compared", "undecided", "unsupported", "passes all zero", numeric=True
+    )
+    for name in backends:
+        counts = tally.backends[name]
+        trivial = f"{counts['trivial'] / counts['passed']:.1%}" if counts["passed"] else "-"
+        numbers = (f"{counts[key]:,}" for key in ("compared", "undecided", "unsupported"))
+        result.add_row(words.printable(name), *numbers, trivial)
+    return result
+
+
+class Progress:
+    def __init__(self, console: Console, seconds: float | None, cases: int | None) -> None:
+        self._console, self._seconds, self._cases = console, seconds, cases
+        self._start = self._shown = time.monotonic()
+        live = console.is_terminal and not console.is_dumb_terminal
+        self._live = Live(console=console, auto_refresh=False, transient=True) if live else None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._live:
+            self._live.stop()
+
+    def update(self, tally: Tally, backends: list[str], findings: int) -> None:
+        now = time.monotonic()
+        if now < self._shown + (_LIVE_SECONDS if self._live else _LOG_SECONDS):
+            return
+        self._shown, elapsed = now, now - self._start
+        line = f"{elapsed:.0f} s: {tally.cases:,} cases, {findings} findings"
+        if not self._live:
+            say(self._console, line)
+            return
+        done = max(
+            elapsed / (self._seconds or float("inf")), tally.cases / (self._cases or float("inf"))
+        )
+        parts = (
+            Text(),
+            ProgressBar(1, done, width=60),
+            Text(),
+            Text(line),
+            coverage(tally, backends),
+        )
+        self._live.update(Group(*parts), refresh=True)
+
+
+def announce(console: Console, id: str, finding: Finding) -> None:
+    say(
+        console,
+        verdict_text(finding.kind, 9),
+        words.printable(words.headline(finding)),
+        Text(f"[{id}]", "dim"),
+    )
+
+
+def show_findings(
+    console: Console, findings: dict[str, Finding], hits: dict[str, int], out: Path
+) -> None:
+    for id, finding in findings.items():
+        say(
+            console,
+            verdict_text(finding.kind, 9),
+            Text(words.printable(words.headline(finding)), "bold"),
+        )
+        notes = [
+            f"triggers: {words.triggers(finding)}",
+            f"{finding.case.size:,} elements",
+            f"{hits[id]:,} hits",
+        ]
+        notes += ["composed by ulpfuzz from several ops"] * finding.composed
+        notes += ["the repro was not seen to fail"] * (not finding.reproduced)
+        say(console, " " * 9, "; ".join(notes))
+        say(console, " " * 9, Text(str(out / "findings" / id / "repro.py"), "dim"))
+
+
+def show_result(console: Console, result: dict[str, Any]) -> None:
+    notes = [text for key in ("symptom", "storage") if (text := result.get(key))]
+    line = f"{result['case']} on {result['backend']}" + (f": {'; '.join(notes)}" if notes else "")
+    say(console, verdict_text(result["verdict"], 11), words.printable(line, 500))

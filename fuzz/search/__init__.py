@@ -1,0 +1,1 @@
+"""Finding faults: checking, scheduling, shrinking and grouping."""

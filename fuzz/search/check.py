@@ -1,0 +1,139 @@
+"""Running a case on a backend and judging what comes back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.values import Recipe
+from ulpfuzz.workers.runner import Execution, Runner
+
+_EXACT_TERMS = 24
+"""About this many ones in a sum stay well below 256, where bfloat16 stops counting."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One route of one backend on one case."""
+
+    case: Case
+    execution: Execution
+    comparisons: Mapping[str, Comparison] = field(default_factory=dict)
+    varied: tuple[str, ...] = ()
+    """The outputs whose bits differed between repeats."""
+
+    @property
+    def output(self) -> str:
+        """The first of the outputs with the gravest verdict."""
+        return min(
+            self.comparisons, key=lambda n: self.comparisons[n].verdict.rank, default="output"
+        )
+
+    def of(self, output: str) -> Comparison:
+        """A crash, hang or exception counts against every output."""
+        if (verdict := self.execution.verdict) is not None:
+            return Comparison(
+                verdict, math.inf if verdict.failed else 0, problem=self.execution.message
+            )
+        return self.comparisons.get(output) or Comparison(Verdict.UNSUPPORTED)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.of(self.output).verdict
+
+
+def gravest(outcomes: list[Outcome]) -> Outcome:
+    return min(outcomes, key=lambda outcome: outcome.verdict.rank)
+
+
+def check(runner: Runner, judge: Judge) -> list[Outcome]:
+    """An outcome for each route."""
+    return [_repeated(runner, judge, execution) for execution in runner.execute(judge.case)]
+
+
+def differing(first: Execution, second: Execution) -> list[str]:
+    """The outputs whose bits differ. One NaN is as good as another."""
+
+    def same(a: Array, b: Array) -> bool:
+        if a.shape != b.shape or a.dtype != b.dtype:
+            return False
+        return bool((((a == b) & (np.signbit(a) == np.signbit(b))) | ((a != a) & (b != b))).all())
+
+    shared = [name for name in first.outputs if name in second.outputs]
+    return [name for name in shared if not same(first.outputs[name][0], second.outputs[name][0])]
+
+
+def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
+    """The gravest of the case's repeats."""
+    case, outcome = judge.case, _judged(runner, judge, first)
+    varied: dict[str, None] = {}
+    for _ in range(case.repeats - 1):
+        if outcome.execution.verdict is not None or outcome.verdict == Verdict.WRONG:
+            break
+        assert first.program is not None
+        again = runner.run(case, first.program, first.route)
+        if (changed := differing(first, again)) or again.verdict is not None:
+            varied |= dict.fromkeys(changed)
+            outcome = gravest([outcome, _judged(runner, judge, again)])
+    if not varied:
+        return outcome
+    comparisons = dict(outcome.comparisons)
+    for name in varied if case.threads == 1 or case.deterministic else ():
+        if name in comparisons and comparisons[name].verdict not in (
+            Verdict.WRONG,
+            Verdict.UNDECIDED,
+        ):
+            problem = f"the bits differ within {case.repeats} runs"
+            comparisons[name] = Comparison(Verdict.NONDETERMINISTIC, math.inf, problem=problem)
+    return replace(outcome, comparisons=comparisons, varied=tuple(varied))
+
+
+def _judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = True) -> Outcome:
+    case = judge.case
+    if execution.verdict is not None:
+        if execution.verdict.failed and judge.undefined_integers:
+            execution = replace(execution, verdict=Verdict.UNDECIDED)
+        return Outcome(case, execution)
+    comparisons = {}
+    for name in sorted(execution.outputs, key=[*case.outputs, *execution.outputs].index):
+        found = judge.compare(name, *execution.outputs[name], runner.traits)
+        if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow:
+            wrong = _miscounts(
+                runner, replace(case, route=execution.route or None, repeats=1), name
+            )
+            found = replace(found, verdict=Verdict.WRONG) if wrong else found
+        comparisons[name] = found
+    return Outcome(case, execution, comparisons)
+
+
+def _miscounts(runner: Runner, case: Case, output: str) -> bool:
+    """Whether the config is wrong even on values that 16 bits add up exactly.
+
+    Over a few hundred terms, a 16-bit ceiling excuses any result. This tells a narrow accumulator
+    from a kernel that loses terms.
+    """
+    judge = Judge(_countable(case, output))
+    outcomes = (_judged(runner, judge, run, retry=False) for run in runner.execute(judge.case))
+    return any(outcome.of(output).verdict == Verdict.WRONG for outcome in outcomes)
+
+
+def _countable(case: Case, output: str) -> Case:
+    """The config on ones, with one tensor mostly zero."""
+    tensors = case.tensors
+    thinned = (
+        "grad_output"
+        if output.startswith("grad_")
+        else max(case.inputs, key=lambda n: tensors[n].size)
+    )
+    ones = {name: replace(tensor, data=np.ones(1)) for name, tensor in tensors.items()}
+    tensor = tensors[thinned]
+    terms = max(case.work, tensor.size) / max(math.prod(case.outputs[output].shape), 1)
+    density = min(_EXACT_TERMS / terms, 1)
+    pattern = Recipe("constant", 0, density=density).expand(tensor.size, DTYPES["float32"]) != 0
+    pattern[-1:] = True
+    return case.with_tensors(ones | {thinned: replace(tensor, data=pattern.astype(np.float32))})

@@ -1,0 +1,204 @@
+"""Small changes to a case. Each returns None where the result would be invalid."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array, Shape, portable
+from ulpfuzz.strategies.errors import CaseError
+from ulpfuzz.strategies.ops.spec import Dimension, Inputs
+from ulpfuzz.strategies.tensor import Tensor
+from ulpfuzz.strategies.values import Recipe
+
+P = ParamSpec("P")
+
+_GROWTH = 32
+"""A simpler config may be larger, as when a stride becomes 1, but not without limit."""
+
+
+def _validated(edit: Callable[P, Case | None]) -> Callable[P, Case | None]:
+    @wraps(edit)
+    def apply(*args: P.args, **kwargs: P.kwargs) -> Case | None:
+        try:
+            return edit(*args, **kwargs)
+        except CaseError:
+            return None
+
+    return apply
+
+
+def dimensions(case: Case) -> list[Dimension]:
+    return case.spec.dimensions(case.inputs, case.params)
+
+
+def _rebuilt(
+    case: Case, inputs: Inputs, params: Mapping[str, Any], kept: Sequence[int] = ()
+) -> Case | None:
+    """A case with a `grad_output` that fits its new output. `kept` is what a cut kept."""
+    new = replace(case, inputs=inputs, params=params, grad_output=None)
+    if new.work > _GROWTH * max(case.work, 64):
+        return None
+    if (grad := case.grad_output) is None:
+        return new
+    shape, dtype = new.outputs["output"]
+    if len(shape) != len(grad.shape) or not grad.size:
+        grad = Tensor(dtype, shape, grad.array if grad.size else np.ones(1))
+    elif shape != grad.shape:
+        values = grad.array
+        for axis, (old, size) in enumerate(zip(grad.shape, shape, strict=True)):
+            if size != old:
+                follows = len(kept) == size and max(kept, default=0) < old
+                values = values.take(kept if follows else np.arange(size) % old, axis)
+        grad = grad.with_values(values)
+    return replace(new, grad_output=_as(grad, dtype))
+
+
+def _as(tensor: Tensor, dtype: str) -> Tensor:
+    return tensor if tensor.dtype == dtype else replace(tensor, dtype=dtype)
+
+
+def _with_size(params: Mapping[str, Any], dimension: Dimension, size: int | None) -> dict[str, Any]:
+    if dimension.param is None:
+        return dict(params)
+    if dimension.entry is None:
+        return {**params, dimension.param: size}
+    sizes = list(params[dimension.param])
+    sizes[dimension.entry : dimension.entry + 1] = [] if size is None else [size]
+    return {**params, dimension.param: sizes}
+
+
+@_validated
+def cut(case: Case, dimension: Dimension, kept: Sequence[int]) -> Case | None:
+    """Keep these positions of a dimension. An empty dimension grows, and is filled with ones."""
+    inputs = dict(case.inputs)
+    for name, axis, inner in dimension.places:
+        values, shape = inputs[name].array, inputs[name].shape
+        if dimension.size:
+            outer = shape[axis] // (dimension.size * inner)
+            split = values.reshape(*shape[:axis], outer, dimension.size, inner, *shape[axis + 1 :])
+            cut_shape = (*shape[:axis], outer * len(kept) * inner, *shape[axis + 1 :])
+            values = split.take(kept, axis + 1).reshape(cut_shape)
+        else:
+            values = np.ones((*shape[:axis], len(kept), *shape[axis + 1 :]))
+        inputs[name] = inputs[name].with_values(values)
+    return _rebuilt(case, inputs, _with_size(case.params, dimension, len(kept)), kept)
+
+
+def _renumbered(case: Case, move: Callable[[int], int | None]) -> dict[str, Any]:
+    """The parameters, after the first input's axes have moved."""
+    params, rank = dict(case.params), max(len(next(iter(case.inputs.values())).shape), 1)
+    for name, value in case.params.items():
+        if case.spec.params[name].names_axes and value is not None:
+            moved = [move(axis % rank) for axis in np.atleast_1d(value).tolist()]
+            axes = [axis for axis in moved if axis is not None]
+            if not axes:
+                raise CaseError(name, "has no axis left")
+            params[name] = axes[0] if isinstance(value, int) else axes
+    return params
+
+
+@_validated
+def without_axis(case: Case, dimension: Dimension) -> Case | None:
+    """Remove the axes of a dimension of size 1."""
+    inputs, params = dict(case.inputs), _with_size(case.params, dimension, None)
+    for name, axis, _ in dimension.places:
+        tensor = inputs[name]
+        if tensor.shape[axis] != 1 or len(tensor.shape) == 1:
+            return None
+        shape, strides = (s[:axis] + s[axis + 1 :] for s in (tensor.shape, tensor.steps))
+        inputs[name] = replace(tensor, shape=shape, strides=strides)
+    if any(param.names_axes for param in case.spec.params.values()):
+        gone = dimension.places[0].axis
+        params = _renumbered(case, lambda axis: None if axis == gone else axis - (axis > gone))
+    return _rebuilt(case, inputs, params)
+
+
+@_validated
+def with_axis_last(case: Case, axis: int) -> Case | None:
+    """Swap an axis of the first input, and of a `grad_output` like it, with the last."""
+    name, first = next(iter(case.inputs.items()))
+    last = len(first.shape) - 1
+    tensors = {k: t for k, t in case.tensors.items() if k == name or t.shape == first.shape}
+    tensors = {k: t.with_values(t.array.swapaxes(axis, last)) for k, t in tensors.items()}
+    grad = tensors.pop("grad_output", case.grad_output)
+    params = _renumbered(case, lambda a: {axis: last, last: axis}.get(a, a))
+    return replace(case, inputs={**case.inputs, **tensors}, params=params, grad_output=grad)
+
+
+@_validated
+def with_param(case: Case, name: str, value: object) -> Case | None:
+    params = {**case.params, name: value}
+    return _rebuilt(case, case.spec.complete(case.inputs, params), params)
+
+
+@_validated
+def without_inputs(case: Case, *names: str) -> Case | None:
+    inputs = {name: tensor for name, tensor in case.inputs.items() if name not in names}
+    return _rebuilt(case, inputs, case.params)
+
+
+@_validated
+def with_dtype(case: Case, dtype: str) -> Case | None:
+    """A recipe is expanded afresh, so its values keep their meaning in the new dtype."""
+    return _rebuilt(case, {name: _as(t, dtype) for name, t in case.inputs.items()}, case.params)
+
+
+@_validated
+def with_tensor(case: Case, name: str, **changes: Any) -> Case | None:
+    tensor = case.tensors[name]
+    if tensor.layout == "broadcast" and "data" not in changes:
+        changes["data"] = tensor.array
+    return case.with_tensors({name: replace(tensor, **changes)})
+
+
+@_validated
+def with_numbers(case: Case, values: Mapping[str, Array]) -> Case | None:
+    """New values, repeated to fit, for some tensors."""
+    changes = {}
+    for name, numbers in values.items():
+        numbers = np.abs(numbers) if name in case.spec.non_negative else numbers
+        changes[name] = replace(case.tensors[name], data=numbers)
+    return case.with_tensors(changes)
+
+
+def numbers(tensor: Tensor) -> Array:
+    """A tensor's values, flat and in a dtype that holds every tensor's of its kind."""
+    wide = np.float64 if DTYPES[tensor.dtype].floating else np.int64
+    return portable(tensor.array).astype(wide).ravel()
+
+
+def with_finite_values(case: Case, stand_in: float) -> Case | None:
+    extreme = {k: numbers(t) for k, t in case.tensors.items() if not math.isfinite(t.magnitude)}
+    return with_numbers(
+        case, {k: np.where(np.isfinite(v), v, stand_in) for k, v in extreme.items()}
+    )
+
+
+def with_plain_values(case: Case, seed: int) -> Case | None:
+    """Small integers, mostly distinct from their neighbours and never zero."""
+    values = {}
+    for position, (name, tensor) in enumerate(case.tensors.items()):
+        draws = Recipe("integers", seed * 16 + position).expand(tensor.size, DTYPES["int64"])
+        values[name] = np.where(draws == 0, 2, draws)
+    return with_numbers(case, values)
+
+
+def within(case: Case, longest: int) -> Case | None:
+    """Cut every dimension that can be cut to at most `longest`."""
+    result = case
+    for position in range(len(dimensions(case))):
+        dimension = dimensions(result)[position]
+        if dimension.size > longest:
+            result = cut(result, dimension, range(longest)) or result
+    return None if result is case else result
+
+
+def extents(case: Case) -> Shape:
+    """How many terms go into an output, and how many outputs there are."""
+    sizes = dimensions(case)
+    return tuple(math.prod(d.size for d in sizes if d.reduced == which) for which in (True, False))

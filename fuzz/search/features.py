@@ -1,0 +1,168 @@
+"""The ways in which a case differs from a plain one, and how to undo each.
+
+Shrinking undoes those that a failure survives. Those that it does not are its triggers.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.ops.params import REQUIRED
+from ulpfuzz.strategies.storage import DENSE
+
+from . import edits
+from .finding import Axis, Trigger
+
+SHORT = 4
+"""Up to this many terms or outputs, no kernel has started on its vector loop."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    trigger: Trigger
+    undone: Callable[[], Case | None]
+    subject: str = ""
+    """The tensor that it is about."""
+
+
+def features(case: Case) -> list[Feature]:
+    """Everything but the size and the finite values."""
+    return [
+        *_non_finite(case),
+        *_settings(case),
+        *_storages(case),
+        *_layouts(case),
+        *_dtypes(case),
+        *_params(case),
+        *_optional_inputs(case),
+        *_empty(case),
+    ]
+
+
+def data_features(case: Case) -> list[Feature]:
+    found = []
+    terms, outputs = edits.extents(case)
+    if max(terms, outputs) > SHORT:
+        trigger = Trigger(
+            Axis.DATA,
+            "size",
+            detail=f"{terms} terms" if terms > outputs else f"{case.size} elements",
+        )
+        found.append(Feature(trigger, partial(edits.within, case, 2)))
+    trigger = Trigger(Axis.DATA, "values", detail=_value_class(case))
+    return [*found, Feature(trigger, partial(edits.with_plain_values, case, 0))]
+
+
+def _value_class(case: Case) -> str:
+    largest = max(case.tensors.values(), key=lambda tensor: tensor.size)
+    values = edits.numbers(largest).astype(np.float64)
+    values = values[np.isfinite(values)]
+    peak = max(
+        (t.magnitude for t in case.tensors.values() if math.isfinite(t.magnitude)), default=0
+    )
+    with np.errstate(all="ignore"):
+        if values.size > 1 and 0 < np.ptp(values) < np.abs(values).min() / 4:
+            return "large mean, small spread"
+    if peak >= 100:
+        return "large"
+    return "tiny" if 0 < peak < 1e-3 else ""
+
+
+def _non_finite(case: Case) -> Iterator[Feature]:
+    peaks = [tensor.magnitude for tensor in case.tensors.values()]
+    if not all(map(math.isfinite, peaks)):
+        value = "nan" if any(map(math.isnan, peaks)) else "inf"
+        yield Feature(
+            Trigger(Axis.PATH, "non-finite", value), partial(edits.with_finite_values, case, 1)
+        )
+
+
+def _settings(case: Case) -> Iterator[Feature]:
+    if case.grad_output is not None:
+        yield Feature(Trigger(Axis.MODE, "gradients"), partial(replace, case, grad_output=None))
+    if case.threads > 1:
+        trigger = Trigger(Axis.ARGUMENT, "threads", detail=str(case.threads))
+        yield Feature(trigger, partial(replace, case, threads=1))
+    if case.deterministic:
+        yield Feature(
+            Trigger(Axis.MODE, "deterministic"), partial(replace, case, deterministic=False)
+        )
+
+
+def _storages(case: Case) -> Iterator[Feature]:
+    for name, tensor in case.inputs.items():
+        if not (storage := tensor.storage).sparse:
+            continue
+        trigger = Trigger(Axis.PATH, f"{name}.storage", storage.format)
+        yield Feature(trigger, partial(edits.with_tensor, case, name, storage=DENSE), name)
+        for option in ("duplicates", "explicit_zeros", "dense_dims", "block"):
+            if getattr(storage, option) != (plain := getattr(DENSE, option)):
+                undone = partial(
+                    edits.with_tensor, case, name, storage=replace(storage, **{option: plain})
+                )
+                yield Feature(Trigger(Axis.ARGUMENT, option, detail=name), undone, name)
+
+
+def _layouts(case: Case) -> Iterator[Feature]:
+    # One fault often mishandles the strides of every input, so the input is only a detail.
+    for name, tensor in case.tensors.items():
+        if tensor.layout != "contiguous":
+            undone = partial(edits.with_tensor, case, name, strides=None, offset=0)
+            yield Feature(Trigger(Axis.PATH, "layout", tensor.layout, name), undone, name)
+
+
+def _dtypes(case: Case) -> Iterator[Feature]:
+    dtypes = {tensor.dtype for tensor in case.inputs.values()}
+    dtype = next(iter(dtypes)) if len(dtypes) == 1 else case.dtype
+    if dtype != "float32":
+        kind = "16-bit" if DTYPES[dtype].narrow else dtype if DTYPES[dtype].floating else "integer"
+        trigger = Trigger(Axis.DTYPE, "dtype", kind, "" if kind == dtype else dtype)
+        yield Feature(trigger, partial(edits.with_dtype, case, "float32"))
+    if len(dtypes) > 1:
+        trigger = Trigger(Axis.ARGUMENT, "mixed dtypes", detail=", ".join(sorted(dtypes)))
+        yield Feature(trigger, partial(edits.with_dtype, case, dtype))
+
+
+def _params(case: Case) -> Iterator[Feature]:
+    bound = {d.param: d for d in edits.dimensions(case) if d.param and d.entry is None}
+    for name, value in case.changed_params.items():
+        param = case.spec.params[name]
+        shown = str(list(value) if isinstance(value, tuple) else value)
+        if name in bound:
+            if value > 1:
+                undone = partial(edits.cut, case, bound[name], [value - 1])
+                yield Feature(Trigger(Axis.ARGUMENT, name, detail=shown), undone)
+        elif param.default is not REQUIRED:
+            mode = isinstance(value, bool | str)
+            trigger = (
+                Trigger(Axis.MODE, name, shown)
+                if mode
+                else Trigger(Axis.ARGUMENT, name, detail=shown)
+            )
+            yield Feature(trigger, partial(edits.with_param, case, name, param.default))
+        elif param.names_axes and isinstance(value, int):
+            rank = len(next(iter(case.inputs.values())).shape)
+            if rank and value % rank != rank - 1:
+                trigger = Trigger(Axis.ARGUMENT, name, detail="not the last axis")
+                yield Feature(trigger, partial(edits.with_axis_last, case, value % rank))
+
+
+def _optional_inputs(case: Case) -> Iterator[Feature]:
+    present = [name for name in case.spec.optional if name in case.inputs]
+    together = [name for name in present if name in case.spec.without_gradient]
+    for names in [[name] for name in present if name not in together] + [together] * bool(together):
+        undone = partial(edits.without_inputs, case, *names)
+        yield Feature(Trigger(Axis.ARGUMENT, names[0]), undone, names[0])
+
+
+def _empty(case: Case) -> Iterator[Feature]:
+    for dimension in edits.dimensions(case):
+        if not dimension.size:
+            yield Feature(
+                Trigger(Axis.PATH, "empty axis"), partial(edits.cut, case, dimension, [0, 1])
+            )

@@ -1,0 +1,110 @@
+"""A failure, and the finding that it becomes once it is confirmed and explained."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.strategies.case import Case
+
+from .check import Outcome
+
+GLARING = 256
+"""An error of this many budgets is no matter of rounding."""
+
+
+class Axis(Enum):
+    """The sorts of trigger, by how firmly they tell one fault from another."""
+
+    DTYPE = auto()
+    PATH = auto()
+    """A layout, storage, route or non-finite value: another code path."""
+    MODE = auto()
+    """A flag or a named mode."""
+    ARGUMENT = auto()
+    """A numeric parameter, an optional input or a setting. Others can often stand in for it."""
+    DATA = auto()
+    """Size or values, which trade against each other."""
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """Something about a case without which its failure vanishes."""
+
+    axis: Axis
+    name: str
+    value: str = ""
+    """The part of its value that identifies a fault."""
+    detail: str = ""
+    """The rest, for people."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}={self.value}" if self.value else self.name
+
+    def __str__(self) -> str:
+        return f"{self.key} ({self.detail})" if self.detail else self.key
+
+
+def gist(message: str) -> str:
+    """An error message without the sizes and names that vary from case to case."""
+    text = re.sub(r"[\[({][^\])}]*[\])}]|-?\d[\d.e+-]*|B?Float|Half|Double", "", message)
+    return " ".join(text.split())[:200]
+
+
+@dataclass(frozen=True)
+class Failure:
+    outcome: Outcome
+    output: str
+
+    @property
+    def case(self) -> Case:
+        return self.outcome.case
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.outcome.of(self.output)
+
+    @property
+    def kind(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def glaring(self) -> bool:
+        return self.comparison.excess >= GLARING
+
+
+@dataclass(frozen=True)
+class Finding:
+    backend: str
+    version: str
+    case: Case
+    output: str
+    comparison: Comparison
+    triggers: tuple[Trigger, ...]
+    kernels: tuple[str, ...] = ()
+    route: str = ""
+    storage: str = ""
+    composed: bool = False
+    shrunk: bool = False
+    """Whether shrinking ran to its end."""
+    files: Mapping[str, str | bytes] | None = None
+    """`repro.py`, and any data that it loads."""
+    reproduced: bool = False
+    """Whether `repro.py` was seen to fail in a fresh process."""
+
+    @property
+    def kind(self) -> Verdict:
+        return self.comparison.verdict
+
+    def keys(self, *axes: Axis) -> frozenset[str]:
+        return frozenset(trigger.key for trigger in self.triggers if trigger.axis in axes)
+
+    @property
+    def label(self) -> str:
+        """Names the fault alike in every run that finds the same triggers."""
+        firm = sorted(self.keys(Axis.DTYPE, Axis.PATH, Axis.MODE, Axis.ARGUMENT))
+        digest = hashlib.sha1(repr((self.output, self.kind.value, firm)).encode()).hexdigest()
+        return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', self.backend)}-{self.case.op}-{digest[:4]}"

@@ -1,0 +1,127 @@
+"""Deciding whether two failures are one fault."""
+
+import math
+
+import numpy as np
+
+from ulpfuzz.oracle.verdict import Verdict
+
+from . import edits
+from .features import Feature, data_features, features
+from .finding import Axis, Failure, Finding, gist
+from .problem import Problem
+
+_SIZE_RATIO = 32
+"""Smallest cases that differ by more than this come from different code paths."""
+_BLENDS = 7
+_NUMERICAL = {Verdict.WRONG, Verdict.IMPRECISE, Verdict.EXTREMAL}
+
+
+def _by_overflow(finding: Finding) -> bool:
+    finite = all(math.isfinite(tensor.magnitude) for tensor in finding.case.tensors.values())
+    return finding.kind == Verdict.EXTREMAL and finite
+
+
+def _nested(a: frozenset[str], b: frozenset[str]) -> bool:
+    return a <= b or b <= a
+
+
+def _needs(finding: Finding) -> frozenset[str]:
+    terms, outputs = edits.extents(finding.case)
+    roles = {"terms"} if terms > 1 else {"outputs"} if outputs > 1 else set()
+    return finding.keys(Axis.DATA) | roles
+
+
+def same_fault(a: Finding, b: Finding) -> bool:
+    """Compare two shrunk findings of one backend and op."""
+    if a.output != b.output:
+        return False
+    if Verdict.ERROR in (a.kind, b.kind):
+        return a.kind == b.kind and gist(a.comparison.problem) == gist(b.comparison.problem)
+    kinds = {a.kind, b.kind}
+    # An accumulator that is too narrow both rounds and overflows.
+    overflows = (_by_overflow(a) or _by_overflow(b)) and kinds <= _NUMERICAL
+    if len(kinds) > 1 and not overflows:
+        return False
+    if a.keys(Axis.DTYPE, Axis.PATH) != b.keys(Axis.DTYPE, Axis.PATH):
+        return False
+    if Verdict.IMPRECISE in kinds:
+        return a.keys(Axis.MODE) == b.keys(Axis.MODE)
+    if a.comparison.problem.partition(" ")[0] != b.comparison.problem.partition(" ")[0]:
+        return False
+    first, second = (f.keys(Axis.MODE, Axis.ARGUMENT) for f in (a, b))
+    located = bool(a.keys(Axis.PATH) or (first and second))
+    if first != second and not (located and _nested(first, second)):
+        return False
+    if located or overflows or a.kind != Verdict.WRONG:
+        return True
+    sizes = sorted(max(f.case.size, 4) for f in (a, b))
+    similar = sizes[1] <= _SIZE_RATIO * sizes[0] or not (a.shrunk and b.shrunk)
+    return similar and _nested(_needs(a), _needs(b))
+
+
+def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
+    """Whether two one-element failures have right results between them, and so are two faults."""
+    a, b = finding.case, other.case
+    if not all(
+        f.kind == Verdict.WRONG and f.keys(Axis.DATA) == {"values"} for f in (finding, other)
+    ):
+        return False
+    if a.config != b.config or a.size != len(a.inputs) or a.size != b.size:
+        return False
+    ends = {
+        name: (edits.numbers(t), edits.numbers(b.tensors[name])) for name, t in a.tensors.items()
+    }
+    right = 0
+    for share in np.linspace(0, 1, _BLENDS + 2)[1:-1]:
+        blend = {
+            name: np.sinh(np.arcsinh(x) * share + np.arcsinh(y) * (1 - share))
+            for name, (x, y) in ends.items()
+        }
+        case = edits.with_numbers(a, blend)
+        right += case is not None and all(f.kind == Verdict.PASS for f in problem.routes(case))
+    return right > _BLENDS // 2
+
+
+def shared_triggers(failure: Failure, finding: Finding) -> list[list[Feature]] | None:
+    """For each trigger of a finding, an unshrunk failure's features of that sort.
+
+    None if the failure lacks one, and so is not that finding.
+    """
+    if (failure.output, failure.kind) != (finding.output, finding.kind):
+        return None
+    if failure.kind == Verdict.ERROR:
+        return [] if gist(failure.comparison.problem) == gist(finding.comparison.problem) else None
+    rounding = finding.kind == Verdict.IMPRECISE
+    present = features(failure.case) + ([] if rounding else data_features(failure.case))
+    shared = []
+    for trigger in finding.triggers:
+        if trigger.name == "route" or (rounding and trigger.axis in (Axis.DATA, Axis.ARGUMENT)):
+            continue
+        # Shrinking makes layouts and storages plainer, so any of them may stand for the finding's.
+        exact = trigger.axis != Axis.PATH or trigger.name == "non-finite"
+        alike = [
+            f
+            for f in present
+            if f.trigger.name == trigger.name and (not exact or f.trigger.key == trigger.key)
+        ]
+        if not alike:
+            return None
+        shared.append(alike)
+    return shared
+
+
+def simpler(a: Finding, b: Finding) -> bool:
+    """Whether `a` is the better example of a fault that both show."""
+
+    def cost(finding: Finding) -> tuple[object, ...]:
+        size = max(finding.case.size, 4).bit_length()
+        return (
+            not finding.reproduced,
+            finding.kind.rank,
+            not finding.shrunk,
+            len(finding.triggers),
+            size,
+        )
+
+    return cost(a) < cost(b)

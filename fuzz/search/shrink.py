@@ -1,0 +1,72 @@
+"""The order of the shrinking passes, and the search for a failure's triggers."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from . import edits, passes, value_passes
+from .features import Feature, data_features, features
+from .finding import Axis, Trigger
+from .problem import Problem, TimeIsUp
+
+Pass = Callable[[Problem], None]
+
+_LARGE = 1 << 14
+# Features go first: a failure survives their removal best while it has many values to show in.
+_CONFIG: Sequence[Pass] = (
+    passes.undo_features,
+    value_passes.scale_down,
+    passes.halve_dimensions,
+    passes.plainer_dtype,
+    passes.plainer_storage,
+    passes.plainer_layouts,
+    passes.smaller_params,
+    passes.redraw_smaller,
+    passes.trim_dimensions,
+    passes.drop_axes,
+)
+
+
+def _until_stuck(problem: Problem, steps: Sequence[Pass]) -> None:
+    seen = set()
+    while problem.case not in seen:
+        seen.add(problem.case)
+        for step in steps:
+            step(problem)
+
+
+def shrink(problem: Problem, seconds: float) -> bool:
+    """Leave the simplest case in `problem.best`. False if time ran out first."""
+    problem.deadline = time.monotonic() + seconds
+    try:
+        if problem.case.work > _LARGE:
+            passes.halve_dimensions(problem)
+        _until_stuck(problem, _CONFIG)
+        value_passes.amplify(problem)
+        _until_stuck(problem, (value_passes.simplify_values, *_CONFIG))
+    except TimeIsUp:
+        return False
+    finally:
+        problem.deadline = float("inf")
+    return True
+
+
+def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
+    """Undo one thing at a time, and keep those without which the failure vanishes."""
+    case = problem.case
+    found = [feature for feature in features(case) if problem.vanishes(feature.undone())]
+    # An input must be present for its layout to matter, which is no second trigger.
+    explained = {feature.subject for feature in found if feature.trigger.axis == Axis.PATH}
+    triggers = [f.trigger for f in found if f.trigger.name not in explained]
+    own = problem.best.outcome.execution.route
+    others = [f for f in problem.routes(case) if f.outcome.execution.route != own]
+    if any(map(problem.gone, others)):
+        triggers.append(Trigger(Axis.ARGUMENT, "route", own))
+    if not any(trigger.name == "non-finite" for trigger in triggers):
+        triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
+    return tuple(triggers)
+
+
+def _needs(problem: Problem, feature: Feature) -> bool:
+    if feature.trigger.name == "size":
+        return problem.vanishes(feature.undone())
+    return all(problem.vanishes(edits.with_plain_values(problem.case, seed)) for seed in range(3))

@@ -1,0 +1,42 @@
+"""The cases of a run: a function of the seed and a config's number, whoever draws it."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import VALUE_WEIGHTS, cases, with_values
+
+VALUE_SETS = 4
+"""New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
+_REPEATED_SHARE = 0.04
+_REPEATS = 3
+_BUFFER = 2048
+
+
+class Stream:
+    def __init__(self, seed: int, ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> None:
+        from hypothesis import given, settings  # Slow to import, and replaying needs none of it.
+
+        self._seed = seed
+        self._drawn: list[Case] = []
+
+        # Under @given, most examples are near-copies of the last. Random bytes are independent.
+        @settings(database=None, deadline=None)
+        @given(cases(ops, dtypes))
+        def keep(case: Case) -> None:
+            self._drawn.append(case)
+
+        self._draw = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
+
+    def config(self, number: int) -> list[Case]:
+        """One config with `VALUE_SETS` sets of values."""
+        rng = random.Random(f"{self._seed}/{number}")
+        while not self._drawn:
+            self._draw(rng.randbytes(_BUFFER))
+        first = self._drawn.pop()
+        others = rng.choices(list(VALUE_WEIGHTS), list(VALUE_WEIGHTS.values()), k=VALUE_SETS - 1)
+        result = [first, *(with_values(first, name, rng.getrandbits(32)) for name in others)]
+        return [
+            replace(c, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else c for c in result
+        ]

@@ -1,0 +1,1 @@
+"""Keeping what a run finds: the output folder and the corpus."""

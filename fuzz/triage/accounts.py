@@ -1,0 +1,59 @@
+"""Gathering what `explain` shows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.report.explain import SHOWN, Account
+from ulpfuzz.search.check import Outcome, check, gravest
+from ulpfuzz.search.finding import Failure
+from ulpfuzz.search.investigate import describe
+from ulpfuzz.search.problem import Problem
+from ulpfuzz.workers.runner import Runner
+
+from . import corpus
+from .ledger import DEFAULT_PARENT
+
+
+def find_case(name: str) -> Path:
+    """A case file, a finding's folder, or the id of a finding in the latest run that has it."""
+    path = Path(name)
+    if not path.exists() and len(path.parts) == 1:
+        runs = [Path(), *sorted(DEFAULT_PARENT.glob("*"), reverse=True), *sorted(Path().glob("*/"))]
+        folders = (run / "findings" / name for run in runs)
+        path = next((folder for folder in folders if folder.is_dir()), corpus.locate(name))
+    return path / "case.json" if path.is_dir() else path
+
+
+def shown_indices(name: str, size: int, outcomes: Sequence[Outcome]) -> list[int]:
+    """Where backends fail, then the first elements."""
+    found = [outcome.comparisons[name] for outcome in outcomes if name in outcome.comparisons]
+    worst = [c.worst.index for c in found if c.worst and c.verdict.failed]
+    return sorted(list(dict.fromkeys([*worst, *range(min(size, SHOWN))]))[:SHOWN])
+
+
+def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> list[Account]:
+    ran = []
+    for runner in runners:
+        outcomes = check(runner, judge)
+        supported = [outcome for outcome in outcomes if outcome.verdict != Verdict.UNSUPPORTED]
+        ran += [
+            (runner, outcome, outcome is gravest(outcomes))
+            for outcome in supported or outcomes[-1:]
+        ]
+    accounts = []
+    for runner, outcome, is_gravest in ran:
+        run, elements, triggers = outcome.execution, {}, None
+        for name, comparison in outcome.comparisons.items():
+            if comparison.worst is not None:
+                values = run.outputs[name][0]
+                indices = shown_indices(name, values.size, [o for _, o, _ in ran])
+                elements[name] = judge.elements(name, values, runner.traits, indices)
+        if outcome.verdict.failed and is_gravest and runner.backend.accountable:
+            problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
+            triggers = describe(problem, shrunk=False).triggers
+        routed = run.route and outcome.verdict != Verdict.UNSUPPORTED
+        label = runner.backend.name + (f" ({run.route})" if routed else "")
+        accounts.append(Account(label, outcome, elements, triggers))
+    return accounts

@@ -1,0 +1,1 @@
+"""The subprocesses that run backends."""

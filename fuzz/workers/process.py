@@ -1,0 +1,134 @@
+"""Starting, calling and ending worker processes, within time and memory limits."""
+
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_POLL = 0.1
+_EXIT_GRACE = 0.2
+
+
+class InternalError(RuntimeError):
+    """ulpfuzz itself failed, which says nothing about any backend."""
+
+
+class WorkerDied(Exception):
+    pass
+
+
+class WorkerTimedOut(Exception):
+    pass
+
+
+class Nursery:
+    """A process that has imported a framework, and forks workers."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._control, theirs = socket.socketpair()
+        child = Path(__file__).with_name("child.py")
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", str(child), str(theirs.fileno()), *modules],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+
+    def _ask(self, pid: int, descriptors: Sequence[int]) -> int:
+        with suppress(OSError):
+            socket.send_fds(self._control, [pid.to_bytes(8)], descriptors)
+            if answer := self._control.recv(8, socket.MSG_WAITALL):
+                return int.from_bytes(answer, signed=True)
+        raise InternalError(
+            f"the process that starts workers {describe_exit(self._process.wait())}"
+        )
+
+    def fork(self, channel: socket.socket) -> int:
+        return self._ask(0, [channel.fileno()])
+
+    def end(self, pid: int) -> int:
+        """Kill a worker if it still lives, and return its exit status."""
+        return self._ask(pid, [])
+
+    def close(self) -> None:
+        self._control.close()
+        try:
+            self._process.wait(_EXIT_GRACE)
+        except subprocess.TimeoutExpired:  # Still importing.
+            self._process.kill()
+            self._process.wait()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    with suppress(ValueError):
+        return f"died of {signal.Signals(-status).name}"
+    return f"died of signal {-status}"
+
+
+class Worker:
+    def __init__(self, nursery: Nursery, memory_limit: int) -> None:
+        self._nursery, self._memory_limit = nursery, memory_limit
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self.pid = nursery.fork(theirs)
+        self._stream = self._socket.makefile("rwb")
+        self.alive = True
+        self.calls = 0
+
+    def call(self, method: str, *arguments: object, timeout: float) -> dict[str, Any]:
+        """Call a method of the child's `_Worker`. After an exception here, the worker is gone."""
+        self.calls += 1
+        try:
+            pickle.dump((method, arguments), self._stream, protocol=5)
+            self._stream.flush()
+            self._await_reply(timeout)
+            reply: dict[str, Any] = pickle.load(self._stream)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise WorkerDied(describe_exit(self.close())) from None
+        except BaseException:
+            self.close()
+            raise
+        if "bug" in reply:
+            raise InternalError(reply["bug"])
+        return reply
+
+    def _await_reply(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while not select.select([self._socket], [], [], max(min(_POLL, timeout), 0))[0]:
+            if time.monotonic() > deadline:
+                raise WorkerTimedOut(f"gave no answer in {timeout:.2g} s")
+            if self.memory > self._memory_limit:
+                raise WorkerDied(f"used more than {self._memory_limit / 2**30:.3g} GiB of memory")
+
+    @property
+    def memory(self) -> int:
+        """Resident bytes, or 0 where the system does not tell."""
+        try:
+            pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        except OSError:
+            return 0
+        return pages * os.sysconf("SC_PAGE_SIZE")
+
+    def close(self) -> int:
+        if not self.alive:
+            return 0
+        self.alive = False
+        status = self._nursery.end(self.pid)
+        with suppress(OSError):
+            self._stream.close()
+        self._socket.close()
+        return status

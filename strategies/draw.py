@@ -1,0 +1,141 @@
+"""The strategy for whole cases: an op's config, then layouts, storage and values."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from .case import Case
+from .choices import Choices
+from .dtypes import DTYPES, Shape
+from .errors import UsageError, unknown
+from .layouts import draw_layout
+from .ops import OPS
+from .ops.spec import Op
+from .storage import draw_storage
+from .tensor import Tensor
+from .values import PLACES, SPECIALS, Recipe
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import DrawFn, SearchStrategy
+
+LONGEST = 1 << 22
+
+_DTYPE_WEIGHTS = {"float32": 9, "float64": 3, "bfloat16": 4, "float16": 4, "int32": 1, "int64": 2}
+VALUE_WEIGHTS = {
+    "integers": 16,
+    "normal": 26,
+    "positive": 12,
+    "constant": 7,
+    "offset": 16,
+    "wide": 10,
+    "extreme": 3,
+    "special": 10,
+}
+_UNSET = Recipe("integers", 0)
+
+
+def cases(
+    ops: Sequence[str] | None = None,
+    dtypes: Sequence[str] | None = None,
+    *,
+    gradients: bool = True,
+    longest: int = LONGEST,
+) -> "SearchStrategy[Case]":
+    """A Hypothesis strategy for valid cases of these ops and dtypes (default: all).
+
+    With `gradients`, some cases have a `grad_output`. Drawn sizes stop at `longest`.
+    """
+    from hypothesis.strategies import composite
+
+    menu = select(ops, dtypes)
+    weights = {name: OPS[name].weight for name in menu}
+
+    @composite
+    def drawn_cases(draw: "DrawFn") -> Case:
+        choices = Choices(draw, longest)
+        op = choices.weighted(weights)
+        dtype = choices.weighted({name: _DTYPE_WEIGHTS[name] for name in menu[op]})
+        case = _draw_config(choices, OPS[op], dtype, menu[op], gradients)
+        return with_values(case, choices.weighted(VALUE_WEIGHTS), choices.integer(0, 2**32 - 1))
+
+    return drawn_cases()
+
+
+def select(ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> dict[str, list[str]]:
+    """The dtypes to draw for each op. Raises `UsageError` for a wrong name or an empty choice."""
+    for what, names, valid in (("op", ops, OPS), ("dtype", dtypes, DTYPES)):
+        if isinstance(names, str):
+            raise UsageError(f"expected a list of {what} names; found the string {names!r}")
+        for name in names or ():
+            if name not in valid:
+                raise UsageError(unknown(what, name, valid))
+    menu = {
+        name: [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes]
+        for name, op in OPS.items()
+        if not ops or name in ops
+    }
+    if not any(menu.values()):
+        raise UsageError(f"none of the ops {', '.join(menu)} takes {', '.join(dtypes or ())}")
+    return {name: taken for name, taken in menu.items() if taken}
+
+
+def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradients: bool) -> Case:
+    config = op.draw(draw, dtype)
+    dtypes = dict.fromkeys(config.shapes, dtype) | dict(config.dtypes)
+    if op.promotes and len(dtypes) > 1 and draw.chance(8):
+        dtypes[draw.pick(list(dtypes))] = draw.pick(allowed)
+    sparse = []
+    if draw.chance(20 if op.sparse_inputs else 3):
+        candidates = op.sparse_inputs or op.inputs[:1]
+        sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
+    plain = not draw.chance(75)
+    inputs = {
+        name: _draw_tensor(draw, dtypes[name], shape, name in sparse, plain)
+        for name, shape in config.shapes.items()
+    }
+    for name in op.without_gradient:  # An op may write to these.
+        if name in inputs and inputs[name].layout == "broadcast":
+            inputs[name] = replace(inputs[name], strides=None)
+    case = Case(op.name, inputs, config.params)
+    if gradients and case.differentiable and draw.chance(40):
+        shape, out = case.outputs["output"]
+        case = replace(case, grad_output=_draw_tensor(draw, out, shape, False, plain))
+    return replace(case, threads=2) if case.work > 2000 and draw.chance(15) else case
+
+
+def _draw_tensor(draw: Choices, dtype: str, shape: Shape, sparse: bool, plain: bool) -> Tensor:
+    if sparse and shape:
+        return Tensor(dtype, shape, _UNSET, storage=draw_storage(draw, shape))
+    if plain:
+        return Tensor(dtype, shape, _UNSET)
+    return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape))
+
+
+def with_values(case: Case, distribution: str, seed: int) -> Case:
+    """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`."""
+    rng = random.Random(seed)
+    tensors = case.tensors
+    first = next(iter(tensors))
+    special = None
+    if distribution == "special":
+        special = rng.choice([first, rng.choice(list(tensors))])
+        distribution = rng.choice(("integers", "normal", "normal", "offset"))
+    changes = {}
+    for name, tensor in tensors.items():
+        # A second tensor of large or wide values mostly drowns what the first would show.
+        follows = name == first or distribution in ("integers", "positive") or rng.random() < 0.5
+        chosen = distribution if follows else "normal"
+        recipe = Recipe(chosen, rng.getrandbits(32), absolute=name in case.spec.non_negative)
+        if name == first and chosen in ("normal", "positive"):
+            recipe = replace(recipe, scale=rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625)))
+        if tensor.storage.sparse:
+            row = math.prod(tensor.shape[len(tensor.shape) - tensor.storage.dense_dims :])
+            density = rng.choice((0.0, 0.1, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))
+            recipe = replace(recipe, density=density, run=max(row, 1))
+        if name == special:
+            value, place = rng.choice([*SPECIALS, "nan", "-inf"]), rng.choice(list(PLACES))
+            recipe = replace(recipe, special=value, place=place)
+        changes[name] = replace(tensor, data=recipe)
+    return case.with_tensors(changes)

@@ -1,0 +1,108 @@
+"""The kinds of parameter that ops take. Each reads a user's value into one canonical form."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import CaseError, shown
+
+REQUIRED: Any = object()
+_LARGEST = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Param:
+    read: Callable[[Any], Any]
+    default: Any = REQUIRED
+    names_axes: bool = False
+    """Whether the value counts axes of the first input, and so changes with its rank."""
+
+
+def _refuse(found: object, expected: str) -> CaseError:
+    return CaseError("", f"found {shown(found)}; expected {expected}")
+
+
+def _is_integer(found: object, low: int) -> bool:
+    return type(found) is int and low <= found <= _LARGEST
+
+
+def flag(default: bool = False) -> Param:
+    return one_of(default, not default)
+
+
+def one_of(default: object, *others: object) -> Param:
+    options = (default, *others)
+
+    def read(found: object) -> object:
+        if not any(type(found) is type(option) and found == option for option in options):
+            spelt = {None: "null", True: "true", False: "false"}
+            raise _refuse(found, " or ".join(spelt.get(o, repr(o)) for o in options))  # type: ignore[call-overload]
+        return found
+
+    return Param(read, default)
+
+
+def integer(default: int | None = REQUIRED, low: int = 1) -> Param:
+    def read(found: object) -> object:
+        if not _is_integer(found, low) and not (found is None and default is None):
+            raise _refuse(found, f"an integer, {low} or more")
+        return found
+
+    return Param(read, default)
+
+
+def number(default: float, low: float = -math.inf) -> Param:
+    def read(found: Any) -> object:
+        if type(found) not in (int, float) or not abs(found) < 2**63 or found < low:
+            raise _refuse(
+                found, "a finite number" + (f", {low} or more" if low > -math.inf else "")
+            )
+        return int(found) if found == int(found) and type(default) is int else found
+
+    return Param(read, default)
+
+
+def per_axis(count: int, default: int | None = REQUIRED, low: int = 1, word: str = "") -> Param:
+    """One integer for each spatial axis, or one for all, or else `word`."""
+
+    def read(found: Any) -> object:
+        if (word and found == word) or (found is None and default is None):
+            return found
+        if default is None and found in ([], ()):
+            return None
+        if word and found == "valid":
+            found = 0
+        items = tuple(found) if isinstance(found, list | tuple) else (found,)
+        if len(items) not in (1, count) or not all(_is_integer(item, low) for item in items):
+            expected = f"an integer of {low} or more, or a list of {count}"
+            raise _refuse(found, expected + (f", or {word!r}" if word else ""))
+        return items * (count // len(items))
+
+    return Param(read, (default,) * count if isinstance(default, int) else default)
+
+
+def sizes() -> Param:
+    return Param(lambda found: _integers(found, 0, "a size or a list of sizes"))
+
+
+def axis() -> Param:
+    return Param(integer(low=-_LARGEST).read, names_axes=True)
+
+
+def axes(default: None = REQUIRED) -> Param:
+    """Some axes of the input. Where there is a default, it is all of them."""
+
+    def read(found: Any) -> object:
+        if default is None and found in (None, [], ()):
+            return None
+        return _integers(found, -_LARGEST, "an axis or a list of axes")
+
+    return Param(read, default, names_axes=True)
+
+
+def _integers(found: Any, low: int, expected: str) -> tuple[int, ...]:
+    items = tuple(found) if isinstance(found, list | tuple) else (found,)
+    if not items or not all(_is_integer(item, low) for item in items):
+        raise _refuse(found, expected)
+    return items

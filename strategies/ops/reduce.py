@@ -1,0 +1,112 @@
+"""Reductions over axes, and the softmax family."""
+
+from dataclasses import replace
+from functools import partial
+
+from ..choices import Choices
+from ..dtypes import DTYPES, NUMBERS, Shape
+from ..errors import CaseError, require, shown
+from . import params as kinds
+from .spec import Config, Dimension, Inputs, Op, Output, Params, Place, Signature, draw_shape
+
+
+def reduced_axes(dim: int | Shape | None, rank: int) -> Shape:
+    """The axes that `dim` names, counted from the front. A tensor of rank 0 has none."""
+    if dim is None or not rank:
+        return tuple(range(rank))
+    return tuple(axis % rank for axis in ((dim,) if isinstance(dim, int) else dim))
+
+
+def _check_axes(dim: int | Shape | None, shape: Shape) -> Shape:
+    rank = max(len(shape), 1)
+    named = (dim,) if isinstance(dim, int) else dim or ()
+    if not all(-rank <= axis < rank for axis in named):
+        raise CaseError("params.dim", f"found {shown(dim)}; expected {-rank} to {rank - 1}")
+    if len({axis % rank for axis in named}) < len(named):
+        raise CaseError("params.dim", f"{shown(dim)} names an axis twice")
+    return reduced_axes(dim, len(shape))
+
+
+def _check(inputs: Inputs, params: Params) -> Signature:
+    input = inputs["input"]
+    axes = _check_axes(params["dim"], input.shape)
+    shape = tuple(
+        1 if axis in axes else size
+        for axis, size in enumerate(input.shape)
+        if params["keepdim"] or axis not in axes
+    )
+    resolved = {"dim": axes} if params["dim"] is None or not axes else {}
+    return Signature({"output": Output(shape, input.dtype)}, resolved=resolved)
+
+
+def _check_with_integers_as(dtype: str, inputs: Inputs, params: Params) -> Signature:
+    signature = _check(inputs, params)
+    if DTYPES[inputs["input"].dtype].floating:
+        return signature
+    return replace(signature, outputs={"output": Output(signature.outputs["output"].shape, dtype)})
+
+
+def _check_sum(inputs: Inputs, params: Params) -> Signature:
+    return _check_with_integers_as("int64", inputs, params)
+
+
+def _check_logsumexp(inputs: Inputs, params: Params) -> Signature:
+    return _check_with_integers_as("float32", inputs, params)
+
+
+def _check_amax(inputs: Inputs, params: Params) -> Signature:
+    signature, shape = _check(inputs, params), inputs["input"].shape
+    sizes = [shape[axis] for axis in reduced_axes(params["dim"], len(shape))]
+    require(all(sizes), "params.dim", "names an empty axis, which has no maximum")
+    return signature
+
+
+def _check_softmax(inputs: Inputs, params: Params) -> Signature:
+    input = inputs["input"]
+    _check_axes(params["dim"], input.shape)
+    return Signature({"output": Output(input.shape, input.dtype)})
+
+
+def _dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
+    shape = inputs["input"].shape
+    axes = reduced_axes(params["dim"], len(shape))
+    return [Dimension(n, (Place("input", axis),), axis in axes) for axis, n in enumerate(shape)]
+
+
+def _draw(draw: Choices, dtype: str, may_be_empty: bool = True, may_omit: bool = True) -> Config:
+    shape = draw_shape(draw, may_be_empty)
+    rank = max(len(shape), 1)
+    count = draw.integer(1, rank) if draw.chance(35) else 1
+    dim = [draw.spelling(axis, rank) for axis in draw.permutation(rank)[:count]]
+    omitted = may_omit and draw.chance(15)
+    return Config({"input": shape}, {"dim": None if omitted else dim, "keepdim": draw.chance(35)})
+
+
+def _draw_var(draw: Choices, dtype: str) -> Config:
+    config = _draw(draw, dtype)
+    return replace(config, params={**config.params, "correction": draw.pick((1, 0, 1, 0, 2))})
+
+
+def _draw_softmax(draw: Choices, dtype: str) -> Config:
+    shape = draw_shape(draw)
+    return Config({"input": shape}, {"dim": draw.axis(len(shape))})
+
+
+_PARAMS = {"dim": kinds.axes(None), "keepdim": kinds.flag()}
+_op = partial(Op, inputs=("input",), dimensions=_dimensions, params=_PARAMS, weight=3)
+
+OPS = (
+    _op("sum", check=_check_sum, draw=_draw, dtypes=NUMBERS, sparse_inputs=("input",)),
+    _op("mean", check=_check, draw=_draw),
+    _op("var", check=_check, draw=_draw_var, params={**_PARAMS, "correction": kinds.number(1)}),
+    _op("amax", check=_check_amax, draw=partial(_draw, may_be_empty=False), dtypes=NUMBERS),
+    _op("softmax", check=_check_softmax, draw=_draw_softmax, params={"dim": kinds.axis()}),
+    _op("log_softmax", check=_check_softmax, draw=_draw_softmax, params={"dim": kinds.axis()}),
+    _op(
+        "logsumexp",
+        check=_check_logsumexp,
+        draw=partial(_draw, may_omit=False),
+        params={**_PARAMS, "dim": kinds.axes()},
+        dtypes=NUMBERS,
+    ),
+)

@@ -1,0 +1,189 @@
+"""What an op declares, and the validity rules that several families share."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..choices import Choices
+from ..dtypes import DTYPES, FLOATS, Shape
+from ..errors import CaseError, shown, unknown
+from ..tensor import Tensor
+from .params import REQUIRED, Param
+
+Inputs = Mapping[str, Tensor]
+Params = Mapping[str, Any]
+
+
+class Output(NamedTuple):
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What follows from a valid config."""
+
+    outputs: Mapping[str, Output]
+    terms: int = 1
+    """How many terms go into each output element, where that exceeds reading the input once."""
+    padded: int = 0
+    """The elements of the input with its padding."""
+    resolved: Params = field(default_factory=dict)
+    """Parameters whose default depends on the rest of the config, spelt out."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """What an op's strategy draws."""
+
+    shapes: Mapping[str, Shape]
+    params: Params = field(default_factory=dict)
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that do not have the case's dtype."""
+
+
+class Place(NamedTuple):
+    """Where a dimension lies: an axis of an input, of which each step is `inner` elements."""
+
+    input: str
+    axis: int
+    inner: int = 1
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One size of the problem, which can be cut in all its places and leave a valid case."""
+
+    size: int
+    places: tuple[Place, ...]
+    reduced: bool = False
+    param: str | None = None
+    """The parameter that repeats this size."""
+    entry: int | None = None
+    """Which entry of that parameter, if it is a list."""
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    inputs: tuple[str, ...]
+    check: Callable[[Inputs, Params], Signature]
+    draw: Callable[[Choices, str], Config]
+    dimensions: Callable[[Inputs, Params], list[Dimension]]
+    params: Mapping[str, Param] = field(default_factory=dict)
+    optional: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = FLOATS
+    promotes: bool = False
+    """Whether inputs are first converted to the output's dtype."""
+    sparse_inputs: tuple[str, ...] = ()
+    """The inputs for which some framework has a sparse kernel."""
+    non_negative: tuple[str, ...] = ()
+    without_gradient: tuple[str, ...] = ()
+    complete: Callable[[Inputs, Params], Inputs] = lambda inputs, params: inputs
+    """Add the optional inputs that these parameters require."""
+    weight: int = 2
+    """How often the op is drawn: more for ops with more configs."""
+
+    @property
+    def family(self) -> str:
+        return self.check.__module__.rpartition(".")[2]
+
+    def read_inputs(self, inputs: Inputs) -> dict[str, Tensor]:
+        for name in inputs:
+            if name not in self.inputs:
+                raise CaseError("inputs", unknown(f"{self.name} input", name, self.inputs))
+        for name in self.inputs:
+            if name not in inputs and name not in self.optional:
+                raise CaseError(f"inputs.{name}", f"missing; {self.name} requires it")
+        first = self.inputs[0]
+        if inputs[first].dtype not in self.dtypes:
+            problem = f"found {inputs[first].dtype}; {self.name} takes {', '.join(self.dtypes)}"
+            raise CaseError(f"inputs.{first}.dtype", problem)
+        return {name: inputs[name] for name in self.inputs if name in inputs}
+
+    def read_params(self, params: Params) -> dict[str, Any]:
+        for name in params:
+            if name not in self.params:
+                raise CaseError("params", unknown(f"{self.name} parameter", name, self.params))
+        result = {}
+        for name, param in self.params.items():
+            if name not in params and param.default is REQUIRED:
+                raise CaseError(f"params.{name}", f"missing; {self.name} requires it")
+            try:
+                result[name] = param.read(params[name]) if name in params else param.default
+            except CaseError as error:
+                raise error.within(f"params.{name}") from None
+        return result
+
+
+def places(inputs: Inputs, *candidates: Place) -> tuple[Place, ...]:
+    """The candidates whose input is present."""
+    return tuple(place for place in candidates if place.input in inputs)
+
+
+def same_dtype(inputs: Inputs) -> str:
+    (first, tensor), *others = inputs.items()
+    for name, other in others:
+        if other.dtype != tensor.dtype:
+            problem = f"found {other.dtype}; expected {tensor.dtype}, like {first}"
+            raise CaseError(f"inputs.{name}.dtype", problem)
+    return tensor.dtype
+
+
+def has_rank(inputs: Inputs, name: str, ranks: Collection[int]) -> Shape:
+    shape = inputs[name].shape
+    if len(shape) not in ranks:
+        expected = f"{min(ranks)} to {max(ranks)}" if len(ranks) > 1 else min(ranks)
+        raise CaseError(f"inputs.{name}.shape", f"found {shown(shape)}; expected {expected} axes")
+    return shape
+
+
+def has_shape(inputs: Inputs, name: str, shape: Shape) -> None:
+    if name in inputs and inputs[name].shape != shape:
+        problem = f"found {shown(inputs[name].shape)}; expected {shown(shape)}"
+        raise CaseError(f"inputs.{name}.shape", problem)
+
+
+def not_empty(inputs: Inputs, name: str, first_axis: int = 0) -> None:
+    if 0 in inputs[name].shape[first_axis:]:
+        which = "only the batch axis may" if first_axis else "no axis may"
+        problem = f"found {shown(inputs[name].shape)}; {which} be empty"
+        raise CaseError(f"inputs.{name}.shape", problem)
+
+
+def fits_scalars(params: Params, dtype: str, *names: str) -> None:
+    kind = DTYPES[dtype]
+    for name in names:
+        if abs(params[name]) > kind.largest or not (kind.floating or type(params[name]) is int):
+            raise CaseError(f"params.{name}", f"found {params[name]}; expected a value of {dtype}")
+
+
+def broadcast(first: Shape, second: Shape, name: str) -> Shape:
+    rank = max(len(first), len(second))
+    pairs = list(zip(*((1,) * (rank - len(s)) + s for s in (first, second)), strict=True))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        problem = f"{shown(second)} does not broadcast with {shown(first)}"
+        raise CaseError(f"inputs.{name}.shape", problem)
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def broadcast_dimensions(shapes: Mapping[str, Shape]) -> list[Dimension]:
+    """The dimensions of the leading axes `shapes` of some inputs, which broadcast together."""
+    result = []
+    for back in range(max(map(len, shapes.values())), 0, -1):
+        sizes = {name: shape[-back] for name, shape in shapes.items() if len(shape) >= back}
+        size = next((n for n in sizes.values() if n != 1), 1)
+        spots = [Place(name, len(shapes[name]) - back) for name in sizes if sizes[name] == size]
+        result.append(Dimension(size, tuple(spots)))
+    return result
+
+
+def draw_broadcast(draw: Choices, shape: Shape) -> Shape:
+    """A shape that broadcasts to `shape`."""
+    kept = shape[draw.integer(0, len(shape)) :] if draw.chance(50) else shape
+    return tuple(1 if draw.chance(35) else size for size in kept)
+
+
+def draw_shape(draw: Choices, may_be_empty: bool = True) -> Shape:
+    rank = draw.weighted({1: 24, 2: 32, 3: 18, 4: 13, 5: 5, 6: 2, 7: 2, 0: 4})
+    return tuple(draw.extents(rank, range(rank) if may_be_empty else ()))
