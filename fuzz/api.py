@@ -83,8 +83,8 @@ def _result(runner: Runner, found: Failure) -> Result:
         verdict=found.kind,
         output=found.output,
         message=words.symptom(found.comparison, output.dtype if output else found.case.dtype),
-        error_ulps=worst and worst.error_ulps,
-        budget_ulps=worst and worst.budget_ulps,
+        error_ulps=worst.error_ulps if worst else None,
+        budget_ulps=worst.budget_ulps if worst else None,
         kernels=run.kernels,
         storage=(run.program and run.program.storage) or None,
     )

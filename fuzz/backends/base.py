@@ -7,13 +7,14 @@ Only a backend's `probe.py`, which runs inside the worker, imports the framework
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array, portable
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.tensor import Tensor
 
 SPARSE_KERNEL = "sparse kernel"
@@ -79,6 +80,10 @@ class Backend(ABC):
     @abstractmethod
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         """Ways to run the case, best first; a refusal leads to the next. Raises `Unsupported`."""
+
+    def ops(self, description: Description) -> Collection[str]:
+        """The ops that it may be able to run."""
+        return OPS
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()

@@ -14,7 +14,7 @@ from . import options as opt
 _STARTED = time.monotonic()
 
 app = typer.Typer(
-    help="A numerical fuzzer for deep-learning kernels: which backend is wrong, by how much, and why.",
+    help="A numerical fuzzer for deep-learning kernels.",
     epilog="Exit status: 0 no findings, 1 findings, 2 bad usage or input, 3 incomplete.",
     no_args_is_help=True,
     add_completion=False,

@@ -1,1 +1,1 @@
-"""What each command does. A module has a function of its own name, which returns the exit status."""
+"""What each command does. A module's function of the same name returns the exit status."""

@@ -5,7 +5,7 @@ As it stands this is the `naive` backend's arithmetic: one dtype, and every sum 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,8 @@ class Function:
     ulps: int
     flushes: bool = False
     """Whether the usual formula overflows to give 0 where the result is subnormal."""
+    scale: float = 0
+    """The allowance is in ULPs of the result, or of this if it is larger."""
 
 
 class Arithmetic:
@@ -71,6 +73,10 @@ class Arithmetic:
     def saturating(self, x: Bounded) -> Bounded:
         """The result of a function of scale 1, whose tail may be only absolutely accurate."""
         return x
+
+    def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:
+        """`result` comes from products of `factors`, which a kernel may multiply in any order."""
+        return result
 
     def sum(self, values: Array, axes: Shape) -> Array:
         shape = [1 if axis in axes else size for axis, size in enumerate(values.shape)]

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
@@ -130,6 +130,12 @@ class Bounded:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    @cached_property
+    def peak(self) -> Any:
+        """The largest finite magnitude."""
+        sizes = (np.abs(self.block(index).value) for index in blocks(self.shape))
+        return max(size.max(initial=0, where=size < np.inf) for size in sizes)
 
     def count(self, axes: Shape) -> int:
         return math.prod(self.shape[axis] for axis in axes)

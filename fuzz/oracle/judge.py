@@ -52,7 +52,7 @@ class Judge:
 
     @property
     def undefined_integers(self) -> bool:
-        """Whether the case overflows or divides by zero in integers, when a kernel may even trap."""
+        """Whether the case overflows or divides by zero in integers, where a kernel may trap."""
         if DTYPES[self.case.outputs["output"].dtype].floating:
             return False
         expected = self._expected(frozenset(), False)[1]["output"]
@@ -79,7 +79,7 @@ class Judge:
         self, name: str, actual: Array, traits: frozenset[str], indices: Collection[int]
     ) -> list[Element]:
         """Some elements of an output that has the right shape."""
-        found = []
+        found: list[Element] = []
         with np.errstate(all="ignore"):
             for block in self._blocks(name, actual, traits, ceiling=False):
                 inside = [

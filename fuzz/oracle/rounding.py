@@ -1,13 +1,13 @@
 """The error analysis of floating-point steps. docs/budget.md gives the reason for each rule."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 
 from .arithmetic import Arithmetic, Bilinear, Function, Linear
-from .bounded import EXACT, Bounded
+from .bounded import EXACT, Bounded, pointwise
 from .ulp import spacing
 
 TRAITS = ("flush_subnormals", "tf32", "fast_conv")
@@ -35,6 +35,7 @@ class Rounding(Arithmetic):
         self._unit = working.unit * (1 if np.finfo(self.dtype).eps < working.unit else 2)
         flushed = accurate.smallest_normal if "flush_subnormals" in traits else 0
         self._tiny = max(working.smallest_subnormal, flushed)
+        self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
         self._unusual = False
         """Whether a value or radius has left the finite range, so that steps must look for it."""
         self.overflowed = False
@@ -107,6 +108,16 @@ class Rounding(Arithmetic):
     def saturating(self, x: Bounded) -> Bounded:
         return x.widened(np.asarray(_SATURATION * self._unit)) if self._ceiling else x
 
+    def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:
+        # No partial product exceeds `reach`, and none that underflows is magnified by more.
+        reach = self.dtype(terms)
+        for factor in factors:
+            reach *= max(factor.peak, 1)
+        self.overflowed |= bool(reach > self._largest)
+        lost = reach > self._accurate.largest
+        slack = np.asarray(np.inf if lost else reach * self._accurate_tiny * len(factors))
+        return pointwise(Bounded.widened)(result, slack)
+
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         return self._step(a.value + b.value, self._radius(a) + self._radius(b))
 
@@ -130,7 +141,9 @@ class Rounding(Arithmetic):
     def quotient(self, a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded:
         ratio = self.divide(a, b)
         value = whole(ratio.value)
-        low, high = whole(ratio.value - ratio.radius), whole(ratio.value + ratio.radius)
+        # Floor division subtracts the remainder first, and rounds to the nearest whole number.
+        reach = 2 * ratio.radius + (4 * ratio.radius >= 1)
+        low, high = whole(ratio.value - reach), whole(ratio.value + reach)
         radius = np.where(value * b.value == a.value, 0, np.maximum(value - low, high - value))
         if a.radius is not EXACT or b.radius is not EXACT:
             radius = np.maximum(value - low, high - value)
@@ -152,6 +165,8 @@ class Rounding(Arithmetic):
             carried = np.where(radius == 0, 0, np.where(radius < np.inf, moved, np.inf))
         # One ULP is at most two roundings. A function that exists only in float64 doubles that.
         ulps = function.ulps * (1 if value.dtype == self.dtype else 2)
+        if function.scale:
+            carried = carried + np.fmax(function.scale - np.abs(value), 0) * (2 * ulps * self._unit)
         result = self._step(np.asarray(value, self.dtype), carried, 2 * ulps)
         if self._unusual:
             limit = np.isinf(x.value) & (radius == 0) & (value == 0)

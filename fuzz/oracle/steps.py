@@ -30,7 +30,8 @@ exp = _library(Function(np.exp, ulps=4))
 log = _library(Function(np.log, ulps=4))
 rsqrt = _library(Function(lambda x: 1 / np.sqrt(x), ulps=4))
 tanh = _library(Function(np.tanh, ulps=8))
-erf = _library(Function(_erf, ulps=8))
+erf = _library(Function(_erf, ulps=8, scale=0.5))
+"""Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
 logistic = _library(Function(_sigmoid, ulps=5, flushes=True))
 """1 / (1 + exp(-x)), with the allowance of its three steps."""
 
@@ -73,6 +74,15 @@ def undefined_unless_finite(x: Bounded) -> Bounded:
 def spread_over(x: Bounded, like: Bounded) -> Bounded:
     """Broadcast `x` to the shape of `like`."""
     return x.rearranged(lambda a: np.broadcast_to(a, like.shape))
+
+
+def in_any_order(result: Bounded, *factors: Bounded | float | None, terms: int = 1) -> Bounded:
+    """Allow for a kernel that multiplies these factors of `result` in another order.
+
+    That rounds no worse, but a partial product may overflow or underflow where ours does not.
+    """
+    present = [result.lift(factor) for factor in factors if factor is not None]
+    return result.arithmetic.in_any_order(result, present, max(terms, 1))
 
 
 def sum_to(x: Bounded, shape: Shape) -> Bounded:

@@ -14,7 +14,7 @@ from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.ops.conv import conv_windows
 from ulpfuzz.strategies.ops.windows import Window
 
-from .windows import gather, scatter, taps
+from .windows import gather, last, scatter, taps
 
 _PATCH_ELEMENTS = 1 << 21
 """Windows are copied out this many elements at a time."""
@@ -56,7 +56,7 @@ class _Convolution:
         shape = (len(features), self.groups * weight.shape[1], *features.shape[2:])
         filters = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         grouped = self._grouped(features)
-        parts = (dot(filters[..., *tap], grouped).reshape(shape) for tap in taps(self.windows))
+        parts = (dot(filters[last(*tap)], grouped).reshape(shape) for tap in taps(self.windows))
         return scatter(parts, self.windows)
 
     def _match(self, image: Array, features: Array, dot: Dot) -> Array:
@@ -66,26 +66,28 @@ class _Convolution:
         )
         return np.reshape(total, (features.shape[1], -1, *(w.kernel for w in self.windows)))
 
-    def _meets_zeros(self, x: Bounded, always: bool = False) -> Bounded:
-        """A kernel may multiply `x` by padding or skip it, which matters if `x` is not finite."""
-        padded = always or any(w.before or w.after for w in self.windows)
-        if padded and x.value.dtype.kind == "f" and not np.isfinite(x.value).all():
-            return x.widened(np.array(np.inf))
-        return x
+    @property
+    def _padded(self) -> bool:
+        return any(window.before or window.after for window in self.windows)
 
     def features(self, image: Bounded, weight: Bounded, bias: Bounded | None = None) -> Bounded:
-        terms = math.prod(weight.shape[1:])
-        return contract(self._correlate, image, self._meets_zeros(weight), terms, bias, True)
+        result = contract(self._correlate, image, weight, math.prod(weight.shape[1:]), bias, True)
+        return _if_finite(result, weight) if self._padded else result
 
     def image(self, features: Bounded, weight: Bounded, bias: Bounded | None = None) -> Bounded:
         terms = weight.shape[0] // self.groups * math.prod(weight.shape[2:])
-        return contract(self._spread, features, self._meets_zeros(weight, True), terms, bias, True)
+        return _if_finite(contract(self._spread, features, weight, terms, bias, True), weight)
 
     def weight(self, image: Bounded, features: Bounded) -> Bounded:
         terms = features.shape[0] * math.prod(features.shape[2:])
-        # Strides become zeros between the features, which then meet the image.
-        image = self._meets_zeros(image, True) if max(w.stride for w in self.windows) > 1 else image
-        return contract(self._match, image, self._meets_zeros(features), terms, None, True)
+        result = contract(self._match, image, features, terms, None, True)
+        return _if_finite(_if_finite(result, features), image)
+
+
+def _if_finite(result: Bounded, factor: Bounded) -> Bounded:
+    """A kernel may skip the zeros of padding and strides, or multiply `factor` by them."""
+    finite = factor.value.dtype.kind != "f" or np.isfinite(factor.value).all()
+    return result if finite else result.widened(np.array(np.inf))
 
 
 def _set_up(input: Bounded, weight: Bounded, params: dict[str, Any]) -> _Convolution:

@@ -46,7 +46,9 @@ def div_backward(
     if rounding_mode is not None:
         zero = grad.exactly(np.zeros(()))
         return {"input": spread_over(zero, input), "other": spread_over(zero, other)}
-    return _unbroadcast(input, other, grad / other, -grad * (input / other / other))
+    inverse = other.lift(1) / other
+    slope = steps.in_any_order(-grad * (input / other / other), grad, input, *[other, inverse] * 2)
+    return _unbroadcast(input, other, grad / other, slope)
 
 
 def _kinked(grad: Bounded, input: Bounded, left: float, right: float) -> Bounded | Choice:

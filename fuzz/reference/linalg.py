@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import matrix_product, sum_to
+from ulpfuzz.oracle.steps import in_any_order, matrix_product, sum_to
 
 Gradients = dict[str, Bounded]
 
@@ -48,8 +48,13 @@ def linear_backward(
     }
 
 
+def _scaled_product(alpha: float, a: Bounded, b: Bounded, start: Bounded | None = None) -> Bounded:
+    result = matrix_product(a * alpha, b, start)
+    return result if alpha == 1 else in_any_order(result, alpha, a, b, terms=a.shape[-1])
+
+
 def addmm(input: Bounded, mat1: Bounded, mat2: Bounded, beta: float, alpha: float) -> Bounded:
-    return matrix_product(mat1 * alpha, mat2, start=input * beta if beta else None)
+    return _scaled_product(alpha, mat1, mat2, start=input * beta if beta else None)
 
 
 def addmm_backward(
@@ -57,6 +62,6 @@ def addmm_backward(
 ) -> Gradients:
     return {
         "input": sum_to(grad * beta, input.shape),
-        "mat1": matrix_product(grad * alpha, mat2.T),
-        "mat2": matrix_product(mat1.T, grad * alpha),
+        "mat1": _scaled_product(alpha, grad, mat2.T),
+        "mat2": _scaled_product(alpha, mat1.T, grad),
     }

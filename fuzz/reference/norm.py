@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import centre, rsqrt, sum_to
+from ulpfuzz.oracle.steps import centre, in_any_order, rsqrt, sum_to
 from ulpfuzz.strategies.dtypes import Shape
 
 Outputs = dict[str, Bounded]
@@ -13,27 +14,40 @@ Optional = Bounded | None
 
 @dataclass(frozen=True)
 class _Standardised:
-    value: Bounded
-    scale: Bounded
+    x: Bounded
     mean: Bounded
     var: Bounded
+    eps: float
     axes: Shape | None
     """What the statistics are taken over. None if they are given."""
     parameter_shape: Shape
 
+    @cached_property
+    def scale(self) -> Bounded:
+        return rsqrt(self.var + self.eps)
+
+    @cached_property
+    def value(self) -> Bounded:
+        return centre(self.x, self.mean) * self.scale
+
     def affine(self, weight: Optional, bias: Optional) -> Bounded:
         output = self.value * weight.reshape(*self.parameter_shape) if weight else self.value
-        return output + bias.reshape(*self.parameter_shape) if bias else output
+        output = output + bias.reshape(*self.parameter_shape) if bias else output
+        terms = self.x.count(self.axes or ())
+        return in_any_order(output, self.x, self.mean, self.scale, weight, terms=4 * terms)
 
     def gradients(self, grad: Bounded, weight: Optional) -> Outputs:
-        grad = grad.reshape(*self.value.shape)
+        x, scale, grad = self.x, self.scale, grad.reshape(*self.x.shape)
         inner = grad * weight.reshape(*self.parameter_shape) if weight else grad
+        factors, terms = [grad, weight, scale], math.prod(x.shape)
         if self.axes is not None:
             along = self.value * (inner * self.value).mean(self.axes)
             inner = centre(inner, inner.mean(self.axes)) - along
+            factors += [x, x, scale, scale]
+        slope = sum_to(grad * self.value, self.parameter_shape)
         return {
-            "input": inner * self.scale,
-            "weight": sum_to(grad * self.value, self.parameter_shape),
+            "input": in_any_order(inner * scale, *factors, terms=terms),
+            "weight": in_any_order(slope, grad, x, self.mean, scale, terms=terms),
             "bias": sum_to(grad, self.parameter_shape),
         }
 
@@ -41,9 +55,7 @@ class _Standardised:
 def _standardise(x: Bounded, axes: Shape, eps: float, parameter_shape: Shape) -> _Standardised:
     mean = x.mean(axes)
     deviation = centre(x, mean)
-    var = (deviation * deviation).mean(axes)
-    scale = rsqrt(var + eps)
-    return _Standardised(deviation * scale, scale, mean, var, axes, parameter_shape)
+    return _Standardised(x, mean, (deviation * deviation).mean(axes), eps, axes, parameter_shape)
 
 
 def _by_channel(
@@ -55,8 +67,7 @@ def _by_channel(
         return _standardise(x, (0, 2), eps, shape)
     assert running_mean and running_var
     mean, var = running_mean.reshape(*shape), running_var.reshape(*shape)
-    scale = rsqrt(var + eps)
-    return _Standardised(centre(x, mean) * scale, scale, mean, var, None, shape)
+    return _Standardised(x, mean, var, eps, None, shape)
 
 
 def batch_norm(
@@ -72,7 +83,7 @@ def batch_norm(
     norm = _by_channel(input, running_mean, running_var, training, eps)
     outputs = {"output": norm.affine(weight, bias)}
     if training and running_mean and running_var:
-        count = norm.value.count((0, 2))
+        count = norm.x.count((0, 2))
         for name, old, new in (
             ("running_mean", running_mean, norm.mean),
             ("running_var", running_var, norm.var * count / (count - 1)),

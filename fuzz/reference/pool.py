@@ -13,7 +13,7 @@ from ulpfuzz.strategies.ops.pool import pool_windows
 from ulpfuzz.strategies.ops.windows import Window
 
 from .reduce import shares_of_maximum
-from .windows import gather, scatter, taps
+from .windows import gather, last, scatter, taps
 
 
 def _kernel_axes(input: Bounded, windows: Sequence[Window]) -> Shape:
@@ -100,10 +100,13 @@ def max_pool2d_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded
     high = grad * grad.exactly(np.where(rising, most.value, least.value))
 
     def add_up(x: Array) -> Array:
-        return scatter((x[..., *tap] for tap in taps(windows)), windows)
+        return scatter((x[last(*tap)] for tap in taps(windows)), windows)
 
     reached = (indices >= 0).any(tuple(range(-len(windows), 0)), keepdims=True)
     total = (
-        (grad * grad.exactly(reached)).sum((*plane, *axes)).rearranged(lambda x: x.squeeze(axes))
+        (grad * grad.exactly(np.asarray(reached)))
+        .sum((*plane, *axes))
+        .rearranged(lambda x: x.squeeze(axes))
     )
-    return any_between(*(accumulate(add_up, x, _overlap(windows)) for x in (low, high)), total)
+    low, high = (accumulate(add_up, x, _overlap(windows)) for x in (low, high))
+    return any_between(low, high, total)

@@ -5,7 +5,16 @@ import builtins
 import numpy as np
 
 from ulpfuzz.oracle.bounded import Bounded, Choice
-from ulpfuzz.oracle.steps import any_between, centre, exp, log, spread_over, stored
+from ulpfuzz.oracle.steps import (
+    any_between,
+    centre,
+    exp,
+    in_any_order,
+    log,
+    saturating,
+    spread_over,
+    stored,
+)
 from ulpfuzz.strategies.dtypes import Shape
 from ulpfuzz.strategies.ops.reduce import reduced_axes
 
@@ -50,7 +59,7 @@ def var_backward(
     grad: Bounded, input: Bounded, dim: Shape, keepdim: bool, correction: float
 ) -> Bounded:
     deviation, freedom = _deviation(input, dim, correction)
-    return _kept(grad, input, dim) * 2 / freedom * deviation
+    return in_any_order(_kept(grad, input, dim) * 2 / freedom * deviation, 4, grad, input)
 
 
 def amax(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
@@ -75,7 +84,7 @@ def amax_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> B
 def softmax(input: Bounded, dim: int) -> Bounded:
     axes = _axes(input, dim)
     weights = exp(input - input.max(axes))
-    return weights / weights.sum(axes)
+    return saturating(weights / weights.sum(axes))
 
 
 def softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,19 +11,24 @@ from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.windows import Window
 
 
-def _interior(windows: Sequence[Window]) -> tuple[slice, ...]:
-    return tuple(slice(window.before, window.before + window.size) for window in windows)
+def last(*parts: slice | int) -> tuple[Any, ...]:
+    """An index into the last axes."""
+    return ..., *parts
+
+
+def _interior(windows: Sequence[Window]) -> tuple[Any, ...]:
+    return last(*(slice(window.before, window.before + window.size) for window in windows))
 
 
 def gather(x: Array, windows: Sequence[Window], fill: float = 0) -> Array:
     """A view with the axes [..., *positions, *kernel]. The padding holds `fill`."""
     rank = len(windows)
     padded = np.full((*x.shape[:-rank], *(window.padded for window in windows)), fill, x.dtype)
-    padded[..., *_interior(windows)] = x
+    padded[_interior(windows)] = x
     extents = tuple(window.extent for window in windows)
-    view = sliding_window_view(padded, extents, tuple(range(-rank, 0)))  # type: ignore[call-overload]
+    view = sliding_window_view(padded, extents, tuple(range(-rank, 0)))
     positions = (slice(0, w.count * w.stride, w.stride) for w in windows)
-    return np.asarray(view[..., *positions, *(slice(None, None, w.dilation) for w in windows)])
+    return np.asarray(view[last(*positions, *(slice(None, None, w.dilation) for w in windows))])
 
 
 def taps(windows: Sequence[Window]) -> Iterator[Shape]:
@@ -41,6 +47,6 @@ def scatter(parts: Iterator[Array], windows: Sequence[Window]) -> Array:
             slice(t * w.dilation, t * w.dilation + (w.count - 1) * w.stride + 1, w.stride)
             for t, w in zip(tap, windows, strict=True)
         )
-        total[..., *spots] += part
+        total[last(*spots)] += part
     assert total is not None
-    return total[..., *_interior(windows)]
+    return total[_interior(windows)]

@@ -39,7 +39,8 @@ def _literal(name: str, array: Array, files: Files) -> str:
         )
     if array.nbytes <= _EMBEDDED_BYTES:
         packed = base64.b64encode(zlib.compress(flat.tobytes())).decode()
-        return f'np.frombuffer(zlib.decompress(base64.b64decode("{packed}")), {dtype}).reshape({shape}).copy()'
+        raw = f'zlib.decompress(base64.b64decode("{packed}"))'
+        return f"np.frombuffer({raw}, {dtype}).reshape({shape}).copy()"
     buffer = io.BytesIO()
     np.save(buffer, array)
     files[f"{name}.npy"] = buffer.getvalue()
@@ -63,7 +64,8 @@ def _compare_values(case: Case, output: str, comparison: Comparison) -> list[str
         f"expected = {_code(expected)}",
         f"budget = {_code(budget)}  # the most that correct rounding can explain",
         'print(f"expected: {expected}\\nactual:   {actual}")',
-        "right = all(a == e or abs(a - e) <= b or (a != a and e != e) for a, e, b in zip(actual, expected, budget))",
+        "triples = zip(actual, expected, budget)",
+        "right = all(a == e or abs(a - e) <= b or (a != a and e != e) for a, e, b in triples)",
     ]
 
 
@@ -71,7 +73,8 @@ def _compare_type(case: Case, output: str) -> list[str]:
     shape, dtype = case.outputs.get(output, ((), "no such output"))
     return [
         f"result = run(**inputs).get({output!r})",
-        'actual = None if result is None else (list(result.shape), str(result.dtype).removeprefix("torch."))',
+        'dtype = str(getattr(result, "dtype", "")).removeprefix("torch.")',
+        "actual = None if result is None else (list(result.shape), dtype)",
         f"expected = {(list(shape), dtype) if output in case.outputs else None}",
         'print(f"expected: {expected}\\nactual:   {actual}")',
         "right = actual == expected",
@@ -134,7 +137,7 @@ def repro_files(
     imports = "".join(
         f"import {m}\n" for m in ("base64", "faulthandler", "zlib") if f"{m}." in used
     )
-    title = f"# {backend.name!r} {case.op}: {output!r} is {comparison.verdict}. Exits 0 once the fault is gone."
+    title = f"# {case.op} on {backend.name!r}: {comparison.verdict}. Exits 0 once that is mended."
     files["repro.py"] = "\n".join(
         [
             title,

@@ -8,6 +8,9 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.tensor import Tensor
 
+_MEANINGFUL_ULPS = 1e9
+"""Around an exact zero an ULP is subnormal, and a count of them says less than the values do."""
+
 
 def printable(text: str, limit: int = 300) -> str:
     """One line, without the control characters that a kernel's message may hold."""
@@ -33,6 +36,8 @@ def symptom(comparison: Comparison, dtype: str) -> str:
     values = f"{number(worst.actual, dtype)} for {number(worst.exact, dtype)}"
     if not math.isfinite(worst.error_ulps):
         return values
+    if worst.error_ulps > _MEANINGFUL_ULPS:
+        return f"{values}, budget ±{worst.budget:.2g}"
     return f"{values}: {ulps(worst.error_ulps)} ULP off, budget {ulps(worst.budget_ulps)}"
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -103,28 +104,27 @@ def _judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tr
     for name in sorted(execution.outputs, key=[*case.outputs, *execution.outputs].index):
         found = judge.compare(name, *execution.outputs[name], runner.traits)
         if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow:
-            wrong = _miscounts(
-                runner, replace(case, route=execution.route or None, repeats=1), name
-            )
+            wrong = _miscounts(runner, _countable(case, name, execution.route), name)
             found = replace(found, verdict=Verdict.WRONG) if wrong else found
         comparisons[name] = found
     return Outcome(case, execution, comparisons)
 
 
-def _miscounts(runner: Runner, case: Case, output: str) -> bool:
+@lru_cache(4)  # Shrinking tries many values on one config.
+def _miscounts(runner: Runner, countable: Case, output: str) -> bool:
     """Whether the config is wrong even on values that 16 bits add up exactly.
 
     Over a few hundred terms, a 16-bit ceiling excuses any result. This tells a narrow accumulator
     from a kernel that loses terms.
     """
-    judge = Judge(_countable(case, output))
+    judge = Judge(countable)
     outcomes = (_judged(runner, judge, run, retry=False) for run in runner.execute(judge.case))
     return any(outcome.of(output).verdict == Verdict.WRONG for outcome in outcomes)
 
 
-def _countable(case: Case, output: str) -> Case:
+def _countable(case: Case, output: str, route: str) -> Case:
     """The config on ones, with one tensor mostly zero."""
-    tensors = case.tensors
+    tensors, case = case.tensors, replace(case, route=route or None, repeats=1)
     thinned = (
         "grad_output"
         if output.startswith("grad_")

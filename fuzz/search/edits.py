@@ -59,7 +59,7 @@ def _rebuilt(
 
 
 def _as(tensor: Tensor, dtype: str) -> Tensor:
-    return tensor if tensor.dtype == dtype else replace(tensor, dtype=dtype)
+    return tensor if tensor.dtype == dtype else replace(tensor, dtype=dtype, data=tensor.array)
 
 
 def _with_size(params: Mapping[str, Any], dimension: Dimension, size: int | None) -> dict[str, Any]:
@@ -144,7 +144,6 @@ def without_inputs(case: Case, *names: str) -> Case | None:
 
 @_validated
 def with_dtype(case: Case, dtype: str) -> Case | None:
-    """A recipe is expanded afresh, so its values keep their meaning in the new dtype."""
     return _rebuilt(case, {name: _as(t, dtype) for name, t in case.inputs.items()}, case.params)
 
 
@@ -172,7 +171,7 @@ def numbers(tensor: Tensor) -> Array:
     return portable(tensor.array).astype(wide).ravel()
 
 
-def with_finite_values(case: Case, stand_in: float) -> Case | None:
+def with_non_finite_as(case: Case, stand_in: float) -> Case | None:
     extreme = {k: numbers(t) for k, t in case.tensors.items() if not math.isfinite(t.magnitude)}
     return with_numbers(
         case, {k: np.where(np.isfinite(v), v, stand_in) for k, v in extreme.items()}
@@ -195,6 +194,17 @@ def within(case: Case, longest: int) -> Case | None:
         dimension = dimensions(result)[position]
         if dimension.size > longest:
             result = cut(result, dimension, range(longest)) or result
+    return None if result is case else result
+
+
+def grown(case: Case, extra: int) -> Case | None:
+    """Lengthen every dimension that is not summed over, by repeating its values."""
+    result = case
+    for position in range(len(dimensions(case))):
+        dimension = dimensions(result)[position]
+        if dimension.size and not dimension.reduced and not dimension.param:
+            kept = [index % dimension.size for index in range(dimension.size + extra)]
+            result = cut(result, dimension, kept) or result
     return None if result is case else result
 
 

@@ -18,6 +18,7 @@ from ulpfuzz.strategies.storage import DENSE
 from . import edits
 from .finding import Axis, Trigger
 
+_ROOMY = 4096
 SHORT = 4
 """Up to this many terms or outputs, no kernel has started on its vector loop."""
 
@@ -78,7 +79,7 @@ def _non_finite(case: Case) -> Iterator[Feature]:
     if not all(map(math.isfinite, peaks)):
         value = "nan" if any(map(math.isnan, peaks)) else "inf"
         yield Feature(
-            Trigger(Axis.PATH, "non-finite", value), partial(edits.with_finite_values, case, 1)
+            Trigger(Axis.PATH, "non-finite", value), partial(edits.with_non_finite_as, case, 1)
         )
 
 
@@ -166,3 +167,18 @@ def _empty(case: Case) -> Iterator[Feature]:
             yield Feature(
                 Trigger(Axis.PATH, "empty axis"), partial(edits.cut, case, dimension, [0, 1])
             )
+
+
+def undone_with_room(case: Case, feature: Feature) -> Iterator[tuple[Case, Case]]:
+    """Larger cases with and without a parameter that this one is too small to do without.
+
+    One window may fit only through its padding, say, or only by overhanging.
+    """
+    if feature.subject or case.size > _ROOMY:
+        return
+    for extra in (2, 6):
+        if grown := edits.grown(case, extra):
+            for larger in filter(None, (grown, edits.with_plain_values(grown, 0))):
+                alike = (f.undone() for f in features(larger) if f.trigger == feature.trigger)
+                if undone := next(alike, None):
+                    yield larger, undone

@@ -1,6 +1,7 @@
 """Deciding whether two failures are one fault."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -37,7 +38,11 @@ def same_fault(a: Finding, b: Finding) -> bool:
     if a.output != b.output:
         return False
     if Verdict.ERROR in (a.kind, b.kind):
-        return a.kind == b.kind and gist(a.comparison.problem) == gist(b.comparison.problem)
+        one_path = a.keys(Axis.PATH) and a.keys(Axis.PATH, Axis.MODE) == b.keys(
+            Axis.PATH, Axis.MODE
+        )
+        one_message = gist(a.comparison.problem) == gist(b.comparison.problem)
+        return a.kind == b.kind and bool(one_path or one_message)
     kinds = {a.kind, b.kind}
     # An accumulator that is too narrow both rounds and overflows.
     overflows = (_by_overflow(a) or _by_overflow(b)) and kinds <= _NUMERICAL
@@ -45,7 +50,7 @@ def same_fault(a: Finding, b: Finding) -> bool:
         return False
     if a.keys(Axis.DTYPE, Axis.PATH) != b.keys(Axis.DTYPE, Axis.PATH):
         return False
-    if Verdict.IMPRECISE in kinds:
+    if overflows or Verdict.IMPRECISE in kinds:
         return a.keys(Axis.MODE) == b.keys(Axis.MODE)
     if a.comparison.problem.partition(" ")[0] != b.comparison.problem.partition(" ")[0]:
         return False
@@ -53,7 +58,7 @@ def same_fault(a: Finding, b: Finding) -> bool:
     located = bool(a.keys(Axis.PATH) or (first and second))
     if first != second and not (located and _nested(first, second)):
         return False
-    if located or overflows or a.kind != Verdict.WRONG:
+    if located or a.kind != Verdict.WRONG:
         return True
     sizes = sorted(max(f.case.size, 4) for f in (a, b))
     similar = sizes[1] <= _SIZE_RATIO * sizes[0] or not (a.shrunk and b.shrunk)
@@ -67,6 +72,9 @@ def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
         f.kind == Verdict.WRONG and f.keys(Axis.DATA) == {"values"} for f in (finding, other)
     ):
         return False
+    worst = [f.comparison.worst for f in (finding, other)]
+    if not any(element and math.isfinite(element.actual) for element in worst):
+        return False  # The two ends of the range, overflowing and underflowing.
     if a.config != b.config or a.size != len(a.inputs) or a.size != b.size:
         return False
     ends = {
@@ -83,10 +91,13 @@ def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
     return right > _BLENDS // 2
 
 
-def shared_triggers(failure: Failure, finding: Finding) -> list[list[Feature]] | None:
+def shared_triggers(
+    failure: Failure, finding: Finding, strided: Collection[str] = ()
+) -> list[list[Feature]] | None:
     """For each trigger of a finding, an unshrunk failure's features of that sort.
 
-    None if the failure lacks one, and so is not that finding.
+    None if the failure lacks one, and so is not that finding. `strided` names the inputs, beside
+    the finding's own, whose layout is known to cause it.
     """
     if (failure.output, failure.kind) != (finding.output, finding.kind):
         return None
@@ -105,6 +116,8 @@ def shared_triggers(failure: Failure, finding: Finding) -> list[list[Feature]] |
             for f in present
             if f.trigger.name == trigger.name and (not exact or f.trigger.key == trigger.key)
         ]
+        if trigger.name == "layout":
+            alike = [f for f in alike if f.subject == trigger.detail or f.subject in strided]
         if not alike:
             return None
         shared.append(alike)

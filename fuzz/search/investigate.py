@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,12 +20,14 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 from . import edits, grouping
 from .check import check, gravest
 from .features import Feature, features
-from .finding import Axis, Failure, Finding
+from .finding import Axis, Failure, Finding, Trigger
 from .problem import Problem
 from .shrink import find_triggers, shrink
 
 SHRINK_SECONDS = 10.0
 FLAKY_REPEATS = 30
+_RECHECK_SHARE = 0.3
+_SHARE_OF_TIME_LEFT = 0.6
 HANG_PATIENCE = 0.04
 _TOO_LARGE_TO_FLIP = 1 << 23
 
@@ -36,7 +38,7 @@ class Board(Protocol):
     def findings(self, backend: str, op: str) -> dict[str, Finding]: ...
 
     def add(self, finding: Finding, seen: int) -> str | None:
-        """Record a new finding, unless its op has more than the `seen` that it was compared with."""
+        """Record a new finding, unless its op has more than the `seen` it was compared with."""
 
     def hit(self, id: str, better: Finding | None = None) -> None: ...
 
@@ -81,7 +83,8 @@ def impatient(runner: Runner, failure: Failure) -> Iterator[None]:
 def describe(problem: Problem, shrunk: bool) -> Finding:
     """The finding for the best failure so far, without its repro."""
     runner, failure = problem.runner, problem.best
-    execution, triggers = failure.outcome.execution, ()
+    execution = failure.outcome.execution
+    triggers: tuple[Trigger, ...] = ()
     if failure.case.size < _TOO_LARGE_TO_FLIP:
         with suppress(OutOfTime):
             triggers = find_triggers(problem)
@@ -116,6 +119,11 @@ def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
         verdict, _ = runner.run_script(Path(folder, "repro.py"), timeout * case.repeats + 30)
     # A hung repro ends itself abruptly.
     wanted = {Verdict.HANG: Verdict.CRASH}.get(finding.kind, ran.verdict or Verdict.WRONG)
+    if verdict != wanted and finding.kind == Verdict.CRASH and case.repeats == 1:
+        # Whether corrupt memory is noticed depends on the heap, which differs in a script.
+        case = replace(case, repeats=FLAKY_REPEATS)
+        looped = Failure(replace(failure.outcome, case=case), failure.output)
+        return with_repro(runner, replace(finding, case=case), looped)
     return replace(finding, files=files, reproduced=verdict == wanted)
 
 
@@ -127,12 +135,14 @@ class Investigator:
         self._known: dict[str, dict[str, Finding]] = {}
         self._seen: Counter[object] = Counter()
         self._resolved: dict[object, str] = {}
-        self._allowance = 0.0 if runner.backend.compiles else 1500.0
-        """Attempts that may be spent on checking failures that look like a known finding."""
+        self._strided: defaultdict[str, set[str]] = defaultdict(set)
+        self._allowance = 1.0
+        """Seconds that may be spent on shrinking failures that look like a known finding."""
+        self._last_config: object = None
         self.hanging_ops: set[str] = set()
 
-    def explored(self) -> None:
-        self._allowance += 0.03 if self._runner.backend.compiles else 0.3
+    def explored(self, seconds: float) -> None:
+        self._allowance += seconds * _RECHECK_SHARE
 
     def triage(self, failure: Failure) -> None:
         """Count a drawn case's failure towards a finding, old or new."""
@@ -141,21 +151,36 @@ class Investigator:
         bucket = suspect, *_bucket(failure, fine=suspect is not None)
         self._seen[bucket] += 1
         count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
-        sparing = suspect is not None or self._runner.backend.compiles
-        due = count.bit_count() == 1 and (not sparing or count.bit_length() % 2)
-        if likely and not (due and (suspect is None or self._allowance > 0)):
+        due = count.bit_count() == 1 and failure.case.config != self._last_config
+        if likely and not (due and self._allowance > 0):
             self._board.hit(likely)
-        elif id := self.investigate(failure, SHRINK_SECONDS, likely):
+            return
+        self._last_config, start = failure.case.config, time.monotonic()
+        id = self._recheck(failure) if likely else self.investigate(failure, SHRINK_SECONDS)
+        if likely:
+            self._allowance -= time.monotonic() - start
+        if id:
             self._resolved[bucket] = id
+
+    def _recheck(self, failure: Failure) -> str | None:
+        """Shrink what is probably an old finding. It is confirmed only if it proves to be new."""
+        problem, finding = self._shrunk(failure, SHRINK_SECONDS)
+        known = self._known[finding.case.op].values()
+        if any(self._same(problem, finding, old, not finding.shrunk) for old in known):
+            return self._record(problem, finding, not finding.shrunk)
+        return self.investigate(problem.best, SHRINK_SECONDS)
 
     def _beyond_known(self, failure: Failure) -> tuple[Failure, str | None]:
         """The finding that explains a failure, or else the failure without what those explain."""
         if failure.kind == Verdict.EXTREMAL:
             problem = Problem(self._runner, failure, self._max_ulp)
-            failure = problem.failing(edits.with_finite_values(failure.case, 1)) or failure
+            failure = problem.failing(edits.with_non_finite_as(failure.case, 1)) or failure
         remaining = dict(self._known.get(failure.case.op, {}))
         while True:
-            shared = {id: grouping.shared_triggers(failure, f) for id, f in remaining.items()}
+            shared = {
+                id: grouping.shared_triggers(failure, f, self._strided[id])
+                for id, f in remaining.items()
+            }
             suspects = [id for id in shared if shared[id] is not None]
             if not suspects:
                 return failure, None
@@ -179,35 +204,36 @@ class Investigator:
                 return survivor
         return None
 
-    def investigate(
-        self, failure: Failure, seconds: float, likely: str | None = None
-    ) -> str | None:
-        """Confirm, shrink for up to `seconds`, and record. Returns the finding's id."""
-        runner = self._runner
-        with impatient(runner, failure):
-            confirmed = confirm(runner, failure, self._max_ulp)
-            if confirmed is None:
-                self._board.unconfirmed(runner.backend.name, failure.case, failure.kind)
-                return None
-            problem = Problem(runner, confirmed, self._max_ulp)
-            allowed = min(
-                seconds + min(failure.case.work * 1e-5, 2 * seconds),
-                (runner.deadline - time.monotonic()) * 0.6,
-            )
-            shrunk = False
+    def _shrunk(self, failure: Failure, seconds: float) -> tuple[Problem, Finding]:
+        problem, shrunk = Problem(self._runner, failure, self._max_ulp), False
+        seconds += min(failure.case.work * 1e-5, 2 * seconds)
+        left = self._runner.deadline - time.monotonic()
+        with impatient(self._runner, failure):
             with suppress(OutOfTime):
-                shrunk = allowed > 0 and shrink(problem, allowed)
-            finding = describe(problem, shrunk)
-        if likely:
-            self._allowance -= problem.attempts
-        id = self._record(problem, finding, cut_short=seconds > 0 and not shrunk)
+                shrunk = shrink(problem, min(seconds, left * _SHARE_OF_TIME_LEFT))
+            return problem, describe(problem, shrunk)
+
+    def investigate(self, failure: Failure, seconds: float) -> str | None:
+        """Confirm, shrink for about `seconds` at most, and record. Returns the finding's id."""
+        with impatient(self._runner, failure):
+            confirmed = confirm(self._runner, failure, self._max_ulp)
+        if confirmed is None:
+            self._board.unconfirmed(self._runner.backend.name, failure.case, failure.kind)
+            return None
+        problem, finding = self._shrunk(confirmed, seconds)
+        id = self._record(problem, finding, cut_short=not finding.shrunk)
         if finding.kind == Verdict.HANG:
             self.hanging_ops.add(finding.case.op)
-        for crash in problem.crashes[:1] if seconds else ():
+        for crash in problem.crashes[:1]:
             self.triage(crash)
         return id
 
     def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str:
+        id = self._filed(problem, finding, cut_short)
+        self._strided[id] |= {t.detail for t in finding.triggers if t.name == "layout"}
+        return id
+
+    def _filed(self, problem: Problem, finding: Finding, cut_short: bool) -> str:
         runner, op = self._runner, finding.case.op
         while True:
             known = self._known[op] = self._board.findings(finding.backend, op)
@@ -261,9 +287,8 @@ class Investigator:
 def _bucket(failure: Failure, fine: bool) -> tuple[object, ...]:
     """Failures in one bucket are probably one fault."""
     case = failure.case
-    paths = frozenset(
-        f.trigger.name for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE)
-    )
+    firm = [f for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE)]
+    paths = frozenset(f.trigger.name + f.subject for f in firm)
     coarse = case.op, failure.output, failure.kind, failure.glaring, DTYPES[case.dtype].narrow
     if not fine:
         return *coarse, paths - {"gradients", "keepdim"}

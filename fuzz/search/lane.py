@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import select
 from ulpfuzz.workers.runner import Limits, OutOfTime, Runner, available
 
 from .check import Outcome, check, gravest
@@ -106,7 +107,10 @@ class _Lane:
                 self._tally.count_outcome(runner.backend.name, investigator.replay(case).outcome)
 
     def explore(self, index: int) -> None:
-        plan, stream = self._plan, Stream(self._plan.seed, self._plan.ops, self._plan.dtypes)
+        plan, judged = self._plan, [r for r in self._runners if r.backend.accountable]
+        runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
+        ops = [op for op in select(plan.ops, plan.dtypes) if op in runnable]
+        stream = Stream(plan.seed, ops or plan.ops, plan.dtypes)
         timed = plan.cases is None
         for number in itertools.count(index, plan.lanes):
             count = VALUE_SETS if plan.cases is None else plan.cases - number * VALUE_SETS
@@ -127,7 +131,7 @@ class _Lane:
             outcomes = check(runner, judge)
             runner.patience = 1
             self._tally.count_outcome(runner.backend.name, gravest(outcomes))
-            investigator.explored()
+            investigator.explored(time.monotonic() - start)
             if runner.backend.accountable:
                 for failure in _failures(outcomes):
                     investigator.triage(failure)

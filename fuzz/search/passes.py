@@ -14,27 +14,37 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
 from . import edits
-from .features import features
+from .features import features, undone_with_room
 from .problem import Problem
 
 _LADDER = (2, 3, 4, 5, 7, 8, 9, *(2**k + extra for k in range(4, 24) for extra in (0, 1)))
-_REDRAWN = ("normal", "offset", "positive", "wide")
+_REDRAWN = ("offset", "normal", "offset", "positive", "normal", "wide")
 _FEW = 16
+_SLIGHT = 1e-3
+_REDRAW_LIMIT = 1 << 16
 
 
-def redraws(problem: Problem, case: Case | None, count: int) -> Iterator[Case]:
+def _redrawn(case: Case, count: int) -> Iterator[Case]:
+    for seed in range(count if case.size < _REDRAW_LIMIT else 0):
+        yield with_values(case, _REDRAWN[seed % len(_REDRAWN)], seed)
+
+
+def redraws(problem: Problem, case: Case, count: int) -> Iterator[Case]:
     """The config on other values, if the failure is one of rounding and so depends on luck.
 
     Any other failure keeps its values: with new ones, it would slide into any commoner fault.
     """
-    if case is not None and problem.best.kind == Verdict.IMPRECISE and case.size < 1 << 16:
-        for seed in range(count):
-            yield with_values(case, _REDRAWN[seed % len(_REDRAWN)], seed)
+    if problem.best.kind == Verdict.IMPRECISE:
+        yield from _redrawn(case, count)
+    elif case.dtype != problem.case.dtype and (worst := problem.best.comparison.worst):
+        # Values that show a slight error in one precision may hide it in another.
+        slight = abs(worst.actual - worst.exact) < _SLIGHT * abs(worst.exact)
+        yield from _redrawn(case, len(_REDRAWN) if slight or not problem.best.glaring else 0)
 
 
-def _consider_any_values(problem: Problem, case: Case | None, count: int = 4) -> bool:
-    if problem.consider(case):
-        return True
+def _consider_any_values(problem: Problem, case: Case | None, count: int = 2) -> bool:
+    if case is None or problem.consider(case):
+        return case is not None
     return any(problem.consider(other, may_change=False) for other in redraws(problem, case, count))
 
 
@@ -42,13 +52,13 @@ def undo_features(problem: Problem) -> None:
     tried = set()
     while feature := next((f for f in features(problem.case) if f.trigger not in tried), None):
         tried.add(feature.trigger)
+        case = problem.case
         if feature.trigger.name == "non-finite":
-            any(
-                problem.consider(edits.with_finite_values(problem.case, x))
-                for x in (1, -100, 0, 100)
-            )
+            any(problem.consider(edits.with_non_finite_as(case, x)) for x in (1, -100, 0, 100))
+        elif undone := feature.undone():
+            _consider_any_values(problem, undone)
         else:
-            _consider_any_values(problem, feature.undone())
+            any(problem.consider(without) for _, without in undone_with_room(case, feature))
 
 
 def plainer_dtype(problem: Problem) -> None:
@@ -134,11 +144,11 @@ def trim_dimensions(problem: Problem) -> None:
     _cut_each(problem, _shorter)
 
 
-def redraw_smaller(problem: Problem) -> None:
-    """A rounding fault that needed many values by chance may need few well-chosen ones."""
+def cut_all_dimensions(problem: Problem) -> None:
+    """One leap. A rounding fault that took many values by chance may need only a few."""
     if problem.case.size > _FEW:
-        for longest in (2, 3, 4, 8):
-            if _consider_any_values(problem, edits.within(problem.case, longest), count=16):
+        for longest in (2, 4):
+            if _consider_any_values(problem, edits.within(problem.case, longest), count=6):
                 return
 
 

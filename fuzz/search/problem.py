@@ -38,17 +38,18 @@ class Problem:
     def case(self) -> Case:
         return self.best.case
 
-    @property
-    def attempts(self) -> int:
-        return len(self._tried)
-
     def routes(self, case: Case) -> list[Failure]:
         """What each route gives for the output in question, whether or not it fails."""
         key = hash(case)
         if key not in self._tried:
             if time.monotonic() > self.deadline:
                 raise TimeIsUp
-            outcomes = check(self.runner, Judge(case, self._max_ulp))
+            judge = Judge(case, self._max_ulp)
+            outcomes = check(self.runner, judge)
+            if any(outcome.verdict == Verdict.CRASH for outcome in outcomes):
+                # An earlier attempt may have corrupted that worker's memory. Ask a new one.
+                self.runner.refresh()
+                outcomes = check(self.runner, judge)
             self._tried[key] = [self._without_arrays(outcome) for outcome in outcomes]
             if self.best.kind != Verdict.CRASH:
                 self.crashes += [
@@ -62,6 +63,10 @@ class Problem:
         program = run.program and replace(run.program, arguments={})
         return replace(outcome, case=self.case, execution=replace(run, program=program, outputs={}))
 
+    def _glares(self, failure: Failure) -> bool:
+        """Whether only a glaring error is this fault. In another dtype, budgets do not compare."""
+        return self._glaring and failure.case.dtype == self.case.dtype
+
     def _alike(self, failure: Failure, may_change: bool) -> bool:
         old, new = self.best.comparison, failure.comparison
         if new.verdict != old.verdict:
@@ -71,10 +76,10 @@ class Problem:
             new.problem
         ):
             return False
-        return new.excess >= min(old.excess, _STILL_GLARING if self._glaring else _CLEAR)
+        return new.excess >= min(old.excess, _STILL_GLARING if self._glares(failure) else _CLEAR)
 
     def failing(self, case: Case | None, may_change: bool = True) -> Failure | None:
-        """The failure of `case`, if it is this problem's. With `may_change`, its kind may worsen."""
+        """The failure of `case`, if it is this problem's. With `may_change`, it may worsen."""
         alike = [f for f in self.routes(case) if self._alike(f, may_change)] if case else []
         return min(alike, key=lambda failure: failure.kind.rank, default=None)
 
@@ -82,8 +87,8 @@ class Problem:
         """Adopt `case` if it fails in the same way. Passes offer only simpler cases."""
         if case == self.case or (failure := self.failing(case, may_change)) is None:
             return False
+        self._glaring = self._glares(failure) or (failure.glaring and failure.kind == Verdict.WRONG)
         self.best = failure
-        self._glaring |= failure.glaring and failure.kind == Verdict.WRONG
         return True
 
     def gone(self, failure: Failure) -> bool:
@@ -94,9 +99,7 @@ class Problem:
         if self.best.outcome.execution.verdict is not None or old == Verdict.NONDETERMINISTIC:
             return new.verdict != old
         # Beneath a glaring error, a slight one is another fault.
-        return new.excess < (_STILL_GLARING if self._glaring and new.excess > 1 else _VANISHED) or (
-            new.verdict == Verdict.PASS and self._glaring
-        )
+        return new.excess < (_STILL_GLARING if self._glares(failure) else _VANISHED)
 
     def vanishes(self, case: Case | None) -> bool:
         ran = [f for f in self.routes(case) if f.kind != Verdict.UNSUPPORTED] if case else []

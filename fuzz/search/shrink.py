@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from . import edits, passes, value_passes
-from .features import Feature, data_features, features
+from .features import Feature, data_features, features, undone_with_room
 from .finding import Axis, Trigger
 from .problem import Problem, TimeIsUp
 
@@ -15,12 +15,13 @@ _LARGE = 1 << 14
 _CONFIG: Sequence[Pass] = (
     passes.undo_features,
     value_passes.scale_down,
+    value_passes.nan_for_infinity,
+    passes.cut_all_dimensions,
     passes.halve_dimensions,
     passes.plainer_dtype,
     passes.plainer_storage,
     passes.plainer_layouts,
     passes.smaller_params,
-    passes.redraw_smaller,
     passes.trim_dimensions,
     passes.drop_axes,
 )
@@ -39,10 +40,15 @@ def shrink(problem: Problem, seconds: float) -> bool:
     problem.deadline = time.monotonic() + seconds
     try:
         if problem.case.work > _LARGE:
+            passes.cut_all_dimensions(problem)
             passes.halve_dimensions(problem)
         _until_stuck(problem, _CONFIG)
         value_passes.amplify(problem)
-        _until_stuck(problem, (value_passes.simplify_values, *_CONFIG))
+        value_passes.simplify_values(problem)
+        simplified = problem.case
+        _until_stuck(problem, _CONFIG)
+        if problem.case != simplified:
+            value_passes.simplify_values(problem)
     except TimeIsUp:
         return False
     finally:
@@ -53,7 +59,7 @@ def shrink(problem: Problem, seconds: float) -> bool:
 def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     """Undo one thing at a time, and keep those without which the failure vanishes."""
     case = problem.case
-    found = [feature for feature in features(case) if problem.vanishes(feature.undone())]
+    found = [feature for feature in features(case) if _is_trigger(problem, feature)]
     # An input must be present for its layout to matter, which is no second trigger.
     explained = {feature.subject for feature in found if feature.trigger.axis == Axis.PATH}
     triggers = [f.trigger for f in found if f.trigger.name not in explained]
@@ -64,6 +70,14 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     if not any(trigger.name == "non-finite" for trigger in triggers):
         triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
     return tuple(triggers)
+
+
+def _is_trigger(problem: Problem, feature: Feature) -> bool:
+    if (undone := feature.undone()) is not None:
+        return problem.vanishes(undone)
+    pairs = undone_with_room(problem.case, feature)
+    verdicts = [problem.vanishes(without) for larger, without in pairs if problem.failing(larger)]
+    return bool(verdicts) and all(verdicts)
 
 
 def _needs(problem: Problem, feature: Feature) -> bool:

@@ -15,7 +15,8 @@ from .passes import redraws
 from .problem import Problem
 
 _ONE_BY_ONE = 24
-_AMPLIFYING_DRAWS = 48
+_AMPLIFYING_DRAWS = 24
+_PLAIN_TO_SEE = 0.25
 
 
 def visibility(failure: Failure) -> float:
@@ -31,6 +32,8 @@ def amplify(problem: Problem) -> None:
     """Look for values on which a loss of precision is plain to see."""
     if problem.case.size <= 256:
         for case in redraws(problem, problem.case, _AMPLIFYING_DRAWS):
+            if visibility(problem.best) >= _PLAIN_TO_SEE:
+                return
             failure = problem.failing(case, may_change=False)
             if failure and visibility(failure) > 2 * visibility(problem.best):
                 problem.consider(case, may_change=False)
@@ -109,3 +112,10 @@ def scale_down(problem: Problem) -> None:
             if (failure := problem.failing(case)) and failure.kind != Verdict.EXTREMAL:
                 problem.consider(case)
                 return
+
+
+def nan_for_infinity(problem: Problem) -> None:
+    """An infinity that matters only by making a NaN shows the same fault as a NaN does."""
+    worst = problem.best.comparison.worst
+    if worst is not None and math.isnan(worst.exact):
+        problem.consider(edits.with_non_finite_as(problem.case, math.nan))

@@ -105,7 +105,7 @@ def main() -> None:
     for module in sys.argv[2:]:
         with contextlib.suppress(Exception):  # The worker's own import says what is wrong.
             importlib.import_module(module)
-    workers = set()
+    workers: set[int] = set()
     try:
         while (request := socket.recv_fds(control, 8, 1))[0]:
             if pid := int.from_bytes(request[0]):

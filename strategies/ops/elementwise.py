@@ -94,7 +94,7 @@ def _op(
         dtypes=dtypes,
         promotes=True,
         sparse_inputs=inputs if sparse else (),
-        weight=3 if binary else 1,
+        weight=3 if binary else 2,
     )
 
 

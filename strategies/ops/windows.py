@@ -1,9 +1,10 @@
 """The geometry of a sliding window along one axis, shared by convolution and pooling."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     size: int
     """Of the input axis."""
     kernel: int

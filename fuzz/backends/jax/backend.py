@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
@@ -55,8 +55,8 @@ class Jax(Backend):
 
 def _sparse(name: str, tensor: Tensor) -> str:
     if tensor.storage.format == "coo":
-        unique = not tensor.storage.duplicates
-        return f"sparse.BCOO(({name}, {name}_indices.T), shape={tensor.shape}, unique_indices={unique})"
+        unique = f"unique_indices={not tensor.storage.duplicates}"
+        return f"sparse.BCOO(({name}, {name}_indices.T), shape={tensor.shape}, {unique})"
     return f"sparse.BCSR(({name}, {name}_indices, {name}_starts), shape={tensor.shape})"
 
 
@@ -81,7 +81,8 @@ def _forward(case: Case, formula: Formula, outputs: list[str]) -> str:
 
 
 def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> Program:
-    arguments, passed, parameters, body = {}, [], [], []
+    arguments: dict[str, Array] = {}
+    passed, parameters, body = [], [], []
     for name, tensor in (case.tensors if wanted else case.inputs).items():
         arrays = arguments_of(name, tensor)
         arguments |= arrays
@@ -105,9 +106,8 @@ def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> P
         varying = ", ".join(wanted)
         forward = "forward" if varying == inputs else f"lambda {varying}: forward({inputs})"
         extra = ", has_aux=True" if outputs[1:] else ""
-        body.append(
-            f"{targets.replace('output', 'output, backward', 1)} = jax.vjp({forward}, {varying}{extra})"
-        )
+        targets = targets.replace("output", "output, backward", 1)
+        body.append(f"{targets} = jax.vjp({forward}, {varying}{extra})")
         body.append(f"[{', '.join(gradients)}] = backward(grad_output)")
         outputs += gradients
     elif storage == SPARSE_KERNEL:

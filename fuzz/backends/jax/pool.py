@@ -1,5 +1,7 @@
 """Pooling, composed from `reduce_window`."""
 
+from dataclasses import replace
+
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops.pool import pool_windows
@@ -22,7 +24,7 @@ def _average(case: Case) -> Formula:
     shape, params = case.inputs["input"].shape, case.params
     windows = pool_windows(shape, params)
     counted = [
-        w._replace(size=w.before + w.size + w.after, before=0, after=w.overhang, ceil_mode=False)
+        replace(w, size=w.before + w.size + w.after, before=0, after=w.overhang, ceil_mode=False)
         if params["count_include_pad"]
         else w
         for w in windows

@@ -1,6 +1,6 @@
 """The backend for a kernel file: functions named after ops, over NumPy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ulpfuzz.strategies.case import Case
@@ -24,7 +24,8 @@ from ..base import (
 _LAY_OUT = f"""\
 def lay_out(values, strides, offset, length):
     memory = np.full(length, {JUNK}, values.dtype)[offset:]
-    view = np.lib.stride_tricks.as_strided(memory, values.shape, [s * values.itemsize for s in strides])
+    strides = [stride * values.itemsize for stride in strides]
+    view = np.lib.stride_tricks.as_strided(memory, values.shape, strides)
     view[...] = values
     return view
 
@@ -44,6 +45,9 @@ class KernelFile(Backend):
             f"sys.path.append({str(path.resolve().parent)!r})\n"
             f"kernels = runpy.run_path({str(path.resolve())!r})"
         )
+
+    def ops(self, description: Description) -> Collection[str]:
+        return description.functions
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         forward = _call(case, case.op, (), description)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
@@ -43,7 +44,11 @@ class OnnxRuntime(Backend):
     prelude = "import numpy as np\nimport onnx\nimport onnxruntime as ort"
     modules = ("onnx", "onnxruntime")
     routes = ("inputs", "constants")
-    refusals = (r"^NotImplemented", r"^InvalidGraph: .*Type Error: Type 'tensor")
+    refusals = (
+        r"^NotImplemented",
+        r"^InvalidGraph: .*Type Error: Type 'tensor",
+        r"output_padding \(\d+\) may be too large",
+    )
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         unless(case.op in _NODES, "no such ONNX operator")
@@ -87,7 +92,8 @@ def _options(case: Case) -> list[str]:
 
 
 def _program(case: Case, node: Node, used: dict[str, Tensor], constants: list[str]) -> Program:
-    arguments, declared, feeds, held, initializers = {}, [], [], dict(node.constants), []
+    arguments: dict[str, Array] = {}
+    declared, feeds, held, initializers = [], [], dict(node.constants), []
     for name, tensor in used.items():
         arguments |= arguments_of(name, tensor)
         shape = node.shapes.get(name, tensor.shape)
@@ -144,6 +150,8 @@ def _sparse_product(case: Case) -> Program:
     arguments = arguments_of("input", left) | arguments_of("other", right)
     coo = left.storage.format == "coo"
     indices = "np.ascontiguousarray(input_indices.T)" if coo else "input_indices, input_starts"
+    if not coo and not arguments["input_values"].size:
+        indices = "input_indices, input_starts[:0]"  # Its form of a matrix with no entries.
     node = Node("com.microsoft.SparseToDenseMatMul", ["input", "other"])
     inputs = [
         f"sparse_tensor({_declare(')', left.dtype, left.shape)} input",
@@ -156,7 +164,8 @@ def _sparse_product(case: Case) -> Program:
         f"indices = [{indices}]",
         f"matrix = ort.SparseTensor.sparse_{left.storage.format}_from_numpy("
         f'{list(left.shape)}, input_values, *indices, ort.OrtDevice.make("cpu", 0))',
-        "input, other = ort.OrtValue.ort_value_from_sparse_tensor(matrix), ort.OrtValue.ortvalue_from_numpy(other)",
+        "input = ort.OrtValue.ort_value_from_sparse_tensor(matrix)",
+        "other = ort.OrtValue.ortvalue_from_numpy(other)",
         f"[output] = session.run_with_ort_values(None, {by_name(case.inputs)})",
         'return {"output": output.numpy().copy()}',
     ]

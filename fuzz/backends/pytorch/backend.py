@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.dtypes import DTYPES, Array
 
 from ..base import (
     DENSE_FALLBACK,
@@ -38,7 +38,8 @@ class _PyTorch(Backend):
         r"(?i)sparse|layout|strided|\bcs[rc]\b|\bbs[rc]\b|compressed",
         r"does not have storage|do not have strides|not (yet )?supported|[Uu]nsupported",
         # Sparse kernels do not broadcast, and take no dense axes in a matrix.
-        r"expected sizes of 'self' and 'other' to match|Expected input tensors to have the same shape",
+        r"expected sizes of 'self' and 'other' to match",
+        r"Expected input tensors to have the same shape",
         r"addmm: matrices expected",
     )
 
@@ -60,7 +61,8 @@ class _PyTorch(Backend):
             yield self._program(case, call, storage, [])
 
     def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
-        arguments, body = {}, [f"torch.set_num_threads({case.threads})"]
+        arguments: dict[str, Array] = {}
+        body = [f"torch.set_num_threads({case.threads})"]
         if case.deterministic:
             body.append("torch.use_deterministic_algorithms(True)")
         for name, tensor in (case.tensors if wanted else case.inputs).items():
@@ -170,7 +172,7 @@ class _Vendor(_Library):
 
 _MIOPEN_NHWC = (
     "import os",
-    'os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC"] = os.environ["PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM"] = "1"',
+    'os.environ.update(PYTORCH_MIOPEN_SUGGEST_NHWC="1", PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM="1")',
 )
 _ACCUMULATE_WIDE = (
     "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",

@@ -21,7 +21,8 @@ def _missing(backend: str) -> str:
     build = "ROCm" if torch.version.hip else "CUDA" if torch.version.cuda else "CPU"
     needed = {"cudnn": ("CUDA",), "miopen": ("ROCm",)}.get(backend, ("CUDA", "ROCm"))
     if build not in needed:
-        return f"needs a {' or '.join(needed)} build of PyTorch; {torch.__version__} is a {build} build"
+        wanted = " or ".join(needed)
+        return f"needs a {wanted} build of PyTorch; {torch.__version__} is a {build} build"
     if not torch.cuda.is_available():
         return f"PyTorch's {build} build finds no GPU"
     if backend != "aten-cuda" and not torch.backends.cudnn.is_available():  # type: ignore[no-untyped-call]
@@ -66,7 +67,7 @@ def _onednn_log(kernels: list[str]) -> Iterator[None]:
 
 @contextmanager
 def _profiled(kernels: list[str]) -> Iterator[None]:
-    with torch.autograd.profiler.profile() as profile:  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile() as profile:
         yield
     names = dict.fromkeys(event.name for event in profile.function_events)
     kernels += [name for name in names if any(library in name for library in _LIBRARIES)]

@@ -1,0 +1,98 @@
+"""The references and their gradients, against 50-digit arithmetic."""
+
+from dataclasses import replace
+
+import mpmath as mp
+import numpy as np
+import pytest
+from reference.definitions import DEFINITIONS
+from support import drawn
+
+from ulpfuzz import Tensor
+from ulpfuzz.oracle.bounded import Choice
+from ulpfuzz.oracle.expected import arithmetic_for, evaluate
+from ulpfuzz.strategies.ops import OPS
+
+mp.mp.dps = 50
+STEP = mp.mpf(10) ** -20
+
+
+def exact(x):
+    high = float(x)
+    return mp.mpf(high) + mp.mpf(float(x - type(x)(high)))
+
+
+def lifted(array):
+    return np.array([exact(x) for x in array.ravel()], object).reshape(array.shape)
+
+
+def small_cases(op, dtype):
+    """Drawn configs, on values that are free of ties and kinks."""
+    rng = np.random.default_rng(0)
+
+    def small(case):
+        sizes = [tensor.size for tensor in case.inputs.values()]
+        return min(sizes) > 1 and sum(sizes) <= 60 and case.work <= 400
+
+    for case in drawn(8, [op], [dtype], small):
+        inputs = {}
+        for name, tensor in case.inputs.items():
+            values = rng.normal(size=tensor.shape)
+            positive = op == "log" or name in case.spec.non_negative
+            inputs[name] = Tensor.of(np.abs(values) if positive else values, dtype)
+        grad = Tensor.of(rng.normal(size=case.outputs["output"].shape), dtype)
+        yield replace(case, inputs=inputs, grad_output=grad)
+
+
+def define(case, arrays):
+    shape = case.outputs["output"].shape
+    extra = {"shape": shape} if case.spec.family in ("conv", "pool") else {}
+    result = DEFINITIONS[case.op](
+        **dict.fromkeys(case.spec.inputs) | arrays, **case.arguments, **extra
+    )
+    outputs = result if isinstance(result, dict) else {"output": result}
+    return {name: np.ravel(values) for name, values in outputs.items()}
+
+
+def assert_well_within_radius(case, name, truth, expected):
+    """The reference's own error must be a small part of the budget that it hands out."""
+    expected = expected.usual if isinstance(expected, Choice) else expected
+    values = expected.value.ravel()
+    radii = np.broadcast_to(expected.radius, expected.shape).ravel()
+    assert len(values) == len(truth)
+    # SciPy's erf stops at float64, and the formula's constants are Python floats.
+    share = 0.25 if case.op == "gelu" else 0.01
+    for value, radius, true in zip(values, radii, truth, strict=True):
+        if np.isfinite(radius):
+            assert abs(exact(value) - true) <= share * float(radius) + 1e-25, (name, case)
+    return int(np.isfinite(radii).sum())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("op", OPS)
+def test_reference_and_its_gradients_match_the_definition(op, dtype):
+    if dtype == "float64" and np.finfo(np.longdouble).nmant <= 52:
+        pytest.skip("this platform has nothing wider than float64")
+    checked = 0
+    for case in small_cases(op, dtype):
+        if op == "var" and case.inputs["input"].size <= case.params["correction"] * np.prod(
+            case.outputs["output"].shape
+        ):
+            continue
+        with np.errstate(all="ignore"):
+            expected = evaluate(case, arithmetic_for(case, ()))
+        arrays = {name: lifted(tensor.array) for name, tensor in case.inputs.items()}
+        for name, truth in define(case, arrays).items():
+            checked += assert_well_within_radius(case, name, truth, expected[name])
+        grad = lifted(case.grad_output.array).ravel()
+        for name in case.differentiable if dtype == "float32" else ():
+            slopes = []
+            for index in np.ndindex(arrays[name].shape):
+                sides = []
+                for step in (STEP, -STEP):
+                    moved = arrays[name].copy()
+                    moved[index] += step
+                    sides.append(grad @ define(case, arrays | {name: moved})["output"])
+                slopes.append((sides[0] - sides[1]) / (2 * STEP))
+            assert assert_well_within_radius(case, name, slopes, expected[f"grad_{name}"])
+    assert checked >= 5

@@ -1,0 +1,118 @@
+"""Planted faults are found, shrunk and reported once. Correct kernels raise no alarm."""
+
+import statistics
+
+import pytest
+from support import KERNELS, run_without_ulpfuzz, ulpfuzz
+
+PLANTED = {
+    "sum": ("wrong", {"size"}),
+    "mean": ("imprecise", {"dtype=16-bit"}),
+    "var": ("wrong", {"values"}),
+    "relu": ("wrong", {"layout=sliced"}),
+    "max_pool2d": ("wrong", {"padding"}),
+    "tanh": ("wrong", {"values"}),
+    "log": ("crash", set()),
+    "abs": ("hang", {"dtype=float64"}),
+    "sigmoid": ("error", set()),
+    "softmax": ("wrong", {"values"}),
+    "amax": ("extremal", {"non-finite=nan"}),
+    "gelu": ("wrong", set()),
+    "add": ("wrong", {"alpha"}),
+    "avg_pool2d": ("wrong", {"count_include_pad=False"}),
+    "conv1d": ("wrong", set()),
+    "layer_norm": ("wrong", {"eps"}),
+    "exp": ("wrong", {"dtype=16-bit"}),
+    "matmul": ("wrong", set()),
+}
+
+
+def fuzz(folder, kernel, cases, *options, env=None):
+    backend = KERNELS / f"{kernel}.py"
+    return ulpfuzz(
+        "run",
+        "--backends",
+        backend,
+        "--cases",
+        cases,
+        "--seed",
+        1,
+        "--workers",
+        2,
+        *options,
+        cwd=folder,
+        env=env,
+    )
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return fuzz(tmp_path_factory.mktemp("planted"), "planted", 6000, "--timeout", "3s")
+
+
+@pytest.mark.parametrize("op", PLANTED)
+def test_a_planted_fault_is_reported_once(planted, op):
+    (finding,) = (f for f in planted.findings if f["op"] == op)
+    kind, triggers = PLANTED[op]
+    assert finding["kind"] == kind
+    assert triggers <= set(finding["triggers"])
+    assert finding["reproduced"]
+
+
+def test_the_run_goes_on_past_crashes_and_hangs(planted):
+    assert (planted.status, planted.summary["cases"]) == (1, 6000)
+
+
+def test_findings_shrink_to_a_few_elements(planted):
+    assert statistics.median(finding["elements"] for finding in planted.findings) <= 4
+    assert max(finding["elements"] for finding in planted.findings) <= 32
+
+
+@pytest.mark.parametrize("op", ["sum", "log", "abs", "sigmoid", "exp"])
+def test_a_repro_fails_until_its_kernel_is_repaired(planted, op, tmp_path):
+    (finding,) = (f for f in planted.findings if f["op"] == op)
+    script = planted.out / finding["repro"]
+    assert run_without_ulpfuzz(script).returncode != 0
+    repaired = tmp_path / "repro.py"
+    repaired.write_text(script.read_text().replace("planted.py", "correct.py"))
+    done = run_without_ulpfuzz(repaired)
+    assert done.returncode == 0, done.stderr
+    assert "expected:" in done.stdout
+
+
+def test_two_faults_in_one_op_are_two_findings(tmp_path):
+    findings = fuzz(tmp_path, "two_faults", 2000).findings
+    assert sorted(f["op"] for f in findings) == sorted(["sum", "var", "tanh", "relu"] * 2)
+
+
+def test_planted_gradient_faults_are_caught(tmp_path):
+    findings = fuzz(tmp_path, "planted_gradients", 3000).findings
+    assert sorted((f["op"], f["output"]) for f in findings) == [
+        ("amax", "grad_input"),
+        ("conv2d", "grad_weight"),
+        ("layer_norm", "grad_input"),
+        ("linear", "grad_bias"),
+        ("mul", "grad_other"),
+        ("relu", "grad_input"),
+        ("softmax", "grad_input"),
+        ("tanh", "grad_input"),
+    ]
+
+
+@pytest.mark.parametrize("order", ["lanes", "pairwise", "reversed"])
+def test_correct_kernels_raise_no_alarm_in_any_order(order, tmp_path):
+    floats = "float32,float64,float16,bfloat16"
+    done = fuzz(
+        tmp_path,
+        "correct",
+        1600,
+        "--dtypes",
+        floats,
+        "--seed",
+        len(order),
+        env={"SUM_ORDER": order},
+    )
+    counts = done.summary["backends"]["correct"]
+    assert (done.status, done.findings, done.summary["unconfirmed"]) == (0, [], [])
+    assert counts["compared"] > 1400
+    assert counts["undecided"] < 0.1 * counts["compared"]

@@ -1,0 +1,90 @@
+"""What the tests share: building cases, running the command, and finding the test kernels."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ulpfuzz import Case, Tensor
+from ulpfuzz.search.stream import Stream
+
+ROOT = Path(__file__).parent.parent
+KERNELS = ROOT / "tests" / "kernels"
+DATA = ROOT / "tests" / "data"
+
+
+def case(op, dtype="float32", grad=None, params=None, **inputs):
+    """A case from nested lists. An input that is already a Tensor stays as it is."""
+    tensors = {k: v if isinstance(v, Tensor) else Tensor.of(v, dtype) for k, v in inputs.items()}
+    return Case(op, tensors, params or {}, None if grad is None else Tensor.of(grad, dtype))
+
+
+def cycle(shape, values, dtype="float32", **options):
+    return Tensor(dtype, shape, np.array(values), **options)
+
+
+def drawn(count, ops=None, dtypes=None, keep=lambda case: True, seed=0):
+    """The first `count` cases of a run that `keep` accepts, one to a config."""
+    stream, found = Stream(seed, ops, dtypes), []
+    for number in range(200 * count):
+        if keep(candidate := stream.config(number)[number % 4]):
+            found.append(candidate)
+        if len(found) == count:
+            return found
+    raise AssertionError(f"only {len(found)} such cases")
+
+
+@dataclass
+class Done:
+    status: int
+    stdout: str
+    stderr: str
+    out: Path
+
+    @property
+    def summary(self):
+        return json.loads((self.out / "summary.json").read_text())
+
+    @property
+    def findings(self):
+        return self.summary["findings"]
+
+    @property
+    def verdicts(self):
+        return {(Path(r["case"]).stem, r["backend"]): r["verdict"] for r in self.summary["results"]}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "ulpfuzz", *map(str, arguments)]
+
+
+def ulpfuzz(*arguments, cwd, env=None):
+    """Run the command in `cwd`. Those that write a folder write to `cwd/out`."""
+    writes = arguments[0] in ("run", "replay", "shrink", "determinism", "forms")
+    extra = ["--out", "out"] if writes and "--out" not in arguments else []
+    done = subprocess.run(
+        command(*arguments, *extra),
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+    )
+    return Done(done.returncode, done.stdout, done.stderr, Path(cwd, "out"))
+
+
+def run_without_ulpfuzz(script):
+    """Run a script in a Python that cannot import ulpfuzz."""
+    code = "import runpy, sys; sys.modules['ulpfuzz'] = None; runpy.run_path(sys.argv[1])"
+    return subprocess.run(
+        [sys.executable, "-I", "-c", code, str(script)], capture_output=True, text=True
+    )
+
+
+def kernel_file(folder, source, name="mine"):
+    path = Path(folder, f"{name}.py")
+    path.write_text("import numpy as np\n" + source)
+    return str(path)

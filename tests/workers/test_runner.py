@@ -1,0 +1,75 @@
+"""Workers end when they must, and the next case gets a new one."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import case, command, kernel_file
+
+from ulpfuzz.workers.runner import Limits, available
+
+TRAPS = """
+import ctypes, time
+def relu(input):
+    if input[0] == 1: ctypes.string_at(0)
+    if input[0] == 2: time.sleep(600)
+    hoard = []
+    while input[0] == 3:
+        hoard.append(np.ones(1 << 22))
+        time.sleep(0.01)
+    return input
+"""
+
+
+@pytest.mark.parametrize(
+    ("value", "timeout", "verdict", "message"),
+    [(1, 60, "crash", "SIGSEGV"), (2, 0.5, "hang", "no answer"), (3, 60, "crash", "0.25 GiB")],
+)
+def test_a_worker_is_replaced_after_a_fatal_case(tmp_path, value, timeout, verdict, message):
+    with available([kernel_file(tmp_path, TRAPS)], Limits(timeout, memory_gib=0.25)) as (runner,):
+        (fatal,) = runner.execute(case("relu", input=[value]))
+        runner.patience = 100
+        (after,) = runner.execute(case("relu", input=[7]))
+    assert fatal.verdict == verdict
+    assert message in fatal.message
+    assert after.outputs["output"][0].tolist() == [7]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGTERM, 3), (signal.SIGINT, 3), (signal.SIGKILL, -9)]
+)
+def test_no_worker_outlives_a_run_that_is_stopped(tmp_path, number, status):
+    source = """
+import os, pathlib, time
+def relu(input):
+    pathlib.Path("pid.tmp").write_text(str(os.getpid()))
+    os.replace("pid.tmp", "pid")
+    time.sleep(600)
+"""
+    arguments = (
+        "run",
+        "--backends",
+        kernel_file(tmp_path, source),
+        "--timeout",
+        "10m",
+        "--workers",
+        1,
+        "--out",
+        "out",
+    )
+    with subprocess.Popen(command(*arguments), cwd=tmp_path, stdout=subprocess.DEVNULL) as run:
+        assert eventually((tmp_path / "pid").exists)
+        os.kill(run.pid, number)
+        assert run.wait(60) == status
+    assert eventually(lambda: not Path("/proc", (tmp_path / "pid").read_text()).exists())
+    assert (tmp_path / "out" / "summary.json").exists() == (number != signal.SIGKILL)
