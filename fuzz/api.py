@@ -109,6 +109,7 @@ def check(
 
     Raises `UsageError` for an unknown backend, and `BackendMissing` for one that cannot run here.
     """
+    case.check_indices()
     judge = Judge(case, max_ulp)
     return [_result(runner, _check(runner, judge)) for runner in _runners(backends)]
 
@@ -117,6 +118,7 @@ def shrink(
     case: Case, backend: str, *, max_ulp: float | None = None, seconds: float = 30
 ) -> Shrunk | None:
     """Shrink a case that fails on `backend`. None if it does not fail in a fresh worker."""
+    case.check_indices()
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
     if not found.kind.failed or not (confirmed := investigate.confirm(runner, found, max_ulp)):

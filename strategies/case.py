@@ -88,6 +88,19 @@ class Case:
         return {**self.inputs, **extra}
 
     @property
+    def operands(self) -> dict[str, Tensor]:
+        """The tensors that hold numbers to compute with, as opposed to indices."""
+        return {name: t for name, t in self.tensors.items() if name not in self.spec.indexes}
+
+    def check_indices(self) -> None:
+        """Refuse an index that is out of range: its result is undefined. This reads the values."""
+        for name, extent in self.spec.indexes.items():
+            values, size = self.inputs[name].array, extent(self.inputs, self.params)
+            if (outside := values[(values < 0) | (values >= size)]).size:
+                problem = f"found the index {outside[0]}; expected 0 to {size - 1}"
+                raise CaseError(f"inputs.{name}", problem)
+
+    @property
     def differentiable(self) -> list[str]:
         return [
             name

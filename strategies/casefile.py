@@ -131,6 +131,7 @@ def from_json(found: object, max_elements: int = MAX_ELEMENTS) -> Case:
     settings = {key: _get(data, key, kind, default) for key, (kind, default) in _SETTINGS.items()}
     case = Case(op, inputs, params, grad_output, **settings)
     case.check_size(max_elements)
+    case.check_indices()
     for name, tensor in case.tensors.items():
         if tensor.distinct_shape != tensor.shape and not isinstance(tensor.data, Recipe):
             require(

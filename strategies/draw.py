@@ -113,6 +113,23 @@ def _draw_tensor(draw: Choices, dtype: str, shape: Shape, sparse: bool, plain: b
     return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape))
 
 
+def large_case(op: str, dtype: str) -> Case:
+    """The op's large config on normal values, with gradients if it has any."""
+    config = OPS[op].large
+    dtypes = dict.fromkeys(config.shapes, dtype) | dict(config.dtypes)
+    inputs = {
+        name: Tensor(dtypes[name], shape, Recipe("normal", seed))
+        for seed, (name, shape) in enumerate(config.shapes.items())
+    }
+    for name, extent in OPS[op].indexes.items():
+        reach = extent(inputs, config.params) - 0.51
+        inputs[name] = replace(inputs[name], data=Recipe("uniform", 0, reach))
+    case = Case(op, inputs, config.params)
+    shape, dtype = case.outputs["output"]
+    grad_output = Tensor(dtype, shape, Recipe("normal", len(inputs)))
+    return replace(case, grad_output=grad_output) if case.differentiable else case
+
+
 def with_values(case: Case, distribution: str, seed: int) -> Case:
     """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`."""
     rng = random.Random(seed)
@@ -124,6 +141,11 @@ def with_values(case: Case, distribution: str, seed: int) -> Case:
         distribution = rng.choice(("integers", "normal", "normal", "offset"))
     changes = {}
     for name, tensor in tensors.items():
+        if name in case.spec.indexes:
+            last = case.spec.indexes[name](case.inputs, case.params) - 1
+            reach = rng.choice((last, last, min(last, 1))) + 0.49
+            changes[name] = replace(tensor, data=Recipe("uniform", rng.getrandbits(32), reach))
+            continue
         # A second tensor of large or wide values mostly drowns what the first would show.
         follows = name == first or distribution in ("integers", "positive") or rng.random() < 0.5
         chosen = distribution if follows else "normal"

@@ -80,6 +80,10 @@ def _extreme(bits: Array, shared: int, dtype: DType) -> Array:
     return _spread(bits, 2 - dtype.max_exponent - dtype.precision, dtype.max_exponent - 1)
 
 
+def _uniform_share(bits: Array, shared: int, dtype: DType) -> Array:
+    return _uniform(bits)
+
+
 DISTRIBUTIONS: dict[str, Callable[[Array, int, DType], Array]] = {
     "integers": _integers,
     "normal": _normal,
@@ -88,6 +92,7 @@ DISTRIBUTIONS: dict[str, Callable[[Array, int, DType], Array]] = {
     "offset": _offset,
     "wide": _wide,
     "extreme": _extreme,
+    "uniform": _uniform_share,
 }
 
 SPECIALS: dict[str, Callable[[DType], float]] = {

@@ -70,6 +70,9 @@ class Backend(ABC):
     """More of them, for a program that tries a sparse kernel."""
     compiles = False
     """Whether a new config costs far more than new values do."""
+    has_threads = False
+    """Whether a case's `threads` reaches it."""
+    has_deterministic_mode = False
     accountable = True
     """Whether its failures are findings."""
 

@@ -157,6 +157,12 @@ def explain(
         typer.Argument(metavar="FINDING | CASE", help="A case file, or a finding's folder or id."),
     ],
     backends: opt.Backends = None,
+    numeric: Annotated[
+        bool, typer.Option("--numeric", help="Add gradients by finite differences.")
+    ] = False,
+    step: Annotated[
+        float | None, typer.Option(min=0, help="Their step. [default: the best for the dtype]")
+    ] = None,
     max_ulp: opt.MaxUlp = None,
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
@@ -164,7 +170,53 @@ def explain(
 ) -> None:
     """Show a case's exact result, its budget, every backend's error, and the triggers."""
     shared = opt.shared(backends, None, max_ulp, max_elements, timeout, max_memory)
-    _do("explain", shared=shared, name=case)
+    _do("explain", shared=shared, name=case, numeric=numeric or step is not None, step=step)
+
+
+@app.command()
+def determinism(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CASE | FOLDER]...", help="[default: a large case of each op]"),
+    ] = None,
+    ops: opt.Ops = None,
+    dtypes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="[default: float32, or those of the cases]")
+    ] = None,
+    backends: opt.Backends = None,
+    threads: Annotated[
+        str, typer.Option(metavar="N,N", help="The thread counts to try.")
+    ] = "1,2,8",
+    runs: Annotated[int, typer.Option(min=1, help="Runs in one process, for each cell.")] = 8,
+    fresh: Annotated[int, typer.Option(min=0, help="Further runs, each in a new process.")] = 2,
+    fail_on: opt.FailOn = None,
+    out: opt.Out = None,
+    max_elements: opt.MaxElements = None,
+    timeout: opt.Timeout = None,
+    max_memory: opt.MaxMemory = None,
+) -> None:
+    """Print which outputs repeat bit for bit, by backend, mode and thread count."""
+    if runs + fresh < 2:
+        raise typer.BadParameter("comparing needs two runs or more", param_hint="--runs")
+    shared = opt.shared(backends, out, None, max_elements, timeout, max_memory, fail_on)
+    selection = {"ops": opt.names(ops, "--ops"), "dtypes": opt.names(dtypes, "--dtypes")}
+    repeats = {"threads": opt.counts(threads, "--threads"), "runs": runs, "fresh": fresh}
+    _do("determinism", shared=shared, paths=paths or [], **selection, **repeats)
+
+
+@app.command()
+def forms(
+    paths: Annotated[list[str], typer.Argument(metavar="CASE | FOLDER ...")],
+    backends: opt.Backends = None,
+    fail_on: opt.FailOn = None,
+    max_ulp: opt.MaxUlp = None,
+    max_elements: opt.MaxElements = None,
+    timeout: opt.Timeout = None,
+    max_memory: opt.MaxMemory = None,
+) -> None:
+    """Run cases in their equivalent forms: split, flattened, sparse, dense, one by one."""
+    shared = opt.shared(backends, None, max_ulp, max_elements, timeout, max_memory, fail_on)
+    _do("forms", shared=shared, paths=paths)
 
 
 @app.command()

@@ -63,6 +63,13 @@ def names(text: str | None, flag: str, fold_case: bool = True) -> list[str] | No
     return [name for name in found if name]
 
 
+def counts(text: str, flag: str) -> list[int]:
+    found = names(text, flag) or []
+    if not all(re.fullmatch(r"[1-9][0-9]{0,2}", name) for name in found):
+        raise typer.BadParameter(f"found {text!r}; expected counts such as 1,2,8", param_hint=flag)
+    return list(dict.fromkeys(map(int, found)))
+
+
 def shared(
     backends: str | None,
     out: str | None,

@@ -101,15 +101,8 @@ class Arithmetic:
     def summed(self, tally: list[Array], terms: int, final: bool) -> Bounded:
         return self._exactly(tally[0])
 
-    def contract(
-        self,
-        product: Bilinear,
-        a: Bounded,
-        b: Bounded,
-        terms: int,
-        start: Bounded | None = None,
-        convolution: bool = False,
-    ) -> Bounded:
-        """A sum of `terms` products that is the op's result. `start` is one more term."""
-        total = product(a.value, b.value, self.dot)
-        return self._exactly(total if start is None else total + start.value)
+    def tally_products(
+        self, product: Bilinear, a: Bounded, b: Bounded, terms: int, convolution: bool
+    ) -> list[Array]:
+        """The tally of sums of `terms` products each."""
+        return [product(a.value, b.value, self.dot)]

@@ -193,7 +193,14 @@ class Deferred(Bounded):
     def block(self, index: Index) -> Bounded:
         return self._compute(within(self.shape, index))
 
+    @property
+    def T(self) -> Bounded:
+        shape = (*self.shape[:-2], self.shape[-1], self.shape[-2])
+        return Deferred(shape, lambda i: self._compute((*i[:-2], i[-1], i[-2])).T, self.arithmetic)
+
     def reshape(self, *shape: int) -> Bounded:
+        if shape == self.shape:
+            return self
         return self._reshaped(shape) if self._reshaped else super().reshape(*shape)
 
     def tally(self, axes: Shape) -> list[Array]:

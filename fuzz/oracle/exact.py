@@ -55,19 +55,9 @@ class Exact(Arithmetic):
         overflows = (size + value > 2 * self._largest) | (size - value > 2 * self._largest + 2)
         return self._checked(value, np.asarray(overflows), undefined)
 
-    def contract(
-        self,
-        product: Bilinear,
-        a: Bounded,
-        b: Bounded,
-        terms: int,
-        start: Bounded | None = None,
-        convolution: bool = False,
-    ) -> Bounded:
+    def tally_products(
+        self, product: Bilinear, a: Bounded, b: Bounded, terms: int, convolution: bool
+    ) -> list[Array]:
         value = product(a.value, b.value, np.matmul)
         size = product(np.abs(a.value), np.abs(b.value), np.matmul)
-        undefined = a.radius.sum() + b.radius.sum()
-        if start is not None:
-            value, size = value + start.value, size + np.abs(start.value)
-            undefined = undefined + start.radius
-        return self.summed([value, size, undefined], terms, final=True)
+        return [value, size, np.asarray(a.radius.sum() + b.radius.sum())]

@@ -31,7 +31,9 @@ def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -
 def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
     """The caller silences NumPy's warnings, here and while it reads deferred results."""
     inputs: dict[str, Any] = dict.fromkeys(case.spec.inputs)
-    inputs |= {name: _operand(case, tensor, arithmetic) for name, tensor in case.inputs.items()}
+    for name, tensor in case.inputs.items():
+        raw = name in case.spec.indexes
+        inputs[name] = tensor.array if raw else _operand(case, tensor, arithmetic)
     result = forward_of(case.spec)(**inputs, **case.arguments)
     expected: Expected = result if isinstance(result, dict) else {"output": result}
     if case.grad_output is not None:

@@ -180,7 +180,7 @@ def _measure(
 
 def _summarise(parts: Iterator[_Block], dtype: DType) -> Comparison:
     """A failure comes back as `WRONG`, to be graded."""
-    excess, worst, failures, largest, tightest = -1.0, None, 0, 0.0, math.inf
+    excess, worst, failures, error, largest, tightest = -1.0, None, 0, 0.0, 0.0, math.inf
     samples: dict[int, Element] = {}
     for block in parts:
         position = int(block.excess.argmax())
@@ -195,6 +195,8 @@ def _summarise(parts: Iterator[_Block], dtype: DType) -> Comparison:
             plain = defined & (np.abs(block.actual - block.exact) <= block.budget) & small
             for index in np.flatnonzero(failing | plain)[: SAMPLES - len(samples)]:
                 samples[block.start + index] = block.element(index)
+        errors = np.abs(block.actual - block.exact)
+        error = max(error, float(errors.max(initial=0, where=defined & (errors < np.inf))))
         largest = max(largest, float(np.fmax.reduce(np.abs(block.exact[defined]), initial=0)))
         tightest = min(tightest, float(np.fmin.reduce(block.budget, initial=np.inf)))
         if dtype.floating and np.isnan(block.exact[defined]).any():
@@ -203,9 +205,11 @@ def _summarise(parts: Iterator[_Block], dtype: DType) -> Comparison:
     if failures:
         if worst.index not in samples:
             samples = dict([*samples.items()][: SAMPLES - 1]) | {worst.index: worst}
-        return Comparison(Verdict.WRONG, excess, worst, tuple(samples.values()), failures)
+        return Comparison(
+            Verdict.WRONG, excess, worst, tuple(samples.values()), failures, largest_error=error
+        )
     # A budget at the underflow threshold still proves that the result is tiny.
     floor = 8 * DTYPES["float64" if dtype.name == "float64" else "float32"].smallest_normal
     decided = tightest < math.inf and (largest == 0 or tightest <= max(largest, floor))
     verdict = Verdict.PASS if decided else Verdict.UNDECIDED
-    return Comparison(verdict, excess, worst, trivial=largest == 0)
+    return Comparison(verdict, excess, worst, trivial=largest == 0, largest_error=error)

@@ -17,6 +17,8 @@ SUM_CAP = 1024
 
 _FOLDED_MEAN = 4
 _FAST_CONV = 16
+_NARROW_TILES = 4
+"""Matrix hardware takes transformed tiles in 16 bits, which rounds each once more."""
 _SATURATION = 4
 _TF32_UNIT = 2.0**-10
 """TF32 has 11 bits, and hardware may truncate to them."""
@@ -236,15 +238,9 @@ class Rounding(Arithmetic):
             carried = carried + product(sa, rb, np.matmul)
         return carried
 
-    def contract(
-        self,
-        product: Bilinear,
-        a: Bounded,
-        b: Bounded,
-        terms: int,
-        start: Bounded | None = None,
-        convolution: bool = False,
-    ) -> Bounded:
+    def tally_products(
+        self, product: Bilinear, a: Bounded, b: Bounded, terms: int, convolution: bool
+    ) -> list[Array]:
         value = product(a.value, b.value, np.matmul)
         size = product(self._size(a), self._size(b), np.matmul)
         tf32 = "tf32" in self._traits and self._storage.name == "float32"
@@ -252,11 +248,12 @@ class Rounding(Arithmetic):
         whole = self._whole(a) and self._whole(b) and not tf32
         if convolution and "fast_conv" in self._traits:
             peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
-            spread = _FAST_CONV * self._growth(terms) * terms * peak
-            lost = not _FAST_CONV * terms * peak < self._largest
+            tiles = _NARROW_TILES * self._storage.unit * self._storage.narrow
+            spread = (_FAST_CONV * self._growth(terms) + tiles) * terms * peak
+            lost = not _FAST_CONV * terms * peak < self._accurate.largest
+            lost |= _FAST_CONV * max(a.peak, b.peak) > self._storage.largest
+            # A tile that underflows is multiplied by the other operand's largest.
+            floor = max(self._storage.smallest_subnormal, self._tiny)
+            spread += _FAST_CONV * terms * floor * (a.peak + b.peak)
             carried, whole = carried + (np.inf if lost else spread), False
-        if start is not None:
-            value, size = value + start.value, size + self._size(start)
-            carried, whole = carried + self._radius(start), whole and self._whole(start)
-            terms += 1
-        return self.summed([value, size, carried, np.array(not whole)], terms, final=True)
+        return [value, size, carried, np.array(not whole)]

@@ -8,7 +8,10 @@ import numpy as np
 from ulpfuzz.strategies.dtypes import Array, Shape
 
 from .arithmetic import Bilinear, Function, Linear
-from .bounded import EXACT, Bounded, Choice, pointwise
+from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, pointwise
+
+_LEAST_STEP = 256
+"""Terms of a matrix product that are taken at a time. Fewer would starve BLAS."""
 
 
 def _erf(x: Array) -> Array:
@@ -91,9 +94,16 @@ def sum_to(x: Bounded, shape: Shape) -> Bounded:
     return x.sum(tuple(a for a in range(x.ndim) if padded[a] != x.shape[a]), final=True)
 
 
-def accumulate(add_up: Linear, x: Bounded, terms: int) -> Bounded:
-    """Sums of up to `terms` elements each."""
-    return x.arithmetic.summed(x.arithmetic.tally(x, add_up), terms, final=False)
+def accumulate(add_up: Linear, x: Bounded, terms: int, start: Bounded | None = None) -> Bounded:
+    """Sums of up to `terms` elements each. With `start`, they are added to it as the op's result."""
+    tally = x.arithmetic.tally(x, add_up)
+    return (
+        _with_start(tally, terms, x, start) if start else x.arithmetic.summed(tally, terms, False)
+    )
+
+
+def _added(first: list[Array], second: list[Array]) -> list[Array]:
+    return [a + b for a, b in zip(first, second, strict=True)]
 
 
 def contract(
@@ -104,7 +114,16 @@ def contract(
     start: Bounded | None = None,
     convolution: bool = False,
 ) -> Bounded:
-    return a.arithmetic.contract(product, a, b, terms, start, convolution)
+    """Sums of `terms` products that are the op's result. `start` is one more term."""
+    return _with_start(
+        a.arithmetic.tally_products(product, a, b, terms, convolution), terms, a, start
+    )
+
+
+def _with_start(tally: list[Array], terms: int, like: Bounded, start: Bounded | None) -> Bounded:
+    if start is not None:
+        tally, terms = _added(tally, like.arithmetic.tally(start, np.asarray)), terms + 1
+    return like.arithmetic.summed(tally, terms, final=True)
 
 
 def matrix_product(
@@ -118,7 +137,18 @@ def matrix_product(
     def product(x: Array, y: Array, dot: Callable[[Array, Array], Array]) -> Array:
         return a.arithmetic.sum(dot(x, y), axes) if axes else dot(x, y)
 
-    return contract(product, a, b, a.shape[-1] * math.prod(full[i] for i in axes), start)
+    length, terms = a.shape[-1], a.shape[-1] * math.prod(full[axis] for axis in axes)
+    step = length
+    if isinstance(a, Deferred) or isinstance(b, Deferred):
+        step = max(BLOCK * length // max(math.prod(a.shape), math.prod(b.shape)), _LEAST_STEP)
+    every, tally = (slice(None),) * max(a.ndim, b.ndim), None
+    for first in range(0, max(length, 1), max(step, 1)):
+        part = slice(first, first + step)
+        left, right = a.block((*every, part)), b.block((*every, part, slice(None)))
+        more = a.arithmetic.tally_products(product, left, right, terms, False)
+        tally = more if tally is None else _added(tally, more)
+    assert tally is not None
+    return _with_start(tally, terms, a, start)
 
 
 def any_between(low: Bounded, high: Bounded, total: Bounded | None = None) -> Bounded | Choice:

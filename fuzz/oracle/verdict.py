@@ -72,5 +72,7 @@ class Comparison:
     """What is wrong, when it is not the values."""
     trivial: bool = False
     """Whether the right output is empty or all zero."""
+    largest_error: float = 0
+    """The largest absolute error among the elements that are finite and defined."""
     ceiling_vacuous: bool = False
     """Whether the ceiling is so wide that even a zero would stay below it."""

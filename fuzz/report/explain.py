@@ -1,5 +1,6 @@
 """One case in full: its inputs, the exact result, the budget, and what each backend gave."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -43,9 +44,11 @@ class Estimate:
 def _inputs(console: Console, case: Case) -> None:
     say(console, Text(words.call(case), "bold"))
     for name, tensor in case.tensors.items():
-        first = short_numbers(tensor.array.ravel()[:12])
+        first = short_numbers(tensor.array.ravel()[:8])
         more = ", ..." if tensor.size > len(first) else ""
-        say(console, f"  {name}: {words.tensor(tensor)} = [{', '.join(map(str, first))}{more}]")
+        digest = hashlib.sha256(tensor.array.reshape(-1).view(np.uint8).data).hexdigest()[:16]
+        say(console, f"  {name}: {words.tensor(tensor)}, sha256 {digest}")
+        say(console, f"    [{', '.join(map(str, first))}{more}]")
 
 
 def _verdicts(console: Console, accounts: Sequence[Account]) -> None:

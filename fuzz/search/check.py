@@ -57,6 +57,10 @@ def check(runner: Runner, judge: Judge) -> list[Outcome]:
     return [_repeated(runner, judge, execution) for execution in runner.execute(judge.case)]
 
 
+def expects_determinism(case: Case) -> bool:
+    return case.threads == 1 or case.deterministic
+
+
 def differing(first: Execution, second: Execution) -> list[str]:
     """The outputs whose bits differ. One NaN is as good as another."""
 
@@ -71,7 +75,7 @@ def differing(first: Execution, second: Execution) -> list[str]:
 
 def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
     """The gravest of the case's repeats."""
-    case, outcome = judge.case, _judged(runner, judge, first)
+    case, outcome = judge.case, judged(runner, judge, first)
     varied: dict[str, None] = {}
     for _ in range(case.repeats - 1):
         if outcome.execution.verdict is not None or outcome.verdict == Verdict.WRONG:
@@ -80,21 +84,19 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
         again = runner.run(case, first.program, first.route)
         if (changed := differing(first, again)) or again.verdict is not None:
             varied |= dict.fromkeys(changed)
-            outcome = gravest([outcome, _judged(runner, judge, again)])
+            outcome = gravest([outcome, judged(runner, judge, again)])
     if not varied:
         return outcome
     comparisons = dict(outcome.comparisons)
-    for name in varied if case.threads == 1 or case.deterministic else ():
-        if name in comparisons and comparisons[name].verdict not in (
-            Verdict.WRONG,
-            Verdict.UNDECIDED,
-        ):
+    for name in varied if expects_determinism(case) else ():
+        # A result that is wrong only some of the time is still wrong.
+        if name in comparisons and comparisons[name].verdict in (Verdict.PASS, Verdict.IMPRECISE):
             problem = f"the bits differ within {case.repeats} runs"
             comparisons[name] = Comparison(Verdict.NONDETERMINISTIC, math.inf, problem=problem)
     return replace(outcome, comparisons=comparisons, varied=tuple(varied))
 
 
-def _judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = True) -> Outcome:
+def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = True) -> Outcome:
     case = judge.case
     if execution.verdict is not None:
         if execution.verdict.failed and judge.undefined_integers:
@@ -118,17 +120,17 @@ def _miscounts(runner: Runner, countable: Case, output: str) -> bool:
     from a kernel that loses terms.
     """
     judge = Judge(countable)
-    outcomes = (_judged(runner, judge, run, retry=False) for run in runner.execute(judge.case))
+    outcomes = (judged(runner, judge, run, retry=False) for run in runner.execute(judge.case))
     return any(outcome.of(output).verdict == Verdict.WRONG for outcome in outcomes)
 
 
 def _countable(case: Case, output: str, route: str) -> Case:
     """The config on ones, with one tensor mostly zero."""
-    tensors, case = case.tensors, replace(case, route=route or None, repeats=1)
+    tensors, case = case.operands, replace(case, route=route or None, repeats=1)
     thinned = (
         "grad_output"
         if output.startswith("grad_")
-        else max(case.inputs, key=lambda n: tensors[n].size)
+        else max((name for name in case.inputs if name in tensors), key=lambda n: tensors[n].size)
     )
     ones = {name: replace(tensor, data=np.ones(1)) for name, tensor in tensors.items()}
     tensor = tensors[thinned]

@@ -40,13 +40,15 @@ def _rebuilt(
     case: Case, inputs: Inputs, params: Mapping[str, Any], kept: Sequence[int] = ()
 ) -> Case | None:
     """A case with a `grad_output` that fits its new output. `kept` is what a cut kept."""
-    new = replace(case, inputs=inputs, params=params, grad_output=None)
+    new = _in_range(replace(case, inputs=inputs, params=params, grad_output=None))
     if new.work > _GROWTH * max(case.work, 64):
         return None
     if (grad := case.grad_output) is None:
         return new
     shape, dtype = new.outputs["output"]
-    if len(shape) != len(grad.shape) or not grad.size:
+    if len(shape) == len(grad.shape) and shape != grad.shape and math.prod(shape) == grad.size:
+        grad = grad.with_values(grad.array.reshape(shape))
+    elif len(shape) != len(grad.shape) or not grad.size:
         grad = Tensor(dtype, shape, grad.array if grad.size else np.ones(1))
     elif shape != grad.shape:
         values = grad.array
@@ -56,6 +58,15 @@ def _rebuilt(
                 values = values.take(kept if follows else np.arange(size) % old, axis)
         grad = grad.with_values(values)
     return replace(new, grad_output=_as(grad, dtype))
+
+
+def _in_range(case: Case) -> Case:
+    """Wrap indices that a cut or a new value has put outside their axis."""
+    for name, extent in case.spec.indexes.items():
+        tensor, size = case.inputs[name], extent(case.inputs, case.params)
+        if ((tensor.array < 0) | (tensor.array >= size)).any():
+            case = case.with_tensors({name: replace(tensor, data=tensor.array % size)})
+    return case
 
 
 def _as(tensor: Tensor, dtype: str) -> Tensor:
@@ -89,6 +100,22 @@ def cut(case: Case, dimension: Dimension, kept: Sequence[int]) -> Case | None:
     return _rebuilt(case, inputs, _with_size(case.params, dimension, len(kept)), kept)
 
 
+@_validated
+def merged(case: Case, outer: Dimension, inner: Dimension) -> Case | None:
+    """Move all of a dimension into the one just before it, which leaves it of size 1."""
+    neighbours = tuple(place._replace(axis=place.axis + 1) for place in outer.places)
+    if inner.places != neighbours or outer.reduced != inner.reduced or not outer.size * inner.size:
+        return None
+    inputs, size = dict(case.inputs), outer.size * inner.size
+    for name, axis, _ in outer.places:
+        shape = inputs[name].shape
+        if shape[axis : axis + 2] != (outer.size, inner.size):
+            return None
+        values = inputs[name].array.reshape(*shape[:axis], size, 1, *shape[axis + 2 :])
+        inputs[name] = inputs[name].with_values(values)
+    return _rebuilt(case, inputs, _with_size(_with_size(case.params, outer, size), inner, 1))
+
+
 def _renumbered(case: Case, move: Callable[[int], int | None]) -> dict[str, Any]:
     """The parameters, after the first input's axes have moved."""
     params, rank = dict(case.params), max(len(next(iter(case.inputs.values())).shape), 1)
@@ -120,10 +147,10 @@ def without_axis(case: Case, dimension: Dimension) -> Case | None:
 
 @_validated
 def with_axis_last(case: Case, axis: int) -> Case | None:
-    """Swap an axis of the first input, and of a `grad_output` like it, with the last."""
-    name, first = next(iter(case.inputs.items()))
+    """Swap an axis with the last, in every tensor that has as many as the first input."""
+    first = next(iter(case.inputs.values()))
     last = len(first.shape) - 1
-    tensors = {k: t for k, t in case.tensors.items() if k == name or t.shape == first.shape}
+    tensors = {k: t for k, t in case.tensors.items() if len(t.shape) == len(first.shape)}
     tensors = {k: t.with_values(t.array.swapaxes(axis, last)) for k, t in tensors.items()}
     grad = tensors.pop("grad_output", case.grad_output)
     params = _renumbered(case, lambda a: {axis: last, last: axis}.get(a, a))
@@ -144,7 +171,8 @@ def without_inputs(case: Case, *names: str) -> Case | None:
 
 @_validated
 def with_dtype(case: Case, dtype: str) -> Case | None:
-    return _rebuilt(case, {name: _as(t, dtype) for name, t in case.inputs.items()}, case.params)
+    inputs = {k: _as(t, dtype) if k in case.operands else t for k, t in case.inputs.items()}
+    return _rebuilt(case, inputs, case.params)
 
 
 @_validated
@@ -162,7 +190,7 @@ def with_numbers(case: Case, values: Mapping[str, Array]) -> Case | None:
     for name, numbers in values.items():
         numbers = np.abs(numbers) if name in case.spec.non_negative else numbers
         changes[name] = replace(case.tensors[name], data=numbers)
-    return case.with_tensors(changes)
+    return _in_range(case.with_tensors(changes))
 
 
 def numbers(tensor: Tensor) -> Array:

@@ -118,7 +118,7 @@ def _layouts(case: Case) -> Iterator[Feature]:
 
 
 def _dtypes(case: Case) -> Iterator[Feature]:
-    dtypes = {tensor.dtype for tensor in case.inputs.values()}
+    dtypes = {tensor.dtype for name, tensor in case.inputs.items() if name in case.operands}
     dtype = next(iter(dtypes)) if len(dtypes) == 1 else case.dtype
     if dtype != "float32":
         kind = "16-bit" if DTYPES[dtype].narrow else dtype if DTYPES[dtype].floating else "integer"

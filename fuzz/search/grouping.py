@@ -23,6 +23,12 @@ def _by_overflow(finding: Finding) -> bool:
     return finding.kind == Verdict.EXTREMAL and finite
 
 
+def _path(finding: Finding) -> set[str]:
+    # A fault in any order of axes shrinks to either, by the rank that it was found in.
+    keys = finding.keys(Axis.DTYPE, Axis.PATH)
+    return {key.replace("channels_last", "permuted") for key in keys}
+
+
 def _nested(a: frozenset[str], b: frozenset[str]) -> bool:
     return a <= b or b <= a
 
@@ -48,7 +54,7 @@ def same_fault(a: Finding, b: Finding) -> bool:
     overflows = (_by_overflow(a) or _by_overflow(b)) and kinds <= _NUMERICAL
     if len(kinds) > 1 and not overflows:
         return False
-    if a.keys(Axis.DTYPE, Axis.PATH) != b.keys(Axis.DTYPE, Axis.PATH):
+    if _path(a) != _path(b):
         return False
     if overflows or Verdict.IMPRECISE in kinds:
         return a.keys(Axis.MODE) == b.keys(Axis.MODE)

@@ -38,7 +38,7 @@ def redraws(problem: Problem, case: Case, count: int) -> Iterator[Case]:
         yield from _redrawn(case, count)
     elif case.dtype != problem.case.dtype and (worst := problem.best.comparison.worst):
         # Values that show a slight error in one precision may hide it in another.
-        slight = abs(worst.actual - worst.exact) < _SLIGHT * abs(worst.exact)
+        slight = abs(worst.actual - worst.exact) < _SLIGHT * max(abs(worst.exact), _SLIGHT)
         yield from _redrawn(case, len(_REDRAWN) if slight or not problem.best.glaring else 0)
 
 
@@ -150,6 +150,14 @@ def cut_all_dimensions(problem: Problem) -> None:
         for longest in (2, 4):
             if _consider_any_values(problem, edits.within(problem.case, longest), count=6):
                 return
+
+
+def merge_axes(problem: Problem) -> None:
+    """Where only the number of elements matters, one axis can be cut to the exact threshold."""
+    for position in reversed(range(1, len(edits.dimensions(problem.case)))):
+        outer, inner = edits.dimensions(problem.case)[position - 1 : position + 1]
+        if min(outer.size, inner.size) > 1:
+            problem.consider(edits.merged(problem.case, outer, inner))
 
 
 def drop_axes(problem: Problem) -> None:

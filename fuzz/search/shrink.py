@@ -24,6 +24,7 @@ _CONFIG: Sequence[Pass] = (
     passes.smaller_params,
     passes.trim_dimensions,
     passes.drop_axes,
+    passes.merge_axes,
 )
 
 

@@ -1,15 +1,19 @@
 """Gathering what `explain` shows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.report.explain import SHOWN, Account
+from ulpfuzz.report.explain import SHOWN, Account, Estimate
 from ulpfuzz.search.check import Outcome, check, gravest
 from ulpfuzz.search.finding import Failure
 from ulpfuzz.search.investigate import describe
+from ulpfuzz.search.numeric import NoForwardPass, finite_difference
 from ulpfuzz.search.problem import Problem
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.runner import Runner
 
 from . import corpus
@@ -57,3 +61,21 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
         label = runner.backend.name + (f" ({run.route})" if routed else "")
         accounts.append(Account(label, outcome, elements, triggers))
     return accounts
+
+
+def estimate(
+    runners: Sequence[Runner], case: Case, accounts: Sequence[Account], step: float | None
+) -> Estimate:
+    """Finite differences for the shown gradients, on the first backend that runs the case."""
+    shown = {name: elements for a in accounts for name, elements in a.elements.items()}
+    for runner in sorted(runners, key=lambda runner: not runner.backend.accountable):
+        with suppress(NoForwardPass):
+            values = {
+                f"grad_{name}": [
+                    finite_difference(runner, case, name, element.index, step)
+                    for element in shown.get(f"grad_{name}", ())
+                ]
+                for name in case.differentiable
+            }
+            return Estimate(f"numeric ({runner.backend.name})", values)
+    raise UsageError("--numeric: none of the backends runs this case's forward pass")

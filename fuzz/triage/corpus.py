@@ -10,7 +10,7 @@ from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.files import write_whole
 
-_NOT_CASES = {"summary.json", "determinism.json", "forms.json"}
+_NOT_CASES = {"summary.json", "determinism.json"}
 
 
 def shipped() -> Path:

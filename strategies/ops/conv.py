@@ -145,6 +145,13 @@ def _op(name: str, rank: int, weight: int, transposed: bool = False) -> Op:
         partial(_draw, rank=rank, transposed=transposed),
         _dimensions,
         params,
+        large=Config(
+            {
+                "input": (8, 8, *[round(4096 ** (1 / rank))] * rank),
+                "weight": (8, 8, *[3] * rank),
+                "bias": (8,),
+            }
+        ),
         optional=("bias",),
         dtypes=NUMBERS,
         weight=weight,

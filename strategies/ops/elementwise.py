@@ -91,6 +91,7 @@ def _op(
         partial(_draw, binary=binary, options={key: drawn for key, (_, drawn) in params.items()}),
         _dimensions,
         {key: param for key, (param, _) in params.items()},
+        large=Config(dict(zip(inputs, [(512, 512), (512,)], strict=False))),
         dtypes=dtypes,
         promotes=True,
         sparse_inputs=inputs if sparse else (),

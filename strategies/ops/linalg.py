@@ -142,6 +142,7 @@ OPS = (
         _check_matmul,
         _draw_matmul,
         _matmul_dimensions,
+        large=Config({"input": (96, 2048), "other": (2048, 96)}),
         sparse_inputs=("input", "other"),
     ),
     _op(
@@ -151,6 +152,7 @@ OPS = (
         _draw_linear,
         _linear_dimensions,
         optional=("bias",),
+        large=Config({"input": (512, 512), "weight": (96, 512), "bias": (96,)}),
         sparse_inputs=("input", "weight"),
     ),
     _op(
@@ -160,6 +162,7 @@ OPS = (
         _draw_addmm,
         _addmm_dimensions,
         {"beta": kinds.number(1), "alpha": kinds.number(1)},
+        large=Config({"input": (96,), "mat1": (96, 2048), "mat2": (2048, 96)}),
         sparse_inputs=("mat1", "mat2", "input"),
     ),
 )

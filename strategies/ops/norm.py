@@ -171,6 +171,10 @@ def _draw_group_norm(draw: Choices, dtype: str) -> Config:
     return _draw_config(draw, dtype, shape, shape[1:2], {"num_groups": groups}, ())
 
 
+def _large(shape: Shape, **params: object) -> Config:
+    return Config({"input": shape, **dict.fromkeys(_AFFINE, shape[1:2])}, params)
+
+
 OPS = (
     Op(
         "batch_norm",
@@ -183,6 +187,8 @@ OPS = (
         non_negative=("running_var",),
         without_gradient=_STATISTICS,
         complete=_with_statistics,
+        large=_large((16, 16, 32, 32), training=True),
+        flattens=True,
         weight=7,
     ),
     Op(
@@ -193,6 +199,7 @@ OPS = (
         _layer_norm_dimensions,
         {"normalized_shape": kinds.sizes(), "eps": _EPS},
         optional=_AFFINE,
+        large=_large((4096, 64), normalized_shape=64),
         weight=5,
     ),
     Op(
@@ -203,6 +210,8 @@ OPS = (
         _group_norm_dimensions,
         {"num_groups": kinds.integer(), "eps": _EPS},
         optional=_AFFINE,
+        large=_large((16, 16, 32, 32), num_groups=4),
+        flattens=True,
         weight=5,
     ),
 )

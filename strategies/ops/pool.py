@@ -93,7 +93,14 @@ def _geometry(rank: int) -> dict[str, kinds.Param]:
     }
 
 
-_op = partial(Op, inputs=("input",), check=_check, dimensions=_dimensions, weight=4)
+_op = partial(
+    Op,
+    inputs=("input",),
+    check=_check,
+    dimensions=_dimensions,
+    large=Config({"input": (8, 16, 48, 48)}, {"kernel_size": 3, "stride": 2}),
+    weight=4,
+)
 
 OPS = (
     _op(

@@ -93,10 +93,24 @@ def _draw_softmax(draw: Choices, dtype: str) -> Config:
 
 
 _PARAMS = {"dim": kinds.axes(None), "keepdim": kinds.flag()}
-_op = partial(Op, inputs=("input",), dimensions=_dimensions, params=_PARAMS, weight=3)
+_op = partial(
+    Op,
+    inputs=("input",),
+    dimensions=_dimensions,
+    params=_PARAMS,
+    large=Config({"input": (4, 1 << 16)}, {"dim": 1}),
+    weight=3,
+)
 
 OPS = (
-    _op("sum", check=_check_sum, draw=_draw, dtypes=NUMBERS, sparse_inputs=("input",)),
+    _op(
+        "sum",
+        large=Config({"input": (1 << 18,)}),
+        check=_check_sum,
+        draw=_draw,
+        dtypes=NUMBERS,
+        sparse_inputs=("input",),
+    ),
     _op("mean", check=_check, draw=_draw),
     _op("var", check=_check, draw=_draw_var, params={**_PARAMS, "correction": kinds.number(1)}),
     _op("amax", check=_check_amax, draw=partial(_draw, may_be_empty=False), dtypes=NUMBERS),

@@ -71,6 +71,8 @@ class Op:
     draw: Callable[[Choices, str], Config]
     dimensions: Callable[[Inputs, Params], list[Dimension]]
     params: Mapping[str, Param] = field(default_factory=dict)
+    large: Config = field(kw_only=True)
+    """A typical config that is large enough to be split across threads."""
     optional: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = FLOATS
     promotes: bool = False
@@ -79,6 +81,12 @@ class Op:
     """The inputs for which some framework has a sparse kernel."""
     non_negative: tuple[str, ...] = ()
     without_gradient: tuple[str, ...] = ()
+    indexes: Mapping[str, Callable[[Inputs, Params], int]] = field(default_factory=dict)
+    """The inputs that hold indices, each with the size of the axis that it indexes."""
+    batched: bool = True
+    """Whether a dimension on the first axis that is not reduced is a batch of separate problems."""
+    flattens: bool = False
+    """Whether the spatial axes may be merged without changing the result."""
     complete: Callable[[Inputs, Params], Inputs] = lambda inputs, params: inputs
     """Add the optional inputs that these parameters require."""
     weight: int = 2

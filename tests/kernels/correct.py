@@ -10,7 +10,6 @@ import math
 import os
 
 import numpy as np
-import scipy.special
 
 ORDER = os.environ.get("SUM_ORDER", "lanes")
 BLOCK = 256
@@ -74,6 +73,7 @@ def kernel(function):
         if dtype.kind == "i" or ("other" in arrays and arrays["other"].dtype != dtype):
             raise NotImplementedError
         working = np.float64 if dtype == np.float64 else np.float32
+        arrays = {k: v for k, v in arrays.items() if v.dtype.kind != "i"}
         result = function(**arguments | {k: v.astype(working) for k, v in arrays.items()})
         if not isinstance(result, dict):
             result = {"grad_input" if "grad_output" in arrays else "output": result}
@@ -91,6 +91,8 @@ def _sigmoid(x):
 def _gelu_parts(x, approximate):
     """The cumulative distribution and its slope."""
     if approximate == "none":
+        import scipy.special  # Slow, and a worker that keeps crashing imports this file often.
+
         return 0.5 * (1 + scipy.special.erf(x * 0.5**0.5)), np.exp(-x * x / 2) * (
             2 * math.pi
         ) ** -0.5
@@ -450,3 +452,45 @@ def _convolve(
 
 conv1d = conv2d = conv3d = conv_transpose2d = _convolve
 conv1d_backward = conv2d_backward = conv3d_backward = conv_transpose2d_backward = _convolve
+
+
+@kernel
+def scatter_add(input, index, src, dim, grad_output=None):
+    places = list(np.indices(index.shape))
+    places[dim] = index
+    if grad_output is not None:
+        return {"grad_input": grad_output, "grad_src": grad_output[tuple(places)]}
+    flat, added = np.ravel_multi_index(places, input.shape).ravel()[::-1], src.ravel()[::-1]
+    partial = np.zeros((-(-len(flat) // BLOCK), input.size), input.dtype)
+    np.add.at(partial, (np.arange(len(flat)) // BLOCK, flat), added)
+    return input + _add_up(partial.T).reshape(input.shape)
+
+
+@kernel
+def index_add(input, index, source, dim, alpha, grad_output=None):
+    if grad_output is not None:
+        return {"grad_input": grad_output, "grad_source": alpha * grad_output.take(index, dim)}
+    along = np.expand_dims(index, [axis for axis in range(input.ndim) if axis != dim % input.ndim])
+    return scatter_add(
+        input=input, index=np.broadcast_to(along, source.shape), src=alpha * source, dim=dim
+    )
+
+
+@kernel
+def index_put(input, indices, values, accumulate, grad_output=None):
+    if grad_output is not None:
+        grads = {
+            "grad_input": grad_output.copy(),
+            "grad_values": _sum_to(grad_output[indices], values.shape),
+        }
+        if not accumulate:
+            grads["grad_input"][indices] = 0
+        return grads
+    values = np.broadcast_to(values, input[indices].shape)
+    if accumulate:
+        return index_add(input=input, index=indices, source=values, dim=0, alpha=1)
+    input[indices[::-1]] = values[::-1]
+    return input
+
+
+scatter_add_backward, index_add_backward, index_put_backward = scatter_add, index_add, index_put

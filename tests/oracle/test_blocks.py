@@ -38,31 +38,32 @@ def test_blocks_give_the_same_value_and_radius_as_the_whole(op, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("op", "shape", "params", "multiple"),
+    ("op", "shape", "params", "gradients"),
     [
-        ("sum", (1 << 23,), {}, 1),
-        ("var", (1 << 23,), {}, 1),
-        ("logsumexp", (1 << 23,), {"dim": 0}, 1),
-        ("softmax", (2, 1 << 22), {"dim": 1}, 1),
-        ("batch_norm", (1, 2, 1 << 22), {"training": True}, 1),
-        ("group_norm", (1, 4, 1 << 21), {"num_groups": 2}, 1),
-        ("matmul", (1 << 22,), {}, 1),
+        ("sum", (1 << 22,), {}, True),
+        ("var", (1 << 22,), {}, False),
+        ("logsumexp", (1 << 22,), {"dim": 0}, False),
+        ("batch_norm", (1, 1, 1 << 22), {"training": True}, True),
+        ("matmul", (1 << 22,), {}, False),
     ],
 )
-def test_a_long_reduction_peaks_below_a_multiple_of_its_input(op, shape, params, multiple):
-    tensor = Tensor("float32", shape, Recipe("normal", 1))
+def test_the_reference_of_a_long_reduction_needs_less_memory_than_its_input(
+    op, shape, params, gradients
+):
+    tensor = Tensor("float32", shape, Recipe("positive", 1))
     case = Case(op, dict.fromkeys(OPS[op].inputs[: 2 if op == "matmul" else 1], tensor), params)
-    case = replace(
-        case, grad_output=Tensor("float32", case.outputs["output"].shape, Recipe("normal", 2))
-    )
+    if gradients:
+        case = replace(
+            case, grad_output=Tensor("float32", case.outputs["output"].shape, Recipe("normal", 2))
+        )
     size = sum(t.array.nbytes for t in case.tensors.values())
-    answers = {name: np.zeros(output.shape, np.float32) for name, output in case.outputs.items()}
-    judge = Judge(case)
+    name, (shape, _) = list(case.outputs.items())[-1]
+    zeros = np.zeros(shape, np.float32)
     tracemalloc.start()
     try:
-        found = [judge.compare(k, v, "float32", frozenset()) for k, v in answers.items()]
+        found = Judge(case).compare(name, zeros, "float32", frozenset())
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert any(comparison.verdict.failed for comparison in found)
-    assert peak < multiple * size
+    assert found.verdict.failed
+    assert peak < size

@@ -134,7 +134,31 @@ def conv(input, weight, bias, shape, stride, padding, dilation, groups, output_p
     return output if bias is None else output + bias.reshape(-1, *[1] * (weight.ndim - 2))
 
 
+def scatter_add(input, index, src, dim):
+    output = input.copy()
+    for place in np.ndindex(index.shape):
+        target = list(place)
+        target[dim] = index[place]
+        output[tuple(target)] += src[place]
+    return output
+
+
+def index_add(input, index, source, dim, alpha):
+    output = np.moveaxis(input.copy(), dim, 0)
+    for target, row in zip(index, np.moveaxis(source, dim, 0), strict=True):
+        output[target] += row * alpha
+    return np.moveaxis(output, 0, dim)
+
+
+def index_put(input, indices, values, accumulate):
+    assert accumulate
+    return index_add(input, indices, np.broadcast_to(values, input[indices].shape), 0, 1)
+
+
 DEFINITIONS = {
+    "scatter_add": scatter_add,
+    "index_add": index_add,
+    "index_put": index_put,
     "add": lambda input, other, alpha: input + other * mp.mpf(alpha),
     "mul": lambda input, other: input * other,
     "div": div,

@@ -23,6 +23,8 @@ def exact(x):
 
 
 def lifted(array):
+    if array.dtype.kind == "i":
+        return array
     return np.array([exact(x) for x in array.ravel()], object).reshape(array.shape)
 
 
@@ -32,11 +34,17 @@ def small_cases(op, dtype):
 
     def small(case):
         sizes = [tensor.size for tensor in case.inputs.values()]
-        return min(sizes) > 1 and sum(sizes) <= 60 and case.work <= 400
+        return (
+            case.params.get("accumulate", True)
+            and min(sizes) > 1
+            and sum(sizes) <= 60
+            and case.work <= 400
+        )
 
     for case in drawn(8, [op], [dtype], small):
-        inputs = {}
-        for name, tensor in case.inputs.items():
+        inputs = dict(case.inputs)
+        for name in sorted(inputs.keys() & case.operands.keys()):
+            tensor = inputs[name]
             values = rng.normal(size=tensor.shape)
             positive = op == "log" or name in case.spec.non_negative
             inputs[name] = Tensor.of(np.abs(values) if positive else values, dtype)

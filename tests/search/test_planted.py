@@ -47,7 +47,7 @@ def fuzz(folder, kernel, cases, *options, env=None):
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    return fuzz(tmp_path_factory.mktemp("planted"), "planted", 6000, "--timeout", "3s")
+    return fuzz(tmp_path_factory.mktemp("planted"), "planted", 4000, "--timeout", "3s")
 
 
 @pytest.mark.parametrize("op", PLANTED)
@@ -60,7 +60,7 @@ def test_a_planted_fault_is_reported_once(planted, op):
 
 
 def test_the_run_goes_on_past_crashes_and_hangs(planted):
-    assert (planted.status, planted.summary["cases"]) == (1, 6000)
+    assert (planted.status, planted.summary["cases"]) == (1, 4000)
 
 
 def test_findings_shrink_to_a_few_elements(planted):

@@ -18,12 +18,12 @@ from ..base import (
     has_sparse,
     unless,
 )
-from . import conv, elementwise, linalg, norm, pool, reduce
+from . import conv, elementwise, index, linalg, norm, pool, reduce
 from .formula import Formula
 
 _FORMULAS = {
     op: write
-    for family in (elementwise, reduce, linalg, norm, pool, conv)
+    for family in (elementwise, reduce, linalg, norm, pool, conv, index)
     for op, write in family.OPS.items()
 }
 
@@ -64,12 +64,10 @@ def _forward(case: Case, formula: Formula, outputs: list[str]) -> str:
     """A composition runs in float32 at least, so that its roundings are not blamed on JAX."""
     body, result = [], DTYPES[case.outputs["output"].dtype]
     working = "float32" if formula.composed and result.narrow else result.name
-    for name, tensor in case.inputs.items():
-        if tensor.dtype != working:
-            body.append(f'{name} = {name}.astype("{working}")')
-    if len(body) > 2:
-        names = ", ".join(case.inputs)
-        body = [f'{names} = (x.astype("{working}") for x in ({names}))']
+    if cast := [
+        name for name, t in case.inputs.items() if t.dtype != working and name in case.operands
+    ]:
+        body.append(f'[{", ".join(cast)}] = [x.astype("{working}") for x in [{", ".join(cast)}]]')
     results = {name: case.outputs[name].dtype for name in outputs}
     returned = [
         name if dtype == working else f'{name}.astype("{dtype}")' for name, dtype in results.items()

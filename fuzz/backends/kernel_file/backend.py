@@ -21,6 +21,7 @@ from ..base import (
     unless,
 )
 
+_OPTIONAL_OUTPUTS = ("indices", "running_mean", "running_var")
 _LAY_OUT = f"""\
 def lay_out(values, strides, offset, length):
     memory = np.full(length, {JUNK}, values.dtype)[offset:]
@@ -105,9 +106,7 @@ def _program(case: Case, forward: str, backward: str) -> Program:
     else:
         unused = []
     # A kernel may return what this case has no use for, such as the gradient of an absent bias.
-    unused += [
-        name for name in ("indices", "running_mean", "running_var") if name not in case.outputs
-    ]
+    unused += [name for name in _OPTIONAL_OUTPUTS if name not in case.outputs]
     body.append(f"return {{k: np.asarray(v) for k, v in result.items() if k not in {unused}}}")
     source = function("run", tensors, body)
     return Program(

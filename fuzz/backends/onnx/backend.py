@@ -19,12 +19,12 @@ from ..base import (
     has_sparse,
     unless,
 )
-from . import conv, elementwise, linalg, norm, pool, reduce
+from . import conv, elementwise, index, linalg, norm, pool, reduce
 from .node import Node
 
 _NODES = {
     op: write
-    for family in (elementwise, reduce, linalg, norm, pool, conv)
+    for family in (elementwise, reduce, linalg, norm, pool, conv, index)
     for op, write in family.OPS.items()
 }
 _TYPES = {
@@ -43,11 +43,13 @@ class OnnxRuntime(Backend):
     name = "onnxruntime"
     prelude = "import numpy as np\nimport onnx\nimport onnxruntime as ort"
     modules = ("onnx", "onnxruntime")
+    has_threads = True
     routes = ("inputs", "constants")
     refusals = (
         r"^NotImplemented",
         r"^InvalidGraph: .*Type Error: Type 'tensor",
         r"output_padding \(\d+\) may be too large",
+        r"CPU execution provider: \w+ data type is not supported",
     )
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:

@@ -21,6 +21,7 @@ from . import calls, tensors
 
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
+_CUBLAS_DETERMINISM = 'import os\nos.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"'
 _NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
@@ -28,11 +29,12 @@ class _PyTorch(Backend):
     modules = ("torch", "torch.fx.experimental.symbolic_shapes")
     device = "cpu"
     has_sparse_kernels = False
-    has_gradients = True
+    has_gradients = has_threads = has_deterministic_mode = True
     refusals: tuple[str, ...] = (
         r"not implemented for '?\w+'?",
         r"^NotImplementedError|does not have a deterministic implementation",
         r"derivative for .* is not implemented",
+        r"ScatterAddBackward0 returned an invalid gradient",  # Documented: src must be all used.
     )
     sparse_refusals = (
         r"(?i)sparse|layout|strided|\bcs[rc]\b|\bbs[rc]\b|compressed",
@@ -183,7 +185,13 @@ PYTORCH_BACKENDS: tuple[Backend, ...] = (
     _Aten("aten", _NO_ONEDNN, "torch.backends.nnpack.set_flags(False)"),
     _OneDnn("mkldnn"),
     _Nnpack("nnpack", _NO_ONEDNN, "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"),
-    _AtenCuda("aten-cuda", "torch.backends.cudnn.enabled = False", _NO_TF32, *_ACCUMULATE_WIDE),
+    _AtenCuda(
+        "aten-cuda",
+        "torch.backends.cudnn.enabled = False",
+        _NO_TF32,
+        _CUBLAS_DETERMINISM,
+        *_ACCUMULATE_WIDE,
+    ),
     _Vendor("cudnn", _NO_TF32),
     _Vendor("miopen", _NO_TF32, *_MIOPEN_NHWC),
 )

@@ -7,6 +7,12 @@ from ..base import keywords, unless
 _IN_FUNCTIONAL = {"conv", "norm", "pool"}
 _ALSO_IN_FUNCTIONAL = {"linear", "gelu", "relu", "softmax", "log_softmax"}
 
+_INDEXED = {
+    "index_put": "torch.index_put(input, (indices,), values, accumulate={accumulate!r})",
+    "index_add": "torch.index_add(input, {dim!r}, index, source, alpha={alpha!r})",
+    "scatter_add": "torch.scatter_add(input, {dim!r}, index, src)",
+}
+
 ONEDNN_DENSE = {
     "conv1d",
     "conv2d",
@@ -34,6 +40,8 @@ VENDOR_OPS = {"conv1d", "conv2d", "conv3d", "conv_transpose2d", "batch_norm"}
 
 def call(case: Case, operands: dict[str, str], spelt_out: tuple[str, ...] = ()) -> str:
     """The call, with each input as in `operands`. Only `spelt_out` parameters show a default."""
+    if case.op in _INDEXED:
+        return _INDEXED[case.op].format(**case.params)
     functional = case.spec.family in _IN_FUNCTIONAL or case.op in _ALSO_IN_FUNCTIONAL
     # Optional inputs go by keyword, except the running statistics, which have no default.
     by_keyword = [name for name in case.spec.optional if name in ("weight", "bias")]
@@ -64,11 +72,16 @@ def opaque_call(case: Case) -> str:
 
 def nnpack_call(case: Case) -> str:
     params, weight = case.params, case.inputs["weight"]
-    plain = params["groups"] == 1 and max(params["dilation"]) == 1 and params["padding"] != "same"
+    plain = max(params["dilation"]) == 1 and params["padding"] != "same"
     unless(plain and len(case.inputs["input"].shape) == len(weight.shape) == 4, "plain conv2d only")
     inside = all(p < k for p, k in zip(params["padding"], weight.shape[2:], strict=True))
     unless(inside and max(weight.shape[2:]) <= 16, "NNPACK needs padding < kernel <= 16")
     unless(case.inputs["input"].size, "NNPACK needs a batch")
     bias = "bias" if "bias" in case.inputs else "None"
     geometry = f"{list(params['padding'])}, {list(params['stride'])}"
-    return f"torch._nnpack_spatial_convolution(input, weight, {bias}, {geometry})"
+    single = f"torch._nnpack_spatial_convolution(input, weight, {bias}, {geometry})"
+    if (groups := params["groups"]) == 1:
+        return single
+    # NNPACK has no groups. PyTorch too gives it one at a time.
+    chunks = ", ".join(f"{name}.chunk({groups}, {int(name == 'input')})" for name in case.inputs)
+    return f"torch.cat([{single} for {', '.join(case.inputs)} in zip({chunks})], 1)"

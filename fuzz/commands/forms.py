@@ -1,0 +1,56 @@
+"""`ulpfuzz forms`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.report import terminal, words
+from ulpfuzz.search import forms as equivalent
+from ulpfuzz.search.check import Outcome
+from ulpfuzz.triage import corpus
+from ulpfuzz.workers.runner import available
+
+from .closing import BAD_INPUT, CLEAN, FINDINGS, INCOMPLETE, complain
+from .settings import Settings
+
+_LEGEND = "\nEach figure is the largest absolute error, against the exact result, of that output."
+
+
+def _error(outcome: Outcome) -> str:
+    comparison = outcome.of(outcome.output)
+    if comparison.worst is None:
+        return ""
+    return f" {comparison.largest_error:.1e}" + f" {outcome.output}" * (outcome.output != "output")
+
+
+def forms(settings: Settings, paths: Sequence[str]) -> int:
+    cases, bad_files = corpus.load_all(paths, settings.max_elements)
+    verdicts = []
+    with available(settings.backends, settings.limits) as runners:
+        rows = terminal.table("case", "form", *(words.printable(r.backend.name) for r in runners))
+        for path in list(cases):
+            judge = Judge(cases.pop(path), settings.max_ulp)
+            for position, form in enumerate(equivalent.forms(judge.case)):
+                cells = []
+                for runner in runners:
+                    outcome = equivalent.check_form(runner, judge, form)
+                    cells.append(terminal.verdict_text(outcome.verdict).append(_error(outcome)))
+                    verdicts += [outcome.verdict] * (
+                        runner.backend.accountable or len(runners) == 1
+                    )
+                    del outcome  # Its arrays may be gigabytes.
+                rows.add_row(
+                    "" if position else words.printable(Path(path).stem), form.name, *cells
+                )
+    console = terminal.make_console()
+    console.print(rows)
+    terminal.say(console, _LEGEND)
+    for error in bad_files:
+        complain(error)
+    if bad_files:
+        return BAD_INPUT
+    if not any(verdict.failed or verdict == Verdict.PASS for verdict in verdicts):
+        complain("nothing was compared: no backend ran a form whose result could be decided")
+        return INCOMPLETE
+    return FINDINGS if any(v.failed and settings.fails_on(v) for v in verdicts) else CLEAN
