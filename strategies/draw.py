@@ -10,7 +10,7 @@ from .case import Case
 from .choices import Choices
 from .dtypes import DTYPES, Shape
 from .errors import UsageError, unknown
-from .layouts import draw_layout
+from .layouts import channels_last, draw_layout
 from .ops import OPS
 from .ops.spec import Op
 from .storage import draw_storage
@@ -33,6 +33,8 @@ VALUE_WEIGHTS = {
     "extreme": 3,
     "special": 10,
 }
+# A fast path often checks the layout of every tensor but one, so many configs have just one odd.
+_LAYOUT_MIXES = {"contiguous": 20, "channels_last": 12, "one": 40, "any": 28}
 _UNSET = Recipe("integers", 0)
 
 
@@ -90,27 +92,26 @@ def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradient
     if draw.chance(20 if op.sparse_inputs else 3):
         candidates = op.sparse_inputs or op.inputs[:1]
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
-    plain = not draw.chance(75)
-    inputs = {
-        name: _draw_tensor(draw, dtypes[name], shape, name in sparse, plain)
-        for name, shape in config.shapes.items()
-    }
+    names = [*config.shapes, *["grad_output"] * (gradients and draw.chance(40))]
+    mix, odd_one = draw.weighted(_LAYOUT_MIXES), draw.pick(names)
+
+    def tensor(name: str, dtype: str, shape: Shape) -> Tensor:
+        if name in sparse and shape:
+            return Tensor(dtype, shape, _UNSET, storage=draw_storage(draw, shape))
+        if mix == "any" or (mix == "one" and name == odd_one):
+            return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape, unusual=mix == "one"))
+        last = mix == "channels_last" and len(shape) >= 3
+        return Tensor(dtype, shape, _UNSET, channels_last(shape) if last else None)
+
+    inputs = {name: tensor(name, dtypes[name], shape) for name, shape in config.shapes.items()}
     for name in op.without_gradient:  # An op may write to these.
         if name in inputs and inputs[name].layout == "broadcast":
             inputs[name] = replace(inputs[name], strides=None)
     case = Case(op.name, inputs, config.params)
-    if gradients and case.differentiable and draw.chance(40):
+    if "grad_output" in names and case.differentiable:
         shape, out = case.outputs["output"]
-        case = replace(case, grad_output=_draw_tensor(draw, out, shape, False, plain))
+        case = replace(case, grad_output=tensor("grad_output", out, shape))
     return replace(case, threads=2) if case.work > 2000 and draw.chance(15) else case
-
-
-def _draw_tensor(draw: Choices, dtype: str, shape: Shape, sparse: bool, plain: bool) -> Tensor:
-    if sparse and shape:
-        return Tensor(dtype, shape, _UNSET, storage=draw_storage(draw, shape))
-    if plain:
-        return Tensor(dtype, shape, _UNSET)
-    return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape))
 
 
 def large_case(op: str, dtype: str) -> Case:

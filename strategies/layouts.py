@@ -87,10 +87,11 @@ def refit(shape: Shape, strides: Shape, new_shape: Shape) -> Shape:
     return tuple(result)
 
 
-def draw_layout(draw: Choices, shape: Shape) -> tuple[Shape, int]:
-    """Strides and an offset. About half are contiguous."""
+def draw_layout(draw: Choices, shape: Shape, unusual: bool = False) -> tuple[Shape, int]:
+    """Strides and an offset. Unless `unusual` is asked for, about half are contiguous."""
     rank, plain = len(shape), contiguous(shape)
-    choice = draw.weighted(_WEIGHTS)
+    idle = ("contiguous", *(("channels_last", "permuted") if rank < 2 else ())) if unusual else ()
+    choice = draw.weighted({kind: w for kind, w in _WEIGHTS.items() if kind not in idle})
     if choice == "channels_last" and rank >= 3:
         return channels_last(shape), 0
     if choice in ("channels_last", "permuted") and rank >= 2:

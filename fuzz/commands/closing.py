@@ -1,5 +1,6 @@
 """The end of a command that keeps a ledger: its last words, and its exit status."""
 
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -35,9 +36,10 @@ def close(
         console, f"\n{tally.cases:,} cases in {tally.configs:,} configs: {found}. See {ledger.out}"
     )
     if findings:
+        folder = ledger.out / "findings" / next(iter(findings))
+        chosen = ["--backends", ",".join(settings.backends)] if settings.backends else []
         terminal.say(
-            console,
-            f"For details: ulpfuzz explain {ledger.out / 'findings' / next(iter(findings))}",
+            console, "For details:", shlex.join(["ulpfuzz", "explain", str(folder), *chosen])
         )
     if ledger.doubts:
         note = (

@@ -44,7 +44,8 @@ def determinism(
     cases = {k: c for k, c in cases.items() if c.dtype in menu.get(c.op, ())}
     if not paths:
         cases = {f"{op} {dtype}": large_case(op, dtype) for op in menu for dtype in menu[op]}
-    console, faults = terminal.make_console(), []
+    console = terminal.make_console()
+    faults: list[Verdict] = []
     cells: list[dict[str, Any]] = []
     with available(settings.backends, settings.limits) as runners:
         ledger = Ledger(

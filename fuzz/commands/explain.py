@@ -2,10 +2,11 @@
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report.explain import show_explanation
-from ulpfuzz.report.terminal import make_console
+from ulpfuzz.report.terminal import make_console, say
+from ulpfuzz.report.words import printable
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.triage.accounts import estimate, find_case, gather
+from ulpfuzz.triage.accounts import estimate, find_case, gather, recorded
 from ulpfuzz.workers.runner import available
 
 from .closing import CLEAN
@@ -13,11 +14,14 @@ from .settings import Settings
 
 
 def explain(settings: Settings, name: str, numeric: bool, step: float | None) -> int:
-    case = load_case(find_case(name), max_elements=settings.max_elements)
+    path, console = find_case(name), make_console()
+    case = load_case(path, max_elements=settings.max_elements)
     if numeric and case.grad_output is None:
         raise UsageError(f"{name}: grad_output: missing; --numeric needs it")
     with available(settings.backends, settings.limits) as runners:
         accounts = gather(runners, Judge(case, settings.max_ulp), settings.max_ulp)
         differences = estimate(runners, case, accounts, step) if numeric else None
-    show_explanation(make_console(), case, accounts, differences)
+    for line in recorded(path):
+        say(console, printable(line))
+    show_explanation(console, case, accounts, differences)
     return CLEAN

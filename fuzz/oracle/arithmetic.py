@@ -35,6 +35,9 @@ class Function:
 
 
 class Arithmetic:
+    transforms = False
+    """Whether a convolution may go through a transform, which mixes all of its operands."""
+
     def __init__(self, dtype: type[Any]) -> None:
         self.dtype = dtype
 

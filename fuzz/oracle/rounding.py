@@ -38,6 +38,7 @@ class Rounding(Arithmetic):
         flushed = accurate.smallest_normal if "flush_subnormals" in traits else 0
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
+        self.transforms = "fast_conv" in traits
         self._unusual = False
         """Whether a value or radius has left the finite range, so that steps must look for it."""
         self.overflowed = False
@@ -246,7 +247,7 @@ class Rounding(Arithmetic):
         tf32 = "tf32" in self._traits and self._storage.name == "float32"
         carried = self._carried(product, a, b, _TF32_UNIT if tf32 else 0)
         whole = self._whole(a) and self._whole(b) and not tf32
-        if convolution and "fast_conv" in self._traits:
+        if convolution and self.transforms:
             peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
             tiles = _NARROW_TILES * self._storage.unit * self._storage.narrow
             spread = (_FAST_CONV * self._growth(terms) + tiles) * terms * peak

@@ -95,7 +95,7 @@ def sum_to(x: Bounded, shape: Shape) -> Bounded:
 
 
 def accumulate(add_up: Linear, x: Bounded, terms: int, start: Bounded | None = None) -> Bounded:
-    """Sums of up to `terms` elements each. With `start`, they are added to it as the op's result."""
+    """Sums of up to `terms` elements each. Added to a `start`, they are the op's result."""
     tally = x.arithmetic.tally(x, add_up)
     return (
         _with_start(tally, terms, x, start) if start else x.arithmetic.summed(tally, terms, False)
@@ -115,6 +115,8 @@ def contract(
     convolution: bool = False,
 ) -> Bounded:
     """Sums of `terms` products that are the op's result. `start` is one more term."""
+    if start and convolution and a.arithmetic.transforms:
+        start = undefined_unless_finite(start)
     return _with_start(
         a.arithmetic.tally_products(product, a, b, terms, convolution), terms, a, start
     )

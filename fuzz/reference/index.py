@@ -85,7 +85,7 @@ def index_add_backward(
 
 
 def _scattered(input: Bounded, index: Array, dim: int) -> Array:
-    coordinates = list(np.indices(index.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
     coordinates[dim] = index
     return np.asarray(_positions(input)[tuple(coordinates)])
 

@@ -14,6 +14,7 @@ from ulpfuzz.oracle.steps import (
     saturating,
     spread_over,
     stored,
+    undefined_unless_finite,
 )
 from ulpfuzz.strategies.dtypes import Shape
 from ulpfuzz.strategies.ops.reduce import reduced_axes
@@ -110,4 +111,5 @@ def logsumexp(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
 
 
 def logsumexp_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
-    return _kept(grad, input, dim) * exp(input - stored(logsumexp(input, dim, keepdim)))
+    output = stored(logsumexp(input, dim, keepdim))
+    return _kept(grad, input, dim) * exp(input - undefined_unless_finite(output))

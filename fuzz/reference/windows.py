@@ -49,4 +49,4 @@ def scatter(parts: Iterator[Array], windows: Sequence[Window]) -> Array:
         )
         total[last(*spots)] += part
     assert total is not None
-    return total[_interior(windows)]
+    return np.asarray(total[_interior(windows)])

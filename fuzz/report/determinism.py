@@ -18,7 +18,8 @@ def _heading(column: Column) -> str:
     case = column.case
     if not column.backend.has_threads:
         return "default"
-    return f"{'deterministic' if case.deterministic else 'default'}\n{case.threads} thread{'s' * (case.threads > 1)}"
+    mode = "deterministic" if case.deterministic else "default"
+    return f"{mode}\n{case.threads} thread{'s' * (case.threads > 1)}"
 
 
 def _cell(column: Column, output: str) -> Text:
@@ -44,10 +45,8 @@ def show_backend(console: Console, own: Sequence[Column]) -> None:
     first = own[0]
     outputs = [name for name in first.case.outputs if any(name in c.cells for c in own)]
     if not outputs and first.stopped is not None:
-        say(
-            console,
-            f"\n{first.backend.name}: {first.stopped.verdict}: {words.printable(first.stopped.message, 100)}",
-        )
+        reason = words.printable(first.stopped.message, 100)
+        say(console, f"\n{first.backend.name}: {first.stopped.verdict}: {reason}")
         return
     rows = table(first.backend.name, *(_heading(column) for column in own))
     for name in outputs:

@@ -222,18 +222,18 @@ class Investigator:
             return None
         problem, finding = self._shrunk(confirmed, seconds)
         id = self._record(problem, finding, cut_short=not finding.shrunk)
-        if finding.kind == Verdict.HANG:
+        if id and finding.kind == Verdict.HANG:
             self.hanging_ops.add(finding.case.op)
         for crash in problem.crashes[:1]:
             self.triage(crash)
         return id
 
-    def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str:
-        id = self._filed(problem, finding, cut_short)
-        self._strided[id] |= {t.detail for t in finding.triggers if t.name == "layout"}
+    def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
+        if id := self._filed(problem, finding, cut_short):
+            self._strided[id] |= {t.detail for t in finding.triggers if t.name == "layout"}
         return id
 
-    def _filed(self, problem: Problem, finding: Finding, cut_short: bool) -> str:
+    def _filed(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
         runner, op = self._runner, finding.case.op
         while True:
             known = self._known[op] = self._board.findings(finding.backend, op)
@@ -249,6 +249,11 @@ class Investigator:
                 self._board.hit(id, finding if better else None)
                 known[id] = finding if better else known[id]
                 return id
+            in_time = time.monotonic() < runner.deadline
+            if finding.kind == Verdict.HANG and not finding.reproduced and in_time:
+                # Given the full time, it finished: it was only slow.
+                self._board.unconfirmed(finding.backend, finding.case, finding.kind)
+                return None
             if id := self._board.add(finding, len(known)):
                 known[id] = finding
                 return id

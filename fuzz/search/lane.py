@@ -21,6 +21,8 @@ from .tally import Tally
 _REPORT_SECONDS = 0.3
 _COMPILER_SHARE = 0.35
 _NAIVE_SHARE = 0.01
+_EAGER_VALUE_SETS = 2
+"""Where a new config is cheap, more configs find more than more values do."""
 _LARGE = 1 << 17
 """Past this much work, a timed run gives a config one set of values."""
 _SECONDS_PER_STEP = 4e-6
@@ -116,8 +118,10 @@ class _Lane:
             count = VALUE_SETS if plan.cases is None else plan.cases - number * VALUE_SETS
             if count <= 0 or self._seconds_left() <= 0:
                 return
-            cases = stream.config(number)[:count]
             runners = self._schedule.due() if timed else self._runners
+            if timed and not any(runner.backend.compiles for runner in runners):
+                count = _EAGER_VALUE_SETS
+            cases = stream.config(number, min(count, VALUE_SETS))
             for case in cases[:1] if timed and cases[0].work > _LARGE else cases:
                 if self._seconds_left() > case.work * _SECONDS_PER_STEP:
                     self._run(case, runners)

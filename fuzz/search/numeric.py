@@ -1,4 +1,4 @@
-"""Gradients by finite differences, as a user's own test would take them, and how far to trust them."""
+"""Gradients by finite differences of a backend's forward pass, and how far to trust them."""
 
 from dataclasses import replace
 

@@ -29,14 +29,17 @@ class Stream:
 
         self._draw = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
-    def config(self, number: int) -> list[Case]:
-        """One config with `VALUE_SETS` sets of values."""
+    def config(self, number: int, count: int = VALUE_SETS) -> list[Case]:
+        """One config with its first `count` sets of values."""
         rng = random.Random(f"{self._seed}/{number}")
         while not self._drawn:
             self._draw(rng.randbytes(_BUFFER))
-        first = self._drawn.pop()
-        others = rng.choices(list(VALUE_WEIGHTS), list(VALUE_WEIGHTS.values()), k=VALUE_SETS - 1)
-        result = [first, *(with_values(first, name, rng.getrandbits(32)) for name in others)]
-        return [
-            replace(c, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else c for c in result
-        ]
+        case, result = self._drawn.pop(), []
+        for position in range(count):
+            if position:
+                (name,) = rng.choices(list(VALUE_WEIGHTS), list(VALUE_WEIGHTS.values()))
+                case = with_values(case, name, rng.getrandbits(32))
+            result.append(
+                replace(case, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else case
+            )
+        return result

@@ -14,6 +14,7 @@ COUNTS = (
     "compared",
     "unsupported",
     "undecided",
+    "gradients",
     "passed",
     "trivial",
     "repeated",
@@ -49,6 +50,7 @@ class Tally:
             counts["trivial"] += all(c.trivial for c in outcome.comparisons.values())
         if decided and execution.program:
             counts["repeated"] += outcome.case.repeats > 1
+            counts["gradients"] += any(name.startswith("grad_") for name in outcome.comparisons)
             counts["varied"] += bool(outcome.varied)
             if execution.program.storage:
                 counts[execution.program.storage.replace(" ", "_")] += 1

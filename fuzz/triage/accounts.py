@@ -1,9 +1,11 @@
 """Gathering what `explain` shows."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report.explain import SHOWN, Account, Estimate
@@ -14,6 +16,7 @@ from ulpfuzz.search.numeric import NoForwardPass, finite_difference
 from ulpfuzz.search.problem import Problem
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.files import read_text
 from ulpfuzz.workers.runner import Runner
 
 from . import corpus
@@ -28,6 +31,22 @@ def find_case(name: str) -> Path:
         folders = (run / "findings" / name for run in runs)
         path = next((folder for folder in folders if folder.is_dir()), corpus.locate(name))
     return path / "case.json" if path.is_dir() else path
+
+
+def recorded(case_path: Path) -> list[str]:
+    """What its run's summary says of the finding whose case this is, if it is one."""
+    folder = case_path.resolve().parent
+    try:
+        findings = json.loads(read_text(folder.parent.parent / "summary.json"))["findings"]
+        entry = next(entry for entry in findings if entry["id"] == folder.name)
+        lines = [
+            f"Recorded as {entry['kind']} on {entry['backend']}: {entry['symptom']}",
+            f"Its triggers: {', '.join(entry['triggers']) or 'none'}",
+        ]
+        built_in = entry["backend"] in BUILT_IN
+    except (OSError, ValueError, LookupError, TypeError, StopIteration):
+        return []
+    return lines + ["Its kernel file runs only if --backends names it."] * (not built_in)
 
 
 def shown_indices(name: str, size: int, outcomes: Sequence[Outcome]) -> list[int]:

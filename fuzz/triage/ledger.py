@@ -125,10 +125,8 @@ class Ledger:
                 found.comparison, output.dtype if output else found.case.dtype
             )
         self.tally.count_outcome(backend, found.outcome)
-        self.results = [
-            *(self.results or []),
-            {key: value for key, value in entry.items() if value},
-        ]
+        self.results = self.results or []
+        self.results.append({key: value for key, value in entry.items() if value})
         return self.results[-1]
 
     @property

@@ -31,6 +31,7 @@ _TYPES = {
     "float32": "float",
     "float64": "double",
     "float16": "float16",
+    "bfloat16": "float",
     "int32": "int32",
     "int64": "int64",
 }
@@ -54,10 +55,9 @@ class OnnxRuntime(Backend):
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         unless(case.op in _NODES, "no such ONNX operator")
-        unless(
-            all(t.dtype in _TYPES for t in case.inputs.values()), "its Python API takes no bfloat16"
-        )
         node = _NODES[case.op](case)
+        narrow = any(tensor.dtype == "bfloat16" for tensor in case.inputs.values())
+        unless(node.has_bfloat16 or not narrow, "no bfloat16 kernel on the CPU")
         used = {k: t for k, t in {**case.inputs, **node.fillers}.items() if k in node.inputs}
         weights = [name for name in used if name in _WEIGHTS and name not in node.written]
         constants = weights if route == "constants" else []
@@ -79,13 +79,20 @@ def _declare(name: str, dtype: str, shape: tuple[int, ...] | None) -> str:
     return f"{_TYPES[dtype]}{sizes} {name}"
 
 
-def _model(inputs: list[str], outputs: list[str], node: Node, domain: str = "") -> list[str]:
+def _model(
+    inputs: list[str], outputs: list[str], node: Node, domain: str = "", bfloat16: bool = False
+) -> list[str]:
     attributes = ", ".join(f"{key} = {json.dumps(value)}" for key, value in node.attributes.items())
     operator = node.operator + (f" <{attributes}>" if attributes else "")
+    body = f"{', '.join(node.outputs)} = {operator} ({', '.join(node.inputs)})"
+    if bfloat16:  # The Python API has no such arrays, so they travel as float32.
+        casts = [f"{name}16 = Cast <to = 16> ({name})" for name in node.inputs]
+        body = f"output16 = {operator} ({', '.join(f'{name}16' for name in node.inputs)})"
+        body = "  ".join([*casts, body, "output = Cast <to = 1> (output16)"])
     return [
         f"model = onnx.parser.parse_model('''{_HEADER.format(domain)}",
         f"    graph ({', '.join(inputs)}) => ({', '.join(outputs)})",
-        f"    {{ {', '.join(node.outputs)} = {operator} ({', '.join(node.inputs)}) }}''')",
+        f"    {{ {body} }}''')",
     ]
 
 
@@ -122,12 +129,14 @@ def _program(case: Case, node: Node, used: dict[str, Tensor], constants: list[st
     }
     outputs = [_declare(name, dtype, None) for name, dtype in dtypes.items()]
     set_up = [
-        *_model(declared, outputs, node),
+        *_model(declared, outputs, node, bfloat16=case.dtype == "bfloat16"),
         *initializers,
         *_options(case),
         f"session = {_SESSION}",
     ]
     results = ", ".join(f'"{name}": {value}' for name, value in node.results.items())
+    if case.dtype == "bfloat16":
+        results += ".astype(onnx.helper.tensor_dtype_to_np_dtype(16))"
     body = [
         f"[{', '.join(node.outputs)}] = session.run(None, {{{', '.join(feeds)}}})",
         f"return {{{results}}}",

@@ -26,6 +26,7 @@ class Node:
     """Neutral values for inputs that the node requires and the case leaves out."""
     written: Sequence[str] = ()
     """Inputs that the kernel updates in place, which must not be initializers."""
+    has_bfloat16: bool = False
     results: Mapping[str, str] = field(default_factory=lambda: {"output": "output"})
     """The case's outputs, as expressions of the node's."""
 

@@ -55,7 +55,8 @@ def _layer_norm(case: Case) -> Node:
         case.params["normalized_shape"],
         ["weight", *(["bias"] * ("bias" in case.inputs))],
     )
-    return _stashed("LayerNormalization", case, names, shape, axis=-len(shape))
+    node = _stashed("LayerNormalization", case, names, shape, axis=-len(shape))
+    return replace(node, has_bfloat16=True)
 
 
 def _group_norm(case: Case) -> Node:

@@ -18,4 +18,4 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
 
 def export(value: Any) -> tuple[Any, str]:
     array = np.asarray(value)
-    return array, array.dtype.name
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array, array.dtype.name

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+from support import case, kernel_file, ulpfuzz
+
+from ulpfuzz import save_case
+from ulpfuzz.strategies.draw import large_case
+from ulpfuzz.strategies.ops import OPS
+
+NUDGED = """
+import itertools, pathlib
+calls = itertools.count()
+with open("starts", "a") as log:
+    log.write("x")
+starts = len(pathlib.Path("starts").read_text())
+def exp(input): return np.exp(input) + np.float32((%s) %% 2 * 2**-22)
+"""
+
+
+@pytest.mark.parametrize(("varies", "between"), [("next(calls)", False), ("starts", True)])
+def test_a_difference_on_one_thread_fails_and_says_where_it_arises(tmp_path, varies, between):
+    save_case(case("exp", input=[0]), tmp_path / "case.json")
+    done = ulpfuzz(
+        "determinism",
+        "case.json",
+        "--backends",
+        kernel_file(tmp_path, NUDGED % varies),
+        cwd=tmp_path,
+    )
+    (cell,) = json.loads((done.out / "determinism.json").read_text())["cells"]
+    assert (done.status, cell["result"], cell["runs"], cell["spread_ulps"]) == (1, "ND", 10, 2)
+    assert cell["only_between_processes"] == between == ("not between processes" in done.stdout)
+    assert "ND 2/10 2 ULP" in done.stdout
+    assert [finding["kind"] for finding in done.findings] == (
+        [] if between else ["nondeterministic"]
+    )
+
+
+def test_the_table_says_when_bits_depend_on_the_thread_count(tmp_path):
+    import torch
+
+    values, totals = torch.tensor(large_case("sum", "float32").inputs["input"].array), set()
+    for threads in (8, 2, 1):
+        torch.set_num_threads(threads)
+        totals.add(values.sum().item())
+    if len(totals) == 1:
+        pytest.skip("this sum is the same on any number of threads here")
+    done = ulpfuzz("determinism", "--ops", "sum", "--backends", "aten", cwd=tmp_path)
+    assert done.status == 0
+    assert "The bits depend on the thread count: output\n" in done.stdout
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_op_has_a_case_large_enough_to_split_across_threads(op):
+    problem = large_case(op, "float32")
+    problem.check_indices()
+    assert problem.size >= 200_000
+    assert problem.grad_output is not None
