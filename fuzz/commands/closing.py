@@ -31,10 +31,9 @@ def close(
     console.print()
     console.print(terminal.coverage(tally, list(ledger.versions)))
     kinds = Counter(finding.kind for finding in findings.values())
+    covered = f"{words.count(tally.cases, 'case')} in {words.count(tally.configs, 'config')}"
     found = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "no findings"
-    terminal.say(
-        console, f"\n{tally.cases:,} cases in {tally.configs:,} configs: {found}. See {ledger.out}"
-    )
+    terminal.say(console, f"\n{covered}: {found}. See {ledger.out}")
     if findings:
         folder = ledger.out / "findings" / next(iter(findings))
         chosen = ["--backends", ",".join(settings.backends)] if settings.backends else []

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from ulpfuzz.report import terminal
+from ulpfuzz.report import terminal, words
 from ulpfuzz.search.campaign import run_campaign
 from ulpfuzz.search.lane import Plan
 from ulpfuzz.search.stream import VALUE_SETS
@@ -82,7 +82,9 @@ def run(
     ledger = Ledger(
         settings.make_out(), partial(terminal.announce, console), seed, folder, saved.values()
     )
-    terminal.say(console, f"Seed {seed}, {plan.lanes} workers, writing to {ledger.out}")
+    terminal.say(
+        console, f"Seed {seed}, {words.count(plan.lanes, 'worker')}, writing to {ledger.out}"
+    )
     with (
         _stop_on_signals(ledger) as signals,
         terminal.Progress(console, seconds, cases) as progress,

@@ -127,8 +127,8 @@ def show_findings(
         )
         notes = [
             f"triggers: {words.triggers(finding)}",
-            f"{finding.case.size:,} elements",
-            f"{hits[id]:,} hits",
+            words.count(finding.case.size, "element"),
+            words.count(hits[id], "hit"),
         ]
         notes += ["composed by ulpfuzz from several ops"] * finding.composed
         notes += ["the repro was not seen to fail"] * (not finding.reproduced)

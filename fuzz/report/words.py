@@ -26,6 +26,10 @@ def number(value: float, dtype: str) -> str:
     return f"{value:.{digits if DTYPES[dtype].floating else 17}g}"
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def ulps(count: float) -> str:
     return f"{count:,.0f}" if 100 <= count < 1e7 else f"{count:.2g}"
 
