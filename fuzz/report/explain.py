@@ -10,7 +10,6 @@ from rich.text import Text
 
 from ulpfuzz.oracle.verdict import Element, Verdict
 from ulpfuzz.search.check import Outcome
-from ulpfuzz.search.finding import Trigger
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import short_numbers
 
@@ -29,7 +28,7 @@ class Account:
     outcome: Outcome
     elements: dict[str, list[Element]]
     """By output. Every account has the same indices."""
-    triggers: Sequence[Trigger] | None = None
+    triggers: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,5 +107,5 @@ def show_explanation(
             _output(console, case, name, accounts, estimate)
     for account in accounts:
         if account.triggers is not None:
-            listed = ", ".join(map(str, account.triggers)) or "none found"
-            say(console, f"\nTriggers of {account.outcome.output} on {account.label}: {listed}")
+            subject = f"{account.outcome.output} on {account.label}"
+            say(console, f"\nTriggers of {subject}: {account.triggers}")

@@ -57,7 +57,9 @@ def headline(finding: Finding) -> str:
 
 
 def triggers(finding: Finding) -> str:
-    return ", ".join(map(str, finding.triggers)) or "none"
+    return ", ".join(map(str, finding.triggers)) or (
+        "none" if finding.searched else "not searched for"
+    )
 
 
 def tensor(value: Tensor) -> str:

@@ -90,6 +90,8 @@ class Finding:
     composed: bool = False
     shrunk: bool = False
     """Whether shrinking ran to its end."""
+    searched: bool = True
+    """Whether the triggers were looked for. The case may be too large, or the time too short."""
     files: Mapping[str, str | bytes] | None = None
     """`repro.py`, and any data that it loads."""
     reproduced: bool = False

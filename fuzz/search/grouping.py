@@ -134,7 +134,10 @@ def simpler(a: Finding, b: Finding) -> bool:
     """Whether `a` is the better example of a fault that both show."""
 
     def cost(finding: Finding) -> tuple[object, ...]:
-        case, flaws = finding.case, (not finding.reproduced, finding.kind.rank, not finding.shrunk)
+        case, flaws = (
+            finding.case,
+            (not finding.reproduced, finding.kind.rank, not finding.shrunk, not finding.searched),
+        )
         # A strided parameter is a likelier sight in a real model than a strided buffer.
         obscure = sum(t.detail in case.spec.without_gradient for t in finding.triggers)
         return *flaws, obscure, len(finding.triggers), max(case.size, 4).bit_length()

@@ -84,7 +84,7 @@ def describe(problem: Problem, shrunk: bool) -> Finding:
     """The finding for the best failure so far, without its repro."""
     runner, failure = problem.runner, problem.best
     execution = failure.outcome.execution
-    triggers: tuple[Trigger, ...] = ()
+    triggers: tuple[Trigger, ...] | None = None
     if failure.case.size < _TOO_LARGE_TO_FLIP:
         with suppress(OutOfTime):
             triggers = find_triggers(problem)
@@ -95,12 +95,13 @@ def describe(problem: Problem, shrunk: bool) -> Finding:
         failure.case,
         failure.output,
         failure.comparison,
-        triggers,
+        triggers or (),
         execution.kernels,
         execution.route,
         execution.program.storage,
         execution.program.composed,
         shrunk,
+        searched=triggers is not None,
     )
 
 

@@ -36,10 +36,19 @@ def redraws(problem: Problem, case: Case, count: int) -> Iterator[Case]:
     """
     if problem.best.kind == Verdict.IMPRECISE:
         yield from _redrawn(case, count)
-    elif case.dtype != problem.case.dtype and (worst := problem.best.comparison.worst):
-        # Values that show a slight error in one precision may hide it in another.
-        slight = abs(worst.actual - worst.exact) < _SLIGHT * max(abs(worst.exact), _SLIGHT)
-        yield from _redrawn(case, len(_REDRAWN) if slight or not problem.best.glaring else 0)
+    elif case.dtype != problem.case.dtype and _depends_on_precision(problem):
+        yield from _redrawn(case, 2 * len(_REDRAWN))
+
+
+def _depends_on_precision(problem: Problem) -> bool:
+    """Whether the values that show the error in one dtype may hide it in another."""
+    if (worst := problem.best.comparison.worst) is None:
+        return False
+    slight = abs(worst.actual - worst.exact) < _SLIGHT * max(abs(worst.exact), _SLIGHT)
+    if slight or not problem.best.glaring:
+        return True
+    plain = edits.with_plain_values(problem.case, 0)
+    return problem.case.dtype == "float64" and problem.failing(plain) is None
 
 
 def _consider_any_values(problem: Problem, case: Case | None, count: int = 2) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.report import words
 from ulpfuzz.report.explain import SHOWN, Account, Estimate
 from ulpfuzz.search.check import Outcome, check, gravest
 from ulpfuzz.search.finding import Failure
@@ -75,7 +76,7 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
                 elements[name] = judge.elements(name, values, runner.traits, indices)
         if outcome.verdict.failed and is_gravest and runner.backend.accountable:
             problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
-            triggers = describe(problem, shrunk=False).triggers
+            triggers = words.triggers(describe(problem, shrunk=False))
         routed = run.route and outcome.verdict != Verdict.UNSUPPORTED
         label = runner.backend.name + (f" ({run.route})" if routed else "")
         accounts.append(Account(label, outcome, elements, triggers))
