@@ -1,20 +1,18 @@
 """Evaluating a case with no care for accuracy. Runs in the worker."""
 
-import json
-import sys
+import pickle
 
 import numpy as np
 
 from ulpfuzz.oracle.arithmetic import Arithmetic
 from ulpfuzz.oracle.bounded import Choice
 from ulpfuzz.oracle.expected import arithmetic_for, evaluate
-from ulpfuzz.strategies.casefile import from_json
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
 
-def run(text: Array) -> dict[str, Array]:
-    """The outputs of the case file whose bytes are `text`."""
-    case = from_json(json.loads(text.tobytes()), sys.maxsize)
+def run(pickled: Array) -> dict[str, Array]:
+    """The outputs of a case, which comes from the parent process."""
+    case = pickle.loads(pickled.data)
     dtype = DTYPES[case.outputs["output"].dtype]
     working = np.float64 if dtype.name == "float64" else np.float32
     with np.errstate(all="ignore"):
