@@ -64,7 +64,7 @@ def command(*arguments):
 
 def ulpfuzz(*arguments, cwd, env=None):
     """Run the command in `cwd`. Those that write a folder write to `cwd/out`."""
-    writes = arguments[0] in ("run", "replay", "shrink", "determinism", "forms")
+    writes = arguments[0] in ("run", "replay", "shrink", "determinism")
     extra = ["--out", "out"] if writes and "--out" not in arguments else []
     done = subprocess.run(
         command(*arguments, *extra),

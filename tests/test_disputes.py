@@ -181,6 +181,8 @@ def test_5_index_put_varies_with_threads_unless_the_mode_is_deterministic(tmp_pa
         "1,8",
         "--runs",
         30,
+        "--fresh",
+        0,
         cwd=tmp_path,
     )
     cells = table(done)
@@ -205,7 +207,17 @@ def test_5_the_depthwise_table_has_a_row_for_each_gradient(tmp_path):
     }
     save_case(full.with_tensors(tensors), tmp_path / "case.json")
     done = ulpfuzz(
-        "determinism", "case.json", "--backends", "mkldnn", "--threads", "1", cwd=tmp_path
+        "determinism",
+        "case.json",
+        "--backends",
+        "mkldnn",
+        "--threads",
+        "1",
+        "--runs",
+        9,
+        "--fresh",
+        1,
+        cwd=tmp_path,
     )
     rows = [
         (output, mode, 1)

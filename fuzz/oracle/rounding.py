@@ -250,7 +250,9 @@ class Rounding(Arithmetic):
         if convolution and self.transforms:
             peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
             tiles = _NARROW_TILES * self._storage.unit * self._storage.narrow
-            spread = (_FAST_CONV * self._growth(terms) + tiles) * terms * peak
+            # The transforms accumulate in float32 under either model, or no result could be wrong.
+            growth = self._growth(terms) * self._accurate.unit / self._working.unit
+            spread = (_FAST_CONV * growth + tiles) * terms * peak
             lost = not _FAST_CONV * terms * peak < self._accurate.largest
             lost |= _FAST_CONV * max(a.peak, b.peak) > self._storage.largest
             # A tile that underflows is multiplied by the other operand's largest.

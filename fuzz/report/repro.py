@@ -14,6 +14,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import period, short_numbers
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
+_MOST_LINES = 39
 _NESTED = 32
 _LISTED = 2048
 _EMBEDDED_BYTES = 1 << 20
@@ -138,17 +139,11 @@ def repro_files(
         f"import {m}\n" for m in ("base64", "faulthandler", "zlib") if f"{m}." in used
     )
     title = f"# {case.op} on {backend.name!r}: {comparison.verdict}. Exits 0 once that is mended."
-    files["repro.py"] = "\n".join(
-        [
-            title,
-            imports + backend.prelude,
-            "",
-            program.source,
-            "inputs = dict(",
-            *inputs,
-            ")",
-            check,
-            "raise SystemExit(0 if right else 1)\n",
-        ]
-    )
+    head = [title, *(imports + backend.prelude).split("\n"), "", *program.source.split("\n")]
+    tail = [*check.split("\n"), "raise SystemExit(0 if right else 1)"]
+    lines = [*head, "inputs = dict(", *inputs, ")", *tail]
+    if len(lines) > _MOST_LINES:
+        together = " ".join(line.strip() for line in inputs)
+        lines = [*filter(None, head), f"inputs = dict({together})", *tail]
+    files["repro.py"] = "\n".join(lines) + "\n"
     return files

@@ -30,10 +30,13 @@ class Outcome:
 
     @property
     def output(self) -> str:
-        """The first of the outputs with the gravest verdict."""
-        return min(
-            self.comparisons, key=lambda n: self.comparisons[n].verdict.rank, default="output"
-        )
+        """The output with the gravest verdict: the first forward one, or the worst gradient."""
+
+        def order(name: str) -> tuple[int, bool, float]:
+            found, gradient = self.comparisons[name], name.startswith("grad_")
+            return found.verdict.rank, gradient, -found.excess if gradient else 0
+
+        return min(self.comparisons, key=order, default="output")
 
     def of(self, output: str) -> Comparison:
         """A crash, hang or exception counts against every output."""

@@ -76,6 +76,16 @@ class Failure:
         return self.comparison.excess >= GLARING
 
 
+def failures(outcome: Outcome) -> list[Failure]:
+    """A failing forward output, since the others follow from it; or else each failing gradient."""
+    if not outcome.verdict.failed:
+        return []
+    gradients = [name for name in outcome.comparisons if name.startswith("grad_")]
+    others = [name for name in gradients if outcome.of(name).verdict.failed]
+    names = [outcome.output, *(others if outcome.output in gradients else ())]
+    return [Failure(outcome, name) for name in dict.fromkeys(names)]
+
+
 @dataclass(frozen=True)
 class Finding:
     backend: str

@@ -20,7 +20,7 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 from . import edits, grouping
 from .check import check, gravest
 from .features import Feature, features
-from .finding import Axis, Failure, Finding, Trigger
+from .finding import Axis, Failure, Finding, Trigger, failures
 from .problem import Problem
 from .shrink import find_triggers, shrink
 
@@ -283,10 +283,11 @@ class Investigator:
             self._board.unconfirmed(runner.backend.name, case, result.kind)
             outcome = gravest(check(runner, Judge(case, self._max_ulp)))
             return Failure(outcome, outcome.output)
-        problem = Problem(runner, confirmed, self._max_ulp)
-        with impatient(runner, confirmed):
-            finding = describe(problem, shrunk=False)
-        self._record(problem, finding, cut_short=False)
+        for failure in failures(confirmed.outcome):
+            problem = Problem(runner, failure, self._max_ulp)
+            with impatient(runner, failure):
+                finding = describe(problem, shrunk=False)
+            self._record(problem, finding, cut_short=False)
         return confirmed
 
 

@@ -12,8 +12,8 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select
 from ulpfuzz.workers.runner import Limits, OutOfTime, Runner, available
 
-from .check import Outcome, check, gravest
-from .finding import Failure
+from .check import check, gravest
+from .finding import failures
 from .investigate import HANG_PATIENCE, Board, Investigator
 from .stream import VALUE_SETS, Stream
 from .tally import Tally
@@ -137,20 +137,9 @@ class _Lane:
             self._tally.count_outcome(runner.backend.name, gravest(outcomes))
             investigator.explored(time.monotonic() - start)
             if runner.backend.accountable:
-                for failure in _failures(outcomes):
+                for failure in failures(gravest(outcomes)):
                     investigator.triage(failure)
             self._schedule.charge(runner, time.monotonic() - start)
-
-
-def _failures(outcomes: list[Outcome]) -> list[Failure]:
-    """The first failing forward output, since the others follow from it; or else each gradient."""
-    outcome = gravest(outcomes)
-    if not outcome.verdict.failed:
-        return []
-    failed = [name for name, comparison in outcome.comparisons.items() if comparison.verdict.failed]
-    if not failed or not outcome.output.startswith("grad_"):
-        return [Failure(outcome, outcome.output)]
-    return [Failure(outcome, name) for name in failed if name.startswith("grad_")]
 
 
 def run_lane(plan: Plan, index: int, board: RunBoard) -> None:

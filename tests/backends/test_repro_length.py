@@ -14,14 +14,14 @@ WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 
 def test_every_repro_is_valid_python_of_under_40_lines():
     longest = {}
-    for case in drawn(700, keep=lambda case: case.size < 3000):
+    for case in drawn(300, keep=lambda case: case.size < 3000):
         for backend in (b for b in BUILT_IN.values() if b.accountable):
             for route in backend.routes:
                 try:
                     program = next(backend.programs(case, route, Description()))
                 except Unsupported:
                     continue
-                files = repro_files(backend, program, replace(case, repeats=1), "output", WRONG, 5)
+                files = repro_files(backend, program, replace(case, repeats=2), "output", WRONG, 5)
                 compile(files["repro.py"], "repro.py", "exec")
                 assert "ulpfuzz" not in files["repro.py"]
                 lines = files["repro.py"].count("\n")

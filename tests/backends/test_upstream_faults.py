@@ -28,7 +28,7 @@ def ceil_divisor():
 
 def strided_weight():
     x, weight = torch.ones(1, 2, requires_grad=True), torch.tensor([1.0, 9, 2])[::2]
-    F.batch_norm(x, torch.zeros(2), torch.ones(2), weight).sum().backward()
+    F.batch_norm(x, torch.zeros(2), torch.ones(2), weight).backward(torch.ones(1, 2))
     return x.grad[0, 1] > 3
 
 

@@ -73,7 +73,7 @@ def relu(input):
     return np.maximum(input, input.dtype.type(0))
 """
     seen = []
-    for workers, seed in ((1, 7), (3, 7), (1, 8)):
+    for workers, seed in ((1, 7), (2, 7), (1, 8)):
         options = "--cases", 50, "--seed", seed, "--workers", workers
         done = ulpfuzz("run", "--backends", kernel_file(tmp_path, source), *options, cwd=tmp_path)
         assert (done.status, done.summary["cases"], done.summary["seed"]) == (0, 50, seed)

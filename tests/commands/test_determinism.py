@@ -45,7 +45,7 @@ def test_the_table_says_when_bits_depend_on_the_thread_count(tmp_path):
         totals.add(values.sum().item())
     if len(totals) == 1:
         pytest.skip("this sum is the same on any number of threads here")
-    done = ulpfuzz("determinism", "--ops", "sum", "--backends", "aten", cwd=tmp_path)
+    done = ulpfuzz("determinism", "--ops", "sum", "--backends", "aten", "--fresh", 0, cwd=tmp_path)
     assert done.status == 0
     assert "The bits depend on the thread count: output\n" in done.stdout
 

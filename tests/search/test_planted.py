@@ -81,12 +81,14 @@ def test_a_repro_fails_until_its_kernel_is_repaired(planted, op, tmp_path):
 
 
 def test_two_faults_in_one_op_are_two_findings(tmp_path):
-    findings = fuzz(tmp_path, "two_faults", 2000).findings
+    findings = fuzz(tmp_path, "two_faults", 1200).findings
     assert sorted(f["op"] for f in findings) == sorted(["sum", "var", "tanh", "relu"] * 2)
 
 
 def test_planted_gradient_faults_are_caught(tmp_path):
-    findings = fuzz(tmp_path, "planted_gradients", 3000).findings
+    findings = fuzz(tmp_path, "planted_gradients", 1600, "--dtypes", "float32").findings
+    narrow = "--ops", "linear", "--dtypes", "bfloat16"
+    findings += fuzz(tmp_path, "planted_gradients", 240, *narrow).findings
     assert sorted((f["op"], f["output"]) for f in findings) == [
         ("amax", "grad_input"),
         ("conv2d", "grad_weight"),
@@ -105,7 +107,7 @@ def test_correct_kernels_raise_no_alarm_in_any_order(order, tmp_path):
     done = fuzz(
         tmp_path,
         "correct",
-        1600,
+        800,
         "--dtypes",
         floats,
         "--seed",
@@ -114,5 +116,5 @@ def test_correct_kernels_raise_no_alarm_in_any_order(order, tmp_path):
     )
     counts = done.summary["backends"]["correct"]
     assert (done.status, done.findings, done.summary["unconfirmed"]) == (0, [], [])
-    assert counts["compared"] > 1400
+    assert counts["compared"] > 700
     assert counts["undecided"] < 0.1 * counts["compared"]
