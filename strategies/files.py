@@ -6,11 +6,17 @@ import uuid
 from pathlib import Path
 
 
-def read_text(path: Path) -> str:
+def decode(raw: bytes, errors: str = "strict") -> str:
     """UTF-8 or UTF-16 text, without its byte order mark and with plain line ends."""
-    raw = path.read_bytes()
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    else:  # Without a mark, UTF-16 shows in the zero byte of its first character.
+        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(raw[:2].find(0), "utf-8-sig")
+    return raw.decode(encoding, errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    return decode(path.read_bytes())
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -219,6 +219,16 @@ def forms(
     _do("forms", shared=shared, paths=paths)
 
 
+@app.command("import")
+def import_log(
+    log: Annotated[str, typer.Argument(metavar="LOG", help="A file, or - for standard input.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the case files go.")],
+    max_elements: opt.MaxElements = None,
+) -> None:
+    """Turn MIOpenDriver lines, benchdnn lines and oneDNN verbose logs into cases."""
+    _do("import_log", shared=opt.shared(None, out, None, max_elements, None, None), log=log)
+
+
 @app.command()
 def ops(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,

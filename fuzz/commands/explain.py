@@ -1,5 +1,9 @@
 """`ulpfuzz explain`."""
 
+from contextlib import suppress
+
+from ulpfuzz.importers.export import benchdnn_line, miopen_line
+from ulpfuzz.importers.problems import Unrepresentable
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report.explain import show_explanation
 from ulpfuzz.report.terminal import make_console, say
@@ -24,4 +28,7 @@ def explain(settings: Settings, name: str, numeric: bool, step: float | None) ->
     for line in recorded(path):
         say(console, printable(line))
     show_explanation(console, case, accounts, differences)
+    for export in (benchdnn_line, miopen_line):
+        with suppress(Unrepresentable):
+            say(console, f"\n{export(case)}")
     return CLEAN

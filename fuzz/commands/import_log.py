@@ -1,0 +1,40 @@
+"""`ulpfuzz import`."""
+
+import hashlib
+import sys
+from pathlib import Path
+
+from ulpfuzz.importers.log import read_log
+from ulpfuzz.report import terminal, words
+from ulpfuzz.strategies.casefile import to_text
+from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.files import decode
+from ulpfuzz.triage.corpus import write_beside
+
+from .closing import BAD_INPUT, CLEAN, complain
+from .settings import Settings
+
+
+def import_log(settings: Settings, log: str) -> int:
+    try:
+        raw = sys.stdin.buffer.read() if log == "-" else Path(log).read_bytes()
+    except OSError as error:
+        raise UsageError(f"{log}: cannot be read: {error.strerror}") from None
+    found = read_log(decode(raw, errors="replace"), settings.max_elements)
+    if not found.cases and not found.refused:
+        raise UsageError(f"{log}: found no MIOpenDriver, benchdnn or oneDNN verbose line")
+    console = terminal.make_console()
+    for case, number in found.cases.items():
+        text = to_text(case).encode()
+        name = f"{case.op}-{hashlib.sha1(text).hexdigest()[:8]}.json"
+        path = write_beside(settings.make_out() / name, text)
+        terminal.say(
+            console,
+            f"{path}: line {number}: {words.call(case)} on {words.tensor(case.inputs['input'])}",
+        )
+    for number, reason in found.refused:
+        complain(f"{log}: line {number}: {reason}")
+    terminal.say(
+        console, f"{len(found.cases)} cases; {len(found.refused)} lines could not be imported"
+    )
+    return BAD_INPUT if found.refused else CLEAN

@@ -1,0 +1,1 @@
+"""Driver lines and logs to cases, and back."""
