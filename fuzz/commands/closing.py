@@ -23,7 +23,7 @@ def complain(message: object) -> None:
 def close(
     console: Console, ledger: Ledger, settings: Settings, bad_files: Sequence[CaseError] = ()
 ) -> int:
-    ledger.write_summary(complete=not ledger.stopping)
+    ledger.write_summary(complete=not ledger.stopping and not ledger.bugs)
     findings, tally = ledger.by_gravity, ledger.tally
     if findings:
         console.print()
@@ -47,6 +47,10 @@ def close(
         terminal.say(console, f"{note}. See {ledger.out / 'unconfirmed'}")
     for error in bad_files:
         complain(error)
+    if ledger.bugs:
+        print(ledger.bugs[0], file=sys.stderr)
+        complain(f"ulpfuzz itself failed on {words.count(len(ledger.bugs), 'case')}")
+        return INCOMPLETE
     if bad_files:
         return BAD_INPUT
     if ledger.stopping:

@@ -136,10 +136,14 @@ def conv_transpose2d(
 
 def _extended(features: Bounded, conv: _Convolution) -> Bounded:
     """An output padding as large as the stride makes room for windows that have no input."""
-    extra = [(0, w.count - n) for w, n in zip(conv.windows, features.shape[2:], strict=True)]
-    if not any(after for _, after in extra):
-        return features
-    return features.rearranged(lambda x: np.pad(x, [(0, 0), (0, 0), *extra]))
+    shape = (*features.shape[:2], *(window.count for window in conv.windows))
+
+    def extend(x: Array) -> Array:
+        result = np.zeros(shape, x.dtype)  # np.pad would put int64 zeros among Python's integers.
+        result[tuple(map(slice, x.shape))] = x
+        return result
+
+    return features if shape == features.shape else features.rearranged(extend)
 
 
 def conv_transpose2d_backward(

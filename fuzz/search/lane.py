@@ -2,15 +2,16 @@
 
 import itertools
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select
-from ulpfuzz.workers.runner import Limits, OutOfTime, Runner, available
+from ulpfuzz.workers.runner import BackendMissing, Limits, OutOfTime, Runner, available
 
 from .check import check, gravest
 from .finding import failures
@@ -46,6 +47,8 @@ class Plan:
 
 class RunBoard(Board, Protocol):
     def introduce(self, versions: dict[str, str]) -> None: ...
+
+    def failed(self, case: Case, trace: str) -> None: ...
 
     def progress(self, tally: Tally) -> bool:
         """Add to the run's tally. False once the run should stop."""
@@ -124,7 +127,18 @@ class _Lane:
             cases = stream.config(number, min(count, VALUE_SETS))
             for case in cases[:1] if timed and cases[0].work > _LARGE else cases:
                 if self._seconds_left() > case.work * _SECONDS_PER_STEP:
-                    self._run(case, runners)
+                    with self._surviving(case):
+                        self._run(case, runners)
+
+    @contextmanager
+    def _surviving(self, case: Case) -> Iterator[None]:
+        """A bug of ours on one case makes the run incomplete, but need not waste the rest of it."""
+        try:
+            yield
+        except (OutOfTime, BackendMissing):
+            raise
+        except Exception:
+            self._board.failed(case, traceback.format_exc())
 
     def _run(self, case: Case, runners: Sequence[Runner]) -> None:
         self._tally.count_case(case)

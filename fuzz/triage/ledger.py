@@ -22,6 +22,7 @@ from .corpus import write_beside
 
 DEFAULT_PARENT = Path("ulpfuzz-out")
 _UNCONFIRMED_KEPT = 20
+_MOST_BUGS = 10
 
 
 def make_folder(path: Path | None) -> Path:
@@ -62,6 +63,8 @@ class Ledger:
         self.results: list[dict[str, Any]] | None = None
         self.doubts: list[dict[str, Any]] = []
         """Failures that a fresh worker did not repeat."""
+        self.bugs: list[str] = []
+        """The tracebacks of ulpfuzz's own failures."""
         self.stopping = False
 
     def introduce(self, versions: dict[str, str]) -> None:
@@ -70,6 +73,11 @@ class Ledger:
     def progress(self, tally: Tally) -> bool:
         self.tally.add(tally)
         return not self.stopping
+
+    def failed(self, case: Case, trace: str) -> None:
+        path = write_beside(self.out / "internal" / f"{case.op}.json", to_text(case).encode())
+        self.bugs.append(f"{trace}on the case {path}")
+        self.stopping |= len(self.bugs) >= _MOST_BUGS
 
     def findings(self, backend: str, op: str) -> dict[str, Finding]:
         return {

@@ -123,3 +123,17 @@ def test_every_sparse_encoding_densifies_to_its_values():
 def test_integer_division_by_zero_is_undefined_even_where_it_raises():
     problem = case("div", "int32", params={"rounding_mode": "trunc"}, input=[1], other=[0])
     assert {r.verdict for r in check(problem, ["aten", "onnxruntime"])} == {"undecided"}
+
+
+def test_integers_of_any_size_are_exact_or_undefined():
+    for problem in drawn(200, dtypes=["int64", "int32"], keep=lambda case: case.work < 3000):
+        (result,) = check(with_values(problem, "extreme", 1), ["naive"])
+        assert not result.failed, problem
+    huge = cycle((1, 1, 1), [2**62], "int64")
+    roomy = case(
+        "conv_transpose2d",
+        params={"dilation": 2, "output_padding": 1},
+        input=huge,
+        weight=cycle((1, 1, 2, 2), [4], "int64"),
+    )
+    assert not check(roomy, ["naive"])[0].failed
