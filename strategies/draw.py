@@ -33,8 +33,9 @@ VALUE_WEIGHTS = {
     "extreme": 3,
     "special": 10,
 }
-# A fast path often checks the layout of every tensor but one, so many configs have just one odd.
-_LAYOUT_MIXES = {"contiguous": 20, "channels_last": 12, "one": 40, "any": 28}
+# A fast path often checks the layout of some tensors and assumes that of the others. So many
+# configs have just one odd tensor, or odd parameters beside plain activations.
+_LAYOUT_MIXES = {"contiguous": 16, "channels_last": 12, "one": 32, "parameters": 18, "any": 22}
 _UNSET = Recipe("integers", 0)
 
 
@@ -93,13 +94,15 @@ def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradient
         candidates = op.sparse_inputs or op.inputs[:1]
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
     names = [*config.shapes, *["grad_output"] * (gradients and draw.chance(40))]
-    mix, odd_one = draw.weighted(_LAYOUT_MIXES), draw.pick(names)
+    mix, odd = draw.weighted(_LAYOUT_MIXES), [draw.pick(names)]
+    if mix == "parameters":
+        odd = list(config.shapes)[1:] or odd
 
     def tensor(name: str, dtype: str, shape: Shape) -> Tensor:
         if name in sparse and shape:
             return Tensor(dtype, shape, _UNSET, storage=draw_storage(draw, shape))
-        if mix == "any" or (mix == "one" and name == odd_one):
-            return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape, unusual=mix == "one"))
+        if mix == "any" or (mix in ("one", "parameters") and name in odd):
+            return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape, unusual=mix != "any"))
         last = mix == "channels_last" and len(shape) >= 3
         return Tensor(dtype, shape, _UNSET, channels_last(shape) if last else None)
 

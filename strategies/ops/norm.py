@@ -92,7 +92,7 @@ def _batch_norm_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
 
 def _draw_batch_norm(draw: Choices, dtype: str) -> Config:
     shape = draw.extents(draw.pick((2, 3, 4, 4, 4, 5)), (0,))
-    training = draw.chance(65)
+    training = draw.chance(60)
     if training and math.prod(shape) == shape[1]:
         shape[draw.pick((0, *range(2, len(shape))))] = 2
     tracked = not training or draw.chance(50)
