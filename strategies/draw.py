@@ -33,9 +33,9 @@ VALUE_WEIGHTS = {
     "extreme": 3,
     "special": 10,
 }
-# A fast path often checks the layout of some tensors and assumes that of the others. So many
-# configs have just one odd tensor, or odd parameters beside plain activations.
-_LAYOUT_MIXES = {"contiguous": 16, "channels_last": 12, "one": 32, "parameters": 18, "any": 22}
+# A fast path, for either usual layout, often checks some tensors and assumes the others. So many
+# configs have just one odd tensor, or odd parameters beside usual activations.
+_LAYOUT_MIXES = {"usual": 28, "one": 32, "parameters": 18, "any": 22}
 _UNSET = Recipe("integers", 0)
 
 
@@ -95,6 +95,7 @@ def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradient
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
     names = [*config.shapes, *["grad_output"] * (gradients and draw.chance(40))]
     mix, odd = draw.weighted(_LAYOUT_MIXES), [draw.pick(names)]
+    usually_last = draw.chance(40)
     if mix == "parameters":
         odd = list(config.shapes)[1:] or odd
 
@@ -103,7 +104,7 @@ def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradient
             return Tensor(dtype, shape, _UNSET, storage=draw_storage(draw, shape))
         if mix == "any" or (mix in ("one", "parameters") and name in odd):
             return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape, unusual=mix != "any"))
-        last = mix == "channels_last" and len(shape) >= 3
+        last = usually_last and len(shape) >= 3
         return Tensor(dtype, shape, _UNSET, channels_last(shape) if last else None)
 
     inputs = {name: tensor(name, dtypes[name], shape) for name, shape in config.shapes.items()}

@@ -171,7 +171,7 @@ def _measure(
     if not excess.max() <= 0.5:
         size = np.abs(exact)
         right = ~defined | (actual == exact) | (np.isnan(actual) & np.isnan(exact))
-        right |= (actual * np.sign(exact) == np.inf) & (size + radius > dtype.largest)
+        right |= np.isinf(actual) & (np.sign(actual) * exact + radius > dtype.largest)
         if "flush_subnormals" in traits:
             right |= (actual == 0) & (size - radius < dtype.smallest_normal)
         excess = np.where(right, 0, np.where(np.isnan(excess), np.inf, excess))

@@ -33,6 +33,7 @@ TIED = case(
         (case("exp", input=[0]), [1 + 4 * EPS], "pass"),
         (case("exp", input=[0]), [1 + 8 * EPS], "wrong"),
         (case("exp", input=[100]), [inf], "pass"),
+        (case("exp", input=[100]), [-inf], "extremal"),
         (case("exp", input=[80]), [inf], "wrong"),
         (case("exp", input=[1]), [nan], "wrong"),
         (case("log", input=[0, -1]), [-inf, nan], "pass"),
