@@ -12,8 +12,9 @@ SOURCE_FOLDERS := $(addsuffix /.,$(shell find fuzz strategies corpus -type d ! -
 fuzz: install
 	$(BIN)/ulpfuzz run --time $(TIME) || test $$? -eq 1
 
+# The tests start the command a hundred times, which is much faster with cached bytecode.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
