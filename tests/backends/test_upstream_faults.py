@@ -78,7 +78,7 @@ FAULTS = {
             "layer_norm",
             "bfloat16",
             params={"normalized_shape": 2},
-            input=[[0, 1]] * 512,
+            input=[[0, 0]] * 512,
             weight=[1, 1],
             bias=[0, 0],
             grad=np.ones((512, 2)),

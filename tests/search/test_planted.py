@@ -81,7 +81,7 @@ def test_a_repro_fails_until_its_kernel_is_repaired(planted, op, tmp_path):
 
 
 def test_two_faults_in_one_op_are_two_findings(tmp_path):
-    findings = fuzz(tmp_path, "two_faults", 1200).findings
+    findings = fuzz(tmp_path, "two_faults", 2400).findings
     assert sorted(f["op"] for f in findings) == sorted(["sum", "var", "tanh", "relu"] * 2)
 
 
