@@ -9,7 +9,7 @@ from ulpfuzz.oracle.verdict import Verdict
 
 from . import edits
 from .features import Feature, data_features, features
-from .finding import Axis, Failure, Finding, gist
+from .finding import GLARING, Axis, Failure, Finding, gist
 from .problem import Problem
 
 _SIZE_RATIO = 32
@@ -109,6 +109,8 @@ def shared_triggers(
         return None
     if failure.kind == Verdict.ERROR:
         return [] if gist(failure.comparison.problem) == gist(finding.comparison.problem) else None
+    if failure.kind == Verdict.WRONG and failure.glaring != (finding.comparison.excess >= GLARING):
+        return None  # A slight error beside a glaring one is worth shrinking to find out.
     rounding = finding.kind == Verdict.IMPRECISE
     present = features(failure.case) + ([] if rounding else data_features(failure.case))
     shared = []
