@@ -86,6 +86,11 @@ def simplify_values(problem: Problem) -> None:
         failure = problem.failing(case)
         return failure is not None and visibility(failure) >= floor and problem.consider(case)
 
+    few = {k: t for k, t in problem.case.tensors.items() if 0 < t.size <= _ONE_BY_ONE}
+    # A reader can check values by eye, but not a recipe.
+    problem.consider(
+        edits.with_numbers(problem.case, {k: edits.numbers(t) for k, t in few.items()})
+    )
     for name, tensor in problem.case.tensors.items():
         if tensor.size:
             for candidate in _whole(edits.numbers(tensor)):
