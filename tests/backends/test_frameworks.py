@@ -1,6 +1,7 @@
 """The adapters, on the real frameworks."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -37,11 +38,18 @@ def ordinary(case):
     )
 
 
-def present(backend):
+@cache
+def why_missing(backend):
     try:
         check(CONV, [backend])
     except BackendMissing as error:
-        pytest.skip(str(error))
+        return str(error)
+    return None
+
+
+def present(backend):
+    if reason := why_missing(backend):
+        pytest.skip(reason)
 
 
 @pytest.mark.parametrize("op", OPS)
