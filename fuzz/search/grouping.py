@@ -94,7 +94,9 @@ def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
         }
         case = edits.with_numbers(a, blend)
         right += case is not None and all(f.kind == Verdict.PASS for f in problem.routes(case))
-    return right > _BLENDS // 2
+    # A slight error and a glaring one need less of a gap between them than two alike do.
+    unlike = (finding.comparison.excess >= GLARING) != (other.comparison.excess >= GLARING)
+    return right > (1 if unlike else _BLENDS // 2)
 
 
 def shared_triggers(

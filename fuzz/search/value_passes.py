@@ -72,6 +72,8 @@ def _whole(values: Array) -> Iterator[Array]:
     else:
         yield np.arange(1, len(values) + 1)
     yield np.abs(values)
+    if len(values) == 1:
+        yield from (values.clip(-limit, limit) for limit in (10, 100))
     yield from _rounded(values)
 
 
