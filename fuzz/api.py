@@ -12,9 +12,9 @@ from .oracle.judge import Judge
 from .oracle.verdict import Verdict
 from .report import words
 from .search import check as checking
-from .search import investigate
+from .search import evidence
 from .search import shrink as shrinking
-from .search.finding import Failure
+from .search.finding import Failure, gravest_of
 from .search.problem import Problem
 from .search.stream import Stream
 from .strategies.case import Case
@@ -91,8 +91,7 @@ def _result(runner: Runner, found: Failure) -> Result:
 
 
 def _check(runner: Runner, judge: Judge) -> Failure:
-    outcome = checking.gravest(checking.check(runner, judge))
-    return Failure(outcome, outcome.output)
+    return gravest_of(checking.check(runner, judge))
 
 
 def draw_case(
@@ -121,12 +120,12 @@ def shrink(
     case.check_indices()
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
-    if not found.kind.failed or not (confirmed := investigate.confirm(runner, found, max_ulp)):
+    if not found.kind.failed or not (confirmed := evidence.confirm(runner, found, max_ulp)):
         return None
     problem = Problem(runner, confirmed, max_ulp)
-    with investigate.impatient(runner, confirmed):
-        finding = investigate.describe(problem, shrinking.shrink(problem, seconds))
-    files = investigate.with_repro(runner, finding, problem.best).files or {}
+    with evidence.impatient(runner, confirmed):
+        finding = evidence.describe(problem, shrinking.shrink(problem, seconds))
+    files = evidence.with_repro(runner, finding, problem.best).files or {}
     triggers = tuple(trigger.key for trigger in finding.triggers)
     return Shrunk(
         **vars(_result(runner, problem.best)), triggers=triggers, repro=str(files["repro.py"])

@@ -54,6 +54,10 @@ class Done:
         return self.summary["findings"]
 
     @property
+    def statuses(self):
+        return sorted(finding["status"] for finding in self.findings)
+
+    @property
     def verdicts(self):
         return {(Path(r["case"]).stem, r["backend"]): r["verdict"] for r in self.summary["results"]}
 
@@ -64,7 +68,7 @@ def command(*arguments):
 
 def ulpfuzz(*arguments, cwd, env=None):
     """Run the command in `cwd`. Those that write a folder write to `cwd/out`."""
-    writes = arguments[0] in ("run", "replay", "shrink", "determinism")
+    writes = arguments[0] in ("run", "replay", "shrink", "determinism", "compare")
     extra = ["--out", "out"] if writes and "--out" not in arguments else []
     done = subprocess.run(
         command(*arguments, *extra),

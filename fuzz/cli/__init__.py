@@ -1,5 +1,6 @@
 """The command line: argument parsing, and nothing else."""
 
+import signal
 import sys
 import time
 import traceback
@@ -15,7 +16,7 @@ _STARTED = time.monotonic()
 
 app = typer.Typer(
     help="A numerical fuzzer for deep-learning kernels.",
-    epilog="Exit status: 0 no findings, 1 findings, 2 bad usage or input, 3 incomplete.",
+    epilog="Exit status: 0 nothing new, 1 new findings, 2 bad usage or input, 3 incomplete.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -24,15 +25,17 @@ app = typer.Typer(
 )
 
 
-def _do(command: str, **arguments: Any) -> None:
+def _do(command: str, given: dict[str, Any], **extra: Any) -> None:
     """Run a command's module, imported only now, and turn its errors into exit statuses."""
-    from ulpfuzz.commands.settings import Settings
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from ulpfuzz.commands.settings import SHARED, settings_for
     from ulpfuzz.strategies.errors import UsageError
     from ulpfuzz.workers.runner import BackendMissing
 
+    arguments = {name: value for name, value in given.items() if name not in SHARED} | extra
     try:
-        if "shared" in arguments:
-            arguments["settings"] = Settings(**arguments.pop("shared"))
+        if flags := {name: value for name, value in given.items() if name in SHARED}:
+            arguments["settings"] = settings_for(command, flags, arguments.pop("config", None))
         status = getattr(import_module(f"ulpfuzz.commands.{command}"), command)(**arguments)
     except BrokenPipeError:
         raise
@@ -65,6 +68,10 @@ def _root(
     pass
 
 
+def _paths(default: str) -> Any:
+    return typer.Argument(metavar="[CASE | FOLDER]...", help=f"[default: {default}]")
+
+
 @app.command()
 def run(
     time: Annotated[
@@ -73,17 +80,16 @@ def run(
             metavar="TIME", help="How long, shrinking included: 90s, 5m, 1h30m. [default: 60s]"
         ),
     ] = None,
-    cases: Annotated[
-        int | None, typer.Option(min=1, help="How many cases; each runs on every backend.")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="[default: random]")] = None,
+    cases: opt.Cases = None,
+    seed: opt.Seed = None,
     ops: opt.Ops = None,
     dtypes: opt.Dtypes = None,
     backends: opt.Backends = None,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, max=1024, help="Cases in flight. [default: one per core, up to 8]"),
+        typer.Option(metavar="N", help="Cases in flight. [default: one per core, up to 8]"),
     ] = None,
+    known: opt.Known = None,
     corpus: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="Replay these cases first, and save new findings here."),
@@ -94,65 +100,52 @@ def run(
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
     max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
 ) -> None:
     """Draw cases, run them on every backend, and shrink what fails."""
-    shared = opt.shared(backends, out, max_ulp, max_elements, timeout, max_memory, fail_on)
-    seconds = opt.duration(time) if time is not None else None if cases else 60.0
-    selection = {"ops": opt.names(ops, "--ops"), "dtypes": opt.names(dtypes, "--dtypes")}
-    _do(
-        "run",
-        shared=shared,
-        started=_STARTED,
-        seconds=seconds,
-        cases=cases,
-        seed=seed,
-        workers=workers,
-        corpus=corpus,
-        **selection,
-    )
+    _do("run", locals(), started=_STARTED)
 
 
 @app.command()
 def replay(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[CASE | FOLDER]...", help="[default: the shipped corpus]"),
-    ] = None,
+    paths: Annotated[list[str] | None, _paths("the shipped corpus")] = None,
     backends: opt.Backends = None,
+    known: opt.Known = None,
     fail_on: opt.FailOn = None,
     out: opt.Out = None,
     max_ulp: opt.MaxUlp = None,
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
     max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
 ) -> None:
     """Run saved cases again."""
-    shared = opt.shared(backends, out, max_ulp, max_elements, timeout, max_memory, fail_on)
-    _do("replay", shared=shared, paths=paths or [])
+    _do("replay", locals())
 
 
 @app.command()
 def shrink(
-    case: Annotated[str, typer.Argument(metavar="CASE")],
+    case_file: Annotated[str, typer.Argument(metavar="CASE")],
     backends: opt.Backends = None,
     time: Annotated[
-        str, typer.Option(metavar="TIME", help="How long to shrink each failure for.")
-    ] = "60s",
+        str | None,
+        typer.Option(metavar="TIME", help="How long to shrink each failure for. [default: 60s]"),
+    ] = None,
     fail_on: opt.FailOn = None,
     out: opt.Out = None,
     max_ulp: opt.MaxUlp = None,
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
     max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
 ) -> None:
     """Shrink a failing case to a minimal repro."""
-    shared = opt.shared(backends, out, max_ulp, max_elements, timeout, max_memory, fail_on)
-    _do("shrink", shared=shared, path=case, seconds=opt.duration(time))
+    _do("shrink", locals())
 
 
 @app.command()
 def explain(
-    case: Annotated[
+    name: Annotated[
         str,
         typer.Argument(metavar="FINDING | CASE", help="A case file, or a finding's folder or id."),
     ],
@@ -167,18 +160,56 @@ def explain(
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
     max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
 ) -> None:
     """Show a case's exact result, its budget, every backend's error, and the triggers."""
-    shared = opt.shared(backends, None, max_ulp, max_elements, timeout, max_memory)
-    _do("explain", shared=shared, name=case, numeric=numeric or step is not None, step=step)
+    _do("explain", locals())
+
+
+@app.command()
+def accept(
+    run: Annotated[str, typer.Argument(metavar="RUN_DIR")],
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="[default: all that are new, worse or fixed]"),
+    ] = None,
+    known: Annotated[str | None, typer.Option(metavar="FILE", help="The list to add to.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why they may stand.")] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="The report upstream.")
+    ] = None,
+    max_elements: opt.MaxElements = None,
+    config: opt.Config = None,
+) -> None:
+    """Add a run's findings to a known list, so that they no longer fail a run."""
+    _do("accept", locals())
+
+
+@app.command()
+def compare(
+    old: Annotated[str, typer.Option(metavar="PYTHON", help="One environment's interpreter.")],
+    new: Annotated[str, typer.Option(metavar="PYTHON", help="The other's. Neither needs ulpfuzz.")],
+    paths: Annotated[list[str] | None, _paths("the shipped corpus, and 1,000 drawn cases")] = None,
+    cases: opt.Cases = None,
+    seed: opt.Seed = None,
+    ops: opt.Ops = None,
+    dtypes: opt.Dtypes = None,
+    backends: opt.Backends = None,
+    fail_on: opt.FailOn = None,
+    out: opt.Out = None,
+    max_ulp: opt.MaxUlp = None,
+    max_elements: opt.MaxElements = None,
+    timeout: opt.Timeout = None,
+    max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
+) -> None:
+    """Run the same bytes in two environments, and list what changed."""
+    _do("compare", locals())
 
 
 @app.command()
 def determinism(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[CASE | FOLDER]...", help="[default: a large case of each op]"),
-    ] = None,
+    paths: Annotated[list[str] | None, _paths("a large case of each op")] = None,
     ops: opt.Ops = None,
     dtypes: Annotated[
         str | None, typer.Option(metavar="A,B", help="[default: float32, or those of the cases]")
@@ -194,14 +225,10 @@ def determinism(
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
     max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
 ) -> None:
     """Print which outputs repeat bit for bit, by backend, mode and thread count."""
-    if runs + fresh < 2:
-        raise typer.BadParameter("comparing needs two runs or more", param_hint="--runs")
-    shared = opt.shared(backends, out, None, max_elements, timeout, max_memory, fail_on)
-    selection = {"ops": opt.names(ops, "--ops"), "dtypes": opt.names(dtypes, "--dtypes")}
-    repeats = {"threads": opt.counts(threads, "--threads"), "runs": runs, "fresh": fresh}
-    _do("determinism", shared=shared, paths=paths or [], **selection, **repeats)
+    _do("determinism", locals())
 
 
 @app.command()
@@ -213,10 +240,10 @@ def forms(
     max_elements: opt.MaxElements = None,
     timeout: opt.Timeout = None,
     max_memory: opt.MaxMemory = None,
+    config: opt.Config = None,
 ) -> None:
     """Run cases in their equivalent forms: split, flattened, sparse, dense, one by one."""
-    shared = opt.shared(backends, None, max_ulp, max_elements, timeout, max_memory, fail_on)
-    _do("forms", shared=shared, paths=paths)
+    _do("forms", locals())
 
 
 @app.command("import")
@@ -224,9 +251,10 @@ def import_log(
     log: Annotated[str, typer.Argument(metavar="LOG", help="A file, or - for standard input.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="Where the case files go.")],
     max_elements: opt.MaxElements = None,
+    config: opt.Config = None,
 ) -> None:
     """Turn MIOpenDriver lines, benchdnn lines and oneDNN verbose logs into cases."""
-    _do("import_log", shared=opt.shared(None, out, None, max_elements, None, None), log=log)
+    _do("import_log", locals())
 
 
 @app.command()
@@ -234,13 +262,13 @@ def ops(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the ops, with their inputs, parameters and dtypes."""
-    _do("ops", as_json=as_json)
+    _do("ops", locals())
 
 
 @app.command()
 def doctor() -> None:
     """Say which backends work here, and why the others do not."""
-    _do("doctor")
+    _do("doctor", {})
 
 
 def main() -> None:

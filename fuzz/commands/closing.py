@@ -1,13 +1,13 @@
-"""The end of a command that keeps a ledger: its last words, and its exit status."""
+"""The end of a command: its last words, and its exit status."""
 
 import shlex
 import sys
-from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Console
 
-from ulpfuzz.report import terminal, words
+from ulpfuzz.report import markdown, terminal, words
+from ulpfuzz.report.summary import fails
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.triage.ledger import Ledger
 
@@ -20,22 +20,31 @@ def complain(message: object) -> None:
     print(f"error: {words.printable(str(message), 1000)}", file=sys.stderr)
 
 
+def exit_status(bad_files: Sequence[CaseError], compared: bool, failed: bool) -> int:
+    for error in bad_files:
+        complain(error)
+    if bad_files:
+        return BAD_INPUT
+    if not compared and not failed:
+        complain("nothing was compared: no backend ran a case whose result could be decided")
+        return INCOMPLETE
+    return FINDINGS if failed else CLEAN
+
+
 def close(
     console: Console, ledger: Ledger, settings: Settings, bad_files: Sequence[CaseError] = ()
 ) -> int:
-    ledger.write_summary(complete=not ledger.stopping and not ledger.bugs)
-    findings, tally = ledger.by_gravity, ledger.tally
-    if findings:
-        console.print()
-        terminal.show_findings(console, findings, ledger.hits, ledger.out)
+    judged = [name for name in ledger.versions if name != "naive"] or ledger.versions
+    compared = bool(ledger.hits) or any(ledger.tally.backends[name]["compared"] for name in judged)
+    complete = compared and not ledger.stopping and not ledger.bugs
+    ledger.write_reports(complete)
+    summary = ledger.summary(complete)
+    terminal.show_findings(console, summary["findings"], ledger.out)
     console.print()
-    console.print(terminal.coverage(tally, list(ledger.versions)))
-    kinds = Counter(finding.kind for finding in findings.values())
-    covered = f"{words.count(tally.cases, 'case')} in {words.count(tally.configs, 'config')}"
-    found = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "no findings"
-    terminal.say(console, f"\n{covered}: {found}. See {ledger.out}")
-    if findings:
-        folder = ledger.out / "findings" / next(iter(findings))
+    console.print(terminal.coverage(ledger.tally, list(ledger.versions)))
+    terminal.say(console, f"\n{markdown.overview(summary)} See {ledger.out / 'report.html'}")
+    if ledger.news:
+        folder = ledger.out / "findings" / summary["findings"][0]["id"]
         chosen = ["--backends", ",".join(settings.backends)] if settings.backends else []
         terminal.say(
             console, "For details:", shlex.join(["ulpfuzz", "explain", str(folder), *chosen])
@@ -45,19 +54,15 @@ def close(
             f"{len(ledger.doubts)} failures did not recur in a fresh worker, and are not findings"
         )
         terminal.say(console, f"{note}. See {ledger.out / 'unconfirmed'}")
-    for error in bad_files:
-        complain(error)
-    if ledger.bugs:
+    if ledger.unwritable:
+        complain(f"cannot write to {ledger.out}: {ledger.unwritable}; what was saved is whole")
+    elif ledger.bugs:
         print(ledger.bugs[0], file=sys.stderr)
         complain(f"ulpfuzz itself failed on {words.count(len(ledger.bugs), 'case')}")
-        return INCOMPLETE
-    if bad_files:
-        return BAD_INPUT
-    if ledger.stopping:
+    elif ledger.stopping:
         complain("interrupted; the findings so far are saved")
-        return INCOMPLETE
-    judged = [name for name in ledger.versions if name != "naive"] or ledger.versions
-    if not findings and not any(tally.backends[name]["compared"] for name in judged):
-        complain("nothing was compared: no backend ran a case whose result could be decided")
-        return INCOMPLETE
-    return FINDINGS if any(map(settings.fails_on, kinds)) else CLEAN
+    else:
+        return exit_status(bad_files, compared, any(fails(summary, f) for f in summary["findings"]))
+    for error in bad_files:
+        complain(error)
+    return INCOMPLETE

@@ -1,8 +1,10 @@
 """`ulpfuzz determinism`."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,16 @@ from ulpfuzz.report import determinism as report
 from ulpfuzz.report import terminal
 from ulpfuzz.search.check import expects_determinism
 from ulpfuzz.search.determinism import Column, columns
-from ulpfuzz.search.investigate import FLAKY_REPEATS, Investigator
+from ulpfuzz.search.evidence import FLAKY_REPEATS
+from ulpfuzz.search.investigate import Investigator
 from ulpfuzz.strategies.draw import large_case, select
+from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.triage import corpus
 from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
 
-from .closing import BAD_INPUT, CLEAN, FINDINGS, INCOMPLETE, complain
+from .closing import exit_status
 from .settings import Settings
 
 _LEGEND = "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
@@ -30,17 +34,21 @@ def _fault(column: Column) -> Verdict | None:
     return Verdict.NONDETERMINISTIC if column.varies and expects_determinism(column.case) else None
 
 
+def _counts(text: str) -> list[int]:
+    found = [count.strip() for count in text.split(",") if count.strip()]
+    if not found or not all(re.fullmatch(r"[1-9][0-9]{0,2}", count) for count in found):
+        raise UsageError(f"--threads: found {text!r}; expected counts such as 1,2,8")
+    return list(dict.fromkeys(map(int, found)))
+
+
 def determinism(
-    settings: Settings,
-    paths: Sequence[str],
-    ops: Sequence[str] | None,
-    dtypes: Sequence[str] | None,
-    threads: Sequence[int],
-    runs: int,
-    fresh: int,
+    settings: Settings, paths: Sequence[str] | None, threads: str, runs: int, fresh: int
 ) -> int:
-    menu = select(ops, dtypes or (None if paths else ["float32"]))
-    cases, bad_files = corpus.load_all(paths, settings.max_elements)
+    if runs + fresh < 2:
+        raise UsageError("--runs: comparing needs two runs or more")
+    counts = _counts(threads)
+    menu = select(settings.ops, settings.dtypes or (None if paths else ["float32"]))
+    cases, bad_files = corpus.load_all(paths or (), settings.max_elements)
     cases = {k: c for k, c in cases.items() if c.dtype in menu.get(c.op, ())}
     if not paths:
         cases = {f"{op} {dtype}": large_case(op, dtype) for op in menu for dtype in menu[op]}
@@ -49,7 +57,7 @@ def determinism(
     cells: list[dict[str, Any]] = []
     with available(settings.backends, settings.limits) as runners:
         ledger = Ledger(
-            settings.make_out(), lambda id, found: terminal.announce(console, id, found)
+            settings.make_out(), partial(terminal.announce, console), fail_on=settings.fail_on
         )
         ledger.introduce({runner.backend.name: runner.description.version for runner in runners})
         for label in list(cases):
@@ -57,7 +65,7 @@ def determinism(
             report.show_heading(console, Path(label).stem, case)
             ledger.tally.count_case(case)
             for runner in (r for r in runners if settings.backends or r.backend.accountable):
-                own = list(columns(runner, case, threads, runs, fresh))
+                own = list(columns(runner, case, counts, runs, fresh))
                 report.show_backend(console, own)
                 cells += report.entries(label, own)
                 ledger.tally.backends[runner.backend.name]["compared"] += any(c.cells for c in own)
@@ -70,9 +78,5 @@ def determinism(
             write_whole(ledger.out / "determinism.json", text + "\n")
     ledger.write_summary(complete=True)
     terminal.say(console, f"{_LEGEND} See {ledger.out}")
-    for error in bad_files:
-        complain(error)
-    if not cells and not faults and not bad_files:
-        complain("nothing was compared: no backend ran a case")
-        return INCOMPLETE
-    return BAD_INPUT if bad_files else FINDINGS if any(map(settings.fails_on, faults)) else CLEAN
+    failed = any(fault in settings.fail_on for fault in faults)
+    return exit_status(bad_files, bool(cells or faults), failed)

@@ -18,7 +18,7 @@ from .settings import Settings
 
 
 def explain(settings: Settings, name: str, numeric: bool, step: float | None) -> int:
-    path, console = find_case(name), make_console()
+    path, console, numeric = find_case(name), make_console(), numeric or step is not None
     case = load_case(path, max_elements=settings.max_elements)
     if numeric and case.grad_output is None:
         raise UsageError(f"{name}: grad_output: missing; --numeric needs it")

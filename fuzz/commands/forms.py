@@ -11,7 +11,7 @@ from ulpfuzz.search.check import Outcome
 from ulpfuzz.triage import corpus
 from ulpfuzz.workers.runner import available
 
-from .closing import BAD_INPUT, CLEAN, FINDINGS, INCOMPLETE, complain
+from .closing import exit_status
 from .settings import Settings
 
 _LEGEND = "\nEach figure is the largest absolute error, against the exact result, of that output."
@@ -46,11 +46,5 @@ def forms(settings: Settings, paths: Sequence[str]) -> int:
     console = terminal.make_console()
     console.print(rows)
     terminal.say(console, _LEGEND)
-    for error in bad_files:
-        complain(error)
-    if bad_files:
-        return BAD_INPUT
-    if not any(verdict.failed or verdict == Verdict.PASS for verdict in verdicts):
-        complain("nothing was compared: no backend ran a form whose result could be decided")
-        return INCOMPLETE
-    return FINDINGS if any(v.failed and settings.fails_on(v) for v in verdicts) else CLEAN
+    compared = any(verdict.failed or verdict == Verdict.PASS for verdict in verdicts)
+    return exit_status(bad_files, compared, any(v in settings.fail_on for v in verdicts))

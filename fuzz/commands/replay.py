@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal
 from ulpfuzz.search.investigate import Investigator
+from ulpfuzz.search.known import recheck
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.triage import corpus
+from ulpfuzz.triage.knownfile import load_known
 from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
 
@@ -14,22 +16,29 @@ from .closing import BAD_INPUT, close, complain
 from .settings import Settings
 
 
-def replay(settings: Settings, paths: Sequence[str]) -> int:
+def replay(settings: Settings, paths: Sequence[str] | None) -> int:
+    entries = load_known(settings.known, settings.max_elements)
     cases, bad_files = corpus.load_all(
         paths or [str(corpus.shipped() / "faults")], settings.max_elements
     )
     if not cases and not bad_files:
-        raise UsageError(f"no case files (*.json) in {', '.join(paths)}")
+        raise UsageError(f"no case files (*.json) in {', '.join(paths or ())}")
     if not cases:
         for error in bad_files:
             complain(error)
         return BAD_INPUT
     console = terminal.make_console()
     with available(settings.backends, settings.limits) as runners:
-        ledger = Ledger(settings.make_out(), lambda id, finding: None)
+        ledger = Ledger(settings.make_out(), fail_on=settings.fail_on)
+        ops = {case.op for case in cases.values()}
+        ledger.expect(entries, lambda entry: entry.op in ops)
         ledger.introduce({runner.backend.name: runner.description.version for runner in runners})
-        investigators = {r.backend.name: Investigator(r, ledger, settings.max_ulp) for r in runners}
+        investigators = {
+            r.backend.name: Investigator(r, ledger, settings.max_ulp, runners) for r in runners
+        }
         try:
+            while entry := ledger.next_entry():
+                ledger.settle(entry.id, recheck(entry, runners, settings.max_ulp))
             for path in list(cases):
                 case = cases.pop(path)  # Its arrays go with it.
                 ledger.tally.count_case(case)

@@ -2,8 +2,8 @@
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal
-from ulpfuzz.search.check import check, gravest
-from ulpfuzz.search.finding import Failure
+from ulpfuzz.search.check import check
+from ulpfuzz.search.finding import gravest_of
 from ulpfuzz.search.investigate import Investigator
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.triage.accounts import find_case
@@ -13,20 +13,25 @@ from ulpfuzz.workers.runner import available
 from .closing import close
 from .settings import Settings
 
+_DEFAULT_SECONDS = 60.0
 
-def shrink(settings: Settings, path: str, seconds: float) -> int:
-    case = load_case(find_case(path), max_elements=settings.max_elements)
+
+def shrink(settings: Settings, case_file: str) -> int:
+    case = load_case(find_case(case_file), max_elements=settings.max_elements)
     console, judge = terminal.make_console(), Judge(case, settings.max_ulp)
     with available(settings.backends, settings.limits) as runners:
-        ledger = Ledger(settings.make_out(), lambda id, finding: None)
+        ledger = Ledger(settings.make_out(), fail_on=settings.fail_on)
         ledger.introduce({runner.backend.name: runner.description.version for runner in runners})
         ledger.tally.count_case(case)
-        for runner in runners:
-            outcome = gravest(check(runner, judge))
-            ledger.tally.count_outcome(runner.backend.name, outcome)
-            verdict = terminal.verdict_text(outcome.verdict, 11)
-            terminal.say(console, verdict, f"{path} on {runner.backend.name}")
-            if outcome.verdict.failed and runner.backend.accountable:
-                investigator = Investigator(runner, ledger, settings.max_ulp)
-                investigator.investigate(Failure(outcome, outcome.output), seconds)
+        try:
+            for runner in runners:
+                found = gravest_of(check(runner, judge))
+                ledger.tally.count_outcome(runner.backend.name, found.outcome)
+                verdict = terminal.verdict_text(found.kind, 11)
+                terminal.say(console, verdict, f"{case_file} on {runner.backend.name}")
+                if found.kind.failed and runner.backend.accountable:
+                    investigator = Investigator(runner, ledger, settings.max_ulp, runners)
+                    investigator.investigate(found, settings.time or _DEFAULT_SECONDS)
+        except KeyboardInterrupt:
+            ledger.stopping = True
     return close(console, ledger, settings)

@@ -17,6 +17,7 @@ from .ulp import spacing
 from .verdict import Comparison, Element, Verdict
 
 SAMPLES = 8
+_MAP_ROWS, _MAP_COLUMNS = 16, 48
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,21 @@ class Judge:
                 if len(found) == len(indices):
                     break
         return found
+
+    def error_map(self, name: str, actual: Array, traits: frozenset[str]) -> Array:
+        """The largest error, in budgets, in each cell of a small grid laid over an output.
+
+        Its columns are the last axis, and its rows all the others.
+        """
+        width = actual.shape[-1] if actual.shape else 1
+        height = actual.size // width
+        grid = np.zeros((min(height, _MAP_ROWS), min(width, _MAP_COLUMNS)))
+        with np.errstate(all="ignore"):
+            for block in self._blocks(name, actual, traits, ceiling=False):
+                row, column = np.divmod(block.start + np.arange(block.excess.size), width)
+                cells = row * len(grid) // height, column * grid.shape[1] // width
+                np.maximum.at(grid, cells, block.excess.astype(np.float64))
+        return grid
 
     def _blocks(
         self, name: str, actual: Array, traits: frozenset[str], ceiling: bool

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulpfuzz.strategies.dtypes import Array, DType
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 
 
 def spacing(exact: Array, dtype: DType) -> Array:
@@ -19,3 +19,14 @@ def ulp_distance(actual: Array, exact: Array, dtype: DType) -> Array:
         distance = np.abs(actual - exact) / spacing(exact, dtype)
     same = (actual == exact) | ((actual != actual) & (exact != exact))
     return np.where(same, 0, np.where(distance != distance, np.inf, distance))
+
+
+def furthest_apart(values: Array, first: Array, dtype: str) -> float:
+    """The largest distance between two results for one output, in ULPs."""
+    if values.shape != first.shape or dtype not in DTYPES:
+        return float("inf")
+    changed = values != first
+    distances = ulp_distance(
+        values[changed].astype(float), first[changed].astype(float), DTYPES[dtype]
+    )
+    return float(distances.max(initial=0))

@@ -71,7 +71,7 @@ def _output(
 ) -> None:
     shape, dtype = case.outputs[name]
     first = next((a.elements[name] for a in accounts if a.elements.get(name)), [])
-    places = (str([int(i) for i in np.unravel_index(e.index, shape)]) for e in first)
+    places = (str(words.position(e.index, shape)) for e in first)
     rows = table(
         f"{name} {dtype}{list(shape)}", *places, "worst ULP", "budget", "verdict", numeric=True
     )

@@ -1,47 +1,102 @@
-"""`summary.json`, whose keys scripts depend on."""
+"""`summary.json` and `coverage.json`, whose keys scripts depend on."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.search.finding import Finding
-from ulpfuzz.search.tally import COUNTS, Tally
+from ulpfuzz.search.known import Entry, Standing, Status
+from ulpfuzz.search.tally import BANDS, COUNTS, Tally, band
 
 from . import words
 
 FORMAT = 1
+
+Record = Mapping[str, Any]
+"""A summary or a part of one, as JSON holds it."""
 
 
 def _finite(value: float) -> float | str:
     return value if math.isfinite(value) else str(value)
 
 
-def finding_entry(id: str, finding: Finding, hits: int) -> dict[str, Any]:
-    entry = {
-        "id": id,
-        "status": "new",
+def _facts(id: str, finding: Finding) -> dict[str, Any]:
+    case = finding.case
+    facts = {
         "kind": finding.kind,
         "backend": finding.backend,
-        "op": finding.case.op,
+        "op": case.op,
         "output": finding.output,
-        "dtype": finding.case.dtype,
-        "hits": hits,
+        "dtype": case.dtype,
         "case": f"findings/{id}/case.json",
         "repro": f"findings/{id}/repro.py",
+        "issue": f"findings/{id}/issue.md",
         "symptom": words.finding_symptom(finding),
         "triggers": [trigger.key for trigger in finding.triggers],
-        "elements": finding.case.size,
+        "call": words.call(case),
+        "inputs": {name: words.tensor(tensor) for name, tensor in case.tensors.items()},
+        "elements": case.size,
         "kernels": finding.kernels,
         "route": finding.route or None,
         "storage": finding.storage or None,
         "composed": finding.composed,
+        "flaky": finding.flaky,
         "shrunk": finding.shrunk,
         "reproduced": finding.reproduced,
+        "others": {witness.backend: witness.verdict for witness in finding.witnesses},
     }
     if (worst := finding.comparison.worst) is not None:
         measures = {"expected": worst.exact, "actual": worst.actual}
         measures |= {"error_ulps": worst.error_ulps, "budget_ulps": worst.budget_ulps}
-        entry |= {key: _finite(value) for key, value in measures.items()}
-    return entry
+        facts |= {key: _finite(value) for key, value in measures.items()}
+        facts["where"] = {
+            "shape": case.outputs[finding.output].shape,
+            "failing": finding.comparison.failures,
+            "worst": words.position(worst.index, case.outputs[finding.output].shape),
+            "map": ["".join(str(band(excess)) for excess in row) for row in finding.error_map],
+        }
+    return facts
+
+
+def _absent(id: str, entry: Entry, status: Status) -> dict[str, Any]:
+    return {
+        "kind": entry.kind,
+        "backend": entry.backend,
+        "op": entry.op,
+        "output": entry.output,
+        "dtype": entry.case and entry.case.dtype,
+        "case": None if status == Status.NOT_RUN else f"findings/{id}/case.json",
+        "repro": None,
+        "symptom": "",
+        "triggers": entry.triggers,
+    }
+
+
+def finding_entry(id: str, standing: Standing, entry: Entry | None, hits: int) -> dict[str, Any]:
+    record = {"id": id, "status": standing.status, "hits": hits}
+    if standing.finding is not None:
+        record |= _facts(id, standing.finding)
+    elif entry is not None:
+        record |= _absent(id, entry, standing.status)
+    if entry is not None:
+        record |= {"reason": entry.reason, "url": entry.url or None, "note": standing.note}
+    return record
+
+
+def gravity(finding: Record) -> tuple[int, int, str]:
+    """News first, and within a status the gravest kind first."""
+    return list(Status).index(finding["status"]), Verdict(finding["kind"]).rank, finding["id"]
+
+
+def fails(summary: Record, finding: Record) -> bool:
+    return Status(finding["status"]).news and finding["kind"] in summary["fail_on"]
+
+
+def statuses(summary: Record) -> str:
+    counts = Counter(finding["status"] for finding in summary["findings"])
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no findings"
 
 
 def backend_entries(tally: Tally, versions: dict[str, str]) -> dict[str, Any]:
@@ -49,7 +104,22 @@ def backend_entries(tally: Tally, versions: dict[str, str]) -> dict[str, Any]:
         name: {
             **{key: tally.backends[name][key] for key in COUNTS},
             "version": version,
-            "kernels": sorted(tally.kernels[name]),
+            "kernels": sorted(tally.kernels(name)),
         }
         for name, version in versions.items()
     }
+
+
+def cell_entries(tally: Tally) -> list[dict[str, Any]]:
+    return [
+        {
+            "op": op,
+            "backend": backend,
+            "dtype": dtype,
+            **{key: cell.counts[key] for key in ("compared", "unsupported", "undecided")},
+            "kernels": sorted(cell.kernels),
+            "closest": round(cell.closest, 3),
+            "bands": [cell.bands[position] for position in range(len(BANDS) + 1)],
+        }
+        for (op, backend, dtype), cell in sorted(tally.cells.items())
+    ]

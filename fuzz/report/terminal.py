@@ -1,6 +1,7 @@
 """Progress and results for a person: live on a terminal, plain lines in a log."""
 
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.search.finding import Finding
+from ulpfuzz.search.known import Status
 from ulpfuzz.search.tally import Tally
 
 from . import words
@@ -90,7 +92,7 @@ class Progress:
         if now < self._shown + (_LIVE_SECONDS if self._live else _LOG_SECONDS):
             return
         self._shown, elapsed = now, now - self._start
-        line = f"{elapsed:.0f} s: {tally.cases:,} cases, {findings} findings"
+        line = f"{elapsed:.0f} s: {tally.cases:,} cases, {findings} new findings"
         if not self._live:
             say(self._console, line)
             return
@@ -116,24 +118,16 @@ def announce(console: Console, id: str, finding: Finding) -> None:
     )
 
 
-def show_findings(
-    console: Console, findings: dict[str, Finding], hits: dict[str, int], out: Path
-) -> None:
-    for id, finding in findings.items():
-        say(
-            console,
-            verdict_text(finding.kind, 9),
-            Text(words.printable(words.headline(finding)), "bold"),
-        )
-        notes = [
-            f"triggers: {words.triggers(finding)}",
-            words.count(finding.case.size, "element"),
-            words.count(hits[id], "hit"),
-        ]
-        notes += ["composed by ulpfuzz from several ops"] * finding.composed
-        notes += ["the repro was not seen to fail"] * (not finding.reproduced)
-        say(console, " " * 9, "; ".join(notes))
-        say(console, " " * 9, Text(str(out / "findings" / id / "repro.py"), "dim"))
+def show_findings(console: Console, findings: Sequence[Mapping[str, Any]], out: Path) -> None:
+    """Those of a summary that call for a look. The reports list the rest."""
+    for status in (Status.NEW, Status.WORSE, Status.FLAKY, Status.FIXED):
+        if own := [finding for finding in findings if finding["status"] == status]:
+            say(console, Text(f"\n{status.capitalize()}:", "bold"))
+        for finding in own:
+            headline = Text(words.printable(words.recorded_headline(finding)), "bold")
+            say(console, verdict_text(Verdict(finding["kind"]), 9), headline)
+            say(console, " " * 9, words.printable("; ".join(words.recorded_notes(finding))))
+            say(console, " " * 9, Text(str(out / (finding["repro"] or finding["case"])), "dim"))
 
 
 def show_result(console: Console, result: dict[str, Any]) -> None:

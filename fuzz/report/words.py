@@ -1,11 +1,15 @@
 """Findings and cases in a line or two, for every kind of report."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.search.finding import Finding
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.dtypes import DTYPES, Shape
 from ulpfuzz.strategies.tensor import Tensor
 
 _MEANINGFUL_ULPS = 1e9
@@ -50,10 +54,35 @@ def finding_symptom(finding: Finding) -> str:
     return symptom(finding.comparison, output.dtype if output else finding.case.dtype)
 
 
+def _headline(kind: str, backend: str, op: str, output: str, dtype: str | None, what: str) -> str:
+    whole = kind in (Verdict.CRASH, Verdict.HANG, Verdict.ERROR)
+    return f"{backend} {op if whole else f'{op} {output}'}{f' in {dtype}' if dtype else ''}: {what}"
+
+
 def headline(finding: Finding) -> str:
-    whole = finding.kind in (Verdict.CRASH, Verdict.HANG, Verdict.ERROR)
-    subject = finding.case.op if whole else f"{finding.case.op} {finding.output}"
-    return f"{finding.backend} {subject} in {finding.case.dtype}: {finding_symptom(finding)}"
+    place = finding.backend, finding.case.op, finding.output, finding.case.dtype
+    return _headline(finding.kind, *place, finding_symptom(finding))
+
+
+def recorded_headline(finding: Mapping[str, Any]) -> str:
+    """Of a finding as `summary.json` has it."""
+    place = finding["backend"], finding["op"], finding["output"], finding["dtype"]
+    return _headline(finding["kind"], *place, finding["symptom"] or finding.get("note", ""))
+
+
+def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
+    notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}"]
+    if finding["hits"]:
+        notes += [count(finding["elements"], "element"), count(finding["hits"], "hit")]
+        notes += ["composed by ulpfuzz from several ops"] * finding["composed"]
+        notes += ["it comes and goes"] * finding["flaky"]
+        notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
+        notes += filter(None, [finding.get("note")])
+    return notes + [f"accepted: {finding.get('reason')}"] * ("reason" in finding)
+
+
+def position(index: int, shape: Shape) -> list[int]:
+    return [int(step) for step in np.unravel_index(index, shape)]
 
 
 def triggers(finding: Finding) -> str:

@@ -16,6 +16,7 @@ from ulpfuzz.workers.process import InternalError, describe_exit
 from ulpfuzz.workers.runner import BackendMissing
 
 from .lane import Plan, RunBoard, run_lane
+from .tally import Tally
 
 _TICK = 0.25
 _OVERTIME = 2.0
@@ -44,7 +45,8 @@ def _exit_with_parent() -> None:
 
 
 def _lane_main(plan: Plan, index: int, connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):  # The parent decides when to stop.
+        signal.signal(number, lambda *_: None)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     error: Exception | None = None
     try:
@@ -74,6 +76,8 @@ def run_campaign(plan: Plan, board: RunBoard, tick: Callable[[], bool]) -> None:
                     method, arguments = connection.recv()
                 except (EOFError, ConnectionError):
                     lanes[connection].join()
+                    if not board.progress(Tally()):
+                        return  # The run's stop signal came before the lane could ignore it.
                     raise InternalError(
                         f"a lane {describe_exit(lanes[connection].exitcode or 0)}"
                     ) from None

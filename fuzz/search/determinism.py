@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ulpfuzz.backends.base import Backend
-from ulpfuzz.oracle.ulp import ulp_distance
+from ulpfuzz.oracle.ulp import furthest_apart
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.workers.runner import Execution, Runner
 
 
@@ -55,16 +55,6 @@ def _digest(values: Array) -> bytes:
     return hashlib.sha1(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).digest()
 
 
-def _spread(values: Array, first: Array, dtype: str) -> float:
-    if values.shape != first.shape or dtype not in DTYPES:
-        return float("inf")
-    changed = values != first
-    distances = ulp_distance(
-        values[changed].astype(float), first[changed].astype(float), DTYPES[dtype]
-    )
-    return float(distances.max(initial=0))
-
-
 def _column(runner: Runner, case: Case, runs: int, fresh: int) -> Column:
     runner.refresh()
     for route in (case.route,) if case.route in runner.backend.routes else runner.backend.routes:
@@ -85,7 +75,7 @@ def _column(runner: Runner, case: Case, runs: int, fresh: int) -> Column:
             cell.digests.append(_digest(values))
             if cell.digests[-1] != cell.digests[0]:
                 cell.spread_ulps = max(
-                    cell.spread_ulps, _spread(values, first.outputs[name][0], dtype)
+                    cell.spread_ulps, furthest_apart(values, first.outputs[name][0], dtype)
                 )
     return Column(runner.backend, case, runs, cells)
 

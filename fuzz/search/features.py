@@ -4,7 +4,7 @@ Shrinking undoes those that a failure survives. Those that it does not are its t
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -57,6 +57,19 @@ def data_features(case: Case) -> list[Feature]:
         found.append(Feature(trigger, partial(edits.within, case, 2)))
     trigger = Trigger(Axis.DATA, "values", detail=_value_class(case))
     return [*found, Feature(trigger, partial(edits.with_plain_values, case, 0))]
+
+
+def triggers_named(case: Case, keys: Sequence[str]) -> tuple[Trigger, ...]:
+    """The triggers of a case that have these keys, in any letter case."""
+    own = {f.trigger.key.lower(): f.trigger for f in reversed(features(case) + data_features(case))}
+    odd = [f for f in features(case) if f.trigger.name == "layout"]
+    triggers = []
+    for key in keys:
+        name, _, value = key.partition("=")
+        alike = [f.trigger for f in odd if f.trigger.key == key.lower()]
+        axis = Axis.DATA if name in ("size", "values") else Axis.ARGUMENT
+        triggers += alike or [own.get(key.lower(), Trigger(axis, name, value))]
+    return tuple(dict.fromkeys(triggers))
 
 
 def _value_class(case: Case) -> str:

@@ -1,6 +1,7 @@
 """A failure, and the finding that it becomes once it is confirmed and explained."""
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from enum import Enum, auto
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 
-from .check import Outcome
+from .check import Outcome, gravest
 
 GLARING = 256
 """An error of this many budgets is no matter of rounding."""
@@ -76,6 +77,12 @@ class Failure:
         return self.comparison.excess >= GLARING
 
 
+def gravest_of(outcomes: list[Outcome]) -> Failure:
+    """The gravest output of the gravest route, whether or not it fails."""
+    outcome = gravest(outcomes)
+    return Failure(outcome, outcome.output)
+
+
 def failures(outcome: Outcome) -> list[Failure]:
     """A failing forward output, since the others follow from it; or else each failing gradient."""
     if not outcome.verdict.failed:
@@ -84,6 +91,17 @@ def failures(outcome: Outcome) -> list[Failure]:
     others = [name for name in gradients if outcome.of(name).verdict.failed]
     names = [outcome.output, *(others if outcome.output in gradients else ())]
     return [Failure(outcome, name) for name in dict.fromkeys(names)]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What another backend gives on a finding's case."""
+
+    backend: str
+    version: str
+    verdict: Verdict
+    values: tuple[float, ...]
+    """At the elements of the finding's samples. Empty if it gave none."""
 
 
 @dataclass(frozen=True)
@@ -104,12 +122,34 @@ class Finding:
     """Whether the triggers were looked for. The case may be too large, or the time too short."""
     files: Mapping[str, str | bytes] | None = None
     """`repro.py`, and any data that it loads."""
-    reproduced: bool = False
-    """Whether `repro.py` was seen to fail in a fresh process."""
+    reproduced: bool | None = None
+    """Whether `repro.py` failed in a fresh process. None if it was not run."""
+    witnesses: tuple[Witness, ...] = ()
+    error_map: tuple[tuple[float, ...], ...] = ()
+    """See `Judge.error_map`."""
+    log: tuple[str, ...] = ()
+    environment: str = ""
+    ceiling: float | None = None
+    """In ULPs, if a known list accepts it."""
+    saved: bool = False
+    """Whether it came from the corpus, which then needs no copy of it."""
 
     @property
     def kind(self) -> Verdict:
         return self.comparison.verdict
+
+    @property
+    def glaring(self) -> bool:
+        return self.comparison.excess >= GLARING
+
+    @property
+    def flaky(self) -> bool:
+        return self.case.repeats > 1 and self.kind != Verdict.NONDETERMINISTIC
+
+    @property
+    def error_ulps(self) -> float:
+        """Infinite where the failure is not one of values."""
+        return self.comparison.worst.error_ulps if self.comparison.worst else math.inf
 
     def keys(self, *axes: Axis) -> frozenset[str]:
         return frozenset(trigger.key for trigger in self.triggers if trigger.axis in axes)

@@ -1,7 +1,7 @@
 """Deciding whether two failures are one fault."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ulpfuzz.oracle.verdict import Verdict
 
 from . import edits
 from .features import Feature, data_features, features
-from .finding import GLARING, Axis, Failure, Finding, gist
+from .finding import Axis, Failure, Finding, gist
 from .problem import Problem
 
 _SIZE_RATIO = 32
@@ -23,10 +23,13 @@ def _by_overflow(finding: Finding) -> bool:
     return finding.kind == Verdict.EXTREMAL and finite
 
 
-def _path(finding: Finding) -> set[str]:
+def canonical(keys: Iterable[str]) -> frozenset[str]:
     # A fault in any order of axes shrinks to either, by the rank that it was found in.
-    keys = finding.keys(Axis.DTYPE, Axis.PATH)
-    return {key.replace("channels_last", "permuted") for key in keys}
+    return frozenset(key.lower().replace("channels_last", "permuted") for key in keys)
+
+
+def _path(finding: Finding) -> frozenset[str]:
+    return canonical(finding.keys(Axis.DTYPE, Axis.PATH))
 
 
 def _nested(a: frozenset[str], b: frozenset[str]) -> bool:
@@ -64,6 +67,11 @@ def same_fault(a: Finding, b: Finding) -> bool:
     located = bool(a.keys(Axis.PATH) or (first and second))
     if first != second and not (located and _nested(first, second)):
         return False
+    slight, glaring = sorted((a, b), key=lambda finding: finding.glaring)
+    if slight.glaring != glaring.glaring and "size" in glaring.keys(Axis.DATA) - slight.keys(
+        Axis.DATA
+    ):
+        return False
     if located or a.kind != Verdict.WRONG:
         return True
     sizes = sorted(max(f.case.size, 4) for f in (a, b))
@@ -95,7 +103,7 @@ def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
         case = edits.with_numbers(a, blend)
         right += case is not None and all(f.kind == Verdict.PASS for f in problem.routes(case))
     # A slight error and a glaring one need less of a gap between them than two alike do.
-    unlike = (finding.comparison.excess >= GLARING) != (other.comparison.excess >= GLARING)
+    unlike = finding.glaring != other.glaring
     return right > (1 if unlike else _BLENDS // 2)
 
 
@@ -111,7 +119,7 @@ def shared_triggers(
         return None
     if failure.kind == Verdict.ERROR:
         return [] if gist(failure.comparison.problem) == gist(finding.comparison.problem) else None
-    if failure.kind == Verdict.WRONG and failure.glaring != (finding.comparison.excess >= GLARING):
+    if failure.kind == Verdict.WRONG and failure.glaring != finding.glaring:
         return None  # A slight error beside a glaring one is worth shrinking to find out.
     rounding = finding.kind == Verdict.IMPRECISE
     present = features(failure.case) + ([] if rounding else data_features(failure.case))
@@ -134,14 +142,17 @@ def shared_triggers(
     return shared
 
 
-def simpler(a: Finding, b: Finding) -> bool:
-    """Whether `a` is the better example of a fault that both show."""
+def better(a: Finding, b: Finding) -> bool:
+    """Whether `a` should replace `b` as the example of a fault that both show."""
+    if b.ceiling is not None:
+        # Other values move an error by any factor. Only a slight one that turns glaring is news.
+        worse = a.kind == Verdict.WRONG and a.glaring and not b.glaring
+        return worse and a.error_ulps > b.ceiling
 
     def cost(finding: Finding) -> tuple[object, ...]:
-        case, flaws = (
-            finding.case,
-            (not finding.reproduced, finding.kind.rank, not finding.shrunk, not finding.searched),
-        )
+        case, slight = finding.case, finding.kind == Verdict.WRONG and not finding.glaring
+        unfinished = not finding.shrunk, not finding.searched
+        flaws = not finding.reproduced, finding.kind.rank, slight, *unfinished
         # A strided parameter is a likelier sight in a real model than a strided buffer.
         obscure = sum(t.detail in case.spec.without_gradient for t in finding.triggers)
         return *flaws, obscure, len(finding.triggers), max(case.size, 4).bit_length()

@@ -1,35 +1,29 @@
 """From a failure to a finding: confirm it, shrink it, find its triggers, and group it."""
 
-import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.report.repro import repro_files
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
-from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import edits, grouping
-from .check import check, gravest
+from .check import check
+from .evidence import TOO_LARGE_TO_FLIP, confirm, describe, impatient, with_context, with_repro
 from .features import Feature, features
-from .finding import Axis, Failure, Finding, Trigger, failures
+from .finding import Axis, Failure, Finding, failures, gravest_of
 from .problem import Problem
-from .shrink import find_triggers, shrink
+from .shrink import shrink
 
 SHRINK_SECONDS = 10.0
-FLAKY_REPEATS = 30
 _RECHECK_SHARE = 0.3
 _SHARE_OF_TIME_LEFT = 0.6
-HANG_PATIENCE = 0.04
-_TOO_LARGE_TO_FLIP = 1 << 23
 
 
 class Board(Protocol):
@@ -45,93 +39,15 @@ class Board(Protocol):
     def unconfirmed(self, backend: str, case: Case, kind: Verdict) -> None: ...
 
 
-def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure | None:
-    """The failure as a fresh worker gives it. The old worker's memory may have been corrupt.
-
-    A failure that comes and goes is returned with repeats, and one that does not is without.
-    """
-    kinds = (failure.kind,) if failure.kind == Verdict.NONDETERMINISTIC else None
-    many = max(FLAKY_REPEATS, failure.case.repeats)
-
-    def attempt(repeats: int, fresh: bool = True) -> Failure | None:
-        if fresh:
-            runner.refresh()
-        judge = Judge(replace(failure.case, repeats=repeats), max_ulp)
-        found = [Failure(outcome, failure.output) for outcome in check(runner, judge)]
-        failed = [f for f in found if f.kind.failed and (not kinds or f.kind in kinds)]
-        return min(failed, key=lambda f: f.kind.rank, default=None)
-
-    if not kinds and (once := attempt(1)):
-        cheap = failure.case.work < 1 << 16 and once.kind != Verdict.HANG
-        if not cheap or all(attempt(1, fresh=False) for _ in range(3)):
-            return once
-    return attempt(many)
-
-
-@contextmanager
-def impatient(runner: Runner, failure: Failure) -> Iterator[None]:
-    """A hang is met many times while it shrinks. Its repro then waits the full time."""
-    before = runner.patience
-    if failure.kind == Verdict.HANG and not runner.backend.compiles:
-        runner.patience = HANG_PATIENCE
-    try:
-        yield
-    finally:
-        runner.patience = before
-
-
-def describe(problem: Problem, shrunk: bool) -> Finding:
-    """The finding for the best failure so far, without its repro."""
-    runner, failure = problem.runner, problem.best
-    execution = failure.outcome.execution
-    triggers: tuple[Trigger, ...] | None = None
-    if failure.case.size < _TOO_LARGE_TO_FLIP:
-        with suppress(OutOfTime):
-            triggers = find_triggers(problem)
-    assert execution.program is not None
-    return Finding(
-        runner.backend.name,
-        runner.description.version,
-        failure.case,
-        failure.output,
-        failure.comparison,
-        triggers or (),
-        execution.kernels,
-        execution.route,
-        execution.program.storage,
-        execution.program.composed,
-        shrunk,
-        searched=triggers is not None,
-    )
-
-
-def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
-    """Write the repro, and run it in a fresh process."""
-    case, ran = failure.case, failure.outcome.execution
-    assert ran.program is not None
-    programs = runner.backend.programs(case, ran.route, runner.description)
-    program = next(p for p in programs if p.source == ran.program.source)
-    timeout = runner.timeout(case)
-    files = repro_files(runner.backend, program, case, failure.output, failure.comparison, timeout)
-    verdict = Verdict.PASS
-    with tempfile.TemporaryDirectory() as folder, suppress(OutOfTime):
-        for name, content in files.items():
-            write_whole(Path(folder, name), content)
-        verdict, _ = runner.run_script(Path(folder, "repro.py"), timeout * case.repeats + 30)
-    # A hung repro ends itself abruptly.
-    wanted = {Verdict.HANG: Verdict.CRASH}.get(finding.kind, ran.verdict or Verdict.WRONG)
-    if verdict != wanted and finding.kind == Verdict.CRASH and case.repeats == 1:
-        # Whether corrupt memory is noticed depends on the heap, which differs in a script.
-        case = replace(case, repeats=FLAKY_REPEATS)
-        looped = Failure(replace(failure.outcome, case=case), failure.output)
-        return with_repro(runner, replace(finding, case=case), looped)
-    return replace(finding, files=files, reproduced=verdict == wanted)
-
-
 class Investigator:
     """Handles the failures of one backend. Most are repeats, which must cost little."""
 
-    def __init__(self, runner: Runner, board: Board, max_ulp: float | None) -> None:
+    def __init__(
+        self, runner: Runner, board: Board, max_ulp: float | None, peers: Sequence[Runner] = ()
+    ) -> None:
+        """The `peers` are asked what they make of each finding's case."""
+        self._others = [peer for peer in peers if peer is not runner]
+        self._saved = False
         self._runner, self._board, self._max_ulp = runner, board, max_ulp
         self._known: dict[str, dict[str, Finding]] = {}
         self._seen: Counter[object] = Counter()
@@ -145,20 +61,29 @@ class Investigator:
     def explored(self, seconds: float) -> None:
         self._allowance += seconds * _RECHECK_SHARE
 
-    def triage(self, failure: Failure) -> None:
-        """Count a drawn case's failure towards a finding, old or new."""
+    def triage(self, failure: Failure, saved: bool = False) -> None:
+        """Count a failure towards a finding, old or new. A `saved` case is from the corpus."""
+        op, self._saved = failure.case.op, saved
+        if op not in self._known:
+            self._known[op] = self._board.findings(self._runner.backend.name, op)
+        for name, finding in self._known[op].items() if saved else ():
+            if (finding.case, finding.output) == (failure.case, failure.output):
+                self._board.hit(name)
+                return
         with impatient(self._runner, failure):
             failure, suspect = self._beyond_known(failure)
         bucket = suspect, *_bucket(failure, fine=suspect is not None)
         self._seen[bucket] += 1
         count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
         due = count.bit_count() == 1 and failure.case.config != self._last_config
-        if likely and not (due and self._allowance > 0):
+        # A saved case that merely looks like a finding may be the only example of a second fault.
+        due = (due and self._allowance > 0) or (saved and not self._runner.backend.compiles)
+        if likely and not due:
             self._board.hit(likely)
             return
         self._last_config, start = failure.case.config, time.monotonic()
         id = self._recheck(failure) if likely else self.investigate(failure, SHRINK_SECONDS)
-        if likely:
+        if likely and not saved:
             self._allowance -= time.monotonic() - start
         if id:
             self._resolved[bucket] = id
@@ -176,7 +101,7 @@ class Investigator:
         if failure.kind == Verdict.EXTREMAL:
             problem = Problem(self._runner, failure, self._max_ulp)
             failure = problem.failing(edits.with_non_finite_as(failure.case, 1)) or failure
-        remaining = dict(self._known.get(failure.case.op, {}))
+        remaining = dict(self._known[failure.case.op])
         while True:
             shared = {
                 id: grouping.shared_triggers(failure, f, self._strided[id])
@@ -207,6 +132,10 @@ class Investigator:
 
     def _shrunk(self, failure: Failure, seconds: float) -> tuple[Problem, Finding]:
         problem, shrunk = Problem(self._runner, failure, self._max_ulp), False
+        for old in self._known.get(failure.case.op, {}).values():
+            if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
+                # Or a glaring failure would shrink into this slight one.
+                problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
         seconds += min(failure.case.work * 1e-5, 2 * seconds)
         left = self._runner.deadline - time.monotonic()
         with impatient(self._runner, failure):
@@ -226,7 +155,7 @@ class Investigator:
         if id and finding.kind == Verdict.HANG:
             self.hanging_ops.add(finding.case.op)
         for crash in problem.crashes[:1]:
-            self.triage(crash)
+            self.triage(crash, self._saved)
         return id
 
     def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
@@ -242,11 +171,13 @@ class Investigator:
                 (id for id, old in known.items() if self._same(problem, finding, old, cut_short)),
                 None,
             )
-            wanted = id is None or grouping.simpler(replace(finding, reproduced=True), known[id])
+            wanted = id is None or grouping.better(replace(finding, reproduced=True), known[id])
             if wanted and finding.files is None:
-                finding = with_repro(runner, finding, problem.best)
+                finding = with_repro(runner, replace(finding, saved=self._saved), problem.best)
+                judge = Judge(problem.case, self._max_ulp)
+                finding = with_context(runner, self._others, finding, judge)
             if id is not None:
-                better = wanted and grouping.simpler(finding, known[id])
+                better = wanted and grouping.better(finding, known[id])
                 self._board.hit(id, finding if better else None)
                 known[id] = finding if better else known[id]
                 return id
@@ -271,24 +202,30 @@ class Investigator:
     def replay(self, case: Case) -> Failure:
         """The gravest result of a saved case. A failure is recorded as it stands."""
         runner = self._runner
-        large = case.size >= _TOO_LARGE_TO_FLIP
+        large = case.size >= TOO_LARGE_TO_FLIP
         if large:
             runner.refresh()  # So that its one run needs no confirming.
-        outcome = gravest(check(runner, Judge(case, self._max_ulp)))
-        result = Failure(outcome, outcome.output)
+        result = gravest_of(check(runner, Judge(case, self._max_ulp)))
         if not (result.kind.failed and runner.backend.accountable):
             return result
         confirmed = result if large else confirm(runner, result, self._max_ulp)
         if confirmed is None:
             self._board.unconfirmed(runner.backend.name, case, result.kind)
-            outcome = gravest(check(runner, Judge(case, self._max_ulp)))
-            return Failure(outcome, outcome.output)
+            return gravest_of(check(runner, Judge(case, self._max_ulp)))
         for failure in failures(confirmed.outcome):
-            problem = Problem(runner, failure, self._max_ulp)
-            with impatient(runner, failure):
-                finding = describe(problem, shrunk=False)
-            self._record(problem, finding, cut_short=False)
+            self.record(failure)
         return confirmed
+
+    def record(self, failure: Failure) -> None:
+        """File a confirmed failure as it stands, with its triggers."""
+        for id, old in self._board.findings(self._runner.backend.name, failure.case.op).items():
+            if (old.case, old.output) == (failure.case, failure.output):
+                self._board.hit(id)
+                return
+        problem = Problem(self._runner, failure, self._max_ulp)
+        with impatient(self._runner, failure):
+            finding = describe(problem, shrunk=False)
+        self._record(problem, finding, cut_short=False)
 
 
 def _bucket(failure: Failure, fine: bool) -> tuple[object, ...]:

@@ -14,12 +14,15 @@ from ulpfuzz.strategies.draw import select
 from ulpfuzz.workers.runner import BackendMissing, Limits, OutOfTime, Runner, available
 
 from .check import check, gravest
+from .evidence import HANG_PATIENCE
 from .finding import failures
-from .investigate import HANG_PATIENCE, Board, Investigator
+from .investigate import Board, Investigator
+from .known import Entry, Standing, recheck
 from .stream import VALUE_SETS, Stream
 from .tally import Tally
 
 _REPORT_SECONDS = 0.3
+_WAIT_SECONDS = 0.02
 _COMPILER_SHARE = 0.35
 _NAIVE_SHARE = 0.01
 _EAGER_VALUE_SETS = 2
@@ -47,6 +50,14 @@ class Plan:
 
 class RunBoard(Board, Protocol):
     def introduce(self, versions: dict[str, str]) -> None: ...
+
+    def next_entry(self) -> Entry | None:
+        """A known entry whose case is yet to be replayed. Each goes to one lane."""
+
+    def settle(self, id: str, standing: Standing) -> None: ...
+
+    def unsettled(self) -> bool:
+        """Whether some lane is still replaying an entry."""
 
     def failed(self, case: Case, trace: str) -> None: ...
 
@@ -86,7 +97,7 @@ class _Schedule:
 class _Lane:
     def __init__(self, plan: Plan, runners: Sequence[Runner], board: RunBoard) -> None:
         self._plan, self._runners, self._board = plan, runners, board
-        self._investigators = {r: Investigator(r, board, plan.max_ulp) for r in runners}
+        self._investigators = {r: Investigator(r, board, plan.max_ulp, runners) for r in runners}
         self._schedule = _Schedule(runners)
         self._tally, self._reported, self._going = Tally(), time.monotonic(), True
         self._last_start = float("inf")
@@ -105,18 +116,28 @@ class _Lane:
             self.report()
         return self._last_start - time.monotonic() if self._going else 0
 
+    def recheck_known(self) -> None:
+        """No lane goes on until all are settled, or it would find the known faults anew."""
+        while self._seconds_left() > 0 and (entry := self._board.next_entry()):
+            assert entry.case is not None
+            standing = Standing.not_run("ulpfuzz itself failed on its case")
+            with self._surviving(entry.case):
+                standing = recheck(entry, self._runners, self._plan.max_ulp)
+            self._board.settle(entry.id, standing)
+        while self._seconds_left() > 0 and self._board.unsettled():
+            time.sleep(_WAIT_SECONDS)
+
     def replay(self, cases: Sequence[Case]) -> None:
         for case in itertools.takewhile(lambda _: self._seconds_left() > 0, cases):
-            self._tally.count_case(case)
-            for runner, investigator in self._investigators.items():
-                self._tally.count_outcome(runner.backend.name, investigator.replay(case).outcome)
+            with self._surviving(case):
+                self._run(case, self._runners, saved=True)
 
     def explore(self, index: int) -> None:
         plan, judged = self._plan, [r for r in self._runners if r.backend.accountable]
         runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
         ops = [op for op in select(plan.ops, plan.dtypes) if op in runnable]
         stream = Stream(plan.seed, ops or plan.ops, plan.dtypes)
-        timed = plan.cases is None
+        timed, self._schedule = plan.cases is None, _Schedule(self._runners)
         for number in itertools.count(index, plan.lanes):
             count = VALUE_SETS if plan.cases is None else plan.cases - number * VALUE_SETS
             if count <= 0 or self._seconds_left() <= 0:
@@ -140,7 +161,7 @@ class _Lane:
         except Exception:
             self._board.failed(case, traceback.format_exc())
 
-    def _run(self, case: Case, runners: Sequence[Runner]) -> None:
+    def _run(self, case: Case, runners: Sequence[Runner], saved: bool = False) -> None:
         self._tally.count_case(case)
         judge = Judge(case, self._plan.max_ulp)
         for runner in runners:
@@ -152,7 +173,7 @@ class _Lane:
             investigator.explored(time.monotonic() - start)
             if runner.backend.accountable:
                 for failure in failures(gravest(outcomes)):
-                    investigator.triage(failure)
+                    investigator.triage(failure, saved)
             self._schedule.charge(runner, time.monotonic() - start)
 
 
@@ -161,6 +182,7 @@ def run_lane(plan: Plan, index: int, board: RunBoard) -> None:
         board.introduce({runner.backend.name: runner.description.version for runner in runners})
         lane = _Lane(plan, runners, board)
         with suppress(OutOfTime):
+            lane.recheck_known()
             lane.replay(plan.corpus[index :: plan.lanes])
             lane.explore(index)
         lane.report()

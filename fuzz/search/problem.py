@@ -30,6 +30,8 @@ class Problem:
         self.runner, self.best, self._max_ulp = runner, failure, max_ulp
         self._glaring = failure.glaring and failure.kind != Verdict.IMPRECISE
         self._tried: dict[int, list[Outcome]] = {}
+        self.still_glaring = float(_STILL_GLARING)
+        """A glaring error that falls below this many budgets has become another fault."""
         self.deadline = float("inf")
         self.crashes: list[Failure] = []
         """Met on the way, when the failure itself is no crash."""
@@ -76,7 +78,9 @@ class Problem:
             new.problem
         ):
             return False
-        return new.excess >= min(old.excess, _STILL_GLARING if self._glares(failure) else _CLEAR)
+        return new.excess >= min(
+            old.excess, self.still_glaring if self._glares(failure) else _CLEAR
+        )
 
     def failing(self, case: Case | None, may_change: bool = True) -> Failure | None:
         """The failure of `case`, if it is this problem's. With `may_change`, it may worsen."""
@@ -99,7 +103,7 @@ class Problem:
         if self.best.outcome.execution.verdict is not None or old == Verdict.NONDETERMINISTIC:
             return new.verdict != old
         # Beneath a glaring error, a slight one is another fault.
-        return new.excess < (_STILL_GLARING if self._glares(failure) else _VANISHED)
+        return new.excess < (self.still_glaring if self._glares(failure) else _VANISHED)
 
     def vanishes(self, case: Case | None) -> bool:
         ran = [f for f in self.routes(case) if f.kind != Verdict.UNSUPPORTED] if case else []

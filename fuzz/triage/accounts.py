@@ -11,8 +11,8 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import words
 from ulpfuzz.report.explain import SHOWN, Account, Estimate
 from ulpfuzz.search.check import Outcome, check, gravest
+from ulpfuzz.search.evidence import describe
 from ulpfuzz.search.finding import Failure
-from ulpfuzz.search.investigate import describe
 from ulpfuzz.search.numeric import NoForwardPass, finite_difference
 from ulpfuzz.search.problem import Problem
 from ulpfuzz.strategies.case import Case
@@ -21,7 +21,7 @@ from ulpfuzz.strategies.files import read_text
 from ulpfuzz.workers.runner import Runner
 
 from . import corpus
-from .ledger import DEFAULT_PARENT
+from .folder import DEFAULT_PARENT
 
 
 def find_case(name: str) -> Path:

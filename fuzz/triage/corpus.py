@@ -1,7 +1,8 @@
 """Folders of case files."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.files import write_whole
 
-_NOT_CASES = {"summary.json", "determinism.json"}
+_NOT_CASES = {"summary.json", "determinism.json", "coverage.json", "compare.json"}
 
 
 def shipped() -> Path:
@@ -54,7 +55,14 @@ def write_beside(path: Path, content: bytes) -> Path:
     numbered = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(2))
     for candidate in itertools.chain([path], numbered):
         if not candidate.exists():
-            write_whole(candidate, content)
+            with suppress(FileExistsError):  # Another run shares the folder.
+                write_whole(candidate, content, replace=False)
         if candidate.is_file() and candidate.read_bytes() == content:
             return candidate
     raise AssertionError("the names never run out")
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """`name`, or the first of name-2, name-3, ... that is not taken."""
+    numbered = (f"{name}-{n}" for n in itertools.count(2))
+    return next(free for free in itertools.chain([name], numbered) if free not in taken)

@@ -1,10 +1,8 @@
-"""The record of one run, written to its output folder as findings appear."""
+"""The record of one run: its findings and their statuses, saved as they appear."""
 
-import itertools
-import json
-import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,51 +10,35 @@ from typing import Any
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import summary, words
 from ulpfuzz.search.finding import Failure, Finding
+from ulpfuzz.search.known import Entry, Standing, Status
 from ulpfuzz.search.tally import Tally
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import to_text
-from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.strategies.files import write_whole
 
-from .corpus import write_beside
+from .corpus import free_name, write_beside
+from .folder import Folder, case_text
 
-DEFAULT_PARENT = Path("ulpfuzz-out")
-_UNCONFIRMED_KEPT = 20
+_UNCONFIRMED_SAVED = 20
+_UNCONFIRMED_LISTED = 1000
 _MOST_BUGS = 10
-
-
-def make_folder(path: Path | None) -> Path:
-    """The folder that was asked for, or a new one named after the time."""
-    try:
-        if path is not None:
-            path.mkdir(parents=True, exist_ok=True)
-            return path
-        stamp = time.strftime("%Y%m%d-%H%M%S")
-        for suffix in itertools.chain([""], (f"-{n}" for n in itertools.count(2))):
-            try:
-                (path := DEFAULT_PARENT / f"{stamp}{suffix}").mkdir(parents=True)
-            except FileExistsError:
-                continue
-            return path
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be used as a folder: {error.strerror}") from None
-    raise AssertionError("the names never run out")
+_NUMERICAL = (Verdict.WRONG, Verdict.IMPRECISE)
 
 
 class Ledger:
     def __init__(
         self,
         out: Path,
-        on_finding: Callable[[str, Finding], None],
+        on_news: Callable[[str, Finding], None] = lambda id, finding: None,
         seed: int | None = None,
         corpus: Path | None = None,
-        saved: Collection[Case] = (),
+        fail_on: Collection[str] = (),
     ) -> None:
-        """New findings also go to `corpus`, which already holds the cases `saved`."""
-        self.out, self._on_finding, self._seed = out, on_finding, seed
-        self._corpus, self._saved = corpus, set(saved)
-        self._findings: dict[str, Finding] = {}
-        self._written: set[Path] = set()
+        """New findings also go to `corpus`."""
+        self.out, self._folder, self._on_news = out, Folder(out), on_news
+        self._seed, self._corpus, self._fail_on = seed, corpus, fail_on
+        self._standings: dict[str, Standing] = {}
+        self._entries: dict[str, Entry] = {}
+        self._waiting: list[Entry] = []
+        self._replaying: set[str] = set()
         self.hits: Counter[str] = Counter()
         self.tally = Tally()
         self.versions: dict[str, str] = {}
@@ -65,62 +47,130 @@ class Ledger:
         """Failures that a fresh worker did not repeat."""
         self.bugs: list[str] = []
         """The tracebacks of ulpfuzz's own failures."""
+        self.unwritable: OSError | None = None
         self.stopping = False
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A full disk ends the run, which can still say what it found."""
+        try:
+            yield
+        except OSError as error:
+            self.unwritable, self.stopping = error, True
+
+    def expect(self, entries: Sequence[Entry], selected: Callable[[Entry], bool]) -> None:
+        """Take a known list. The cases of the `selected` entries are to be replayed."""
+        for entry in entries:
+            if not selected(entry):
+                why = "its op or dtype was left out"
+            elif entry.case is None:
+                why = "it has no case, and no finding matched it"
+            else:
+                why = "its backend was not run"
+                self._waiting.append(entry)
+            self._entries[entry.id], self._standings[entry.id] = entry, Standing.not_run(why)
 
     def introduce(self, versions: dict[str, str]) -> None:
         self.versions |= versions
+        present = {name.lower() for name in versions}
+        self._waiting = [entry for entry in self._waiting if entry.backend.lower() in present]
+        for entry in self._waiting:
+            self._standings[entry.id] = Standing.not_run("the run ended first")
+
+    def next_entry(self) -> Entry | None:
+        if not self._waiting:
+            return None
+        self._replaying.add((entry := self._waiting.pop(0)).id)
+        return entry
+
+    def unsettled(self) -> bool:
+        return bool(self._replaying)
+
+    def settle(self, id: str, standing: Standing) -> None:
+        self._replaying.discard(id)
+        if (case := self._entries[id].case) and standing.status != Status.NOT_RUN:
+            self.tally.backends[self._backend(self._entries[id])]["compared"] += 1
+        if standing.finding is not None:
+            self.hits[id] += 1
+            self._record(id, standing)
+            return
+        self._standings[id] = standing
+        if case and standing.status != Status.NOT_RUN:
+            with self._writing():
+                self._folder.write_case(id, case)
+
+    def _backend(self, entry: Entry) -> str:
+        return next(name for name in self.versions if name.lower() == entry.backend.lower())
 
     def progress(self, tally: Tally) -> bool:
         self.tally.add(tally)
         return not self.stopping
 
     def failed(self, case: Case, trace: str) -> None:
-        path = write_beside(self.out / "internal" / f"{case.op}.json", to_text(case).encode())
-        self.bugs.append(f"{trace}on the case {path}")
+        with self._writing():
+            path = self._folder.set_aside("internal", case)
+            self.bugs.append(f"{trace}on the case {path}")
         self.stopping |= len(self.bugs) >= _MOST_BUGS
 
     def findings(self, backend: str, op: str) -> dict[str, Finding]:
-        return {
-            id: f for id, f in self._findings.items() if (f.backend, f.case.op) == (backend, op)
-        }
+        found = ((id, standing.finding) for id, standing in self._standings.items())
+        return {id: f for id, f in found if f and (f.backend, f.case.op) == (backend, op)}
+
+    def _entry_for(self, finding: Finding) -> Entry | None:
+        """Among those with no failing case of their own, which would have told faults apart."""
+        for id, entry in self._entries.items():
+            standing = self._standings[id]
+            if standing.status == Status.FIXED or (standing.finding and entry.case):
+                continue
+            kinds = {entry.kind, finding.kind}
+            alike = len(kinds) == 1 or (kinds == set(_NUMERICAL) and finding.kind == Verdict.WRONG)
+            place = finding.backend, finding.case.op, finding.output
+            if alike and entry.names(*place, finding.triggers):
+                return entry
+        return None
 
     def add(self, finding: Finding, seen: int) -> str | None:
         if len(self.findings(finding.backend, finding.case.op)) != seen:
             return None
-        names = itertools.chain(
-            [finding.label], (f"{finding.label}-{n}" for n in itertools.count(2))
-        )
-        id = next(name for name in names if name not in self._findings)
-        self.hit(id, finding)
-        if self._corpus is not None and finding.case not in self._saved:
-            write_beside(self._corpus / f"{id}.json", _case_text(finding).encode())
-        self._on_finding(id, finding)
+        id, standing = free_name(finding.label, self._standings), Standing(Status.NEW, "", finding)
+        if entry := self._entry_for(finding):
+            id = entry.id if self._standings[entry.id].finding is None else id
+            self._entries[id], standing = entry, entry.status_of(finding)
+        self.hits[id] += 1
+        self._record(id, standing)
         return id
 
     def hit(self, id: str, better: Finding | None = None) -> None:
         self.hits[id] += 1
         if better is not None:
-            for name, content in {"case.json": _case_text(better), **(better.files or {})}.items():
-                self._write(self.out / "findings" / id / name, content)
-            self._findings[id] = replace(better, files=None)
-            self.write_summary(complete=False)
+            old = self._standings[id]
+            news = old.status.news
+            self._record(
+                id, replace(old, finding=better) if news else self._entries[id].status_of(better)
+            )
 
-    def _write(self, path: Path, content: str | bytes) -> None:
-        """A different file from an earlier run stays, under a numbered name."""
-        data = content.encode() if isinstance(content, str) else content
-        if path not in self._written and path.is_file() and (old := path.read_bytes()) != data:
-            write_beside(path.with_name(f"{path.stem}.earlier{path.suffix}"), old)
-        self._written.add(path)
-        write_whole(path, data)
+    def _record(self, id: str, standing: Standing) -> None:
+        finding, old = standing.finding, self._standings.get(id)
+        assert finding is not None
+        news = standing.status.news and not (old and old.status.news)
+        with self._writing():
+            self._folder.write_finding(id, finding)
+            self._standings[id] = replace(standing, finding=replace(finding, files=None))
+            if news and self._corpus is not None and not finding.saved:
+                write_beside(self._corpus / f"{id}.json", case_text(finding).encode())
+        if standing.status.news:
+            self.write_summary(complete=False)
+        if news:
+            self._on_news(id, finding)
 
     def unconfirmed(self, backend: str, case: Case, kind: Verdict) -> None:
         entry: dict[str, Any] = {"backend": backend, "op": case.op, "kind": kind}
-        if len(self.doubts) < _UNCONFIRMED_KEPT:
-            path = write_beside(
-                self.out / "unconfirmed" / f"{case.op}.json", to_text(case).encode()
-            )
-            entry["case"] = path.relative_to(self.out).as_posix()
-        self.doubts.append(entry)
+        if len(self.doubts) < _UNCONFIRMED_SAVED:
+            with self._writing():
+                path = self._folder.set_aside("unconfirmed", case)
+                entry["case"] = path.relative_to(self.out).as_posix()
+        if len(self.doubts) < _UNCONFIRMED_LISTED:
+            self.doubts.append(entry)
 
     def result(self, path: str, backend: str, found: Failure) -> dict[str, Any]:
         """Record a replayed case's verdict on one backend."""
@@ -138,26 +188,32 @@ class Ledger:
         return self.results[-1]
 
     @property
-    def by_gravity(self) -> dict[str, Finding]:
-        return dict(sorted(self._findings.items(), key=lambda item: (item[1].kind.rank, item[0])))
+    def news(self) -> int:
+        return sum(standing.status.news for standing in self._standings.values())
 
-    def write_summary(self, complete: bool) -> None:
+    def summary(self, complete: bool) -> dict[str, Any]:
+        findings = [
+            summary.finding_entry(id, standing, self._entries.get(id), self.hits[id])
+            for id, standing in self._standings.items()
+        ]
         data = {
             "format": summary.FORMAT,
             "seed": self._seed,
             "complete": complete,
+            "fail_on": list(self._fail_on),
             "cases": self.tally.cases,
             "configs": self.tally.configs,
             "backends": summary.backend_entries(self.tally, self.versions),
-            "findings": [
-                summary.finding_entry(id, f, self.hits[id]) for id, f in self.by_gravity.items()
-            ],
+            "findings": sorted(findings, key=summary.gravity),
             "unconfirmed": self.doubts,
         }
-        if self.results is not None:
-            data["results"] = self.results
-        write_whole(self.out / "summary.json", json.dumps(data, indent=1) + "\n")
+        return data if self.results is None else data | {"results": self.results}
 
+    def write_summary(self, complete: bool) -> None:
+        with self._writing():
+            self._folder.write_summary(self.summary(complete))
 
-def _case_text(finding: Finding) -> str:
-    return to_text(finding.case, note=f"{finding.kind}: {words.printable(words.headline(finding))}")
+    def write_reports(self, complete: bool) -> None:
+        self.write_summary(complete)
+        with self._writing():
+            self._folder.write_reports(self.summary(complete), summary.cell_entries(self.tally))

@@ -1,10 +1,12 @@
 """The program at the far end of a worker's socket. It needs NumPy and a framework, not ulpfuzz.
 
 It starts as a nursery: it imports the framework, runs nothing, and forks a worker on request. So a
-fresh worker costs milliseconds, and no fork follows a framework's threads.
+fresh worker costs milliseconds, and no fork follows a framework's threads. `compare` runs it
+under other interpreters, from Python 3.10 up.
 """
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import io
@@ -20,6 +22,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+_PR_SET_PDEATHSIG = 1
 _PROGRAMS_KEPT = 8
 """Compiled programs hold memory: one JAX process that kept them all grew to gigabytes."""
 
@@ -59,7 +62,10 @@ class _Worker:
             ):
                 raise
             return {"raised": type(error).__name__, "message": str(error)}
-        return {"outputs": outputs, "kernels": kernels}
+        return {"outputs": outputs, "kernels": kernels, "log": self._probe.get("LOG", [])}
+
+    def environment(self, probe: str) -> object:
+        return {"text": runpy.run_path(probe).get("environment", str)()}
 
     def script(self, path: str) -> object:
         """Run a file as `python path` would, and return its exit status and its output."""
@@ -89,6 +95,12 @@ def _serve(channel: socket.socket) -> None:
         del reply
 
 
+def _die_with_parent() -> None:
+    """Even in a hung kernel, which never sees its socket close. Only Linux can."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _end(pid: int) -> int:
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
@@ -100,6 +112,7 @@ def _end(pid: int) -> int:
 def main() -> None:
     """Each request is 8 bytes: 0 with a socket to fork a worker, or a worker's id to end it."""
     control = socket.socket(fileno=int(sys.argv[1]))
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
     for module in sys.argv[2:]:
@@ -108,20 +121,21 @@ def main() -> None:
     workers: set[int] = set()
     try:
         while (request := socket.recv_fds(control, 8, 1))[0]:
-            if pid := int.from_bytes(request[0]):
+            if pid := int.from_bytes(request[0], "big"):
                 workers.remove(pid)
                 answer = _end(pid)
             else:
                 if not (answer := os.fork()):
                     try:
                         os.setpgid(0, 0)
+                        _die_with_parent()
                         control.close()
                         _serve(socket.socket(fileno=request[1][0]))
                     finally:
                         os._exit(0)
                 os.close(request[1][0])
                 workers.add(answer)
-            control.sendall(answer.to_bytes(8, signed=True))
+            control.sendall(answer.to_bytes(8, "big", signed=True))
     finally:
         # The socket closes when the parent dies, however it dies.
         for pid in workers:

@@ -6,7 +6,6 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,12 +31,17 @@ class WorkerTimedOut(Exception):
 class Nursery:
     """A process that has imported a framework, and forks workers."""
 
-    def __init__(self, modules: Sequence[str]) -> None:
+    def __init__(self, modules: Sequence[str], python: str) -> None:
+        self._command = [python, str(Path(__file__).resolve().with_name("child.py"))]
+        self._modules = modules
+        self._parents: dict[int, subprocess.Popen[bytes]] = {}
+        self._start()
+
+    def _start(self) -> None:
         self._control, theirs = socket.socketpair()
-        child = Path(__file__).with_name("child.py")
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(child), str(theirs.fileno()), *modules],
+                [*self._command, str(theirs.fileno()), *self._modules],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -56,11 +60,22 @@ class Nursery:
         )
 
     def fork(self, channel: socket.socket) -> int:
-        return self._ask(0, [channel.fileno()])
+        if self._process.poll() == -signal.SIGKILL:  # The system was short of memory.
+            self._control.close()
+            self._start()
+        pid = self._ask(0, [channel.fileno()])
+        self._parents[pid] = self._process
+        return pid
 
     def end(self, pid: int) -> int:
         """Kill a worker if it still lives, and return its exit status."""
-        return self._ask(pid, [])
+        parent = self._parents.pop(pid)
+        try:
+            return self._ask(pid, []) if parent is self._process else -signal.SIGKILL
+        except InternalError:
+            if parent.returncode != -signal.SIGKILL:
+                raise
+            return -signal.SIGKILL
 
     def close(self) -> None:
         self._control.close()
@@ -87,11 +102,12 @@ class Worker:
             self.pid = nursery.fork(theirs)
         self._stream = self._socket.makefile("rwb")
         self.alive = True
-        self.calls = 0
+        self._statm = -1
+        with suppress(OSError):
+            self._statm = os.open(f"/proc/{self.pid}/statm", os.O_RDONLY)
 
     def call(self, method: str, *arguments: object, timeout: float) -> dict[str, Any]:
         """Call a method of the child's `_Worker`. After an exception here, the worker is gone."""
-        self.calls += 1
         try:
             pickle.dump((method, arguments), self._stream, protocol=5)
             self._stream.flush()
@@ -118,8 +134,8 @@ class Worker:
     def memory(self) -> int:
         """Resident bytes, or 0 where the system does not tell."""
         try:
-            pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
-        except OSError:
+            pages = int(os.pread(self._statm, 128, 0).split()[1])
+        except (OSError, IndexError):
             return 0
         return pages * os.sysconf("SC_PAGE_SIZE")
 
@@ -130,5 +146,7 @@ class Worker:
         status = self._nursery.end(self.pid)
         with suppress(OSError):
             self._stream.close()
+        with suppress(OSError):
+            os.close(self._statm)
         self._socket.close()
         return status

@@ -1,8 +1,9 @@
 """Running cases on one backend, in a worker that is replaced when it dies or grows."""
 
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,15 +19,15 @@ from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.ops import OPS
 
-from .process import Nursery, Worker, WorkerDied, WorkerTimedOut
+from .process import InternalError, Nursery, Worker, WorkerDied, WorkerTimedOut
 
 TIMEOUT = 5.0
 MEMORY_GIB = 8.0
 _START_TIMEOUT = 300
+_ENVIRONMENT_TIMEOUT = 30
 _SECONDS_PER_STEP = 5e-6
 """Slow is not hung: a kernel written as Python loops takes about a fifth of this."""
 _COMPILE_FACTOR = 6
-_MEMORY_CHECK_CALLS = 50
 _GROWTH = 1 << 29
 """A worker is replaced once it holds this many more bytes than it started with."""
 
@@ -58,6 +59,8 @@ class Execution:
     outputs: Mapping[str, tuple[Array, str]] = field(default_factory=dict)
     """Each array, and the dtype that it had in the backend."""
     kernels: tuple[str, ...] = ()
+    log: Sequence[str] = ()
+    """What the library itself printed of the kernels."""
 
 
 class Runner:
@@ -94,6 +97,21 @@ class Runner:
     def traits(self) -> frozenset[str]:
         return self.backend.traits | self.description.traits
 
+    @cached_property
+    def environment(self) -> str:
+        """The framework's own account of itself, as its bug reports ask for it."""
+        worker = self._new_worker()
+        try:
+            return str(
+                self._call(worker, _ENVIRONMENT_TIMEOUT, "environment", str(self.backend.probe))[
+                    "text"
+                ]
+            )
+        except (WorkerDied, WorkerTimedOut):
+            return ""
+        finally:
+            worker.close()
+
     def refresh(self) -> None:
         """Run the next case in a process that has run nothing."""
         if self._worker is not None:
@@ -102,8 +120,8 @@ class Runner:
 
     def _ready_worker(self) -> Worker:
         worker = self._worker
-        due = worker is not None and worker.calls % _MEMORY_CHECK_CALLS == 0
-        if worker and (not worker.alive or (due and worker.memory > self._start_memory + _GROWTH)):
+        room = min(_GROWTH, (self._limits.memory_gib * 2**30 - self._start_memory) / 2)
+        if worker and (not worker.alive or worker.memory > self._start_memory + max(room, 0)):
             self.refresh()
         if self._worker is None and (missing := self._start().missing):
             raise BackendMissing(f"{self.backend.name} stopped working: {missing}")
@@ -160,7 +178,8 @@ class Runner:
         if not proven:
             return Execution(route, Verdict.UNSUPPORTED, f"{self.backend.name} did not compute it")
         outputs = {name: reply["outputs"][name] for name in proven}
-        return Execution(route, None, "", program, outputs, tuple(dict.fromkeys(reply["kernels"])))
+        kernels = tuple(dict.fromkeys(reply["kernels"]))
+        return Execution(route, None, "", program, outputs, kernels, reply["log"])
 
     def run_script(self, path: Path, timeout: float) -> tuple[Verdict, str]:
         """Run a repro in a process of its own. `WRONG` stands for its own exit status of 1."""
@@ -178,25 +197,32 @@ class Runner:
 
 
 @contextmanager
-def started(backends: Sequence[Backend], limits: Limits) -> Iterator[list[Runner]]:
+def started(
+    backends: Sequence[Backend], limits: Limits, python: str = sys.executable
+) -> Iterator[list[Runner]]:
     """A runner for each backend, present or not. Backends of one framework share its import."""
     nurseries: dict[tuple[str, ...], Nursery] = {}
     runners = []
     try:
         for backend in backends:
             if backend.modules not in nurseries:
-                nurseries[backend.modules] = Nursery(backend.modules)
+                nurseries[backend.modules] = Nursery(backend.modules, python)
             runners.append(Runner(backend, nurseries[backend.modules], limits))
         yield runners
     finally:
+        for runner in runners:
+            with suppress(InternalError):
+                runner.refresh()
         for nursery in nurseries.values():
             nursery.close()
 
 
 @contextmanager
-def available(names: Sequence[str] | None, limits: Limits) -> Iterator[list[Runner]]:
+def available(
+    names: Sequence[str] | None, limits: Limits, python: str = sys.executable
+) -> Iterator[list[Runner]]:
     """Runners for the named backends, which must all work; by default, for those that do."""
-    with started(resolve(names) if names else list(BUILT_IN.values()), limits) as runners:
+    with started(resolve(names) if names else list(BUILT_IN.values()), limits, python) as runners:
         for runner in runners if names else ():
             _require(runner)
         yield [runner for runner in runners if not runner.description.missing]

@@ -102,6 +102,6 @@ def test_a_bug_of_ours_is_no_finding_and_the_run_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(elementwise, "relu", broken_once)
     ledger = Ledger(tmp_path, print)
     run_lane(Plan(seed=1, lanes=1, cases=120, ops=["relu"], backends=["naive"]), 0, ledger)
-    assert (ledger.tally.cases, ledger.by_gravity) == (120, {})
+    assert (ledger.tally.cases, ledger.news) == (120, 0)
     assert "planted" in ledger.bugs[0]
     assert close(make_console(), ledger, Settings()) == 3

@@ -19,3 +19,8 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
 def export(value: jax.Array) -> tuple[Any, str]:
     array = np.array(value)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array, array.dtype.name
+
+
+def environment() -> str:
+    jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
+    return str(jax.print_environment_info(return_string=True))

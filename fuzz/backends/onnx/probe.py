@@ -1,6 +1,8 @@
 """Runs in the worker: describes ONNX Runtime. Sessions name their one provider, so it computes."""
 
+import platform
 from contextlib import AbstractContextManager, nullcontext
+from importlib.metadata import packages_distributions
 from typing import Any
 
 import numpy as np
@@ -19,3 +21,19 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
 def export(value: Any) -> tuple[Any, str]:
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array, array.dtype.name
+
+
+def environment() -> str:
+    packaged = any(
+        name.startswith("onnxruntime") for name in packages_distributions().get("onnxruntime", ())
+    )
+    facts = {
+        "Platform": platform.system(),
+        "OS Version": platform.platform(),
+        "ONNX Runtime Installation": "Released Package" if packaged else "Built from Source",
+        "ONNX Runtime Version or Commit ID": onnxruntime.__version__,
+        "ONNX Runtime API": f"Python {platform.python_version()}",
+        "Architecture": platform.machine(),
+        "Build": onnxruntime.get_build_info(),
+    }
+    return "\n".join(f"{name}: {value}" for name, value in facts.items())

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 
 _LIBRARIES = ("nnpack", "cudnn", "miopen")
+LOG: list[str] = []
+"""The library's own lines about the last program."""
 
 
 def _missing(backend: str) -> str:
@@ -60,6 +62,7 @@ def _onednn_log(kernels: list[str]) -> Iterator[None]:
         for line in log.read().decode(errors="replace").splitlines():
             fields = line.partition(",exec,")[2].split(",")
             if len(fields) > 3 and fields[1] != "reorder":
+                LOG.append(line)
                 kernels.append(f"onednn:{fields[1]} {fields[2]} {fields[3]}".removesuffix(" undef"))
         log.seek(0)
         log.truncate()
@@ -74,6 +77,7 @@ def _profiled(kernels: list[str]) -> Iterator[None]:
 
 
 def watch(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
+    LOG.clear()
     if torch.are_deterministic_algorithms_enabled():  # Left on by the last program.
         torch.use_deterministic_algorithms(False)
     return _onednn_log(kernels) if backend in ("aten", "mkldnn") else _profiled(kernels)
@@ -83,3 +87,13 @@ def export(value: torch.Tensor) -> tuple[Any, str]:
     dtype = str(value.dtype).removeprefix("torch.")
     value = value.detach().cpu()
     return np.asarray((value.float() if dtype == "bfloat16" else value).numpy(), order="C"), dtype
+
+
+def environment() -> str:
+    from torch.utils import collect_env
+
+    try:
+        report = str(collect_env.get_pretty_env_info())  # type: ignore[no-untyped-call]
+    except Exception as error:  # It runs other programs, such as pip, which may be absent.
+        report = f"collect_env failed: {error}"
+    return f"{report}\n\n{torch.__config__.show()}"

@@ -1,0 +1,45 @@
+"""`ulpfuzz accept`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ulpfuzz.report import terminal, words
+from ulpfuzz.search.known import Status
+from ulpfuzz.strategies.errors import UsageError, unknown
+from ulpfuzz.triage.accepting import KnownList
+from ulpfuzz.triage.folder import read_summary
+from ulpfuzz.triage.knownfile import SHIPPED
+
+from .closing import CLEAN
+from .settings import Settings
+
+
+def accept(
+    settings: Settings, run: str, ids: Sequence[str] | None, reason: str | None, url: str | None
+) -> int:
+    files = [name for name in settings.known if name != SHIPPED]
+    if not files:
+        raise UsageError("--known: missing; name the file to write to, such as known.toml")
+    if reason is not None and not reason.strip():
+        raise UsageError("--reason: found no text")
+    summary, folder = read_summary(Path(run)), Path(run) if Path(run).is_dir() else Path(run).parent
+    findings = {finding["id"]: finding for finding in summary["findings"]}
+    for id in ids or ():
+        if id not in findings:
+            raise UsageError(f"{run}: {unknown('finding', id, findings)}")
+    changed = (Status.NEW, Status.WORSE, Status.FIXED)
+    chosen = dict.fromkeys(ids or (id for id, f in findings.items() if f["status"] in changed))
+    known = KnownList(Path(files[-1]), settings.max_elements)
+    remarks = {key: text for key, text in (("reason", reason), ("url", url)) if text}
+    done = known.accept(folder, summary, [findings[id] for id in chosen], remarks, bool(ids))
+    known.save()
+    console = terminal.make_console()
+    for id, what in done.items():
+        if what != "unchanged":
+            terminal.say(
+                console, words.printable(f"{what} {id}: {words.recorded_headline(findings[id])}")
+            )
+    counts = ", ".join(f"{count} {what}" for what, count in Counter(done.values()).items())
+    terminal.say(console, f"{files[-1]}: {counts or 'nothing to accept'}")
+    return CLEAN

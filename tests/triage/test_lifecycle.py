@@ -1,0 +1,117 @@
+"""The life of a finding: new, accepted, known, worse, fixed."""
+
+import shutil
+import tomllib
+
+import pytest
+from support import kernel_file, ulpfuzz
+
+KERNEL = """
+def relu(input):
+    result = np.maximum(input, input.dtype.type(0))
+    {}
+    return result
+"""
+SLIGHT = "if input.dtype == np.float64: result = result * (1 - 1e-14)"
+GLARING = "if input.dtype == np.float64: result = result * 0.5"
+
+
+def night(folder, fault, *options, seed=2):
+    backend = kernel_file(folder, KERNEL.format(fault))
+    options = "--cases", 160, "--workers", 1, "--corpus", "corpus", "--seed", seed, *options
+    return ulpfuzz("run", "--backends", backend, *options, cwd=folder)
+
+
+def accept(folder, *options):
+    done = ulpfuzz("accept", "out", "--known", "known.toml", *options, cwd=folder)
+    assert done.status == 0, done.stderr
+    return tomllib.loads((folder / "known.toml").read_text())["known"]
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    done = night(folder, SLIGHT, seed=1)
+    assert (done.status, done.statuses) == (1, ["new"])
+    (folder / "known.toml").write_text("# Ours.\n")
+    accept(folder, "--reason", 'a "slight" loss', "--url", "https://example.org/1")
+    return folder
+
+
+@pytest.fixture
+def folder(first, tmp_path):
+    shutil.copytree(first, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "ulpfuzz.toml").write_text('known = "known.toml"')
+    return tmp_path
+
+
+def test_an_accepted_fault_is_known_under_another_seed(folder):
+    (before,) = accept(folder)
+    done = night(folder, SLIGHT)
+    (finding,) = done.findings
+    assert (done.status, finding["status"], finding["id"]) == (0, "known", before["id"])
+    assert (finding["reason"], finding["hits"] > 5) == ('a "slight" loss', True)
+    assert len(list((folder / "corpus").iterdir())) == 1
+
+
+def test_an_entry_written_by_hand_needs_no_case(folder):
+    entry = (
+        'backend = "mine"\nop = "relu"\nkind = "wrong"\nreason = "x"\ntriggers = ["dtype=Float64"]'
+    )
+    (folder / "known.toml").write_text(f"[[known]]\n{entry}\nmax_ulp = 200")
+    assert night(folder, SLIGHT).statuses == ["known"]
+    assert night(folder, GLARING).statuses == ["worse"]
+
+
+@pytest.mark.parametrize("where", ["True", "input.dtype == np.float64"])
+def test_a_second_fault_in_the_same_op_is_new(folder, where):
+    second = f"if {where} and input.size > 32: result.flat[-1] = 7"
+    done = night(folder, f"{SLIGHT}\n    {second}", "--cases", 400)
+    assert (done.status, done.statuses) == (1, ["known", "new"])
+
+
+def test_a_larger_error_is_worse_until_it_is_accepted_and_comments_stay(folder):
+    path = folder / "known.toml"
+    path.write_text(path.read_text().replace("\ncase", " # mine\ncase"))
+    done = night(folder, GLARING)
+    assert (done.status, done.statuses) == (1, ["worse"])
+    (entry,) = accept(folder)
+    assert (entry["reason"], entry["max_ulp"] > 1e15) == ('a "slight" loss', True)
+    assert path.read_text().startswith("# Ours.\n")
+    assert "# mine\ncase" in path.read_text()
+    assert night(folder, GLARING).status == 0
+
+
+def test_a_repaired_kernel_is_fixed_and_its_case_guards_against_a_return(folder):
+    done = night(folder, "")
+    assert (done.status, done.statuses) == (0, ["fixed"])
+    assert (done.out / done.findings[0]["case"]).is_file()
+    assert accept(folder)[0]["fixed"]
+    done = night(folder, SLIGHT)
+    assert (done.status, done.statuses) == (1, ["new"])
+
+
+def test_a_case_that_is_not_run_on_the_same_kernel_is_not_fixed(folder):
+    refusal = "if input.dtype == np.float64: raise NotImplementedError"
+    assert night(folder, refusal).statuses == ["not run"]
+    with (folder / "known.toml").open("a") as file:
+        file.write('kernels = ["jit:avx512"]\n')
+    (finding,) = night(folder, "").findings
+    assert (finding["status"], "jit:avx512" in finding["note"]) == ("not run", True)
+
+
+def test_a_known_fault_that_comes_and_goes_is_flaky(folder):
+    counted = "relu.calls = getattr(relu, 'calls', 0) + 1\n    "
+    sometimes = counted + SLIGHT.replace(":", " and relu.calls % 3 == 0:")
+    backend = kernel_file(folder, KERNEL.format(sometimes))
+    done = ulpfuzz("replay", "corpus", "--backends", backend, cwd=folder)
+    assert (done.status, done.statuses) == (0, ["flaky"])
+
+
+def test_two_separate_runs_give_one_entry(folder):
+    (folder / "ulpfuzz.toml").unlink()
+    shutil.rmtree(folder / "corpus")
+    assert night(folder, SLIGHT, seed=3).statuses == ["new"]
+    before = (folder / "known.toml").read_bytes()
+    accept(folder, "--reason", "another")
+    assert (folder / "known.toml").read_bytes() == before
