@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 LINK := --editable . --config-settings editable_mode=strict
 SOURCE_FOLDERS := $(addsuffix /.,$(shell find fuzz strategies corpus -type d ! -name __pycache__))
 
-.PHONY: fuzz test lint install
+.PHONY: fuzz test lint docs install
 
 # Exit status 1 means findings, which is what the run is for.
 fuzz: install
@@ -21,6 +21,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p ulpfuzz
 	$(BIN)/lint-imports
+
+# MEASURE=1 also measures the table of ops anew, which takes minutes.
+docs: install
+	$(BIN)/python docs/generate.py $(if $(MEASURE),--measure)
 
 install: build/.linked
 

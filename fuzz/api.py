@@ -108,7 +108,7 @@ def check(
 
     Raises `UsageError` for an unknown backend, and `BackendMissing` for one that cannot run here.
     """
-    case.check_indices()
+    case.check_values()
     judge = Judge(case, max_ulp)
     return [_result(runner, _check(runner, judge)) for runner in _runners(backends)]
 
@@ -117,7 +117,7 @@ def shrink(
     case: Case, backend: str, *, max_ulp: float | None = None, seconds: float = 30
 ) -> Shrunk | None:
     """Shrink a case that fails on `backend`. None if it does not fail in a fresh worker."""
-    case.check_indices()
+    case.check_values()
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
     if not found.kind.failed or not (confirmed := evidence.confirm(runner, found, max_ulp)):
@@ -125,6 +125,7 @@ def shrink(
     problem = Problem(runner, confirmed, max_ulp)
     with evidence.impatient(runner, confirmed):
         finding = evidence.describe(problem, shrinking.shrink(problem, seconds))
+    finding = evidence.with_variants(problem, finding)
     files = evidence.with_repro(runner, finding, problem.best).files or {}
     triggers = tuple(trigger.key for trigger in finding.triggers)
     return Shrunk(

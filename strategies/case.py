@@ -7,9 +7,11 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from .dtypes import DTYPES
+import numpy as np
+
+from .dtypes import DTYPES, Array
 from .errors import CaseError, require, shown, unknown
-from .ops import OPS
+from .ops.chain import op_named, resolve
 from .ops.spec import Op, Output, Signature
 from .tensor import Tensor
 
@@ -37,8 +39,6 @@ class Case:
     """How many times to run it, comparing the bits."""
 
     def __post_init__(self) -> None:
-        if self.op not in OPS:
-            raise CaseError("op", unknown("op", self.op, OPS))
         object.__setattr__(self, "inputs", MappingProxyType(self.spec.read_inputs(self.inputs)))
         object.__setattr__(self, "params", MappingProxyType(self.spec.read_params(self.params)))
         for name, most in (("threads", MAX_THREADS), ("repeats", MAX_REPEATS)):
@@ -58,7 +58,7 @@ class Case:
 
     @property
     def spec(self) -> Op:
-        return OPS[self.op]
+        return op_named(self.op)
 
     @cached_property
     def signature(self) -> Signature:
@@ -69,7 +69,7 @@ class Case:
         """The dtype that the case is reported under: the first input's, unless others promote."""
         if self.spec.promotes:
             return self.signature.outputs["output"].dtype
-        return next(iter(self.inputs.values())).dtype
+        return next(t.dtype for name, t in self.inputs.items() if name not in self.spec.indexes)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -90,23 +90,69 @@ class Case:
     @property
     def operands(self) -> dict[str, Tensor]:
         """The tensors that hold numbers to compute with, as opposed to indices."""
-        return {name: t for name, t in self.tensors.items() if name not in self.spec.indexes}
+        return {name: t for name, t in self.tensors.items() if name not in self.indexes}
 
-    def check_indices(self) -> None:
-        """Refuse an index that is out of range: its result is undefined. This reads the values."""
-        for name, extent in self.spec.indexes.items():
-            values, size = self.inputs[name].array, extent(self.inputs, self.params)
-            if (outside := values[(values < 0) | (values >= size)]).size:
+    @cached_property
+    def indexes(self) -> dict[str, int]:
+        """The inputs that hold indices, each with the size of the axis that it indexes."""
+        return {
+            name: extent(self.inputs, self.params)
+            for name, extent in self.spec.indexes.items()
+            if name in self.inputs and not DTYPES[self.inputs[name].dtype].floating
+        }
+
+    def _outside(self, name: str) -> Array:
+        values = self.inputs[name].array
+        ignored = values == self.params.get("ignore_index", self.indexes[name] - 1)
+        return np.asarray(((values < 0) | (values >= self.indexes[name])) & ~ignored)
+
+    def _fitted(self, name: str) -> Tensor:
+        tensor = self.inputs[name]
+        return replace(
+            tensor, data=self.spec.domains[name].fit(tensor.array, self.inputs, self.params)
+        )
+
+    def _unfit(self) -> list[str]:
+        present = (name for name in self.spec.domains if name in self.inputs)
+        return [
+            n for n in present if not np.array_equal(self._fitted(n).array, self.inputs[n].array)
+        ]
+
+    def check_values(self) -> None:
+        """Refuse values that the op is not defined for, such as an index that is out of range."""
+        for name, size in self.indexes.items():
+            if (outside := self.inputs[name].array[self._outside(name)]).size:
                 problem = f"found the index {outside[0]}; expected 0 to {size - 1}"
                 raise CaseError(f"inputs.{name}", problem)
+        for name in self._unfit():
+            raise CaseError(f"inputs.{name}", f"expected {self.spec.domains[name].meaning}")
+
+    def with_valid_values(self) -> "Case":
+        """The case with such values brought into range."""
+        wrapped = {
+            name: replace(self.inputs[name], data=self.inputs[name].array % size)
+            for name, size in self.indexes.items()
+            if self._outside(name).any()
+        }
+        case = self.with_tensors(wrapped) if wrapped else self
+        fitted = {name: case._fitted(name) for name in case._unfit()}
+        return case.with_tensors(fitted) if fitted else case
 
     @property
     def differentiable(self) -> list[str]:
+        if self.spec.steps or not DTYPES[self.signature.outputs["output"].dtype].floating:
+            return []
         return [
             name
             for name, tensor in self.inputs.items()
             if DTYPES[tensor.dtype].floating and name not in self.spec.without_gradient
         ]
+
+    @cached_property
+    def steps(self) -> list["Case"]:
+        """Of a chain, each op as a case. An input that comes from the step before has no values."""
+        resolved = resolve(self.spec.steps, self.inputs, self.params)
+        return [Case(step.op.name, inputs, params) for step, inputs, params, _ in resolved]
 
     @cached_property
     def outputs(self) -> dict[str, Output]:

@@ -131,7 +131,7 @@ def from_json(found: object, max_elements: int = MAX_ELEMENTS) -> Case:
     settings = {key: _get(data, key, kind, default) for key, (kind, default) in _SETTINGS.items()}
     case = Case(op, inputs, params, grad_output, **settings)
     case.check_size(max_elements)
-    case.check_indices()
+    case.check_values()
     for name, tensor in case.tensors.items():
         if tensor.distinct_shape != tensor.shape and not isinstance(tensor.data, Recipe):
             require(
@@ -264,7 +264,9 @@ def to_text(case: Case, note: str | None = None) -> str:
         "format": str(FORMAT),
         "note": note and json.dumps(note),
         "op": json.dumps(case.op),
-        "params": json.dumps(case.changed_params),
+        "params": json.dumps(
+            {k: str(v) if v in (math.inf, -math.inf) else v for k, v in case.changed_params.items()}
+        ),
         "inputs": "{\n" + ",\n".join(inputs) + "\n  }",
         "grad_output": case.grad_output and json.dumps(_write_tensor(case.grad_output)),
     }

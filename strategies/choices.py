@@ -36,7 +36,9 @@ def _integers(low: int, high: int) -> "SearchStrategy[int]":
 
 
 class Choices:
-    def __init__(self, draw: "DrawFn", longest: int) -> None:
+    def __init__(self, draw: "DrawFn", longest: int, size_class: int | None = None) -> None:
+        """With a `size_class`, one axis of every problem is at least that long."""
+        self._size_class = size_class
         self._draw = draw
         self._longest = longest
 
@@ -72,7 +74,7 @@ class Choices:
         """Sizes for `count` axes, of one size class. Rarely, one of `may_be_empty` is 0."""
         if not count:
             return []
-        size_class = self.weighted(_SIZE_CLASSES)
+        size_class = self._size_class or self.weighted(_SIZE_CLASSES)
         sizes = [self.pick((1, 2, 3, 1, 2, 3, 4, 5)) for _ in range(count)]
         chosen, limit = {}, 400
         if size_class != "tiny":

@@ -2,17 +2,19 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .case import Case
+from .chains import draw_chain
 from .choices import Choices
-from .dtypes import DTYPES, Shape
+from .dtypes import DTYPES, FLOATS, Shape
 from .errors import UsageError, unknown
 from .layouts import channels_last, draw_layout
 from .ops import OPS
-from .ops.spec import Op
+from .ops.chain import UNSET
+from .ops.spec import Config, Op
 from .storage import draw_storage
 from .tensor import Tensor
 from .values import PLACES, SPECIALS, Recipe
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy
 
 LONGEST = 1 << 22
+LONG = 65504
 
 _DTYPE_WEIGHTS = {"float32": 9, "float64": 3, "bfloat16": 4, "float16": 4, "int32": 1, "int64": 2}
 VALUE_WEIGHTS = {
@@ -36,7 +39,9 @@ VALUE_WEIGHTS = {
 # A fast path, for either usual layout, often checks some tensors and assumes the others. So many
 # configs have just one odd tensor, or odd parameters beside usual activations.
 _LAYOUT_MIXES = {"usual": 28, "one": 32, "parameters": 18, "any": 22}
-_UNSET = Recipe("integers", 0)
+CHAIN = "chain"
+"""Stands for all chains, wherever ops are chosen by name."""
+_CHAIN_WEIGHT = 45
 
 
 def cases(
@@ -53,30 +58,52 @@ def cases(
     from hypothesis.strategies import composite
 
     menu = select(ops, dtypes)
-    weights = {name: OPS[name].weight for name in menu}
+    weights = {name: OPS[name].weight if name in OPS else _CHAIN_WEIGHT for name in menu}
 
     @composite
     def drawn_cases(draw: "DrawFn") -> Case:
         choices = Choices(draw, longest)
         op = choices.weighted(weights)
         dtype = choices.weighted({name: _DTYPE_WEIGHTS[name] for name in menu[op]})
-        case = _draw_config(choices, OPS[op], dtype, menu[op], gradients)
-        return with_values(case, choices.weighted(VALUE_WEIGHTS), choices.integer(0, 2**32 - 1))
+        return draw_case(choices, op, dtype, menu[op], gradients)
 
     return drawn_cases()
 
 
+def long_cases(op: str, dtype: str) -> "SearchStrategy[Case]":
+    """Cases with an axis that is longer than float16 can count."""
+    from hypothesis.strategies import composite
+
+    @composite
+    def drawn_cases(draw: "DrawFn") -> Case:
+        return draw_case(Choices(draw, LONGEST, LONG), op, dtype, [dtype])
+
+    return drawn_cases()
+
+
+def draw_case(
+    draw: Choices, name: str, dtype: str, allowed: list[str], gradients: bool = True
+) -> Case:
+    """`allowed` are the dtypes that other inputs may have."""
+    op, config = (
+        draw_chain(draw, dtype) if name == CHAIN else (OPS[name], OPS[name].draw(draw, dtype))
+    )
+    case = _with_layouts(draw, op, config, dtype, allowed, gradients)
+    return with_values(case, draw.weighted(VALUE_WEIGHTS), draw.integer(0, 2**32 - 1))
+
+
 def select(ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> dict[str, list[str]]:
     """The dtypes to draw for each op. Raises `UsageError` for a wrong name or an empty choice."""
-    for what, names, valid in (("op", ops, OPS), ("dtype", dtypes, DTYPES)):
+    taken_by = {name: op.dtypes for name, op in OPS.items()} | {CHAIN: FLOATS}
+    for what, names, valid in (("op", ops, taken_by), ("dtype", dtypes, DTYPES)):
         if isinstance(names, str):
             raise UsageError(f"expected a list of {what} names; found the string {names!r}")
         for name in names or ():
             if name not in valid:
                 raise UsageError(unknown(what, name, valid))
     menu = {
-        name: [dtype for dtype in op.dtypes if not dtypes or dtype in dtypes]
-        for name, op in OPS.items()
+        name: [dtype for dtype in own if not dtypes or dtype in dtypes]
+        for name, own in taken_by.items()
         if not ops or name in ops
     }
     if not any(menu.values()):
@@ -84,14 +111,25 @@ def select(ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> dict[str,
     return {name: taken for name, taken in menu.items() if taken}
 
 
-def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradients: bool) -> Case:
-    config = op.draw(draw, dtype)
+def selects(menu: Mapping[str, Sequence[str]], op: str, dtype: str | None) -> bool:
+    """Whether the result of `select` has an op or a chain, in this dtype or in any."""
+    dtypes = menu.get(op if op in OPS else CHAIN, ())
+    return dtype in dtypes if dtype else bool(dtypes)
+
+
+def _sparse_percent(op: Op) -> int:
+    return 2 if not op.sparse_inputs else 15 if len(op.sparse_inputs) == 1 else 35
+
+
+def _with_layouts(
+    draw: Choices, op: Op, config: Config, dtype: str, allowed: list[str], gradients: bool
+) -> Case:
     dtypes = dict.fromkeys(config.shapes, dtype) | dict(config.dtypes)
     if op.promotes and len(dtypes) > 1 and draw.chance(8):
         dtypes[draw.pick(list(dtypes))] = draw.pick(allowed)
     sparse = []
-    if draw.chance(20 if op.sparse_inputs else 3):
-        candidates = op.sparse_inputs or op.inputs[:1]
+    if not op.steps and draw.chance(_sparse_percent(op)):
+        candidates = op.sparse_inputs or [name for name in op.inputs if name not in op.indexes][:1]
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
     names = [*config.shapes, *["grad_output"] * (gradients and draw.chance(40))]
     mix, odd = draw.weighted(_LAYOUT_MIXES), [draw.pick(names)]
@@ -101,11 +139,11 @@ def _draw_config(draw: Choices, op: Op, dtype: str, allowed: list[str], gradient
 
     def tensor(name: str, dtype: str, shape: Shape) -> Tensor:
         if name in sparse and shape:
-            return Tensor(dtype, shape, _UNSET, storage=draw_storage(draw, shape))
+            return Tensor(dtype, shape, UNSET, storage=draw_storage(draw, shape))
         if mix == "any" or (mix in ("one", "parameters") and name in odd):
-            return Tensor(dtype, shape, _UNSET, *draw_layout(draw, shape, unusual=mix != "any"))
+            return Tensor(dtype, shape, UNSET, *draw_layout(draw, shape, unusual=mix != "any"))
         last = usually_last and len(shape) >= 3
-        return Tensor(dtype, shape, _UNSET, channels_last(shape) if last else None)
+        return Tensor(dtype, shape, UNSET, channels_last(shape) if last else None)
 
     inputs = {name: tensor(name, dtypes[name], shape) for name, shape in config.shapes.items()}
     for name in op.without_gradient:  # An op may write to these.
@@ -126,34 +164,39 @@ def large_case(op: str, dtype: str) -> Case:
         name: Tensor(dtypes[name], shape, Recipe("normal", seed))
         for seed, (name, shape) in enumerate(config.shapes.items())
     }
-    for name, extent in OPS[op].indexes.items():
+    for name, extent in ((k, e) for k, e in OPS[op].indexes.items() if k in inputs):
         reach = extent(inputs, config.params) - 0.51
         inputs[name] = replace(inputs[name], data=Recipe("uniform", 0, reach))
-    case = Case(op, inputs, config.params)
+    case = Case(op, inputs, config.params).with_valid_values()
     shape, dtype = case.outputs["output"]
     grad_output = Tensor(dtype, shape, Recipe("normal", len(inputs)))
     return replace(case, grad_output=grad_output) if case.differentiable else case
 
 
-def with_values(case: Case, distribution: str, seed: int) -> Case:
-    """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`."""
+def with_values(case: Case, distribution: str, seed: int, plant: str | None = None) -> Case:
+    """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`.
+
+    `plant` is a special value to put in the first input.
+    """
     rng = random.Random(seed)
     tensors = case.tensors
-    first = next(iter(tensors))
-    special = None
+    first = next(iter(case.operands))
+    special = first if plant else None
     if distribution == "special":
         special = rng.choice([first, rng.choice(list(tensors))])
         distribution = rng.choice(("integers", "normal", "normal", "offset"))
     changes = {}
     for name, tensor in tensors.items():
-        if name in case.spec.indexes:
-            last = case.spec.indexes[name](case.inputs, case.params) - 1
+        if name in case.indexes:
+            last = case.indexes[name] - 1
             reach = rng.choice((last, last, min(last, 1))) + 0.49
             changes[name] = replace(tensor, data=Recipe("uniform", rng.getrandbits(32), reach))
             continue
         # A second tensor of large or wide values mostly drowns what the first would show.
         follows = name == first or distribution in ("integers", "positive") or rng.random() < 0.5
         chosen = distribution if follows else "normal"
+        if name in case.spec.usually and chosen in ("integers", "normal") and rng.random() < 0.7:
+            chosen = case.spec.usually[name]
         recipe = Recipe(chosen, rng.getrandbits(32), absolute=name in case.spec.non_negative)
         if name == first and chosen in ("normal", "positive"):
             recipe = replace(recipe, scale=rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625)))
@@ -163,6 +206,7 @@ def with_values(case: Case, distribution: str, seed: int) -> Case:
             recipe = replace(recipe, density=density, run=max(row, 1))
         if name == special:
             value, place = rng.choice([*SPECIALS, "nan", "-inf"]), rng.choice(list(PLACES))
-            recipe = replace(recipe, special=value, place=place)
+            recipe = replace(recipe, special=plant or value, place=place)
         changes[name] = replace(tensor, data=recipe)
-    return case.with_tensors(changes)
+    case = case.with_tensors(changes)
+    return case.with_valid_values() if case.spec.domains else case

@@ -1,20 +1,34 @@
 """The backends by name."""
 
 from collections.abc import Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from ulpfuzz.strategies.errors import UsageError, unknown
 
 from .base import Backend
 from .jax.backend import Jax
-from .kernel_file.backend import KernelFile
+from .kernel_file.backend import KernelFile, Plugin
 from .naive.backend import Naive
 from .onnx.backend import OnnxRuntime
-from .pytorch.backend import PYTORCH_BACKENDS
+from .pytorch.backend import PYTORCH_BACKENDS, PYTORCH_VARIANTS
+from .pytorch.inductor import Inductor
+from .tensorflow.backend import TensorFlow
 
-BUILT_IN: dict[str, Backend] = {
-    backend.name: backend for backend in (Naive(), *PYTORCH_BACKENDS, Jax(), OnnxRuntime())
-}
+ENTRY_POINTS = "ulpfuzz.backends"
+
+DEFAULT: tuple[Backend, ...] = (Naive(), *PYTORCH_BACKENDS, Jax(), OnnxRuntime())
+"""Those that run unless others are named, where they work."""
+_ON_REQUEST = (
+    *(Inductor(), TensorFlow(), *PYTORCH_VARIANTS),
+    *(Jax("eager"), Jax("gpu"), OnnxRuntime("noopt"), OnnxRuntime("cuda")),
+)
+BUILT_IN: dict[str, Backend] = {backend.name: backend for backend in (*DEFAULT, *_ON_REQUEST)}
+
+
+def plugins() -> dict[str, Backend]:
+    found = (Plugin(entry) for entry in entry_points(group=ENTRY_POINTS))
+    return {plugin.name: plugin for plugin in found if plugin.name not in BUILT_IN}
 
 
 def resolve(names: Sequence[str]) -> list[Backend]:
@@ -28,11 +42,11 @@ def resolve(names: Sequence[str]) -> list[Backend]:
             if backend.name in BUILT_IN or backend.name in backends:
                 problem = f"would be reported as {backend.name!r}, like another backend"
                 raise UsageError(f"{name}: {problem}; rename the file")
-        elif name.lower() in BUILT_IN:
-            backend = BUILT_IN[name.lower()]
+        elif name.lower() in (known := BUILT_IN if name.lower() in BUILT_IN else plugins()):
+            backend = known[name.lower()]
         else:
             raise UsageError(
-                unknown("backend", name, BUILT_IN) + ", or a kernel file path/to/file.py"
+                unknown("backend", name, BUILT_IN | known) + ", or a kernel file path/to/file.py"
             )
         backends[backend.name] = backend
     return list(backends.values())

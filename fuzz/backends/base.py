@@ -5,16 +5,20 @@ Only a backend's `probe.py`, which runs inside the worker, imports the framework
 """
 
 import inspect
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import Array, portable
-from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.ops import FAMILIES, OPS
 from ulpfuzz.strategies.tensor import Tensor
 
 SPARSE_KERNEL = "sparse kernel"
@@ -70,6 +74,12 @@ class Backend(ABC):
     """More of them, for a program that tries a sparse kernel."""
     compiles = False
     """Whether a new config costs far more than new values do."""
+    slowness = 1
+    """Scales the time after which a case counts as hung."""
+    fuses = False
+    """Whether it optimises across ops, so that chains are worth its time."""
+    contrast: tuple[str, str] | None = None
+    """A trigger's name, and the variant that is this backend without that."""
     has_threads = False
     """Whether a case's `threads` reaches it."""
     has_deterministic_mode = False
@@ -84,9 +94,13 @@ class Backend(ABC):
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         """Ways to run the case, best first; a refusal leads to the next. Raises `Unsupported`."""
 
+    def python(self) -> str | None:
+        """The interpreter of its workers, if it has an environment of its own."""
+        return None
+
     def ops(self, description: Description) -> Collection[str]:
         """The ops that it may be able to run."""
-        return OPS
+        return [*OPS, *[CHAIN] * self.fuses]
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()
@@ -101,6 +115,16 @@ def has_sparse(case: Case) -> bool:
     return any(tensor.storage.sparse for tensor in case.inputs.values())
 
 
+def as_sliding(case: Case) -> Case:
+    """An adaptive pooling as a plain one, for a framework that has no other."""
+    counts = case.params["output_size"]
+    axes = list(zip(case.inputs["input"].shape[-len(counts) :], counts, strict=True))
+    unless(all(size % count == 0 for size, count in axes), "its windows differ in size")
+    params = {key: value for key, value in case.params.items() if key != "output_size"}
+    kernel = [size // count for size, count in axes]
+    return Case(case.op.removeprefix("adaptive_"), case.inputs, params | {"kernel_size": kernel})
+
+
 def arguments_of(name: str, tensor: Tensor) -> dict[str, Array]:
     """The NumPy arrays from which a program builds a tensor."""
     if not tensor.storage.sparse:
@@ -113,8 +137,25 @@ def function(name: str, parameters: Iterable[str], body: Iterable[str]) -> str:
     return f"def {name}({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in body)
 
 
+def literal(value: object) -> str:
+    if value in (math.inf, -math.inf):
+        return repr(value).replace("inf", "np.inf")
+    return repr(list(value) if isinstance(value, tuple) else value)
+
+
 def keywords(params: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={list(v) if isinstance(v, tuple) else v!r}" for key, v in params.items()]
+    return [f"{key}={literal(value)}" for key, value in params.items()]
+
+
+def filled(template: str, case: Case) -> str:
+    """A template with the case's parameters, as literals, in its braces."""
+    return template.format(**{name: literal(value) for name, value in case.arguments.items()})
+
+
+def from_families(package: str) -> dict[str, Any]:
+    """The `OPS` tables of a backend's family files, as one."""
+    names = (f"{package}.{family}" for family in FAMILIES)
+    return {op: v for name in names if find_spec(name) for op, v in import_module(name).OPS.items()}
 
 
 def by_name(names: Iterable[str]) -> str:

@@ -246,6 +246,27 @@ def forms(
     _do("forms", locals())
 
 
+@app.command()
+def sweep(
+    ops: Annotated[str | None, typer.Option(metavar="A,B", help="[default: all unary ops]")] = None,
+    dtypes: Annotated[
+        str | None, typer.Option(metavar="A,B", help="[default: bfloat16,float16]")
+    ] = None,
+    backends: opt.Backends = None,
+    gradients: Annotated[
+        bool, typer.Option("--gradients", help="Check their gradients too.")
+    ] = False,
+    known: opt.Known = None,
+    fail_on: opt.FailOn = None,
+    out: opt.Out = None,
+    max_ulp: opt.MaxUlp = None,
+    timeout: opt.Timeout = None,
+    config: opt.Config = None,
+) -> None:
+    """Run unary ops on every 16-bit value."""
+    _do("sweep", locals())
+
+
 @app.command("import")
 def import_log(
     log: Annotated[str, typer.Argument(metavar="LOG", help="A file, or - for standard input.")],
@@ -260,8 +281,16 @@ def import_log(
 @app.command()
 def ops(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    measure: Annotated[
+        bool,
+        typer.Option(
+            "--measure", help="Try them here, which takes minutes. --backends implies it."
+        ),
+    ] = False,
+    ops: opt.Ops = None,
+    backends: opt.Backends = None,
 ) -> None:
-    """List the ops, with their inputs, parameters and dtypes."""
+    """List the ops, with the dtypes and storages in which each backend runs them."""
     _do("ops", locals())
 
 

@@ -11,7 +11,9 @@ def _option(metavar: str, help: str) -> Any:
 
 Cases = Annotated[int | None, _option("N", "How many cases to draw; each runs on every backend.")]
 Seed = Annotated[int | None, _option("N", "[default: random]")]
-Ops = Annotated[str | None, _option("A,B", "[default: all; see `ulpfuzz ops`]")]
+Ops = Annotated[
+    str | None, _option("A,B", "See `ulpfuzz ops`; 'chain' is all chains. [default: all]")
+]
 Dtypes = Annotated[str | None, _option("A,B", "[default: all]")]
 Backends = Annotated[
     str | None, _option("A,B", "Names, or paths of kernel files. [default: all that are here]")

@@ -19,7 +19,7 @@ from ulpfuzz.search.stream import Stream
 from ulpfuzz.search.upgrade import Change, differences
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import to_text
-from ulpfuzz.strategies.draw import select
+from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.triage import corpus
@@ -59,7 +59,7 @@ def compare(settings: Settings, paths: Sequence[str] | None, old: str, new: str)
         paths or [str(corpus.shipped() / "faults")], settings.max_elements
     )
     menu = select(settings.ops, settings.dtypes)
-    saved = {path: case for path, case in saved.items() if case.dtype in menu.get(case.op, ())}
+    saved = {path: case for path, case in saved.items() if selects(menu, case.op, case.dtype)}
     count = settings.cases or (0 if paths else _DRAWN)
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
     console = terminal.make_console()

@@ -15,9 +15,10 @@ from ulpfuzz.search.check import expects_determinism
 from ulpfuzz.search.determinism import Column, columns
 from ulpfuzz.search.evidence import FLAKY_REPEATS
 from ulpfuzz.search.investigate import Investigator
-from ulpfuzz.strategies.draw import large_case, select
+from ulpfuzz.strategies.draw import large_case, select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.triage import corpus
 from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
@@ -49,9 +50,11 @@ def determinism(
     counts = _counts(threads)
     menu = select(settings.ops, settings.dtypes or (None if paths else ["float32"]))
     cases, bad_files = corpus.load_all(paths or (), settings.max_elements)
-    cases = {k: c for k, c in cases.items() if c.dtype in menu.get(c.op, ())}
+    cases = {k: c for k, c in cases.items() if selects(menu, c.op, c.dtype)}
     if not paths:
-        cases = {f"{op} {dtype}": large_case(op, dtype) for op in menu for dtype in menu[op]}
+        cases = {
+            f"{op} {dtype}": large_case(op, dtype) for op in menu if op in OPS for dtype in menu[op]
+        }
     console = terminal.make_console()
     faults: list[Verdict] = []
     cells: list[dict[str, Any]] = []

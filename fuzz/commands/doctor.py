@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.backends import BUILT_IN, DEFAULT, plugins
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
@@ -35,10 +35,14 @@ def doctor() -> int:
         {name: Tensor("float32", shape, np.arange(-3, 4)) for name, shape in shapes.items()},
     )
     rows = terminal.table("backend", "status", "detail")
-    with started(list(BUILT_IN.values()), Limits()) as runners:
+    with started([*BUILT_IN.values(), *plugins().values()], Limits()) as runners:
         for runner in runners:
             if missing := runner.description.missing:
                 rows.add_row(runner.backend.name, "missing", words.printable(missing))
+                continue
+            if runner.backend not in DEFAULT:  # A trial would take a compiler a minute.
+                version_text = words.printable(runner.description.version)
+                rows.add_row(runner.backend.name, "on request", version_text)
                 continue
             outcome = gravest(check(runner, Judge(case)))
             works = outcome.verdict == Verdict.PASS

@@ -13,7 +13,7 @@ from ulpfuzz.report import terminal, words
 from ulpfuzz.search.campaign import run_campaign
 from ulpfuzz.search.lane import Plan
 from ulpfuzz.search.stream import VALUE_SETS
-from ulpfuzz.strategies.draw import select
+from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.triage.corpus import load_all
 from ulpfuzz.triage.folder import make_folder
 from ulpfuzz.triage.knownfile import load_known
@@ -68,14 +68,14 @@ def run(settings: Settings, started: float) -> int:
         settings.ops,
         settings.dtypes,
         settings.backends,
-        [case for case in dict.fromkeys(saved.values()) if case.dtype in menu.get(case.op, ())],
+        [case for case in dict.fromkeys(saved.values()) if selects(menu, case.op, case.dtype)],
         settings.max_ulp,
         settings.limits,
     )
     console = terminal.make_console()
     announce = partial(terminal.announce, console)
     ledger = Ledger(settings.make_out(), announce, seed, folder, settings.fail_on)
-    ledger.expect(entries, lambda e: e.op in menu and (not e.case or e.case.dtype in menu[e.op]))
+    ledger.expect(entries, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
     with _stop_on_signals(ledger) as signals:
         terminal.say(
             console, f"Seed {seed}, {words.count(plan.lanes, 'worker')}, writing to {ledger.out}"

@@ -175,7 +175,7 @@ def settings_for(command: str, flags: Mapping[str, Any], config: str | None) -> 
     values = {
         name: value
         for name, value in (_read_config(path) if path else {}).items()
-        if name in flags and (command == "run" or name not in _ONLY_RUN)
+        if name in flags and (command == "run" or name not in _ONLY_RUN) and command != "ops"
     }
     given = {name: found for name, found in flags.items() if found is not None and found != []}
     if given.keys() & {"time", "cases"}:  # Either says how long the run is.

@@ -27,7 +27,8 @@ def _pool(case: Case, common: str) -> str:
         f"i{a}{w.size}o{a}{w.count}k{a}{w.kernel}s{a}{w.stride}d{a}{w.dilation - 1}p{a}{w.before}"
         for a, w in zip("dhw"[-len(windows) :], windows, strict=True)
     )
-    return f"--pool {common} --alg={kinds[params.get('count_include_pad')]} mb{batch}ic{channels}{axes}"
+    algorithm = kinds[params.get("count_include_pad")]
+    return f"--pool {common} --alg={algorithm} mb{batch}ic{channels}{axes}"
 
 
 def _product(case: Case, dtype: str) -> str:
@@ -54,10 +55,12 @@ def benchdnn_line(case: Case) -> str:
     if family == "linalg":
         return f"benchdnn {_product(case, dtype)}"
     if "other" in case.inputs:
-        return f"benchdnn --binary --alg={case.op} --sdt={dtype}:{dtype} --ddt={dtype} {_dims(shape, shape)}"
+        dtypes_line = f"--sdt={dtype}:{dtype} --ddt={dtype}"
+        return f"benchdnn --binary --alg={case.op} {dtypes_line} {_dims(shape, shape)}"
     if case.op == "softmax":
         axis = case.params["dim"] % max(len(shape), 1)
-        return f"benchdnn --softmax {common.replace('--dt', '--sdt')} --ddt={dtype} --axis={axis} {_dims(shape)}"
+        options = f"{common.replace('--dt', '--sdt')} --ddt={dtype}"
+        return f"benchdnn --softmax {options} --axis={axis} {_dims(shape)}"
     insist(case.op in _ELTWISE, f"no line is known for {case.op}")
     return (
         f"benchdnn --eltwise {common} --alg={_ELTWISE[case.op]} --alpha=0 --beta=0 {_dims(shape)}"

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.strategies.dtypes import Array, Shape, portable
+from ulpfuzz.strategies.dtypes import Array, DType, Shape, portable
 
 from .bounded import BLOCK, EXACT, Bounded
 
 Linear = Callable[[Array], Array]
 """Adds up elements of an array."""
+Fold = Callable[[np.ufunc, Array], Array]
+"""Combines elements of an array, by `np.add` or `np.multiply`."""
 Dot = Callable[[Array, Array], Array]
 Bilinear = Callable[[Array, Array, Dot], Array]
 """Adds up products of the elements of two arrays, with the matrix product that it is given."""
@@ -32,6 +34,20 @@ class Function:
     """Whether the usual formula overflows to give 0 where the result is subnormal."""
     scale: float = 0
     """The allowance is in ULPs of the result, or of this if it is larger."""
+    periodic: bool = False
+    """Whether it is monotonic only over short stretches."""
+
+
+@dataclass(frozen=True)
+class Function2:
+    """A library function of two numbers, monotonic in each, with its allowance in ULPs."""
+
+    apply: Callable[[Array, Array], Array]
+    ulps: int
+    jumps: bool = False
+    """Whether an operand's slightest error may move the result by any amount."""
+    integers: Callable[[int, int], int | None] | None = None
+    """The function on Python's integers. None is undefined."""
 
 
 class Arithmetic:
@@ -43,6 +59,14 @@ class Arithmetic:
 
     def _exactly(self, value: Array) -> Bounded:
         return Bounded(np.asarray(value, self.dtype), EXACT, self)
+
+    def for_dtype(self, storage: DType) -> "Arithmetic":
+        """The same model, for a step of a chain that has this dtype."""
+        return self
+
+    def adopted(self, x: Bounded) -> Bounded:
+        """The result of an earlier step of a chain."""
+        return x
 
     def input(self, values: Array) -> Bounded:
         return self._exactly(portable(values))
@@ -68,6 +92,17 @@ class Arithmetic:
 
     def apply(self, function: Function, x: Bounded) -> Bounded:
         return self._exactly(function.apply(x.value))
+
+    def combine(self, function: Function2, a: Bounded, b: Bounded) -> Bounded:
+        return self._exactly(function.apply(a.value, b.value))
+
+    def product(self, x: Bounded, fold: Fold, terms: int) -> Bounded:
+        """Products of up to `terms` elements each, in any order."""
+        return self._exactly(fold(np.multiply, x.value))
+
+    def converted(self, x: Bounded) -> Bounded:
+        """A number that a kernel may first round to the storage dtype."""
+        return x
 
     def stored(self, x: Bounded) -> Bounded:
         """A forward output, as the backward pass reads it back."""

@@ -1,12 +1,13 @@
 """Integer arithmetic. A result is exact, or undefined where a step may overflow."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, DType, Shape
 
-from .arithmetic import Arithmetic, Bilinear, Linear
+from .arithmetic import Arithmetic, Bilinear, Fold, Function2, Linear
 from .bounded import EXACT, Bounded
 
 
@@ -41,6 +42,25 @@ class Exact(Arithmetic):
         if whole is np.trunc:
             value = np.where((value < 0) & (a.value % divisor != 0), value + 1, value)
         return self._checked(value, np.asarray(b.value == 0), a.radius, b.radius)
+
+    def combine(self, function: Function2, a: Bounded, b: Bounded) -> Bounded:
+        assert function.integers is not None
+        operands = (np.asarray(x.value).astype(object) for x in (a, b))
+        value = np.asarray(np.frompyfunc(function.integers, 2, 1)(*operands), object)
+        return self._narrowed(value, np.equal(value, None), a.radius, b.radius)  # type: ignore[call-overload]
+
+    def _narrowed(self, value: Array, undefined: Array, *radii: Array) -> Bounded:
+        """From Python's integers of any size."""
+        value = np.where(undefined, 0, value)
+        undefined = undefined | (value > self._largest) | (value < -self._largest - 1)
+        return self._checked(np.where(undefined, 0, value), np.asarray(undefined), *radii)
+
+    def product(self, x: Bounded, fold: Fold, terms: int) -> Bounded:
+        # int64 wraps, which is harmless wherever no order of the factors overflows.
+        sizes = np.maximum(np.abs(x.value).astype(np.float64), 1)
+        overflows = fold(np.add, np.log2(sizes)) >= math.log2(self._largest) - 1e-9
+        value = np.asarray(fold(np.multiply, x.value.astype(np.int64))).astype(object)
+        return self._narrowed(value, np.asarray(overflows))
 
     def sum(self, values: Array, axes: Shape) -> Array:
         return np.asarray(values.sum(axes, keepdims=True), values.dtype)

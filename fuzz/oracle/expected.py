@@ -7,7 +7,7 @@ import numpy as np
 
 from ulpfuzz.reference import backward_of, forward_of
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, Array, Shape
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape
 from ulpfuzz.strategies.tensor import Tensor
 
 from .arithmetic import Arithmetic
@@ -19,9 +19,18 @@ from .steps import stored, undefined_unless_finite
 Expected = dict[str, Bounded | Choice]
 """By output name. Each has its output's elements in row-major order, but maybe not its shape."""
 
+_WHOLE_BLOCKS = 4
+"""An input of up to this many blocks is held whole. A deferred step is redone for each use."""
+
+
+def working_dtype(case: Case) -> DType:
+    """The output's, unless floats give integers, as in an argmax or a cast."""
+    output, own = DTYPES[case.outputs["output"].dtype], DTYPES[case.dtype]
+    return own if own.floating and not output.floating else output
+
 
 def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -> Arithmetic:
-    dtype = DTYPES[case.outputs["output"].dtype]
+    dtype = working_dtype(case)
     if dtype.floating:
         return Rounding(dtype, traits, ceiling)
     scalars = [abs(value) for value in case.params.values() if type(value) is int]
@@ -30,9 +39,11 @@ def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -
 
 def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
     """The caller silences NumPy's warnings, here and while it reads deferred results."""
+    if case.spec.steps:
+        return _chain(case, arithmetic)
     inputs: dict[str, Any] = dict.fromkeys(case.spec.inputs)
     for name, tensor in case.inputs.items():
-        raw = name in case.spec.indexes
+        raw = name in case.indexes
         inputs[name] = tensor.array if raw else _operand(case, tensor, arithmetic)
     result = forward_of(case.spec)(**inputs, **case.arguments)
     expected: Expected = result if isinstance(result, dict) else {"output": result}
@@ -43,6 +54,22 @@ def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
             gradient = gradients[name] if isinstance(gradients, dict) else gradients
             expected[f"grad_{name}"] = _each(gradient, _gradient_rules(case, case.inputs[name]))
     return expected
+
+
+def _chain(case: Case, arithmetic: Arithmetic) -> Expected:
+    """Each step works in its own dtype, and its output may be rounded to that or kept wider."""
+    carried = None
+    for step, own in zip(case.spec.steps, case.steps, strict=True):
+        inner = arithmetic.for_dtype(working_dtype(own))
+        inputs: dict[str, Any] = dict.fromkeys(own.spec.inputs)
+        inputs |= {k: _operand(own, t, inner) for k, t in own.inputs.items() if k != step.link}
+        if carried is not None and step.link:
+            inputs[step.link] = inner.adopted(stored(carried)).reshape(*own.inputs[step.link].shape)
+        result = forward_of(own.spec)(**inputs, **own.arguments)
+        carried = result["output"] if isinstance(result, dict) else result
+    assert carried is not None
+    # An optimiser may reorder steps, and an infinity then meets other operands.
+    return {"output": undefined_unless_finite(carried)}
 
 
 def _each(result: Bounded | Choice, change: Callable[[Bounded], Bounded]) -> Bounded | Choice:
@@ -78,7 +105,7 @@ def _operand(case: Case, tensor: Tensor, arithmetic: Arithmetic) -> Bounded:
         return arithmetic.with_implicit_zeros(x) if tensor.storage.sparse else x
 
     def read(values: Array) -> Bounded:
-        if values.size <= BLOCK:
+        if values.size <= _WHOLE_BLOCKS * BLOCK:
             return as_given(values)
 
         def reshaped(shape: Shape) -> Bounded:

@@ -11,7 +11,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, portable
 
 from .arithmetic import Arithmetic
 from .bounded import Bounded, Choice, blocks
-from .expected import Expected, arithmetic_for, evaluate
+from .expected import Expected, arithmetic_for, evaluate, working_dtype
 from .rounding import Rounding
 from .ulp import spacing
 from .verdict import Comparison, Element, Verdict
@@ -54,7 +54,7 @@ class Judge:
     @property
     def undefined_integers(self) -> bool:
         """Whether the case overflows or divides by zero in integers, where a kernel may trap."""
-        if DTYPES[self.case.outputs["output"].dtype].floating:
+        if working_dtype(self.case).floating:
             return False
         expected = self._expected(frozenset(), False)[1]["output"]
         return isinstance(expected, Bounded) and bool(expected.radius.any())
@@ -172,7 +172,8 @@ def _measure(
     exact, radius = expected.value.ravel(), expected.radius.ravel()
     defined = radius < np.inf
     if not dtype.floating:
-        exact = exact.astype(np.int64) if exact.dtype.kind == "f" else exact
+        if exact.dtype.kind == "f":
+            defined, exact = radius == 0, exact.astype(np.int64)
         ulp, budget = (
             np.ones(exact.shape),
             np.broadcast_to(np.where(defined, 0, np.inf), exact.shape),

@@ -6,7 +6,7 @@ import numpy as np
 
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 
-from .arithmetic import Arithmetic, Bilinear, Function, Linear
+from .arithmetic import Arithmetic, Bilinear, Fold, Function, Function2, Linear
 from .bounded import EXACT, Bounded, pointwise
 from .ulp import spacing
 
@@ -20,8 +20,10 @@ _FAST_CONV = 16
 _NARROW_TILES = 4
 """Matrix hardware takes transformed tiles in 16 bits, which rounds each once more."""
 _SATURATION = 4
+_SHORT_STRETCH = 0.25
 _TF32_UNIT = 2.0**-10
 """TF32 has 11 bits, and hardware may truncate to them."""
+_greatest = np.maximum.reduce
 
 
 class Rounding(Arithmetic):
@@ -45,15 +47,25 @@ class Rounding(Arithmetic):
         """Whether a finite value has exceeded the working precision's range."""
 
     def _noted(self, value: Array, radius: Array, size: Array) -> Bounded:
-        if not (size + radius).max(initial=0) <= self._largest:
-            self._unusual = True
-            self.overflowed |= bool(((size > self._largest) & (size < np.inf)).any())
+        self._note(size, _greatest(size, None, initial=0) + _greatest(radius, None, initial=0))
         return Bounded(value, radius, self)
 
+    def _note(self, size: Array, reach: float) -> None:
+        """`reach` is at least the largest of `size` and its radius together."""
+        if not reach <= self._largest:
+            self._unusual = True
+            self.overflowed |= bool(((size > self._largest) & (size < np.inf)).any())
+
     def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
-        value, size = np.asarray(value), np.abs(value)
-        radius = carried + ((size + carried) * self._unit + self._tiny) * roundings
-        return self._settled(self._noted(value, np.asarray(radius), size), carried)
+        size, exact = np.abs(value), carried is EXACT
+        radius = size + 0 if exact else size + carried
+        self._note(size, _greatest(radius, None, initial=0) * 2)
+        radius *= self._unit * roundings
+        radius += self._tiny * roundings
+        if not exact:
+            radius += carried
+        result = Bounded(np.asarray(value), np.asarray(radius), self)
+        return self._settled(result, carried) if self._unusual else result
 
     def _settled(self, x: Bounded, carried: Array) -> Bounded:
         """An infinity or NaN is exact, unless an operand could have been anything."""
@@ -71,6 +83,14 @@ class Rounding(Arithmetic):
 
     def _scaled(self, radius: Array, factor: Array) -> Array:
         return np.where(radius == 0, 0, radius * factor) if self._unusual else radius * factor
+
+    def for_dtype(self, storage: DType) -> Arithmetic:
+        return self if storage == self._storage else Rounding(storage, self._traits, self._ceiling)
+
+    def adopted(self, x: Bounded) -> Bounded:
+        value = np.asarray(x.value, self.dtype)
+        radius = np.where(np.isfinite(value), x.radius, np.inf)
+        return self._noted(value, np.asarray(radius, self.dtype), np.abs(value))
 
     def input(self, values: Array) -> Bounded:
         value = np.asarray(portable(values), self.dtype)
@@ -97,7 +117,6 @@ class Rounding(Arithmetic):
         return np.asarray(np.ldexp(self.dtype(1), np.finfo(self.dtype).minexp * 3 // 4))
 
     def converted(self, x: Bounded) -> Bounded:
-        """An input that a kernel may first round to the storage dtype."""
         error = np.abs(portable(self._storage.round(x.value)) - x.value)
         widened = x.widened(np.where(np.isfinite(x.value), error, 0))
         return self._noted(widened.value, widened.radius, np.abs(x.value))
@@ -165,7 +184,9 @@ class Rounding(Arithmetic):
         if radius is not EXACT:
             low, high = function.apply(x.value - radius), function.apply(x.value + radius)
             moved = np.maximum(np.abs(value - low), np.abs(high - value))
-            carried = np.where(radius == 0, 0, np.where(radius < np.inf, moved, np.inf))
+            moved = np.where((low != low) & (high != high), 0, moved)  # All outside the domain.
+            known = radius < (_SHORT_STRETCH if function.periodic else np.inf)
+            carried = np.where(radius == 0, 0, np.where(known, moved, np.inf))
         # One ULP is at most two roundings. A function that exists only in float64 doubles that.
         ulps = function.ulps * (1 if value.dtype == self.dtype else 2)
         if function.scale:
@@ -178,6 +199,37 @@ class Rounding(Arithmetic):
             result.widened(np.asarray(self._working.smallest_normal))
             if function.flushes
             else result
+        )
+
+    def combine(self, function: Function2, a: Bounded, b: Bounded) -> Bounded:
+        value, ra, rb, carried = (
+            function.apply(a.value, b.value),
+            self._radius(a),
+            self._radius(b),
+            EXACT,
+        )
+        if ra is not EXACT or rb is not EXACT:
+            corners = (
+                function.apply(a.value + i * ra, b.value + j * rb) for i in (-1, 1) for j in (-1, 1)
+            )
+            moved = np.max([np.abs(corner - value) for corner in corners], axis=0)
+            known = (ra + rb < np.inf) & (not function.jumps)
+            carried = np.where(ra + rb == 0, 0, np.where(known, moved, np.inf))
+        return self._step(np.asarray(value, self.dtype), carried, 2 * function.ulps)
+
+    def product(self, x: Bounded, fold: Fold, terms: int) -> Bounded:
+        value, radius, size = fold(np.multiply, x.value), self._radius(x), np.abs(x.value)
+        carried = fold(np.multiply, size + radius) - np.abs(value) if radius is not EXACT else EXACT
+        # In some order, all the large factors meet first, or all the small ones.
+        logs = np.log(np.where((size > 0) & (size < np.inf), size, 1))
+        high, low = fold(np.add, np.maximum(logs, 0)), fold(np.add, np.minimum(logs, 0))
+        self.overflowed |= bool((high >= np.log(self._largest)).any())
+        lost = high >= np.log(self._accurate.largest) - 1
+        lost |= ~np.isfinite(value) & (low < np.log(self._accurate.smallest_normal))
+        underflow = np.exp(high) * self._tiny * terms
+        own = np.abs(value) * np.expm1(terms * self._unit) + underflow
+        return self._step(
+            value, np.where(lost, np.inf, np.where(np.isfinite(value), carried + own, 0))
         )
 
     def sum(self, values: Array, axes: Shape) -> Array:

@@ -1,42 +1,17 @@
 """The vocabulary of references, beyond the operators of `Bounded`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, Shape
 
-from .arithmetic import Bilinear, Function, Linear
+from .arithmetic import Bilinear, Fold, Linear
 from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, pointwise
 
 _LEAST_STEP = 256
 """Terms of a matrix product that are taken at a time. Fewer would starve BLAS."""
-
-
-def _erf(x: Array) -> Array:
-    from scipy.special import erf  # Slow to import.
-
-    return np.asarray(erf(x.astype(np.float64) if x.dtype == np.longdouble else x))
-
-
-def _sigmoid(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return np.asarray(np.where(x > 0, 1, small) / (1 + small))
-
-
-def _library(function: Function) -> Callable[[Bounded], Bounded]:
-    return pointwise(lambda x: x.arithmetic.apply(function, x))
-
-
-exp = _library(Function(np.exp, ulps=4))
-log = _library(Function(np.log, ulps=4))
-rsqrt = _library(Function(lambda x: 1 / np.sqrt(x), ulps=4))
-tanh = _library(Function(np.tanh, ulps=8))
-erf = _library(Function(_erf, ulps=8, scale=0.5))
-"""Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
-logistic = _library(Function(_sigmoid, ulps=5, flushes=True))
-"""1 / (1 + exp(-x)), with the allowance of its three steps."""
 
 
 @pointwise
@@ -79,6 +54,93 @@ def spread_over(x: Bounded, like: Bounded) -> Bounded:
     return x.rearranged(lambda a: np.broadcast_to(a, like.shape))
 
 
+@pointwise
+def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool = False) -> Bounded:
+    """One of two results, by the side of `edge` that `x` is on. If in doubt, anything between.
+
+    For a gradient at a `kink`, `x` is in doubt on the edge itself too. A NaN is not above it.
+    """
+    threshold = (
+        x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
+    )
+    high, slack = x.value > threshold.value, x.radius + threshold.radius
+    value = np.asarray(np.where(high, above.value, up_to.value), x.arithmetic.dtype)
+    radius = np.where(high, above.radius, up_to.radius)
+    if value.dtype.kind == "f":
+        doubt = ~(np.abs(x.value - threshold.value) > slack) & (kink | (slack != 0))
+        if doubt.any():
+            gap = np.abs(above.value - up_to.value) / 2 + np.maximum(above.radius, up_to.radius)
+            radius = np.where(doubt, np.where(np.isnan(x.value), np.inf, gap), radius)
+            value = np.where(doubt & (gap < np.inf), above.value / 2 + up_to.value / 2, value)
+    return Bounded(value, np.broadcast_to(radius, value.shape), x.arithmetic)
+
+
+def where(condition: Array, a: Bounded, b: Bounded) -> Bounded:
+    """By a condition that no rounding can change."""
+    value = np.asarray(np.where(condition, a.value, b.value), a.arithmetic.dtype)
+    if a.radius is EXACT and b.radius is EXACT:
+        return Bounded(value, EXACT, a.arithmetic)
+    return Bounded(
+        value, np.broadcast_to(np.where(condition, a.radius, b.radius), value.shape), a.arithmetic
+    )
+
+
+def undefined_where(condition: Array, x: Bounded) -> Bounded:
+    return x.widened(np.where(condition, np.inf, 0)) if condition.any() else x
+
+
+@pointwise
+def stepped(function: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """Apply a rising function that never rounds but has jumps, such as floor."""
+    if x.value.dtype.kind != "f" and function is not np.sign:
+        return x  # An integer is whole already.
+    result = x.exactly(function(x.value))
+    if x.radius is EXACT:
+        return result
+    low, high = function(x.value - x.radius), function(x.value + x.radius)
+    return result.widened(
+        np.where(x.radius == 0, 0, np.maximum(result.value - low, high - result.value))
+    )
+
+
+@pointwise
+def picking(function: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> Bounded:
+    """Apply a function that never rounds or magnifies a difference, such as the larger of two."""
+    result = a.exactly(function(a.value, b.value))
+    return (
+        result
+        if a.radius is EXACT and b.radius is EXACT
+        else result.widened(np.maximum(a.radius, b.radius))
+    )
+
+
+@pointwise
+def either(first: Bounded, second: Bounded) -> Bounded:
+    """Two textbook forms of one result. A kernel may use either."""
+    radius = np.broadcast_to(np.maximum(first.radius, second.radius), first.shape)
+    return Bounded(first.value, radius, first.arithmetic)
+
+
+@pointwise
+def within_domain(gradient: Bounded, output: Bounded) -> Bounded:
+    """A function has no slope where it has no value."""
+    return undefined_where(np.isnan(output.value), gradient)
+
+
+def joined(parts: Sequence[Bounded], axis: int) -> Bounded:
+    value = np.concatenate([part.value for part in parts], axis)
+    radius = np.concatenate([np.broadcast_to(part.radius, part.shape) for part in parts], axis)
+    return Bounded(value, radius if radius.any() else EXACT, parts[0].arithmetic)
+
+
+def zero(like: Bounded) -> Bounded:
+    return like.exactly(np.zeros(()))
+
+
+def multiplied(x: Bounded, fold: Fold, terms: int) -> Bounded:
+    return x.arithmetic.product(x, fold, terms)
+
+
 def in_any_order(result: Bounded, *factors: Bounded | float | None, terms: int = 1) -> Bounded:
     """Allow for a kernel that multiplies these factors of `result` in another order.
 
@@ -94,11 +156,13 @@ def sum_to(x: Bounded, shape: Shape) -> Bounded:
     return x.sum(tuple(a for a in range(x.ndim) if padded[a] != x.shape[a]), final=True)
 
 
-def accumulate(add_up: Linear, x: Bounded, terms: int, start: Bounded | None = None) -> Bounded:
-    """Sums of up to `terms` elements each. Added to a `start`, they are the op's result."""
+def accumulate(
+    add_up: Linear, x: Bounded, terms: int, start: Bounded | None = None, final: bool = False
+) -> Bounded:
+    """Sums of up to `terms` elements each: the op's result, if `final` or added to a `start`."""
     tally = x.arithmetic.tally(x, add_up)
     return (
-        _with_start(tally, terms, x, start) if start else x.arithmetic.summed(tally, terms, False)
+        _with_start(tally, terms, x, start) if start else x.arithmetic.summed(tally, terms, final)
     )
 
 

@@ -126,9 +126,7 @@ conv1d = conv2d = conv3d = _conv
 conv1d_backward = conv2d_backward = conv3d_backward = _conv_backward
 
 
-def conv_transpose2d(
-    input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any
-) -> Bounded:
+def _transposed(input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any) -> Bounded:
     conv = _set_up(input, weight, params)
     features = _extended(_batched(input, weight), conv)
     return conv.image(features, weight, _per_channel(bias, weight))
@@ -146,7 +144,7 @@ def _extended(features: Bounded, conv: _Convolution) -> Bounded:
     return features if shape == features.shape else features.rearranged(extend)
 
 
-def conv_transpose2d_backward(
+def _transposed_backward(
     grad: Bounded, input: Bounded, weight: Bounded, bias: Bounded | None, **params: Any
 ) -> dict[str, Bounded]:
     conv, grad, input = (
@@ -159,3 +157,8 @@ def conv_transpose2d_backward(
         "weight": conv.weight(grad, _extended(input, conv)),
         "bias": _bias_gradient(grad),
     }
+
+
+conv_transpose1d = conv_transpose2d = conv_transpose3d = _transposed
+conv_transpose1d_backward = conv_transpose2d_backward = _transposed_backward
+conv_transpose3d_backward = _transposed_backward

@@ -1,35 +1,25 @@
 """Indexed writes. Each op names a flat target in the input for every element of its source."""
 
-import math
-
 import numpy as np
 
 from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
-from ulpfuzz.oracle.steps import accumulate, sum_to
+from ulpfuzz.oracle.steps import (
+    in_any_order,
+    joined,
+    multiplied,
+    stored,
+    sum_to,
+    undefined_where,
+    where,
+)
 from ulpfuzz.strategies.dtypes import Array
 
-Gradients = dict[str, Bounded]
-
-
-def _positions(input: Bounded) -> Array:
-    return np.arange(math.prod(input.shape)).reshape(input.shape)
-
-
-def _counts(input: Bounded, targets: Array) -> Array:
-    return np.bincount(targets.ravel(), minlength=math.prod(input.shape)).reshape(input.shape)
+from .elementwise import Gradients, inverse
+from .selection import added_at, counts, folding_at, positions, positions_along, read_at
 
 
 def _add_at(input: Bounded, targets: Array, source: Bounded) -> Bounded:
-    def add_up(x: Array) -> Array:
-        total = np.zeros(math.prod(input.shape), x.dtype)
-        np.add.at(total, targets.ravel(), np.broadcast_to(x, targets.shape).ravel())
-        return total.reshape(input.shape)
-
-    return accumulate(add_up, source, int(_counts(input, targets).max(initial=0)), start=input)
-
-
-def _read_at(grad: Bounded, targets: Array) -> Bounded:
-    return grad.rearranged(lambda x: np.asarray(x.ravel()[targets]))
+    return added_at(input.shape, targets, source, start=input)
 
 
 def _put_at(input: Bounded, targets: Array, source: Bounded) -> Choice:
@@ -53,51 +43,131 @@ def _put_at(input: Bounded, targets: Array, source: Bounded) -> Choice:
     return Choice(nearest(input.value), nearest)
 
 
+def _overwritten(grad: Bounded, targets: Array) -> tuple[Bounded, Bounded]:
+    """The gradients of what stays, and of what is written."""
+    writes = counts(grad.shape, targets)
+    # Which of several writes wins is undefined, and so is which has a gradient.
+    read = undefined_where(np.asarray(writes.ravel()[targets] > 1), read_at(grad, targets))
+    return grad * grad.exactly(writes == 0), read
+
+
 def index_put(
     input: Bounded, indices: Array, values: Bounded, accumulate: bool
 ) -> Bounded | Choice:
     return (_add_at if accumulate else _put_at)(
-        input, np.asarray(_positions(input)[indices]), values
+        input, np.asarray(positions(input.shape)[indices]), values
     )
 
 
 def index_put_backward(
     grad: Bounded, input: Bounded, indices: Array, values: Bounded, accumulate: bool
 ) -> Gradients:
-    targets = np.asarray(_positions(input)[indices])
-    read = _read_at(grad, targets)
-    if not accumulate:
-        counts = _counts(input, targets)
-        # Which of several writes wins is undefined, and so is which has a gradient.
-        read = read.widened(np.where(counts.ravel()[targets] > 1, np.inf, 0))
-        grad = grad * grad.exactly(counts == 0)
-    return {"input": grad, "values": sum_to(read, values.shape)}
+    targets = np.asarray(positions(input.shape)[indices])
+    kept, read = (grad, read_at(grad, targets)) if accumulate else _overwritten(grad, targets)
+    return {"input": kept, "values": sum_to(read, values.shape)}
 
 
 def index_add(input: Bounded, index: Array, source: Bounded, dim: int, alpha: float) -> Bounded:
-    return _add_at(input, _positions(input).take(index, dim), source * alpha)
+    return _add_at(input, positions(input.shape).take(index, dim), source * alpha)
 
 
 def index_add_backward(
     grad: Bounded, input: Bounded, index: Array, source: Bounded, dim: int, alpha: float
 ) -> Gradients:
-    return {"input": grad, "source": _read_at(grad, _positions(input).take(index, dim)) * alpha}
+    return {"input": grad, "source": read_at(grad, positions(input.shape).take(index, dim)) * alpha}
 
 
-def _scattered(input: Bounded, index: Array, dim: int) -> Array:
-    coordinates: list[Array] = list(np.indices(index.shape, sparse=True))
-    coordinates[dim] = index
-    return np.asarray(_positions(input)[tuple(coordinates)])
+def _used(src: Bounded, index: Array) -> Bounded:
+    return src.rearranged(lambda x: x[tuple(map(slice, index.shape))])
+
+
+def _with_unused(gradient: Bounded, src: Bounded) -> Bounded:
+    unused = [(0, size - used) for size, used in zip(src.shape, gradient.shape, strict=True)]
+    return gradient.rearranged(lambda x: np.pad(x, unused))
 
 
 def scatter_add(input: Bounded, index: Array, src: Bounded, dim: int) -> Bounded:
-    used = src.rearranged(lambda x: x[tuple(map(slice, index.shape))])
-    return _add_at(input, _scattered(input, index, dim), used)
+    return _add_at(input, positions_along(input.shape, index, dim), _used(src, index))
 
 
 def scatter_add_backward(
     grad: Bounded, input: Bounded, index: Array, src: Bounded, dim: int
 ) -> Gradients:
-    unused = [(0, size - used) for size, used in zip(src.shape, index.shape, strict=True)]
-    read = _read_at(grad, _scattered(input, index, dim))
-    return {"input": grad, "src": read.rearranged(lambda x: np.pad(x, unused))}
+    return {
+        "input": grad,
+        "src": _with_unused(read_at(grad, positions_along(input.shape, index, dim)), src),
+    }
+
+
+def scatter(input: Bounded, index: Array, src: Bounded, dim: int) -> Choice:
+    return _put_at(input, positions_along(input.shape, index, dim), _used(src, index))
+
+
+def scatter_backward(
+    grad: Bounded, input: Bounded, index: Array, src: Bounded, dim: int
+) -> Gradients:
+    kept, read = _overwritten(grad, positions_along(input.shape, index, dim))
+    return {"input": kept, "src": _with_unused(read, src)}
+
+
+def _candidates(
+    input: Bounded, index: Array, src: Bounded, dim: int, include_self: bool
+) -> tuple[Bounded, Array, Array]:
+    """Every element that is reduced, in a row; its target; and which are the input's."""
+    targets, used = positions_along(input.shape, index, dim).ravel(), _used(src, index)
+    own = np.flatnonzero(include_self | (counts(input.shape, targets) == 0))
+    row = joined([read_at(input, own), used.reshape(targets.size)], 0)
+    return row, np.concatenate([own, targets]), own
+
+
+def _reduced(x: Bounded, targets: Array, like: Bounded, reduce: str) -> Bounded:
+    if reduce in ("sum", "mean"):
+        total = added_at(like.shape, targets, x, final=reduce == "sum")
+        return total if reduce == "sum" else total / x.exactly(counts(like.shape, targets))
+    if reduce == "prod":
+        return multiplied(
+            x, folding_at(like.shape, targets), int(counts(like.shape, targets).max(initial=0))
+        )
+    side, fold = 1 if reduce == "amax" else -1, folding_at(like.shape, targets, -np.inf)
+    return x.exactly(side * fold(np.maximum, side * x.value)).widened(fold(np.maximum, x.radius))
+
+
+def scatter_reduce(
+    input: Bounded, index: Array, src: Bounded, dim: int, reduce: str, include_self: bool
+) -> Bounded:
+    x, targets, _ = _candidates(input, index, src, dim, include_self)
+    return _reduced(x, targets, input, reduce)
+
+
+def scatter_reduce_backward(
+    grad: Bounded,
+    input: Bounded,
+    index: Array,
+    src: Bounded,
+    dim: int,
+    reduce: str,
+    include_self: bool,
+) -> Gradients:
+    x, targets, own = _candidates(input, index, src, dim, include_self)
+    slope, fold = read_at(grad, targets), folding_at(input.shape, targets)
+    if reduce == "mean":
+        slope = slope / x.exactly(counts(input.shape, targets).ravel()[targets])
+    elif reduce == "prod":
+        zeros = x.value == 0
+        factors = where(zeros, x.lift(1), x)
+        whole = read_at(stored(_reduced(factors, targets, input, reduce)), targets)
+        others_nonzero = x.exactly(fold(np.add, zeros.astype(int)).ravel()[targets] == zeros)
+        slope = in_any_order(
+            slope * (whole / factors) * others_nonzero, slope, whole, inverse(factors)
+        )
+    elif reduce != "sum":
+        best = read_at(_reduced(x, targets, input, reduce), targets)
+        tied = ~(np.abs(x.value - best.value) > x.radius + best.radius)
+        shared = fold(np.add, tied.astype(int)).ravel()[targets] > 1
+        slope = slope * x.exactly(np.where(shared, 0.5, 1) * tied)
+        slope = undefined_where(
+            ~np.isfinite(best.value), slope.widened(np.abs(slope.value) * shared)
+        )
+    first = slope.rearranged(lambda a: a[: len(own)])
+    rest = slope.rearranged(lambda a: a[len(own) :].reshape(index.shape))
+    return {"input": added_at(input.shape, own, first), "src": _with_unused(rest, src)}

@@ -1,13 +1,15 @@
 """Matrix products."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ulpfuzz.oracle.bounded import Bounded
 from ulpfuzz.oracle.steps import in_any_order, matrix_product, sum_to
 
-Gradients = dict[str, Bounded]
+from .elementwise import Gradients
 
 
 def _matrices(input: Bounded, other: Bounded) -> tuple[Bounded, Bounded]:
@@ -65,3 +67,24 @@ def addmm_backward(
         "mat1": _scaled_product(alpha, grad, mat2.T),
         "mat2": _scaled_product(alpha, mat1.T, grad),
     }
+
+
+def _renamed(
+    forward: Callable[..., Bounded], backward: Callable[..., Gradients], **names: str
+) -> tuple[Callable[..., Bounded], Callable[..., Gradients]]:
+    """The same op, for inputs that have other names."""
+
+    def own(arguments: dict[str, Any]) -> dict[str, Any]:
+        return {names.get(name, name): value for name, value in arguments.items()}
+
+    def gradients(grad: Bounded, **arguments: Any) -> Gradients:
+        found = backward(grad, **own(arguments))
+        return found | {new: found[old] for new, old in names.items()}
+
+    return lambda **arguments: forward(**own(arguments)), gradients
+
+
+mm, mm_backward = bmm, bmm_backward = _renamed(matmul, matmul_backward, mat2="other")
+mv, mv_backward = _renamed(matmul, matmul_backward, vec="other")
+dot, dot_backward = _renamed(matmul, matmul_backward, tensor="other")
+baddbmm, baddbmm_backward = _renamed(addmm, addmm_backward, batch1="mat1", batch2="mat2")

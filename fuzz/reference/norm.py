@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import centre, in_any_order, rsqrt, sum_to
+from ulpfuzz.oracle.library import rsqrt
+from ulpfuzz.oracle.steps import centre, in_any_order, sum_to, zero
 from ulpfuzz.strategies.dtypes import Shape
 
 Outputs = dict[str, Bounded]
@@ -21,6 +22,7 @@ class _Standardised:
     axes: Shape | None
     """What the statistics are taken over. None if they are given."""
     parameter_shape: Shape
+    centred: bool = True
 
     @cached_property
     def scale(self) -> Bounded:
@@ -28,7 +30,7 @@ class _Standardised:
 
     @cached_property
     def value(self) -> Bounded:
-        return centre(self.x, self.mean) * self.scale
+        return (centre(self.x, self.mean) if self.centred else self.x) * self.scale
 
     def affine(self, weight: Optional, bias: Optional) -> Bounded:
         output = self.value * weight.reshape(*self.parameter_shape) if weight else self.value
@@ -42,7 +44,7 @@ class _Standardised:
         factors, terms = [grad, weight, scale], math.prod(x.shape)
         if self.axes is not None:
             along = self.value * (inner * self.value).mean(self.axes)
-            inner = centre(inner, inner.mean(self.axes)) - along
+            inner = (centre(inner, inner.mean(self.axes)) if self.centred else inner) - along
             factors += [x, x, scale, scale]
         slope = sum_to(grad * self.value, self.parameter_shape)
         return {
@@ -59,53 +61,64 @@ def _standardise(x: Bounded, axes: Shape, eps: float, parameter_shape: Shape) ->
 
 
 def _by_channel(
-    input: Bounded, running_mean: Optional, running_var: Optional, training: bool, eps: float
+    input: Bounded, running_mean: Optional, running_var: Optional, axes: Shape | None, eps: float
 ) -> _Standardised:
     batch, channels, *space = input.shape
     x, shape = input.reshape(batch, channels, math.prod(space)), (1, channels, 1)
-    if training:
-        return _standardise(x, (0, 2), eps, shape)
+    if axes:
+        return _standardise(x, axes, eps, shape)
     assert running_mean and running_var
     mean, var = running_mean.reshape(*shape), running_var.reshape(*shape)
     return _Standardised(x, mean, var, eps, None, shape)
 
 
-def batch_norm(
+def _tracking(
     input: Bounded,
     running_mean: Optional,
     running_var: Optional,
     weight: Optional,
     bias: Optional,
-    training: bool,
     momentum: float,
     eps: float,
+    axes: Shape,
+    **mode: bool,
 ) -> Outputs:
-    norm = _by_channel(input, running_mean, running_var, training, eps)
+    """The one flag in `mode` says whether the statistics are taken over `axes`, or are given."""
+    norm = _by_channel(input, running_mean, running_var, axes if any(mode.values()) else None, eps)
     outputs = {"output": norm.affine(weight, bias)}
-    if training and running_mean and running_var:
-        count = norm.x.count((0, 2))
+    if norm.axes and running_mean and running_var:
+        count = norm.x.count(axes)
         for name, old, new in (
             ("running_mean", running_mean, norm.mean),
             ("running_var", running_var, norm.var * count / (count - 1)),
         ):
             # An empty batch leaves the statistics as they were.
-            old = old.reshape(*new.shape)
-            outputs[name] = old * (1 - old.lift(momentum)) + new * momentum if count else old
+            old = old.reshape(*norm.parameter_shape)
+            updated = old * (1 - old.lift(momentum)) + new * momentum if count else old
+            outputs[name] = updated if 0 in axes else updated.mean((0,))
     return outputs
 
 
-def batch_norm_backward(
+def _tracking_backward(
     grad: Bounded,
     input: Bounded,
     running_mean: Optional,
     running_var: Optional,
     weight: Optional,
     bias: Optional,
-    training: bool,
     momentum: float,
     eps: float,
+    axes: Shape,
+    **mode: bool,
 ) -> Outputs:
-    return _by_channel(input, running_mean, running_var, training, eps).gradients(grad, weight)
+    norm = _by_channel(input, running_mean, running_var, axes if any(mode.values()) else None, eps)
+    return norm.gradients(grad, weight)
+
+
+batch_norm, batch_norm_backward = (partial(f, axes=(0, 2)) for f in (_tracking, _tracking_backward))
+instance_norm, instance_norm_backward = (
+    partial(f, axes=(2,)) for f in (_tracking, _tracking_backward)
+)
 
 
 def _by_row(input: Bounded, normalized_shape: Shape, eps: float) -> _Standardised:
@@ -128,6 +141,22 @@ def layer_norm_backward(
     eps: float,
 ) -> Outputs:
     return _by_row(input, normalized_shape, eps).gradients(grad, weight)
+
+
+def _by_root_mean_square(input: Bounded, normalized_shape: Shape, eps: float) -> _Standardised:
+    rows, width = math.prod(input.shape[: -len(normalized_shape)]), math.prod(normalized_shape)
+    x = input.reshape(rows, width)
+    return _Standardised(x, zero(x), (x * x).mean((1,)), eps, (1,), (1, width), centred=False)
+
+
+def rms_norm(input: Bounded, weight: Optional, normalized_shape: Shape, eps: float) -> Bounded:
+    return _by_root_mean_square(input, normalized_shape, eps).affine(weight, None)
+
+
+def rms_norm_backward(
+    grad: Bounded, input: Bounded, weight: Optional, normalized_shape: Shape, eps: float
+) -> Outputs:
+    return _by_root_mean_square(input, normalized_shape, eps).gradients(grad, weight)
 
 
 def _by_group(input: Bounded, groups: int, eps: float) -> _Standardised:

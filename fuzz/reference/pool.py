@@ -1,19 +1,23 @@
 """Pooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
-from ulpfuzz.oracle.steps import accumulate, any_between
+from ulpfuzz.oracle.steps import accumulate, any_between, where, zero
 from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.pool import pool_windows
 from ulpfuzz.strategies.ops.windows import Window
 
 from .reduce import shares_of_maximum
+from .selection import added_at, positions, read_at
 from .windows import gather, last, scatter, taps
+
+Outputs = dict[str, Bounded | Choice]
 
 
 def _kernel_axes(input: Bounded, windows: Sequence[Window]) -> Shape:
@@ -26,7 +30,7 @@ def _overlap(windows: Sequence[Window]) -> int:
 
 
 def _divisors(windows: Sequence[Window], params: dict[str, Any]) -> Array:
-    if params["divisor_override"]:
+    if params.get("divisor_override"):
         return np.array(params["divisor_override"])
     counts = np.array(1)
     for w in windows:
@@ -37,7 +41,7 @@ def _divisors(windows: Sequence[Window], params: dict[str, Any]) -> Array:
     return counts
 
 
-def avg_pool2d(input: Bounded, **params: Any) -> Bounded:
+def _average(input: Bounded, **params: Any) -> Bounded:
     windows = pool_windows(input.shape, params)
     axes = _kernel_axes(input, windows)
 
@@ -48,7 +52,7 @@ def avg_pool2d(input: Bounded, **params: Any) -> Bounded:
     return total / input.exactly(_divisors(windows, params))
 
 
-def avg_pool2d_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded:
+def _average_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded:
     windows = pool_windows(input.shape, params)
     share = grad / grad.exactly(_divisors(windows, params))
     return accumulate(
@@ -65,15 +69,14 @@ def _candidates(input: Bounded, windows: Sequence[Window]) -> tuple[Bounded, Arr
     return Bounded(gather(input.value, windows, lowest), radius, input.arithmetic), indices
 
 
-def max_pool2d(input: Bounded, **params: Any) -> dict[str, Bounded | Choice]:
-    windows = pool_windows(input.shape, params)
-    axes = _kernel_axes(input, windows)
-    candidates, indices = _candidates(input, windows)
+def _largest(candidates: Bounded, indices: Array, rank: int, indexed: bool) -> Outputs:
+    """Over the last `rank` axes."""
+    axes = tuple(range(candidates.ndim)[-rank:])
     # With dilation, a window can miss the input altogether. It has no maximum.
-    empty = np.where((indices < 0).all(tuple(range(-len(windows), 0)), keepdims=True), np.inf, 0)
+    empty = np.where((indices < 0).all(tuple(range(-rank, 0)), keepdims=True), np.inf, 0)
     peak = candidates.max(axes)
-    outputs: dict[str, Bounded | Choice] = {"output": peak.widened(empty)}
-    if params["return_indices"]:
+    outputs: Outputs = {"output": peak.widened(empty)}
+    if indexed:
         values, radius = candidates.value, candidates.radius
         tied = (
             values == peak.value if radius is EXACT else values + radius >= peak.value - peak.radius
@@ -83,30 +86,113 @@ def max_pool2d(input: Bounded, **params: Any) -> dict[str, Bounded | Choice]:
 
         def nearest(actual: Array) -> Bounded:
             right = ((allowed == actual) & (allowed >= 0)).any(axes, keepdims=True)
-            return input.exactly(np.where(right, actual, usual)).widened(empty)
+            return peak.exactly(np.where(right, actual, usual)).widened(empty)
 
         outputs["indices"] = Choice(nearest(usual), nearest)
     return outputs
 
 
-def max_pool2d_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded | Choice:
-    windows = pool_windows(input.shape, params)
-    axes, plane = _kernel_axes(input, windows), tuple(range(input.ndim)[-len(windows) :])
-    candidates, indices = _candidates(input, windows)
+def _largest_backward(
+    grad: Bounded,
+    candidates: Bounded,
+    indices: Array,
+    rank: int,
+    add_up: Callable[[Bounded], Bounded],
+) -> Bounded | Choice:
+    """`add_up` takes each candidate's gradient to its place in the input."""
+    axes = tuple(range(candidates.ndim)[-rank:])
     least, most = shares_of_maximum(candidates, axes)
-    grad = grad.reshape(*grad.shape, *(1 for _ in windows))
+    grad = grad.reshape(*grad.shape, *(1,) * rank)
     rising = grad.value > 0
     low = grad * grad.exactly(np.where(rising, least.value, most.value))
     high = grad * grad.exactly(np.where(rising, most.value, least.value))
+    reached = (indices >= 0).any(tuple(range(-rank, 0)), keepdims=True)
+    total = (grad * grad.exactly(np.asarray(reached))).sum(tuple(range(grad.ndim)[-2 * rank :]))
+    return any_between(add_up(low), add_up(high), total.rearranged(lambda x: x.squeeze(axes)))
 
-    def add_up(x: Array) -> Array:
+
+def _maximum(input: Bounded, **params: Any) -> Outputs:
+    windows = pool_windows(input.shape, params)
+    return _largest(*_candidates(input, windows), len(windows), params["return_indices"])
+
+
+def _maximum_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded | Choice:
+    windows = pool_windows(input.shape, params)
+
+    def spread(x: Array) -> Array:
         return scatter((x[last(*tap)] for tap in taps(windows)), windows)
 
-    reached = (indices >= 0).any(tuple(range(-len(windows), 0)), keepdims=True)
-    total = (
-        (grad * grad.exactly(np.asarray(reached)))
-        .sum((*plane, *axes))
-        .rearranged(lambda x: x.squeeze(axes))
+    add_up = partial(accumulate, spread, terms=_overlap(windows))
+    return _largest_backward(grad, *_candidates(input, windows), len(windows), add_up)
+
+
+def _stretches(input: Bounded, output_size: Shape) -> tuple[Array, Array]:
+    """Adaptive windows as [*positions, *kernel]: indices in a plane or -1, and in the input."""
+    rank, indices, inside = len(output_size), np.zeros((), int), np.ones((), bool)
+    for axis, (size, count) in enumerate(zip(input.shape[-rank:], output_size, strict=True)):
+        starts, ends = np.arange(count) * size // count, -(-np.arange(1, count + 1) * size // count)
+        spots = starts[:, None] + np.arange((ends - starts).max())
+        shape = [n if own == axis else 1 for n in spots.shape for own in range(rank)]
+        indices, inside = (
+            indices * size + spots.reshape(shape),
+            inside & (spots < ends[:, None]).reshape(shape),
+        )
+    planes = positions(input.shape[:-rank]) * math.prod(input.shape[-rank:])
+    return np.where(inside, indices, -1), np.add.outer(planes, indices * inside)
+
+
+def adaptive_average(input: Bounded, output_size: Shape) -> Bounded:
+    (indices, sources), rank = _stretches(input, output_size), len(output_size)
+    total = where(indices >= 0, read_at(input, sources), zero(input)).sum(
+        tuple(range(sources.ndim)[-rank:])
     )
-    low, high = (accumulate(add_up, x, _overlap(windows)) for x in (low, high))
-    return any_between(low, high, total)
+    return total / input.exactly((indices >= 0).sum(tuple(range(-rank, 0)), keepdims=True))
+
+
+def adaptive_average_backward(grad: Bounded, input: Bounded, output_size: Shape) -> Bounded:
+    (indices, sources), rank = _stretches(input, output_size), len(output_size)
+    sizes = (indices >= 0).sum(tuple(range(-rank, 0)), keepdims=True)
+    share = grad.reshape(*grad.shape, *(1,) * rank)
+    for _ in range(rank - 1):  # A kernel may divide by one axis at a time.
+        share = share * grad.exactly(np.ones(()))
+    return _returned(input, indices, sources, share / grad.exactly(sizes))
+
+
+def _returned(input: Bounded, indices: Array, sources: Array, share: Bounded) -> Bounded:
+    inside = np.broadcast_to(indices >= 0, sources.shape)
+    shares = share.rearranged(lambda x: np.broadcast_to(x, sources.shape)[inside])
+    return added_at(input.shape, sources[inside], shares, final=False)
+
+
+def _adaptive_candidates(input: Bounded, indices: Array, sources: Array) -> Bounded:
+    return where(indices >= 0, read_at(input, sources), input.exactly(np.array(-np.inf)))
+
+
+def _adaptive_maximum(input: Bounded, output_size: Shape, return_indices: bool) -> Outputs:
+    indices, sources = _stretches(input, output_size)
+    return _largest(
+        _adaptive_candidates(input, indices, sources), indices, len(output_size), return_indices
+    )
+
+
+def _adaptive_maximum_backward(
+    grad: Bounded, input: Bounded, output_size: Shape, return_indices: bool
+) -> Bounded | Choice:
+    indices, sources = _stretches(input, output_size)
+    candidates, add_up = (
+        _adaptive_candidates(input, indices, sources),
+        partial(_returned, input, indices, sources),
+    )
+    return _largest_backward(grad, candidates, indices, len(output_size), add_up)
+
+
+avg_pool1d = avg_pool2d = avg_pool3d = _average
+avg_pool1d_backward = avg_pool2d_backward = avg_pool3d_backward = _average_backward
+max_pool1d = max_pool2d = max_pool3d = _maximum
+max_pool1d_backward = max_pool2d_backward = max_pool3d_backward = _maximum_backward
+adaptive_avg_pool1d = adaptive_avg_pool2d = adaptive_avg_pool3d = adaptive_average
+adaptive_avg_pool1d_backward = adaptive_avg_pool2d_backward = adaptive_average_backward
+adaptive_avg_pool3d_backward = adaptive_average_backward
+adaptive_max_pool1d = adaptive_max_pool2d = adaptive_max_pool3d = _adaptive_maximum
+adaptive_max_pool1d_backward = adaptive_max_pool2d_backward = _adaptive_maximum_backward
+adaptive_max_pool3d_backward = _adaptive_maximum_backward

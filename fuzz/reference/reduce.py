@@ -1,30 +1,38 @@
-"""Reductions, and the softmax family."""
+"""Reductions, scans, and the softmax family."""
 
 import builtins
+import math
+from collections.abc import Callable
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import Bounded, Choice
+from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
+from ulpfuzz.oracle.library import exp, log, power, sqrt
 from ulpfuzz.oracle.steps import (
+    accumulate,
     any_between,
     centre,
-    exp,
+    choose,
     in_any_order,
-    log,
+    multiplied,
     saturating,
     spread_over,
     stored,
     undefined_unless_finite,
+    where,
+    zero,
 )
-from ulpfuzz.strategies.dtypes import Shape
+from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.reduce import reduced_axes
 
+from .elementwise import inverse, magnitude
 
-def _axes(input: Bounded, dim: int | Shape) -> Shape:
+
+def _axes(input: Bounded, dim: int | Shape | None) -> Shape:
     return reduced_axes(dim, input.ndim)
 
 
-def _kept(grad: Bounded, input: Bounded, dim: Shape) -> Bounded:
+def _kept(grad: Bounded, input: Bounded, dim: int | Shape | None) -> Bounded:
     """`grad` with the reduced axes in place."""
     return grad.reshape(*input.reduced_shape(_axes(input, dim)))
 
@@ -35,6 +43,14 @@ def sum(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
 
 def sum_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
     return spread_over(_kept(grad, input, dim), input)
+
+
+def nansum(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
+    return sum(where(np.isnan(input.value), zero(input), input), dim, keepdim)
+
+
+def nansum_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
+    return _kept(grad, input, dim) * input.exactly(~np.isnan(input.value))
 
 
 def mean(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
@@ -61,6 +77,153 @@ def var_backward(
 ) -> Bounded:
     deviation, freedom = _deviation(input, dim, correction)
     return in_any_order(_kept(grad, input, dim) * 2 / freedom * deviation, 4, grad, input)
+
+
+def std(input: Bounded, dim: Shape, keepdim: bool, correction: float) -> Bounded:
+    return _root(var(input, dim, keepdim, correction))
+
+
+def _root(square: Bounded) -> Bounded:
+    """Of a number that no rounding makes negative."""
+    near_zero = square.radius >= square.value
+    lifted = where(near_zero, square.exactly(square.value), square)
+    return sqrt(lifted).widened(np.where(near_zero, np.sqrt(square.radius + square.value), 0))
+
+
+def std_backward(
+    grad: Bounded, input: Bounded, dim: Shape, keepdim: bool, correction: float
+) -> Bounded:
+    output = undefined_unless_finite(stored(std(input, dim, keepdim, correction)))
+    return var_backward(_kept(grad, input, dim) / (2 * output), input, dim, keepdim, correction)
+
+
+def vector_norm(input: Bounded, ord: float, dim: Shape, keepdim: bool) -> Bounded:
+    axes, size = _axes(input, dim), magnitude(input)
+    if math.isinf(ord):
+        return size.max(axes) if ord > 0 else -(-size).max(axes)
+    if ord == 0:
+        return where(
+            np.isnan(size.value), size.lift(1), choose(size, 0, zero(size), size.lift(1))
+        ).sum(axes)
+    if ord in (1, 2):
+        return size.sum(axes) if ord == 1 else _root((size * size).sum(axes))
+    return power(power(size, size.lift(ord)).sum(axes), size.lift(1 / ord))
+
+
+def vector_norm_backward(
+    grad: Bounded, input: Bounded, ord: float, dim: Shape, keepdim: bool
+) -> Bounded:
+    grad, size = _kept(grad, input, dim), magnitude(input)
+    if math.isinf(ord):
+        least, most = shares_of_maximum(size if ord > 0 else -size, _axes(input, dim))
+        slope = ((least + most) / 2).widened((most.value - least.value) / 2)
+    elif ord in (0, 1):
+        slope = input.lift(ord)
+    else:
+        output = undefined_unless_finite(stored(vector_norm(input, ord, dim, keepdim)))
+        above, below = (x if ord == 2 else power(x, x.lift(ord - 1)) for x in (size, output))
+        slope = in_any_order(
+            above * undefined_unless_finite(inverse(below)), above, inverse(below), grad
+        )
+    return choose(input, 0, -grad * slope, grad * slope, kink=True)
+
+
+def _over(axes: Shape) -> Callable[[np.ufunc, Array], Array]:
+    return lambda operator, x: np.asarray(operator.reduce(x, axes, keepdims=True))
+
+
+def prod(input: Bounded, dim: int | None, keepdim: bool) -> Bounded:
+    axes = _axes(input, dim)
+    return multiplied(input, _over(axes), input.count(axes))
+
+
+def prod_backward(grad: Bounded, input: Bounded, dim: int | None, keepdim: bool) -> Bounded:
+    grad, zeros = _kept(grad, input, dim), input.value == 0
+    factors = where(zeros, input.lift(1), input)
+    whole = stored(prod(factors, dim, keepdim))
+    others_nonzero = input.exactly(zeros.sum(_axes(input, dim), keepdims=True) == zeros)
+    return in_any_order(grad * (whole / factors) * others_nonzero, grad, whole, inverse(factors))
+
+
+def _running(dim: int, backwards: bool = False) -> Callable[[np.ufunc, Array], Array]:
+    def fold(operator: np.ufunc, x: Array) -> Array:
+        if not x.ndim:
+            return x
+        return (
+            np.flip(operator.accumulate(np.flip(x, dim), dim), dim)
+            if backwards
+            else operator.accumulate(x, dim)
+        )
+
+    return fold
+
+
+def cumsum(input: Bounded, dim: int, backwards: bool = False) -> Bounded:
+    fold, terms = _running(dim, backwards), input.count(_axes(input, dim))
+    return accumulate(lambda x: fold(np.add, x), input, terms, final=True)
+
+
+def cumsum_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
+    return cumsum(grad, dim, backwards=True)
+
+
+def cumprod(input: Bounded, dim: int) -> Bounded:
+    return multiplied(input, _running(dim), input.count(_axes(input, dim)))
+
+
+def cumprod_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
+    zeros = _running(dim)(np.add, np.asarray(input.value == 0, int))
+    first = (zeros == 1) & (input.value == 0)
+    factors = where(first, input.lift(1), input)
+    terms = grad * stored(cumprod(factors, dim))
+    before = cumsum(terms * input.exactly(zeros == 0), dim, backwards=True)
+    slope = where(
+        zeros == 0, before / factors, cumsum(terms, dim, backwards=True) * input.exactly(first)
+    )
+    return in_any_order(slope, grad, inverse(factors), cumprod(factors, dim))
+
+
+def _position(candidates: Bounded, dim: int | None) -> Choice:
+    """Of a maximum. A NaN counts as the largest, and any of several will do."""
+    rows = (
+        candidates.reshape(math.prod(candidates.shape))
+        if dim is None or not candidates.ndim
+        else candidates
+    )
+    axis, values = dim % rows.ndim if dim else 0, rows.value
+    low, high = (
+        (values, values) if rows.radius is EXACT else (values - rows.radius, values + rows.radius)
+    )
+    lost = (values != values).any(axis, keepdims=True)
+    tied = np.where(lost, values != values, high >= low.max(axis, keepdims=True))
+    usual = tied.argmax(axis, keepdims=True)
+
+    def nearest(actual: Array) -> Bounded:
+        given = actual.astype(np.int64).clip(0, rows.shape[axis] - 1)
+        return rows.exactly(np.where(np.take_along_axis(tied, given, axis), given, usual))
+
+    return Choice(nearest(usual), nearest)
+
+
+def reversed_order(x: Bounded) -> Bounded:
+    """Its own inverse. Unlike a negation, it cannot overflow."""
+    return -x if np.dtype(x.arithmetic.dtype).kind == "f" else x.exactly(~x.value)
+
+
+def argmax(input: Bounded, dim: int | None, keepdim: bool) -> Choice:
+    return _position(input, dim)
+
+
+def argmin(input: Bounded, dim: int | None, keepdim: bool) -> Choice:
+    return _position(reversed_order(input), dim)
+
+
+def amin(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
+    return reversed_order(amax(reversed_order(input), dim, keepdim))
+
+
+def amin_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> Bounded | Choice:
+    return amax_backward(grad, -input, dim, keepdim)
 
 
 def amax(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:

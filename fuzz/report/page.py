@@ -13,7 +13,7 @@ from ulpfuzz.strategies.dtypes import DTYPES
 
 from . import words
 from .markdown import overview, verdict
-from .summary import Record
+from .summary import Record, grouped
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -63,7 +63,7 @@ def page(summary: Record, cells: Sequence[Record]) -> str:
     ops: defaultdict[str, defaultdict[str, _Pair]] = defaultdict(lambda: defaultdict(_Pair))
     for cell in cells:
         ops[cell["op"]][cell["backend"]].cells[cell["dtype"]] = cell
-    groups = {s: [f for f in summary["findings"] if f["status"] == s] for s in Status}
+    groups = {s: grouped(f for f in summary["findings"] if f["status"] == s) for s in Status}
     return _template().render(
         summary=summary,
         verdict=verdict(summary),

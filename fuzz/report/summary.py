@@ -1,12 +1,13 @@
 """`summary.json` and `coverage.json`, whose keys scripts depend on."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.search.finding import Finding
+from ulpfuzz.search.grouping import cause
 from ulpfuzz.search.known import Entry, Standing, Status
 from ulpfuzz.search.tally import BANDS, COUNTS, Tally, band
 
@@ -35,6 +36,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "issue": f"findings/{id}/issue.md",
         "symptom": words.finding_symptom(finding),
         "triggers": [trigger.key for trigger in finding.triggers],
+        "group": cause(finding),
         "call": words.call(case),
         "inputs": {name: words.tensor(tensor) for name, tensor in case.tensors.items()},
         "elements": case.size,
@@ -88,6 +90,14 @@ def finding_entry(id: str, standing: Standing, entry: Entry | None, hits: int) -
 def gravity(finding: Record) -> tuple[int, int, str]:
     """News first, and within a status the gravest kind first."""
     return list(Status).index(finding["status"]), Verdict(finding["kind"]).rank, finding["id"]
+
+
+def grouped(findings: Iterable[Record]) -> list[list[Record]]:
+    """Those with one likely cause together."""
+    groups: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
+    for finding in findings:
+        groups[finding["status"], finding.get("group", finding["id"])].append(finding)
+    return list(groups.values())
 
 
 def fails(summary: Record, finding: Record) -> bool:

@@ -18,6 +18,7 @@ from ulpfuzz.search.known import Status
 from ulpfuzz.search.tally import Tally
 
 from . import words
+from .summary import grouped
 
 _LOG_SECONDS = 15
 _LIVE_SECONDS = 0.25
@@ -123,11 +124,15 @@ def show_findings(console: Console, findings: Sequence[Mapping[str, Any]], out: 
     for status in (Status.NEW, Status.WORSE, Status.FLAKY, Status.FIXED):
         if own := [finding for finding in findings if finding["status"] == status]:
             say(console, Text(f"\n{status.capitalize()}:", "bold"))
-        for finding in own:
+        for finding, *others in grouped(own):
             headline = Text(words.printable(words.recorded_headline(finding)), "bold")
             say(console, verdict_text(Verdict(finding["kind"]), 9), headline)
             say(console, " " * 9, words.printable("; ".join(words.recorded_notes(finding))))
             say(console, " " * 9, Text(str(out / (finding["repro"] or finding["case"])), "dim"))
+            if others:
+                say(
+                    console, " " * 9, f"likely the same cause: {', '.join(f['id'] for f in others)}"
+                )
 
 
 def show_result(console: Console, result: dict[str, Any]) -> None:

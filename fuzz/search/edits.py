@@ -40,9 +40,10 @@ def _rebuilt(
     case: Case, inputs: Inputs, params: Mapping[str, Any], kept: Sequence[int] = ()
 ) -> Case | None:
     """A case with a `grad_output` that fits its new output. `kept` is what a cut kept."""
-    new = _in_range(replace(case, inputs=inputs, params=params, grad_output=None))
+    new = replace(case, inputs=inputs, params=params, grad_output=None)
     if new.work > _GROWTH * max(case.work, 64):
         return None
+    new = new.with_valid_values()
     if (grad := case.grad_output) is None:
         return new
     shape, dtype = new.outputs["output"]
@@ -58,15 +59,6 @@ def _rebuilt(
                 values = values.take(kept if follows else np.arange(size) % old, axis)
         grad = grad.with_values(values)
     return replace(new, grad_output=_as(grad, dtype))
-
-
-def _in_range(case: Case) -> Case:
-    """Wrap indices that a cut or a new value has put outside their axis."""
-    for name, extent in case.spec.indexes.items():
-        tensor, size = case.inputs[name], extent(case.inputs, case.params)
-        if ((tensor.array < 0) | (tensor.array >= size)).any():
-            case = case.with_tensors({name: replace(tensor, data=tensor.array % size)})
-    return case
 
 
 def _as(tensor: Tensor, dtype: str) -> Tensor:
@@ -154,7 +146,9 @@ def with_axis_last(case: Case, axis: int) -> Case | None:
     tensors = {k: t.with_values(t.array.swapaxes(axis, last)) for k, t in tensors.items()}
     grad = tensors.pop("grad_output", case.grad_output)
     params = _renumbered(case, lambda a: {axis: last, last: axis}.get(a, a))
-    return replace(case, inputs={**case.inputs, **tensors}, params=params, grad_output=grad)
+    return replace(
+        case, inputs={**case.inputs, **tensors}, params=params, grad_output=grad
+    ).with_valid_values()
 
 
 @_validated
@@ -180,7 +174,7 @@ def with_tensor(case: Case, name: str, **changes: Any) -> Case | None:
     tensor = case.tensors[name]
     if tensor.layout == "broadcast" and "data" not in changes:
         changes["data"] = tensor.array
-    return case.with_tensors({name: replace(tensor, **changes)})
+    return case.with_tensors({name: replace(tensor, **changes)}).with_valid_values()
 
 
 @_validated
@@ -190,7 +184,7 @@ def with_numbers(case: Case, values: Mapping[str, Array]) -> Case | None:
     for name, numbers in values.items():
         numbers = np.abs(numbers) if name in case.spec.non_negative else numbers
         changes[name] = replace(case.tensors[name], data=numbers)
-    return _in_range(case.with_tensors(changes))
+    return case.with_tensors(changes).with_valid_values()
 
 
 def numbers(tensor: Tensor) -> Array:

@@ -15,7 +15,7 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 from .check import check
 from .finding import Failure, Finding, Trigger, Witness
 from .problem import Problem
-from .shrink import find_triggers
+from .shrink import find_triggers, variant_triggers
 
 FLAKY_REPEATS = 30
 HANG_PATIENCE = 0.04
@@ -64,6 +64,13 @@ def describe(problem: Problem, shrunk: bool) -> Finding:
         with suppress(OutOfTime):
             triggers = find_triggers(problem)
     return as_finding(problem.runner, problem.best, triggers, shrunk)
+
+
+def with_variants(problem: Problem, finding: Finding) -> Finding:
+    with suppress(OutOfTime), impatient(problem.runner, problem.best):
+        if finding.searched:
+            return replace(finding, triggers=finding.triggers + variant_triggers(problem))
+    return finding
 
 
 def as_finding(

@@ -16,7 +16,7 @@ from ulpfuzz.strategies.ops.params import REQUIRED
 from ulpfuzz.strategies.storage import DENSE
 
 from . import edits
-from .finding import Axis, Trigger
+from .finding import VARIANT_TRIGGERS, Axis, Trigger
 
 _ROOMY = 4096
 SHORT = 4
@@ -68,6 +68,7 @@ def triggers_named(case: Case, keys: Sequence[str]) -> tuple[Trigger, ...]:
         name, _, value = key.partition("=")
         alike = [f.trigger for f in odd if f.trigger.key == key.lower()]
         axis = Axis.DATA if name in ("size", "values") else Axis.ARGUMENT
+        axis = Axis.VARIANT if name in VARIANT_TRIGGERS else axis
         triggers += alike or [own.get(key.lower(), Trigger(axis, name, value))]
     return tuple(dict.fromkeys(triggers))
 
@@ -151,6 +152,11 @@ def _params(case: Case) -> Iterator[Feature]:
             if value > 1:
                 undone = partial(edits.cut, case, bound[name], [value - 1])
                 yield Feature(Trigger(Axis.ARGUMENT, name, detail=shown), undone)
+        elif param.choices and param.default is REQUIRED:
+            other = next(choice for choice in param.choices if choice != value)
+            yield Feature(
+                Trigger(Axis.MODE, name, shown), partial(edits.with_param, case, name, other)
+            )
         elif param.default is not REQUIRED:
             mode = isinstance(value, bool | str)
             trigger = (
@@ -168,7 +174,7 @@ def _params(case: Case) -> Iterator[Feature]:
 
 def _optional_inputs(case: Case) -> Iterator[Feature]:
     present = [name for name in case.spec.optional if name in case.inputs]
-    together = [name for name in present if name in case.spec.without_gradient]
+    together = [name for name in present if name.startswith("running_")]
     for names in [[name] for name in present if name not in together] + [together] * bool(together):
         undone = partial(edits.without_inputs, case, *names)
         yield Feature(Trigger(Axis.ARGUMENT, names[0]), undone, names[0])

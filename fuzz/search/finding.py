@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 
@@ -28,6 +29,11 @@ class Axis(Enum):
     """A numeric parameter, an optional input or a setting. Others can often stand in for it."""
     DATA = auto()
     """Size or values, which trade against each other."""
+    VARIANT = auto()
+    """An optimiser or instruction set. It depends too much on the machine to name a fault."""
+
+
+VARIANT_TRIGGERS = frozenset(b.contrast[0] for b in BUILT_IN.values() if b.contrast)
 
 
 @dataclass(frozen=True)

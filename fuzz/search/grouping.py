@@ -1,6 +1,7 @@
 """Deciding whether two failures are one fault."""
 
 import math
+import re
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -15,6 +16,7 @@ from .problem import Problem
 _SIZE_RATIO = 32
 """Smallest cases that differ by more than this come from different code paths."""
 _BLENDS = 7
+_NARROW = "dtype=16-bit"
 _NUMERICAL = {Verdict.WRONG, Verdict.IMPRECISE, Verdict.EXTREMAL}
 
 
@@ -29,7 +31,18 @@ def canonical(keys: Iterable[str]) -> frozenset[str]:
 
 
 def _path(finding: Finding) -> frozenset[str]:
-    return canonical(finding.keys(Axis.DTYPE, Axis.PATH))
+    keys = canonical(finding.keys(Axis.DTYPE, Axis.PATH))
+    # An op that commutes hands either sparse operand to one kernel.
+    return (
+        frozenset(key.rpartition(".")[2] for key in keys) if finding.kind == Verdict.CRASH else keys
+    )
+
+
+def _one_stand_in(a: Finding, b: Finding) -> bool:
+    """Whether a NaN and an infinity both give way to one finite value, such as a loop's first."""
+    first, second = a.comparison.worst, b.comparison.worst
+    extremes = _path(a) ^ _path(b) == {"non-finite=nan", "non-finite=inf"}
+    return bool(extremes and first and second and first.actual == second.actual)
 
 
 def _nested(a: frozenset[str], b: frozenset[str]) -> bool:
@@ -46,6 +59,8 @@ def same_fault(a: Finding, b: Finding) -> bool:
     """Compare two shrunk findings of one backend and op."""
     if a.output != b.output:
         return False
+    if {a.kind, b.kind} == {Verdict.CRASH, Verdict.ERROR}:  # Corrupt memory may end in either.
+        return bool(a.keys(Axis.PATH)) and _path(a) == _path(b)
     if Verdict.ERROR in (a.kind, b.kind):
         one_path = a.keys(Axis.PATH) and a.keys(Axis.PATH, Axis.MODE) == b.keys(
             Axis.PATH, Axis.MODE
@@ -57,7 +72,10 @@ def same_fault(a: Finding, b: Finding) -> bool:
     overflows = (_by_overflow(a) or _by_overflow(b)) and kinds <= _NUMERICAL
     if len(kinds) > 1 and not overflows:
         return False
-    if _path(a) != _path(b):
+    if kinds == {Verdict.IMPRECISE} and _NARROW in _path(a) & _path(b):
+        # A kernel that rounds to 16 bits on its plain path shows that on the others too.
+        return _nested(*(canonical(f.keys(Axis.PATH, Axis.MODE)) for f in (a, b)))
+    if _path(a) != _path(b) and not _one_stand_in(a, b):
         return False
     if overflows or Verdict.IMPRECISE in kinds:
         return a.keys(Axis.MODE) == b.keys(Axis.MODE)
@@ -125,6 +143,8 @@ def shared_triggers(
     present = features(failure.case) + ([] if rounding else data_features(failure.case))
     shared = []
     for trigger in finding.triggers:
+        if trigger.axis == Axis.VARIANT:
+            continue
         if trigger.name == "route" or (rounding and trigger.axis in (Axis.DATA, Axis.ARGUMENT)):
             continue
         # Shrinking makes layouts and storages plainer, so any of them may stand for the finding's.
@@ -142,12 +162,21 @@ def shared_triggers(
     return shared
 
 
+def cause(finding: Finding) -> str:
+    """A name that findings share when one cause is likely: across ranks, outputs and dtypes."""
+    kin = re.sub(r"\dd$", "", finding.case.op)
+    if finding.kind == Verdict.IMPRECISE and _NARROW in finding.keys(Axis.DTYPE):
+        return f"{finding.backend} rounds to 16 bits within {finding.case.spec.family} ops"
+    keys = sorted(canonical(finding.keys(Axis.PATH, Axis.MODE)))
+    return " ".join([finding.backend, kin, finding.kind, *keys])
+
+
 def better(a: Finding, b: Finding) -> bool:
     """Whether `a` should replace `b` as the example of a fault that both show."""
     if b.ceiling is not None:
         # Other values move an error by any factor. Only a slight one that turns glaring is news.
         worse = a.kind == Verdict.WRONG and a.glaring and not b.glaring
-        return worse and a.error_ulps > b.ceiling
+        return (worse and a.error_ulps > b.ceiling) or (a.kind == Verdict.CRASH != b.kind)
 
     def cost(finding: Finding) -> tuple[object, ...]:
         case, slight = finding.case, finding.kind == Verdict.WRONG and not finding.glaring
@@ -155,6 +184,11 @@ def better(a: Finding, b: Finding) -> bool:
         flaws = not finding.reproduced, finding.kind.rank, slight, *unfinished
         # A strided parameter is a likelier sight in a real model than a strided buffer.
         obscure = sum(t.detail in case.spec.without_gradient for t in finding.triggers)
-        return *flaws, obscure, len(finding.triggers), max(case.size, 4).bit_length()
+        return (
+            *flaws,
+            obscure,
+            sum(t.axis != Axis.VARIANT for t in finding.triggers),
+            max(case.size, 4).bit_length(),
+        )
 
     return cost(a) < cost(b)

@@ -15,14 +15,23 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import edits, grouping
 from .check import check
-from .evidence import TOO_LARGE_TO_FLIP, confirm, describe, impatient, with_context, with_repro
+from .evidence import (
+    TOO_LARGE_TO_FLIP,
+    confirm,
+    describe,
+    impatient,
+    with_context,
+    with_repro,
+    with_variants,
+)
 from .features import Feature, features
 from .finding import Axis, Failure, Finding, failures, gravest_of
 from .problem import Problem
 from .shrink import shrink
 
-SHRINK_SECONDS = 10.0
-_RECHECK_SHARE = 0.3
+_SHRINK_SECONDS = 10.0
+_MILD_SHRINK_SECONDS = 3.0
+_RECHECK_SHARE = 0.15
 _SHARE_OF_TIME_LEFT = 0.6
 
 
@@ -56,6 +65,8 @@ class Investigator:
         self._allowance = 1.0
         """Seconds that may be spent on shrinking failures that look like a known finding."""
         self._last_config: object = None
+        self.leads: list[Finding] = []
+        """New findings, which a run may try elsewhere."""
         self.hanging_ops: set[str] = set()
 
     def explored(self, seconds: float) -> None:
@@ -82,7 +93,7 @@ class Investigator:
             self._board.hit(likely)
             return
         self._last_config, start = failure.case.config, time.monotonic()
-        id = self._recheck(failure) if likely else self.investigate(failure, SHRINK_SECONDS)
+        id = self._recheck(failure) if likely else self.investigate(failure, _seconds(failure))
         if likely and not saved:
             self._allowance -= time.monotonic() - start
         if id:
@@ -90,11 +101,11 @@ class Investigator:
 
     def _recheck(self, failure: Failure) -> str | None:
         """Shrink what is probably an old finding. It is confirmed only if it proves to be new."""
-        problem, finding = self._shrunk(failure, SHRINK_SECONDS)
-        known = self._known[finding.case.op].values()
+        problem, finding = self._shrunk(failure, _seconds(failure))
+        known = self._board.findings(finding.backend, finding.case.op).values()
         if any(self._same(problem, finding, old, not finding.shrunk) for old in known):
             return self._record(problem, finding, not finding.shrunk)
-        return self.investigate(problem.best, SHRINK_SECONDS)
+        return self.investigate(problem.best, _seconds(failure))
 
     def _beyond_known(self, failure: Failure) -> tuple[Failure, str | None]:
         """The finding that explains a failure, or else the failure without what those explain."""
@@ -173,7 +184,8 @@ class Investigator:
             )
             wanted = id is None or grouping.better(replace(finding, reproduced=True), known[id])
             if wanted and finding.files is None:
-                finding = with_repro(runner, replace(finding, saved=self._saved), problem.best)
+                finding = with_variants(problem, replace(finding, saved=self._saved))
+                finding = with_repro(runner, finding, problem.best)
                 judge = Judge(problem.case, self._max_ulp)
                 finding = with_context(runner, self._others, finding, judge)
             if id is not None:
@@ -188,6 +200,7 @@ class Investigator:
                 return None
             if id := self._board.add(finding, len(known)):
                 known[id] = finding
+                self.leads.append(replace(finding, files=None))
                 return id
 
     def _same(self, problem: Problem, finding: Finding, old: Finding, cut_short: bool) -> bool:
@@ -226,6 +239,11 @@ class Investigator:
         with impatient(self._runner, failure):
             finding = describe(problem, shrunk=False)
         self._record(problem, finding, cut_short=False)
+
+
+def _seconds(failure: Failure) -> float:
+    """For shrinking in a run. The mildest kinds are the commonest, and get less."""
+    return _MILD_SHRINK_SECONDS if failure.kind.rank >= Verdict.IMPRECISE.rank else _SHRINK_SECONDS
 
 
 def _bucket(failure: Failure, fine: bool) -> tuple[object, ...]:

@@ -17,7 +17,7 @@ from ulpfuzz.workers.runner import Runner
 from .check import check
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
 from .features import triggers_named
-from .finding import Axis, Failure, Finding, Trigger
+from .finding import VARIANT_TRIGGERS, Axis, Failure, Finding, Trigger
 from .grouping import canonical
 
 _DATA = frozenset({"size", "values"})
@@ -82,7 +82,11 @@ class Entry:
         """Whether a fault has this entry's place and triggers. Its kind and error may differ."""
         if (backend.lower(), op, output) != (self.backend.lower(), self.op, self.output):
             return False
-        own, theirs = canonical(self.triggers), canonical(t.key for t in triggers)
+        triggers = [trigger for trigger in triggers if trigger.axis != Axis.VARIANT]
+        own, theirs = (
+            canonical(self.triggers) - VARIANT_TRIGGERS,
+            canonical(t.key for t in triggers),
+        )
         firm = canonical(t.key for t in triggers if t.axis not in (Axis.ARGUMENT, Axis.DATA))
         if self.kind == Verdict.IMPRECISE:
             # Any size, value or number may be what makes a rounding show.

@@ -8,9 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from ulpfuzz.oracle.heap import keep_freed_memory
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.draw import select
+from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.workers.runner import BackendMissing, Limits, OutOfTime, Runner, available
 
 from .check import check, gravest
@@ -18,13 +20,14 @@ from .evidence import HANG_PATIENCE
 from .finding import failures
 from .investigate import Board, Investigator
 from .known import Entry, Standing, recheck
+from .schedule import Schedule
+from .siblings import siblings
 from .stream import VALUE_SETS, Stream
 from .tally import Tally
 
 _REPORT_SECONDS = 0.3
 _WAIT_SECONDS = 0.02
-_COMPILER_SHARE = 0.35
-_NAIVE_SHARE = 0.01
+_COMPILED_VALUE_SETS = 8
 _EAGER_VALUE_SETS = 2
 """Where a new config is cheap, more configs find more than more values do."""
 _LARGE = 1 << 17
@@ -65,40 +68,12 @@ class RunBoard(Board, Protocol):
         """Add to the run's tally. False once the run should stop."""
 
 
-class _Schedule:
-    """Shares time between backends, so that a slow one never holds up a fast one.
-
-    Eager backends run every case. One that compiles, or that is only there for comparison, sits
-    out while it has had more than its share of the time, shrinking included.
-    """
-
-    def __init__(self, runners: Sequence[Runner]) -> None:
-        self._spent = dict.fromkeys(runners, 0.0)
-        self._start = time.monotonic()
-
-    def charge(self, runner: Runner, seconds: float) -> None:
-        self._spent[runner] += seconds
-
-    def due(self) -> list[Runner]:
-        elapsed = time.monotonic() - self._start
-        accountable = [r for r in self._spent if r.backend.accountable] or list(self._spent)
-        fast = [runner for runner in accountable if not runner.backend.compiles] or accountable
-
-        def share(runner: Runner) -> float:
-            return (
-                _COMPILER_SHARE / max(len(accountable) - len(fast), 1)
-                if runner in accountable
-                else _NAIVE_SHARE
-            )
-
-        return [r for r, spent in self._spent.items() if r in fast or spent <= share(r) * elapsed]
-
-
 class _Lane:
     def __init__(self, plan: Plan, runners: Sequence[Runner], board: RunBoard) -> None:
         self._plan, self._runners, self._board = plan, runners, board
         self._investigators = {r: Investigator(r, board, plan.max_ulp, runners) for r in runners}
-        self._schedule = _Schedule(runners)
+        self._schedule = Schedule(runners)
+        self._menu = select(plan.ops, plan.dtypes)
         self._tally, self._reported, self._going = Tally(), time.monotonic(), True
         self._last_start = float("inf")
         if plan.deadline is not None:
@@ -135,21 +110,53 @@ class _Lane:
     def explore(self, index: int) -> None:
         plan, judged = self._plan, [r for r in self._runners if r.backend.accountable]
         runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
-        ops = [op for op in select(plan.ops, plan.dtypes) if op in runnable]
+        ops = [op for op in self._menu if op in runnable]
         stream = Stream(plan.seed, ops or plan.ops, plan.dtypes)
-        timed, self._schedule = plan.cases is None, _Schedule(self._runners)
-        for number in itertools.count(index, plan.lanes):
-            count = VALUE_SETS if plan.cases is None else plan.cases - number * VALUE_SETS
-            if count <= 0 or self._seconds_left() <= 0:
+        numbers = itertools.count(index, plan.lanes)
+        if plan.cases is None:
+            self._explore_for_a_time(stream, numbers, itertools.count(index, plan.lanes))
+            return
+        for number in numbers:
+            if (count := plan.cases - number * VALUE_SETS) <= 0 or self._seconds_left() <= 0:
                 return
-            runners = self._schedule.due() if timed else self._runners
-            if timed and not any(runner.backend.compiles for runner in runners):
-                count = _EAGER_VALUE_SETS
-            cases = stream.config(number, min(count, VALUE_SETS))
-            for case in cases[:1] if timed and cases[0].work > _LARGE else cases:
-                if self._seconds_left() > case.work * _SECONDS_PER_STEP:
-                    with self._surviving(case):
-                        self._run(case, runners)
+            self._run_all(stream.config(number, min(count, VALUE_SETS)), self._runners)
+
+    def _explore_for_a_time(
+        self, stream: Stream, numbers: Iterator[int], long_numbers: Iterator[int]
+    ) -> None:
+        schedule = self._schedule = Schedule(self._runners)
+        while self._seconds_left() > 0:
+            self._follow_leads()
+            if stream.deck and schedule.long_is_due():
+                with schedule.long():
+                    self._run_all(stream.long(next(long_numbers)), schedule.accountable)
+                continue
+            runners = schedule.due()
+            compiling = any(runner.backend.compiles for runner in runners)
+            cases = stream.config(
+                next(numbers), _COMPILED_VALUE_SETS if compiling else _EAGER_VALUE_SETS
+            )
+            self._run_all(cases[:1] if cases[0].work > _LARGE else cases, runners)
+
+    def _follow_leads(self) -> None:
+        """A fault is often in another backend too, or in the ops that share its code."""
+        eager = [runner for runner in self._schedule.accountable if not runner.backend.compiles]
+        for runner, investigator in self._investigators.items():
+            while investigator.leads:
+                finding = investigator.leads.pop()
+                if finding.case.work <= _LARGE:
+                    self._run_all([finding.case], [other for other in eager if other is not runner])
+                    distant = runner in eager and finding.kind != Verdict.IMPRECISE
+                    alike = siblings(finding.case, distant)
+                    self._run_all(
+                        [c for c in alike if selects(self._menu, c.op, c.dtype)], [runner]
+                    )
+
+    def _run_all(self, cases: Sequence[Case], runners: Sequence[Runner]) -> None:
+        for case in cases if runners else ():
+            if self._seconds_left() > case.work * _SECONDS_PER_STEP:
+                with self._surviving(case):
+                    self._run(case, runners)
 
     @contextmanager
     def _surviving(self, case: Case) -> Iterator[None]:
@@ -165,6 +172,8 @@ class _Lane:
         self._tally.count_case(case)
         judge = Judge(case, self._plan.max_ulp)
         for runner in runners:
+            if case.spec.steps and not (runner.backend.fuses or saved):
+                continue
             start, investigator = time.monotonic(), self._investigators[runner]
             runner.patience = HANG_PATIENCE if case.op in investigator.hanging_ops else 1
             outcomes = check(runner, judge)
@@ -178,6 +187,7 @@ class _Lane:
 
 
 def run_lane(plan: Plan, index: int, board: RunBoard) -> None:
+    keep_freed_memory()
     with available(plan.backends, plan.limits) as runners:
         board.introduce({runner.backend.name: runner.description.version for runner in runners})
         lane = _Lane(plan, runners, board)

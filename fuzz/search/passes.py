@@ -5,6 +5,7 @@ far, so that running the passes until none succeeds comes to an end.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import layouts
@@ -13,7 +14,7 @@ from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
-from . import edits
+from . import chains, edits
 from .features import features, undone_with_room
 from .problem import Problem
 
@@ -55,6 +56,12 @@ def _consider_any_values(problem: Problem, case: Case | None, count: int = 2) ->
     if case is None or problem.consider(case):
         return case is not None
     return any(problem.consider(other, may_change=False) for other in redraws(problem, case, count))
+
+
+def drop_steps(problem: Problem) -> None:
+    """Remove ops from a chain, down to a single one."""
+    while any(problem.consider(shorter) for shorter in chains.shorter(problem.case)):
+        pass
 
 
 def undo_features(problem: Problem) -> None:
@@ -125,8 +132,9 @@ def _halves(size: int) -> Iterator[Sequence[int]]:
     yield from (range(1), range((size + 1) // 2), range(size // 2, size))
 
 
-def _shorter(size: int) -> Iterator[Sequence[int]]:
-    for length in (n for n in _LADDER if n < size):
+def _shorter(size: int, costly: bool) -> Iterator[Sequence[int]]:
+    """Halving has been tried, so where an attempt is `costly`, what is shorter still is not."""
+    for length in (n for n in _LADDER if size // 2 * costly <= n < size):
         yield from (range(length), range(size - length, size))
     if size <= _FEW:
         for gone in range(size):
@@ -150,7 +158,7 @@ def halve_dimensions(problem: Problem) -> None:
 
 
 def trim_dimensions(problem: Problem) -> None:
-    _cut_each(problem, _shorter)
+    _cut_each(problem, partial(_shorter, costly=problem.runner.backend.compiles))
 
 
 def cut_all_dimensions(problem: Problem) -> None:

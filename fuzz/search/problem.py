@@ -27,7 +27,7 @@ class TimeIsUp(Exception):
 
 class Problem:
     def __init__(self, runner: Runner, failure: Failure, max_ulp: float | None) -> None:
-        self.runner, self.best, self._max_ulp = runner, failure, max_ulp
+        self.runner, self.best, self.max_ulp = runner, failure, max_ulp
         self._glaring = failure.glaring and failure.kind != Verdict.IMPRECISE
         self._tried: dict[int, list[Outcome]] = {}
         self.still_glaring = float(_STILL_GLARING)
@@ -46,7 +46,7 @@ class Problem:
         if key not in self._tried:
             if time.monotonic() > self.deadline:
                 raise TimeIsUp
-            judge = Judge(case, self._max_ulp)
+            judge = Judge(case, self.max_ulp)
             outcomes = check(self.runner, judge)
             if any(outcome.verdict == Verdict.CRASH for outcome in outcomes):
                 # An earlier attempt may have corrupted that worker's memory. Ask a new one.

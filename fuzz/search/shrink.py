@@ -2,10 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ulpfuzz.oracle.judge import Judge
 
 from . import edits, passes, value_passes
+from .check import check
 from .features import Feature, data_features, features, undone_with_room
-from .finding import Axis, Trigger
+from .finding import Axis, Failure, Trigger
 from .problem import Problem, TimeIsUp
 
 Pass = Callable[[Problem], None]
@@ -13,6 +17,7 @@ Pass = Callable[[Problem], None]
 _LARGE = 1 << 14
 # Features go first: a failure survives their removal best while it has many values to show in.
 _CONFIG: Sequence[Pass] = (
+    passes.drop_steps,
     passes.undo_features,
     value_passes.scale_down,
     value_passes.nan_for_infinity,
@@ -71,6 +76,17 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     if not any(trigger.name == "non-finite" for trigger in triggers):
         triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
     return tuple(triggers)
+
+
+def variant_triggers(problem: Problem) -> tuple[Trigger, ...]:
+    """The optimiser or instruction set, if the backend's variant without it gets the case right."""
+    runner, route = problem.runner, problem.best.outcome.execution.route
+    if not runner.backend.contrast or (variant := runner.contrast()) is None:
+        return ()
+    name, without = runner.backend.contrast
+    outcomes = check(variant, Judge(replace(problem.case, route=route or None), problem.max_ulp))
+    gone = all(problem.gone(Failure(outcome, problem.best.output)) for outcome in outcomes)
+    return (Trigger(Axis.VARIANT, name, detail=f"gone on {without}"),) * gone
 
 
 def _is_trigger(problem: Problem, feature: Feature) -> bool:

@@ -11,7 +11,7 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import words
 from ulpfuzz.report.explain import SHOWN, Account, Estimate
 from ulpfuzz.search.check import Outcome, check, gravest
-from ulpfuzz.search.evidence import describe
+from ulpfuzz.search.evidence import describe, with_variants
 from ulpfuzz.search.finding import Failure
 from ulpfuzz.search.numeric import NoForwardPass, finite_difference
 from ulpfuzz.search.problem import Problem
@@ -76,7 +76,7 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
                 elements[name] = judge.elements(name, values, runner.traits, indices)
         if outcome.verdict.failed and is_gravest and runner.backend.accountable:
             problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
-            triggers = words.triggers(describe(problem, shrunk=False))
+            triggers = words.triggers(with_variants(problem, describe(problem, shrunk=False)))
         routed = run.route and outcome.verdict != Verdict.UNSUPPORTED
         label = runner.backend.name + (f" ({run.route})" if routed else "")
         accounts.append(Account(label, outcome, elements, triggers))

@@ -1,21 +1,28 @@
 """Folders of case files."""
 
 import itertools
+import json
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.files import write_whole
 
-_NOT_CASES = {"summary.json", "determinism.json", "coverage.json", "compare.json"}
+_NOT_CASES = {"summary.json", "determinism.json", "coverage.json", "compare.json", "support.json"}
 
 
 def shipped() -> Path:
     return Path(str(files("ulpfuzz.corpus")))
+
+
+def shipped_support() -> dict[str, Any]:
+    """What `search.support` measured on the pinned versions."""
+    return dict(json.loads((shipped() / "support.json").read_text()))
 
 
 def locate(name: str) -> Path:

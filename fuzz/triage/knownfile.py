@@ -10,11 +10,12 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ulpfuzz.oracle.verdict import KINDS, Verdict
+from ulpfuzz.search.finding import VARIANT_TRIGGERS
 from ulpfuzz.search.known import Entry
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import from_json, load_case
-from ulpfuzz.strategies.errors import UsageError, unknown
-from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.errors import CaseError, UsageError, unknown
+from ulpfuzz.strategies.ops.chain import op_named
 from ulpfuzz.strategies.ops.spec import Op
 
 from . import corpus
@@ -53,9 +54,16 @@ def _one_of(what: str, valid: Sequence[str], found: object) -> str:
     return name
 
 
+def _op(found: object) -> str:
+    try:
+        return op_named(_text(found).lower()).name
+    except CaseError as error:
+        raise UsageError(error.problem) from None
+
+
 def _id(found: object) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,150}", _text(found), re.ASCII):  # It names a folder.
-        raise refuse(found, "letters, digits, '.', '-' and '_'")
+    if not re.fullmatch(r"\w[\w.+-]{0,150}", _text(found), re.ASCII):  # It names a folder.
+        raise refuse(found, "letters, digits, '.', '+', '-' and '_'")
     return _text(found)
 
 
@@ -82,7 +90,7 @@ def _flag(found: object) -> bool:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "id": _id,
     "backend": _text,
-    "op": lambda found: _one_of("op", list(OPS), found),
+    "op": _op,
     "output": lambda found: _text(found).lower(),
     "kind": lambda found: Verdict(_one_of("kind", [kind.value for kind in KINDS], found)),
     "triggers": _texts,
@@ -102,10 +110,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 def _trigger(op: Op, text: str) -> str:
     key = re.sub(r"\s*=\s*", "=", text)
     name = key.lower().partition("=")[0]
-    if name == "dtype":
+    if name == "dtype" and "dtype" not in op.params:
         return _one_of("trigger", _DTYPE_TRIGGERS, key)
     own = *op.params, *op.optional, *(f"{input}.storage" for input in op.inputs)
-    _one_of(f"{op.name} trigger", (*own, *_TRIGGERS), name)
+    _one_of(f"{op.name} trigger", (*own, *_TRIGGERS, *VARIANT_TRIGGERS), name)
     return key
 
 
@@ -133,7 +141,7 @@ def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: i
         with blaming(key):
             if key not in fields:
                 raise UsageError(f"missing; each entry needs {', '.join(_REQUIRED)}")
-    op = OPS[fields["op"]]
+    op = op_named(fields["op"])
     with blaming("triggers"):
         fields["triggers"] = tuple(_trigger(op, text) for text in fields["triggers"])
     with blaming("output"):

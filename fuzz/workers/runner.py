@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN, resolve
+from ulpfuzz.backends import BUILT_IN, DEFAULT, resolve
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.backends.kernel_file.backend import KernelFile
 from ulpfuzz.oracle.rounding import TRAITS
@@ -27,7 +27,6 @@ _START_TIMEOUT = 300
 _ENVIRONMENT_TIMEOUT = 30
 _SECONDS_PER_STEP = 5e-6
 """Slow is not hung: a kernel written as Python loops takes about a fifth of this."""
-_COMPILE_FACTOR = 6
 _GROWTH = 1 << 29
 """A worker is replaced once it holds this many more bytes than it started with."""
 
@@ -67,6 +66,7 @@ class Runner:
     def __init__(self, backend: Backend, nursery: Nursery, limits: Limits) -> None:
         self.backend, self._nursery, self._limits = backend, nursery, limits
         self._worker: Worker | None = None
+        self._contrast: Runner | None = None
         self._start_memory = 0
         self.deadline = float("inf")
         """On the monotonic clock. A call that passes it raises `OutOfTime`."""
@@ -96,6 +96,15 @@ class Runner:
     @cached_property
     def traits(self) -> frozenset[str]:
         return self.backend.traits | self.description.traits
+
+    def contrast(self) -> "Runner | None":
+        """For the backend's `contrast` variant, if it has one that works here."""
+        if self._contrast is None and self.backend.contrast:
+            self._contrast = Runner(BUILT_IN[self.backend.contrast[1]], self._nursery, self._limits)
+        if self._contrast is None or self._contrast.description.missing:
+            return None
+        self._contrast.deadline, self._contrast.patience = self.deadline, self.patience
+        return self._contrast
 
     @cached_property
     def environment(self) -> str:
@@ -129,7 +138,7 @@ class Runner:
         return self._worker
 
     def timeout(self, case: Case) -> float:
-        base = self._limits.timeout * (_COMPILE_FACTOR if self.backend.compiles else 1)
+        base = self._limits.timeout * self.backend.slowness
         return base * self.patience + case.work * _SECONDS_PER_STEP
 
     def _call(
@@ -198,7 +207,7 @@ class Runner:
 
 @contextmanager
 def started(
-    backends: Sequence[Backend], limits: Limits, python: str = sys.executable
+    backends: Sequence[Backend], limits: Limits, python: str | None = None
 ) -> Iterator[list[Runner]]:
     """A runner for each backend, present or not. Backends of one framework share its import."""
     nurseries: dict[tuple[str, ...], Nursery] = {}
@@ -206,7 +215,9 @@ def started(
     try:
         for backend in backends:
             if backend.modules not in nurseries:
-                nurseries[backend.modules] = Nursery(backend.modules, python)
+                nurseries[backend.modules] = Nursery(
+                    backend.modules, python or backend.python() or sys.executable
+                )
             runners.append(Runner(backend, nurseries[backend.modules], limits))
         yield runners
     finally:
@@ -219,10 +230,10 @@ def started(
 
 @contextmanager
 def available(
-    names: Sequence[str] | None, limits: Limits, python: str = sys.executable
+    names: Sequence[str] | None, limits: Limits, python: str | None = None
 ) -> Iterator[list[Runner]]:
     """Runners for the named backends, which must all work; by default, for those that do."""
-    with started(resolve(names) if names else list(BUILT_IN.values()), limits, python) as runners:
+    with started(resolve(names) if names else DEFAULT, limits, python) as runners:
         for runner in runners if names else ():
             _require(runner)
         yield [runner for runner in runners if not runner.description.missing]
@@ -235,10 +246,10 @@ def _require(runner: Runner) -> None:
             raise BackendMissing(f"{backend.name} is missing: {description.missing}")
         return
     if description.missing:
-        raise UsageError(f"{backend.path}: cannot be loaded: {description.missing}")
+        raise UsageError(f"{backend.origin}: cannot be loaded: {description.missing}")
     for trait in description.traits - set(TRAITS):
-        raise UsageError(f"{backend.path}: TRAITS: {unknown('trait', trait, TRAITS)}")
+        raise UsageError(f"{backend.origin}: TRAITS: {unknown('trait', trait, TRAITS)}")
     if not any(name in OPS for name in description.functions):
         names = [name for name in description.functions if not name.startswith("_")]
         hint = f": {unknown('op', names[-1], OPS)}" if names else ""
-        raise UsageError(f"{backend.path}: no function is named after an op{hint}")
+        raise UsageError(f"{backend.origin}: no function is named after an op{hint}")

@@ -1,10 +1,17 @@
 """Every op's arguments, validity rules and strategy, one file to a family."""
 
-from . import conv, elementwise, index, linalg, norm, pool, reduce
+from dataclasses import replace
+from importlib import import_module
+
 from .spec import Op
 
+FAMILIES = (
+    *("binary", "unary", "activation", "reduce", "order", "linalg", "contraction", "attention"),
+    *("norm", "pool", "conv", "resample", "shape", "index", "lookup", "loss"),
+)
+
 OPS: dict[str, Op] = {
-    op.name: op
-    for family in (elementwise, reduce, linalg, norm, pool, conv, index)
-    for op in family.OPS
+    op.name: replace(op, family=family)
+    for family in FAMILIES
+    for op in import_module(f"{__name__}.{family}").OPS
 }

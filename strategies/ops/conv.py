@@ -159,8 +159,8 @@ def _op(name: str, rank: int, weight: int, transposed: bool = False) -> Op:
 
 
 OPS = (
-    _op("conv1d", 1, weight=3),
-    _op("conv2d", 2, weight=6),
-    _op("conv3d", 3, weight=3),
-    _op("conv_transpose2d", 2, weight=4, transposed=True),
+    _op("conv1d", 1, weight=4),
+    _op("conv2d", 2, weight=10),
+    _op("conv3d", 3, weight=4),
+    *(_op(f"conv_transpose{rank}d", rank, weight=4, transposed=True) for rank in (1, 2, 3)),
 )

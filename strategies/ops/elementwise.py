@@ -1,115 +1,101 @@
-"""Ops that compute each output element from the elements at the same index."""
+"""What the elementwise families share: each output element comes from those at its own index."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 from ..choices import Choices
-from ..dtypes import DTYPES, FLOATS, NUMBERS, promote
-from . import params as kinds
+from ..dtypes import DTYPES, NUMBERS, promote
 from .params import Param
 from .spec import (
     Config,
-    Dimension,
     Inputs,
     Op,
     Output,
     Params,
     Signature,
     broadcast,
-    broadcast_dimensions,
     draw_broadcast,
     draw_shape,
+    each_axis,
     fits_scalars,
+    same_dtype,
 )
+
+Rule = Callable[[Params], None]
 
 
 def _result_dtype(inputs: Inputs) -> str:
-    first, *others = inputs.values()
-    if not others:
-        return first.dtype
-    if bool(first.shape) != bool(others[0].shape):
+    if len(inputs) != 2:
+        return same_dtype(inputs)
+    first, second = inputs.values()
+    if bool(first.shape) != bool(second.shape):
         # A tensor of rank 0 counts only if it brings floats to integers.
         scalar, tensor = sorted(inputs.values(), key=lambda t: len(t.shape))
         if DTYPES[tensor.dtype].floating or not DTYPES[scalar.dtype].floating:
             return tensor.dtype
-    return promote(first.dtype, others[0].dtype)
+    return promote(first.dtype, second.dtype)
 
 
-def _check(inputs: Inputs, params: Params, fractional: bool) -> Signature:
-    shape, dtype = inputs["input"].shape, _result_dtype(inputs)
-    if "other" in inputs:
-        shape = broadcast(shape, inputs["other"].shape, "other")
+def _check(inputs: Inputs, params: Params, fractional: bool, rule: Rule | None) -> Signature:
+    shape = reduce(
+        lambda so_far, name: broadcast(so_far, inputs[name].shape, name),
+        inputs,
+        inputs["input"].shape,
+    )
+    dtype = _result_dtype(inputs)
     if fractional and not params.get("rounding_mode") and not DTYPES[dtype].floating:
         dtype = "float32"
-    if "alpha" in params:
-        fits_scalars(params, dtype, "alpha")
+    fits_scalars(params, dtype, *(k for k, v in params.items() if type(v) in (int, float)))
+    if rule:
+        rule(params)
     return Signature({"output": Output(shape, dtype)})
 
 
-def _check_closed(inputs: Inputs, params: Params) -> Signature:
-    """Integers give integers."""
-    return _check(inputs, params, fractional=False)
-
-
-def _check_fractional(inputs: Inputs, params: Params) -> Signature:
-    """Integers give float32."""
-    return _check(inputs, params, fractional=True)
-
-
-def _dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
-    return broadcast_dimensions({name: tensor.shape for name, tensor in inputs.items()})
-
-
 def _draw(
-    draw: Choices, dtype: str, binary: bool, options: dict[str, tuple[object, ...]]
+    draw: Choices, dtype: str, inputs: tuple[str, ...], options: dict[str, tuple[object, ...]]
 ) -> Config:
-    shapes = {"input": (shape := draw_shape(draw))}
-    if binary:
-        shapes["other"] = draw_broadcast(draw, shape) if draw.chance(35) else shape
-        if draw.chance(25):
-            shapes = {"input": shapes["other"], "other": shape}
-    params = {name: draw.pick(values) for name, values in options.items()}
-    if not DTYPES[dtype].floating:
-        params = {name: value for name, value in params.items() if not isinstance(value, float)}
-    return Config(shapes, params)
+    shape = draw_shape(draw)
+    whole = draw.pick(inputs[1:]) if inputs[1:] and draw.chance(25) else inputs[0]
+    shapes = {
+        name: draw_broadcast(draw, shape) if name != whole and draw.chance(35) else shape
+        for name in inputs
+    }
+    floating = DTYPES[dtype].floating
+    usable = {
+        k: [v for v in values if floating or type(v) is not float] for k, values in options.items()
+    }
+    return Config(shapes, {name: draw.pick(values) for name, values in usable.items()})
 
 
-def _op(
+def elementwise(
     name: str,
+    inputs: tuple[str, ...] = ("input",),
     *,
-    binary: bool = False,
     fractional: bool = False,
     sparse: bool = False,
     dtypes: tuple[str, ...] = NUMBERS,
+    rule: Rule | None = None,
+    usually: str = "",
     **params: tuple[Param, tuple[object, ...]],
 ) -> Op:
-    """Each parameter comes with the values to draw for it."""
-    inputs = ("input", "other") if binary else ("input",)
+    """Each parameter comes with the values to draw. With `fractional`, integers give float32.
+
+    `usually` is for the last input.
+    """
     return Op(
         name,
         inputs,
-        _check_fractional if fractional else _check_closed,
-        partial(_draw, binary=binary, options={key: drawn for key, (_, drawn) in params.items()}),
-        _dimensions,
+        partial(_check, fractional=fractional, rule=rule),
+        partial(_draw, inputs=inputs, options={key: drawn for key, (_, drawn) in params.items()}),
+        each_axis,
         {key: param for key, (param, _) in params.items()},
-        large=Config(dict(zip(inputs, [(512, 512), (512,)], strict=False))),
+        large=Config(
+            dict(zip(inputs, [(512, 512), (512,), ()], strict=False)),
+            {key: drawn[0] for key, (_, drawn) in params.items()},
+        ),
         dtypes=dtypes,
-        promotes=True,
+        usually={inputs[-1]: usually} if usually else {},
+        promotes=len(inputs) < 3,
         sparse_inputs=inputs if sparse else (),
-        weight=3 if binary else 2,
+        weight=1 if len(inputs) == 1 else 6 if sparse else 3,
     )
-
-
-_ROUNDING_MODE = kinds.one_of(None, "trunc", "floor"), (None, None, None, "trunc", "floor")
-
-OPS = (
-    _op("add", binary=True, sparse=True, alpha=(kinds.number(1), (1, 1, 1, 2, -1, 3, 0.3, 0))),
-    _op("mul", binary=True, sparse=True),
-    _op("div", binary=True, sparse=True, fractional=True, rounding_mode=_ROUNDING_MODE),
-    _op("abs", sparse=True),
-    _op("exp", fractional=True),
-    _op("log", fractional=True),
-    _op("tanh", fractional=True, sparse=True),
-    _op("sigmoid", fractional=True),
-    _op("relu", sparse=True),
-    _op("gelu", dtypes=FLOATS, approximate=(kinds.one_of("none", "tanh"), ("none", "tanh"))),
-)

@@ -1,13 +1,14 @@
 """Ops that write to the places that an index tensor names. Repeats make their order matter."""
 
+from dataclasses import replace
 from functools import partial
 
 from ..choices import Choices
-from ..dtypes import DTYPES, NUMBERS, Shape
+from ..dtypes import FLOATS, NUMBERS, Shape
 from ..errors import CaseError, shown
-from ..tensor import MAX_RANK
 from . import params as kinds
 from .spec import (
+    ANY_RANK,
     Config,
     Dimension,
     Inputs,
@@ -16,54 +17,47 @@ from .spec import (
     Params,
     Place,
     Signature,
-    broadcast,
+    broadcasts_to,
     draw_broadcast,
     fits_scalars,
+    has_axis,
     has_rank,
     has_shape,
+    holds_indices,
     same_dtype,
+    with_size,
 )
 
-_ANY_RANK = range(1, MAX_RANK + 1)
+_REDUCTIONS = ("sum", "mean", "amax", "amin", "prod")
 
 
 def indexed_axis(inputs: Inputs, params: Params) -> int:
     return int(params.get("dim", 0)) % len(inputs["input"].shape)
 
 
-def _extent(inputs: Inputs, params: Params) -> int:
+def indexed_extent(inputs: Inputs, params: Params) -> int:
     return inputs["input"].shape[indexed_axis(inputs, params)]
 
 
 def _check(inputs: Inputs, params: Params) -> Signature:
-    shape = has_rank(inputs, "input", _ANY_RANK)
-    (_, input), (name, index), (source, values) = inputs.items()
-    if not -len(shape) <= params.get("dim", 0) < len(shape):
-        problem = f"found {params['dim']}; expected {-len(shape)} to {len(shape) - 1}"
-        raise CaseError("params.dim", problem)
-    if DTYPES[index.dtype].floating or index.storage.sparse:
-        raise CaseError(f"inputs.{name}", f"found {index.dtype}; expected dense int64 or int32")
-    if not _extent(inputs, params):
+    shape = has_rank(inputs, "input", ANY_RANK)
+    (_, input), (name, _), (source, values) = inputs.items()
+    has_axis({"dim": 0, **params}, "dim", shape)
+    holds_indices(inputs, name)
+    if not indexed_extent(inputs, params):
         raise CaseError("inputs.input.shape", f"found {shown(shape)}; the indexed axis is empty")
     return Signature({"output": Output(shape, same_dtype({"input": input, source: values}))})
 
 
 def _check_put(inputs: Inputs, params: Params) -> Signature:
-    signature, values = _check(inputs, params), inputs["values"].shape
-    selected = inputs["indices"].shape + inputs["input"].shape[1:]
-    if broadcast(selected, values, "values") != selected:
-        problem = f"{shown(values)} does not broadcast to the selection, {shown(selected)}"
-        raise CaseError("inputs.values.shape", problem)
+    signature = _check(inputs, params)
+    broadcasts_to(inputs, "values", inputs["indices"].shape + inputs["input"].shape[1:])
     return signature
-
-
-def _with_size(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _check_add(inputs: Inputs, params: Params) -> Signature:
     signature, (count,) = _check(inputs, params), has_rank(inputs, "index", (1,))
-    shape = _with_size(inputs["input"].shape, indexed_axis(inputs, params), count)
+    shape = with_size(inputs["input"].shape, indexed_axis(inputs, params), count)
     has_shape(inputs, "source", shape)
     fits_scalars(params, inputs["input"].dtype, "alpha")
     return signature
@@ -72,7 +66,7 @@ def _check_add(inputs: Inputs, params: Params) -> Signature:
 def _check_scatter(inputs: Inputs, params: Params) -> Signature:
     signature, shape = _check(inputs, params), inputs["input"].shape
     index, axis = has_rank(inputs, "index", (len(shape),)), indexed_axis(inputs, params)
-    limits = has_rank(inputs, "src", (len(shape),)), _with_size(shape, axis, index[axis])
+    limits = has_rank(inputs, "src", (len(shape),)), with_size(shape, axis, index[axis])
     if any(size > most for limit in limits for size, most in zip(index, limit, strict=True)):
         problem = f"{shown(index)} exceeds src, or exceeds input in an axis other than dim"
         raise CaseError("inputs.index.shape", problem)
@@ -102,14 +96,14 @@ def _dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
     return result
 
 
-def _draw_sizes(draw: Choices) -> tuple[Shape, int, int]:
+def draw_indexed(draw: Choices) -> tuple[Shape, int, int]:
     """The input's shape, an axis of it, and the number of indices."""
     count, *shape = draw.extents(1 + draw.pick((1, 1, 2, 2, 3)), (0,))
     return tuple(shape), draw.axis(len(shape)), count
 
 
 def _draw_put(draw: Choices, dtype: str) -> Config:
-    shape, _, count = _draw_sizes(draw)
+    shape, _, count = draw_indexed(draw)
     values = (count, *shape[1:])
     values = draw_broadcast(draw, values) if draw.chance(20) else values
     shapes = {"input": shape, "indices": (count,), "values": values}
@@ -117,21 +111,27 @@ def _draw_put(draw: Choices, dtype: str) -> Config:
 
 
 def _draw_add(draw: Choices, dtype: str) -> Config:
-    shape, dim, count = _draw_sizes(draw)
+    shape, dim, count = draw_indexed(draw)
     shapes = {
         "input": shape,
         "index": (count,),
-        "source": _with_size(shape, dim % len(shape), count),
+        "source": with_size(shape, dim % len(shape), count),
     }
     params = {"dim": dim, "alpha": draw.pick((1, 1, 1, 2, -1))}
     return Config(shapes, params, {"index": draw.pick(("int64", "int64", "int32"))})
 
 
 def _draw_scatter(draw: Choices, dtype: str) -> Config:
-    shape, dim, count = _draw_sizes(draw)
+    shape, dim, count = draw_indexed(draw)
     covered = tuple(max(size - 1, 1) for size in shape) if draw.chance(15) else shape
-    index = _with_size(covered, dim % len(shape), count)
+    index = with_size(covered, dim % len(shape), count)
     return Config({"input": shape, "index": index, "src": index}, {"dim": dim}, {"index": "int64"})
+
+
+def _draw_reduce(draw: Choices, dtype: str) -> Config:
+    config = _draw_scatter(draw, dtype)
+    params = {"reduce": draw.pick(_REDUCTIONS), "include_self": not draw.chance(50)}
+    return replace(config, params={**config.params, **params})
 
 
 def _op(name: str, index: str, source: str, **params: object) -> partial[Op]:
@@ -142,8 +142,9 @@ def _op(name: str, index: str, source: str, **params: object) -> partial[Op]:
         ("input", index, source),
         dimensions=_dimensions,
         dtypes=NUMBERS,
-        indexes={index: _extent},
+        indexes={index: indexed_extent},
         batched=False,
+        weight=3,
         large=Config(shapes, params, {index: "int64"}),
     )
 
@@ -157,5 +158,18 @@ OPS = (
     ),
     _op("scatter_add", "index", "src", dim=0)(
         _check_scatter, _draw_scatter, params={"dim": kinds.axis()}
+    ),
+    _op("scatter", "index", "src", dim=0)(
+        _check_scatter, _draw_scatter, params={"dim": kinds.axis()}
+    ),
+    _op("scatter_reduce", "index", "src", dim=0, reduce="mean")(
+        _check_scatter,
+        _draw_reduce,
+        params={
+            "dim": kinds.axis(),
+            "reduce": kinds.named(*_REDUCTIONS),
+            "include_self": kinds.flag(True),
+        },
+        dtypes=FLOATS,
     ),
 )

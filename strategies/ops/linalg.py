@@ -3,11 +3,11 @@
 from functools import partial
 
 from ..choices import Choices
-from ..dtypes import DTYPES, NUMBERS
+from ..dtypes import DTYPES, NUMBERS, Shape
 from ..errors import CaseError, shown
-from ..tensor import MAX_RANK
 from . import params as kinds
 from .spec import (
+    ANY_RANK,
     Config,
     Dimension,
     Inputs,
@@ -18,6 +18,7 @@ from .spec import (
     Signature,
     broadcast,
     broadcast_dimensions,
+    broadcasts_to,
     draw_broadcast,
     fits_scalars,
     has_rank,
@@ -25,8 +26,6 @@ from .spec import (
     places,
     same_dtype,
 )
-
-_ANY_RANK = range(1, MAX_RANK + 1)
 
 
 def _has_terms(inputs: Inputs, name: str, axis: int, terms: int) -> None:
@@ -36,22 +35,41 @@ def _has_terms(inputs: Inputs, name: str, axis: int, terms: int) -> None:
         raise CaseError(f"inputs.{name}.shape", problem)
 
 
-def _check_matmul(inputs: Inputs, params: Params) -> Signature:
-    left, right = has_rank(inputs, "input", _ANY_RANK), has_rank(inputs, "other", _ANY_RANK)
-    _has_terms(inputs, "other", max(len(right) - 2, 0), left[-1])
+def _check_product(inputs: Inputs, params: Params, ranks: Shape | None = None) -> Signature:
+    """Of the last two inputs. With `ranks`, they have those, and a batch does not broadcast."""
+    *_, first, second = inputs
+    left, right = (
+        has_rank(inputs, name, ranks[i : i + 1] if ranks else ANY_RANK)
+        for i, name in enumerate((first, second))
+    )
+    _has_terms(inputs, second, max(len(right) - 2, 0), left[-1])
+    if ranks:
+        has_shape(inputs, second, left[:-2] + right[-2:])
     columns = right[-1:] if len(right) > 1 else ()
-    shape = (*broadcast(left[:-2], right[:-2], "other"), *left[-2:-1], *columns)
-    return Signature({"output": Output(shape, same_dtype(inputs))}, left[-1])
+    shape, dtype = (
+        (*broadcast(left[:-2], right[:-2], second), *left[-2:-1], *columns),
+        same_dtype(inputs),
+    )
+    if params:
+        broadcasts_to(inputs, "input", shape)
+        fits_scalars(params, dtype, *params)
+    return Signature({"output": Output(shape, dtype)}, left[-1])
 
 
-def _matmul_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
-    left, right = inputs["input"].shape, inputs["other"].shape
-    result = broadcast_dimensions({"input": left[:-2], "other": right[:-2]})
+def _product_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
+    *start, first, second = inputs
+    left, right = inputs[first].shape, inputs[second].shape
+    result = broadcast_dimensions({first: left[:-2], second: right[:-2]})
     if len(left) > 1:
-        result.append(Dimension(left[-2], (Place("input", len(left) - 2),)))
+        result.append(Dimension(left[-2], (Place(first, len(left) - 2),)))
     if len(right) > 1:
-        result.append(Dimension(right[-1], (Place("other", len(right) - 1),)))
-    terms = Place("input", len(left) - 1), Place("other", max(len(right) - 2, 0))
+        result.append(Dimension(right[-1], (Place(second, len(right) - 1),)))
+    for name in start:
+        for axis, size in enumerate(inputs[name].shape):
+            own = result[position := axis - len(inputs[name].shape)]
+            if size == own.size:
+                result[position] = Dimension(size, (*own.places, Place(name, axis)))
+    terms = Place(first, len(left) - 1), Place(second, max(len(right) - 2, 0))
     return [*result, Dimension(left[-1], terms, reduced=True)]
 
 
@@ -76,7 +94,7 @@ def _draw_matmul(draw: Choices, dtype: str) -> Config:
 
 
 def _check_linear(inputs: Inputs, params: Params) -> Signature:
-    shape, weight = has_rank(inputs, "input", _ANY_RANK), has_rank(inputs, "weight", (2,))
+    shape, weight = has_rank(inputs, "input", ANY_RANK), has_rank(inputs, "weight", (2,))
     _has_terms(inputs, "weight", 1, shape[-1])
     has_shape(inputs, "bias", weight[:1])
     return Signature({"output": Output((*shape[:-1], weight[0]), same_dtype(inputs))}, shape[-1])
@@ -100,48 +118,46 @@ def _draw_linear(draw: Choices, dtype: str) -> Config:
     return Config(shapes | {"bias": (columns,)} if draw.chance(65) else shapes)
 
 
-def _check_addmm(inputs: Inputs, params: Params) -> Signature:
-    left, right = has_rank(inputs, "mat1", (2,)), has_rank(inputs, "mat2", (2,))
-    _has_terms(inputs, "mat2", 0, left[1])
-    shape, dtype = (left[0], right[1]), same_dtype(inputs)
-    if broadcast(shape, inputs["input"].shape, "input") != shape:
-        problem = f"{shown(inputs['input'].shape)} does not broadcast to {shown(shape)}"
-        raise CaseError("inputs.input.shape", problem)
-    fits_scalars(params, dtype, "beta", "alpha")
-    return Signature({"output": Output(shape, dtype)}, left[1])
-
-
-def _addmm_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
-    start = inputs["input"].shape
-
-    def outer(name: str, axis: int) -> Dimension:
-        size, own = inputs[name].shape[axis], axis + len(start) - 2
-        shared = (Place("input", own),) if own >= 0 and start[own] == size else ()
-        return Dimension(size, (Place(name, axis), *shared))
-
-    terms = Dimension(inputs["mat1"].shape[1], (Place("mat1", 1), Place("mat2", 0)), reduced=True)
-    return [outer("mat1", 0), outer("mat2", 1), terms]
-
-
-def _draw_addmm(draw: Choices, dtype: str) -> Config:
-    rows, terms, columns = _draw_sizes(draw, 0)
-    start = draw_broadcast(draw, (rows, columns)) if draw.chance(50) else (rows, columns)
+def _draw_product(draw: Choices, dtype: str, names: tuple[str, ...], ranks: Shape) -> Config:
+    rows, terms, columns, *batch = _draw_sizes(draw, max(ranks[0] - 2, 0))
+    left, right = (*batch, rows, terms)[-ranks[0] :], (*batch, terms, columns)[: ranks[1]]
+    shapes = dict(zip(names[-2:], (left, right), strict=True))
+    if len(names) == 2:
+        return Config(shapes)
+    whole = (*batch, rows, columns)
     scalars = (1, 1, 1, 2, -1, 0, *((0.5, 0.3) if DTYPES[dtype].floating else ()))
     return Config(
-        {"input": start, "mat1": (rows, terms), "mat2": (terms, columns)},
+        {"input": draw_broadcast(draw, whole) if draw.chance(50) else whole, **shapes},
         {"beta": draw.pick(scalars), "alpha": draw.pick(scalars)},
     )
 
 
-_op = partial(Op, dtypes=NUMBERS, weight=4)
+_op = partial(Op, dtypes=NUMBERS, weight=6, accumulates=True)
+
+
+def _product(name: str, names: tuple[str, ...], ranks: Shape, weight: int = 2) -> Op:
+    """With three inputs, the first is added to the product of the others."""
+    left, right = (2, 96, 2048)[-ranks[0] :], (2, 2048, 96)[int(ranks[1] < 3) :][: ranks[1]]
+    return _op(
+        name,
+        names,
+        partial(_check_product, ranks=ranks),
+        partial(_draw_product, names=names, ranks=ranks),
+        _product_dimensions,
+        dict.fromkeys(("beta", "alpha") if len(names) == 3 else (), kinds.number(1)),
+        large=Config(dict(zip(names, ((96,), left, right)[-len(names) :], strict=True))),
+        sparse_inputs=names if ranks[0] > 1 else (),
+        weight=weight,
+    )
+
 
 OPS = (
     _op(
         "matmul",
         ("input", "other"),
-        _check_matmul,
+        _check_product,
         _draw_matmul,
-        _matmul_dimensions,
+        _product_dimensions,
         large=Config({"input": (96, 2048), "other": (2048, 96)}),
         sparse_inputs=("input", "other"),
     ),
@@ -155,14 +171,10 @@ OPS = (
         large=Config({"input": (512, 512), "weight": (96, 512), "bias": (96,)}),
         sparse_inputs=("input", "weight"),
     ),
-    _op(
-        "addmm",
-        ("input", "mat1", "mat2"),
-        _check_addmm,
-        _draw_addmm,
-        _addmm_dimensions,
-        {"beta": kinds.number(1), "alpha": kinds.number(1)},
-        large=Config({"input": (96,), "mat1": (96, 2048), "mat2": (2048, 96)}),
-        sparse_inputs=("mat1", "mat2", "input"),
-    ),
+    _product("mm", ("input", "mat2"), (2, 2), weight=4),
+    _product("bmm", ("input", "mat2"), (3, 3), weight=4),
+    _product("mv", ("input", "vec"), (2, 1)),
+    _product("dot", ("input", "tensor"), (1, 1)),
+    _product("addmm", ("input", "mat1", "mat2"), (2, 2), weight=6),
+    _product("baddbmm", ("input", "batch1", "batch2"), (3, 3), weight=4),
 )

@@ -1,6 +1,7 @@
 """Normalisation layers."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,6 +54,14 @@ def _draw_config(
     )
 
 
+def _check_instance_norm(inputs: Inputs, params: Params) -> Signature:
+    shape = has_rank(inputs, "input", range(3, MAX_RANK + 1))
+    not_empty(inputs, "input")
+    if params["use_input_stats"] and math.prod(shape[2:]) == 1:
+        raise CaseError("inputs.input.shape", f"found {shown(shape)}; an instance needs two values")
+    return _check_batch_norm(inputs, {**params, "training": params["use_input_stats"]})
+
+
 def _check_batch_norm(inputs: Inputs, params: Params) -> Signature:
     shape = has_rank(inputs, "input", range(2, MAX_RANK + 1))
     not_empty(inputs, "input", 1)
@@ -76,6 +85,11 @@ def _check_batch_norm(inputs: Inputs, params: Params) -> Signature:
     return Signature(outputs)
 
 
+def _measures(params: Params) -> bool:
+    """Whether the statistics come from the input."""
+    return bool(params.get("training") or params.get("use_input_stats"))
+
+
 def _other_axes(shape: Shape, batch_reduced: bool, rest_reduced: bool) -> list[Dimension]:
     return [
         Dimension(size, (Place("input", axis),), rest_reduced if axis else batch_reduced)
@@ -85,9 +99,9 @@ def _other_axes(shape: Shape, batch_reduced: bool, rest_reduced: bool) -> list[D
 
 
 def _batch_norm_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
-    shape, training = inputs["input"].shape, params["training"]
+    shape, training = inputs["input"].shape, params.get("training", False)
     channels = tuple(Place(name, int(name == "input")) for name in inputs)
-    return [Dimension(shape[1], channels), *_other_axes(shape, training, training)]
+    return [Dimension(shape[1], channels), *_other_axes(shape, training, _measures(params))]
 
 
 def _draw_batch_norm(draw: Choices, dtype: str) -> Config:
@@ -102,8 +116,20 @@ def _draw_batch_norm(draw: Choices, dtype: str) -> Config:
     return _draw_config(draw, dtype, tuple(shape), (shape[1],), params, names)
 
 
+def _draw_instance_norm(draw: Choices, dtype: str) -> Config:
+    shape = draw.extents(draw.pick((3, 4, 4, 5)))
+    shape[-1] += math.prod(shape[2:]) == 1
+    measured = not draw.chance(15)
+    tracked = not measured or draw.chance(30)
+    momentum = draw.pick((0.1, 0.5, 1.0)) if measured and tracked else 0.1
+    params = {"use_input_stats": measured, "momentum": momentum}
+    return _draw_config(
+        draw, dtype, tuple(shape), (shape[1],), params, _STATISTICS if tracked else ()
+    )
+
+
 def _with_statistics(inputs: Inputs, params: Params) -> Inputs:
-    if params["training"] or "running_mean" in inputs:
+    if _measures(params) or "running_mean" in inputs:
         return inputs
     dtype, shape = list(inputs.values())[-1].dtype, inputs["input"].shape[1:2]
     mean, var = (Tensor(dtype, shape, np.array([value])) for value in (0.5, 2.0))
@@ -135,6 +161,18 @@ def _draw_layer_norm(draw: Choices, dtype: str) -> Config:
     shape = tuple(draw.extents(rank, range(rank - count)))
     normalized = shape[-count:]
     return _draw_config(draw, dtype, shape, normalized, {"normalized_shape": normalized}, ())
+
+
+def _check_rms_norm(inputs: Inputs, params: Params) -> Signature:
+    working = "float64" if same_dtype(inputs) == "float64" else "float32"
+    resolved = {"eps": 2 * DTYPES[working].unit} if params["eps"] is None else {}
+    return replace(_check_layer_norm(inputs, params), resolved=resolved)
+
+
+def _draw_rms_norm(draw: Choices, dtype: str) -> Config:
+    config = _draw_layer_norm(draw, dtype)
+    shapes = {name: shape for name, shape in config.shapes.items() if name != "bias"}
+    return Config(shapes, {**config.params, "eps": None} if draw.chance(30) else config.params)
 
 
 def _check_group_norm(inputs: Inputs, params: Params) -> Signature:
@@ -189,7 +227,8 @@ OPS = (
         complete=_with_statistics,
         large=_large((16, 16, 32, 32), training=True),
         flattens=True,
-        weight=7,
+        weight=14,
+        accumulates=True,
     ),
     Op(
         "layer_norm",
@@ -200,7 +239,36 @@ OPS = (
         {"normalized_shape": kinds.sizes(), "eps": _EPS},
         optional=_AFFINE,
         large=_large((4096, 64), normalized_shape=64),
-        weight=5,
+        weight=9,
+        accumulates=True,
+    ),
+    Op(
+        "rms_norm",
+        ("input", "weight"),
+        _check_rms_norm,
+        _draw_rms_norm,
+        _layer_norm_dimensions,
+        {"normalized_shape": kinds.sizes(), "eps": kinds.optional(_EPS)},
+        optional=("weight",),
+        large=Config({"input": (4096, 64), "weight": (64,)}, {"normalized_shape": 64}),
+        weight=4,
+        accumulates=True,
+    ),
+    Op(
+        "instance_norm",
+        ("input", *_STATISTICS, *_AFFINE),
+        _check_instance_norm,
+        _draw_instance_norm,
+        _batch_norm_dimensions,
+        {"use_input_stats": kinds.flag(True), "momentum": kinds.number(0.1), "eps": _EPS},
+        optional=(*_STATISTICS, *_AFFINE),
+        non_negative=("running_var",),
+        without_gradient=_STATISTICS,
+        complete=_with_statistics,
+        large=_large((16, 16, 32, 32)),
+        flattens=True,
+        weight=6,
+        accumulates=True,
     ),
     Op(
         "group_norm",
@@ -212,6 +280,7 @@ OPS = (
         optional=_AFFINE,
         large=_large((16, 16, 32, 32), num_groups=4),
         flattens=True,
-        weight=5,
+        weight=9,
+        accumulates=True,
     ),
 )

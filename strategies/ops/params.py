@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import CaseError, shown
@@ -17,6 +17,8 @@ class Param:
     default: Any = REQUIRED
     names_axes: bool = False
     """Whether the value counts axes of the first input, and so changes with its rank."""
+    choices: tuple[str, ...] = ()
+    """Of a named mode that has no default, from the plainest."""
 
 
 def _refuse(found: object, expected: str) -> CaseError:
@@ -52,15 +54,43 @@ def integer(default: int | None = REQUIRED, low: int = 1) -> Param:
     return Param(read, default)
 
 
-def number(default: float, low: float = -math.inf) -> Param:
+def number(
+    default: float | None = REQUIRED, low: float = -math.inf, infinite: bool = False
+) -> Param:
     def read(found: Any) -> object:
+        if found is None and default is None:
+            return None
+        if infinite and found in ("inf", "-inf", math.inf, -math.inf):
+            return float(found)
         if type(found) not in (int, float) or not abs(found) < 2**63 or found < low:
-            raise _refuse(
-                found, "a finite number" + (f", {low} or more" if low > -math.inf else "")
-            )
-        return int(found) if found == int(found) and type(default) is int else found
+            expected = 'a number, "inf" or "-inf"' if infinite else "a finite number"
+            raise _refuse(found, expected + (f", {low} or more" if low > -math.inf else ""))
+        return int(found) if found == int(found) and type(default) is not float else found
 
     return Param(read, default)
+
+
+def named(*options: str) -> Param:
+    """One of some names, with no default."""
+    return Param(one_of(*options).read, choices=options)
+
+
+def optional(param: Param) -> Param:
+    return replace(param, read=lambda v: None if v is None else param.read(v), default=None)
+
+
+def integers(low: int = -_LARGEST) -> Param:
+    return Param(lambda found: _integers(found, low, "an integer or a list of integers"))
+
+
+def factors() -> Param:
+    def read(found: Any) -> object:
+        items = tuple(found) if isinstance(found, list | tuple) else (found,)
+        if not items or not all(type(x) in (int, float) and 0 < x < _LARGEST for x in items):
+            raise _refuse(found, "a positive number, or a list of them")
+        return tuple(map(float, items))
+
+    return Param(read)
 
 
 def per_axis(count: int, default: int | None = REQUIRED, low: int = 1, word: str = "") -> Param:
@@ -86,8 +116,8 @@ def sizes() -> Param:
     return Param(lambda found: _integers(found, 0, "a size or a list of sizes"))
 
 
-def axis() -> Param:
-    return Param(integer(low=-_LARGEST).read, names_axes=True)
+def axis(default: int | None = REQUIRED) -> Param:
+    return replace(integer(default, low=-_LARGEST), names_axes=True)
 
 
 def axes(default: None = REQUIRED) -> Param:

@@ -1,5 +1,6 @@
-"""Reductions over axes, and the softmax family."""
+"""Reductions and scans over axes, and the softmax family."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -54,11 +55,37 @@ def _check_logsumexp(inputs: Inputs, params: Params) -> Signature:
     return _check_with_integers_as("float32", inputs, params)
 
 
-def _check_amax(inputs: Inputs, params: Params) -> Signature:
-    signature, shape = _check(inputs, params), inputs["input"].shape
+def _not_over_nothing(inputs: Inputs, params: Params) -> None:
+    shape = inputs["input"].shape
     sizes = [shape[axis] for axis in reduced_axes(params["dim"], len(shape))]
-    require(all(sizes), "params.dim", "names an empty axis, which has no maximum")
+    require(all(sizes), "params.dim", "names an empty axis, which has no extreme")
+
+
+def _check_extreme(inputs: Inputs, params: Params) -> Signature:
+    signature = _check(inputs, params)
+    _not_over_nothing(inputs, params)
     return signature
+
+
+def _check_one_axis(inputs: Inputs, params: Params) -> Signature:
+    """`dim` is one axis, or None for all."""
+    require(params["dim"] is not None or not params["keepdim"], "params.keepdim", "needs a dim")
+    return replace(_check_sum(inputs, params), resolved={})
+
+
+def _check_position(inputs: Inputs, params: Params) -> Signature:
+    shape = _check_one_axis(inputs, params).outputs["output"].shape
+    _not_over_nothing(inputs, params)
+    return Signature({"output": Output(shape, "int64")})
+
+
+def _check_norm(inputs: Inputs, params: Params) -> Signature:
+    return (_check if 0 <= params["ord"] < math.inf else _check_extreme)(inputs, params)
+
+
+def _check_scan(inputs: Inputs, params: Params) -> Signature:
+    shape, dtype = _check_softmax(inputs, params).outputs["output"]
+    return Signature({"output": Output(shape, dtype if DTYPES[dtype].floating else "int64")})
 
 
 def _check_softmax(inputs: Inputs, params: Params) -> Signature:
@@ -67,7 +94,7 @@ def _check_softmax(inputs: Inputs, params: Params) -> Signature:
     return Signature({"output": Output(input.shape, input.dtype)})
 
 
-def _dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
+def reduced_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
     shape = inputs["input"].shape
     axes = reduced_axes(params["dim"], len(shape))
     return [Dimension(n, (Place("input", axis),), axis in axes) for axis, n in enumerate(shape)]
@@ -84,7 +111,24 @@ def _draw(draw: Choices, dtype: str, may_be_empty: bool = True, may_omit: bool =
 
 def _draw_var(draw: Choices, dtype: str) -> Config:
     config = _draw(draw, dtype)
-    return replace(config, params={**config.params, "correction": draw.pick((1, 0, 1, 0, 2))})
+    shape = config.shapes["input"]
+    count = math.prod(shape[axis] for axis in reduced_axes(config.params["dim"], len(shape)))
+    correction = draw.pick((1, 0, 1, 0, 2))
+    if correction >= count and not draw.chance(10):  # That has no defined result.
+        correction = 0
+    return replace(config, params={**config.params, "correction": correction})
+
+
+def _draw_norm(draw: Choices, dtype: str) -> Config:
+    order = draw.pick((2, 2, 1, math.inf, 3, 0, 0.5, -1, -math.inf))
+    config = _draw(draw, dtype, may_be_empty=0 <= order < math.inf)
+    return replace(config, params={**config.params, "ord": order})
+
+
+def _draw_one_axis(draw: Choices, dtype: str, may_be_empty: bool = False) -> Config:
+    shape = draw_shape(draw, may_be_empty)
+    params = {} if draw.chance(15) else {"dim": draw.axis(len(shape)), "keepdim": draw.chance(35)}
+    return Config({"input": shape}, params)
 
 
 def _draw_softmax(draw: Choices, dtype: str) -> Config:
@@ -96,11 +140,14 @@ _PARAMS = {"dim": kinds.axes(None), "keepdim": kinds.flag()}
 _op = partial(
     Op,
     inputs=("input",),
-    dimensions=_dimensions,
+    dimensions=reduced_dimensions,
     params=_PARAMS,
     large=Config({"input": (4, 1 << 16)}, {"dim": 1}),
-    weight=3,
+    weight=4,
+    accumulates=True,
 )
+_along = partial(_op, draw=_draw_softmax, params={"dim": kinds.axis()})
+_over_one = partial(_op, params={**_PARAMS, "dim": kinds.axis(None)}, dtypes=NUMBERS, weight=2)
 
 OPS = (
     _op(
@@ -111,11 +158,26 @@ OPS = (
         dtypes=NUMBERS,
         sparse_inputs=("input",),
     ),
+    _op("nansum", check=_check, draw=_draw, weight=2),
     _op("mean", check=_check, draw=_draw),
-    _op("var", check=_check, draw=_draw_var, params={**_PARAMS, "correction": kinds.number(1)}),
-    _op("amax", check=_check_amax, draw=partial(_draw, may_be_empty=False), dtypes=NUMBERS),
-    _op("softmax", check=_check_softmax, draw=_draw_softmax, params={"dim": kinds.axis()}),
-    _op("log_softmax", check=_check_softmax, draw=_draw_softmax, params={"dim": kinds.axis()}),
+    *(
+        _op(name, check=_check, draw=_draw_var, params={**_PARAMS, "correction": kinds.number(1)})
+        for name in ("var", "std")
+    ),
+    *(
+        _op(name, check=_check_extreme, draw=partial(_draw, may_be_empty=False), dtypes=NUMBERS)
+        for name in ("amax", "amin")
+    ),
+    *(_over_one(name, check=_check_position, draw=_draw_one_axis) for name in ("argmax", "argmin")),
+    _over_one("prod", check=_check_one_axis, draw=partial(_draw_one_axis, may_be_empty=True)),
+    _op(
+        "vector_norm",
+        check=_check_norm,
+        draw=_draw_norm,
+        params={"ord": kinds.number(2, infinite=True), **_PARAMS},
+    ),
+    *(_along(name, check=_check_scan, dtypes=NUMBERS) for name in ("cumsum", "cumprod")),
+    *(_along(name, check=_check_softmax) for name in ("softmax", "log_softmax")),
     _op(
         "logsumexp",
         check=_check_logsumexp,

@@ -1,17 +1,19 @@
 """What an op declares, and the validity rules that several families share."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..choices import Choices
-from ..dtypes import DTYPES, FLOATS, Shape
+from ..dtypes import DTYPES, FLOATS, Array, Shape
 from ..errors import CaseError, shown, unknown
-from ..tensor import Tensor
+from ..tensor import MAX_RANK, Tensor
 from .params import REQUIRED, Param
 
 Inputs = Mapping[str, Tensor]
 Params = Mapping[str, Any]
+ANY_RANK = range(1, MAX_RANK + 1)
 
 
 class Output(NamedTuple):
@@ -63,6 +65,21 @@ class Dimension:
     """Which entry of that parameter, if it is a list."""
 
 
+class Domain(NamedTuple):
+    fit: Callable[[Array, Inputs, Params], Array]
+    """Brings any values into the domain, and leaves those that are in it."""
+    meaning: str
+
+
+class Step(NamedTuple):
+    """One op of a chain. Its inputs and parameters have `suffix` after their names."""
+
+    op: "Op"
+    suffix: str
+    link: str | None
+    """The input that takes the output of the step before."""
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -80,6 +97,8 @@ class Op:
     sparse_inputs: tuple[str, ...] = ()
     """The inputs for which some framework has a sparse kernel."""
     non_negative: tuple[str, ...] = ()
+    usually: Mapping[str, str] = field(default_factory=dict)
+    """For an input on whose other values the op is mostly undefined, the distribution to favour."""
     without_gradient: tuple[str, ...] = ()
     indexes: Mapping[str, Callable[[Inputs, Params], int]] = field(default_factory=dict)
     """The inputs that hold indices, each with the size of the axis that it indexes."""
@@ -91,10 +110,13 @@ class Op:
     """Add the optional inputs that these parameters require."""
     weight: int = 2
     """How often the op is drawn: more for ops with more configs."""
-
-    @property
-    def family(self) -> str:
-        return self.check.__module__.rpartition(".")[2]
+    accumulates: bool = False
+    """Whether an output may combine any number of terms, so that long ones are worth their time."""
+    domains: Mapping[str, "Domain"] = field(default_factory=dict)
+    """The inputs whose values the op restricts."""
+    family: str = ""
+    steps: tuple["Step", ...] = ()
+    """Of a chain."""
 
     def read_inputs(self, inputs: Inputs) -> dict[str, Tensor]:
         for name in inputs:
@@ -103,7 +125,7 @@ class Op:
         for name in self.inputs:
             if name not in inputs and name not in self.optional:
                 raise CaseError(f"inputs.{name}", f"missing; {self.name} requires it")
-        first = self.inputs[0]
+        first = next(name for name in self.inputs if name not in self.indexes)
         if inputs[first].dtype not in self.dtypes:
             problem = f"found {inputs[first].dtype}; {self.name} takes {', '.join(self.dtypes)}"
             raise CaseError(f"inputs.{first}.dtype", problem)
@@ -152,6 +174,36 @@ def has_shape(inputs: Inputs, name: str, shape: Shape) -> None:
         raise CaseError(f"inputs.{name}.shape", problem)
 
 
+def has_axis(params: Params, name: str, shape: Shape) -> int:
+    """The axis that a parameter names, counted from the front."""
+    rank = max(len(shape), 1)
+    if not -rank <= params[name] < rank:
+        raise CaseError(f"params.{name}", f"found {params[name]}; expected {-rank} to {rank - 1}")
+    return int(params[name]) % rank
+
+
+def holds_indices(inputs: Inputs, name: str) -> None:
+    if name in inputs and (DTYPES[inputs[name].dtype].floating or inputs[name].storage.sparse):
+        raise CaseError(
+            f"inputs.{name}", f"found {inputs[name].dtype}; expected dense int64 or int32"
+        )
+
+
+def broadcasts_to(inputs: Inputs, name: str, shape: Shape) -> None:
+    if name in inputs and broadcast(shape, inputs[name].shape, name) != shape:
+        problem = f"{shown(inputs[name].shape)} does not broadcast to {shown(shape)}"
+        raise CaseError(f"inputs.{name}.shape", problem)
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def each_axis(inputs: Inputs, params: Params) -> list["Dimension"]:
+    """The dimensions of an op whose inputs broadcast together."""
+    return broadcast_dimensions({name: tensor.shape for name, tensor in inputs.items()})
+
+
 def not_empty(inputs: Inputs, name: str, first_axis: int = 0) -> None:
     if 0 in inputs[name].shape[first_axis:]:
         which = "only the batch axis may" if first_axis else "no axis may"
@@ -162,6 +214,8 @@ def not_empty(inputs: Inputs, name: str, first_axis: int = 0) -> None:
 def fits_scalars(params: Params, dtype: str, *names: str) -> None:
     kind = DTYPES[dtype]
     for name in names:
+        if params[name] is None or (kind.floating and math.isinf(params[name])):
+            continue
         if abs(params[name]) > kind.largest or not (kind.floating or type(params[name]) is int):
             raise CaseError(f"params.{name}", f"found {params[name]}; expected a value of {dtype}")
 

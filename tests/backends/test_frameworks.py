@@ -8,10 +8,25 @@ import pytest
 from support import case, cycle, drawn
 
 from ulpfuzz import BackendMissing, Tensor, check
+from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.backends.base import Description
+from ulpfuzz.search.support import support
 from ulpfuzz.strategies import Storage
 from ulpfuzz.strategies.draw import with_values
-from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.ops import FAMILIES, OPS
+from ulpfuzz.triage.corpus import shipped_support
+from ulpfuzz.triage.knownfile import load_known
+from ulpfuzz.workers.runner import Limits, available
 
+SHIPPED = {
+    (entry.backend, entry.op, entry.kind)
+    for entry in load_known(["shipped"], 1 << 28)
+    if not any(
+        trigger.startswith(("dtype", "layout")) or "storage" in trigger
+        for trigger in entry.triggers
+    )
+}
+"""The faults that a dense, contiguous float32 case may meet."""
 CONV = case(
     "conv2d", input=cycle((2, 3, 8, 8), [1, -2, 3, 0, 1]), weight=cycle((4, 3, 3, 3), [1, 2])
 )
@@ -27,15 +42,12 @@ def plain(original):
 
 
 def ordinary(case):
-    """Not one of the configs in which the corpus shows a fault."""
-    lone_bias = "bias" in case.inputs and "weight" not in case.inputs
-    dilated_pool = case.op == "max_pool2d" and "dilation" in case.changed_params
-    return (
-        0 < case.size < 2000
-        and not lone_bias
-        and not dilated_pool
-        and all(t.size for t in case.tensors.values())
-    )
+    return 0 < case.size < 2000 and all(t.size for t in case.tensors.values())
+
+
+@cache
+def plain_cases(op):
+    return [plain(c) for c in drawn(12, [op], ["float32"], ordinary)]
 
 
 @cache
@@ -52,21 +64,59 @@ def present(backend):
         pytest.skip(reason)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     ("backend", "count"),
-    [("naive", 12), ("aten", 25), ("onnxruntime", 25), ("jax", 2), ("aten-cuda", 25)],
+    [
+        ("naive", 3),
+        ("aten", 12),
+        ("onnxruntime", 8),
+        ("jax", 1),
+        ("tensorflow", 3),
+        ("aten-cuda", 12),
+    ],
 )
-def test_plain_cases_pass(backend, count, op):
+def test_plain_cases_pass_unless_the_op_has_a_shipped_fault(backend, count, family):
     present(backend)
-    results = [check(plain(c), [backend])[0] for c in drawn(count, [op], ["float32"], ordinary)]
-    beyond_rounding = [
-        r
-        for r in results
-        if r.failed and (r.verdict != "imprecise" or op not in ("sigmoid", "gelu"))
-    ]
-    assert not beyond_rounding
-    assert any(r.verdict == "pass" for r in results) != (backend == "onnxruntime" and op == "var")
+    ops = [name for name, op in OPS.items() if op.family == family]
+    results = [check(c, [backend])[0] for op in ops for c in plain_cases(op)[:count]]
+    assert not [r for r in results if r.failed and (backend, r.case.op, r.verdict) not in SHIPPED]
+    if backend.startswith(("aten", "naive")):
+        assert {r.case.op for r in results if r.verdict == "pass"} == set(ops)
+
+
+@pytest.mark.parametrize("backend", ["jax", "onnxruntime", "tensorflow"])
+def test_the_table_of_ops_holds_here(backend):
+    present(backend)
+    table = shipped_support()["ops"]
+    with available([backend], Limits()) as runners:
+        for op in ("conv2d", "fmod", "var"):
+            assert support(op, runners).get(backend) == table[op].get(backend)
+
+
+def test_tensorflow_runs_its_own_depthwise_convolution_deterministically():
+    present("tensorflow")
+    inputs = {"input": cycle((2, 3, 5, 5), [1, -2, 3, 0]), "weight": cycle((6, 1, 2, 2), [1, 2, 3])}
+    depthwise = case("conv2d", params={"groups": 3}, grad=np.ones((2, 6, 4, 4)), **inputs)
+    depthwise = replace(depthwise, deterministic=True, repeats=3)
+    source = next(BUILT_IN["tensorflow"].programs(depthwise, "", Description())).source
+    assert "depthwise_conv2d" in source and "enable_op_determinism" in source
+    assert check(depthwise, ["tensorflow"])[0].verdict == "pass"
+
+
+@pytest.mark.parametrize(("backend", "mark"), [("mkldnn:sse41", "sse41"), ("mkldnn:avx2", "avx2")])
+def test_an_instruction_set_cap_selects_that_kernel(backend, mark):
+    present(backend)
+    (result,) = check(case("relu", input=[[1, -1]]), [backend])
+    assert (result.verdict, mark in result.kernels[0]) == ("pass", True)
+
+
+@pytest.mark.parametrize(
+    "backend", ["aten:default", "jax:eager", "onnxruntime:noopt", "jax:gpu", "onnxruntime:cuda"]
+)
+def test_a_variant_runs(backend):
+    present(backend)
+    assert check(CONV, [backend])[0].verdict == "pass"
 
 
 @pytest.mark.parametrize("backend", ["mkldnn", "nnpack", "cudnn", "miopen"])

@@ -14,8 +14,8 @@ WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 
 def test_every_repro_is_valid_python_of_under_40_lines():
     longest = {}
-    for case in drawn(300, keep=lambda case: case.size < 3000):
-        for backend in (b for b in BUILT_IN.values() if b.accountable):
+    for case in drawn(300, keep=lambda case: case.size < 3000 and not case.spec.steps):
+        for backend in (b for b in BUILT_IN.values() if b.accountable and ":" not in b.name):
             for route in backend.routes:
                 try:
                     program = next(backend.programs(case, route, Description()))
@@ -26,5 +26,5 @@ def test_every_repro_is_valid_python_of_under_40_lines():
                 assert "ulpfuzz" not in files["repro.py"]
                 lines = files["repro.py"].count("\n")
                 longest[backend.name] = max(longest.get(backend.name, 0), lines)
-    assert len(longest) == len(BUILT_IN) - 1
+    assert len(longest) == sum(":" not in name for name in BUILT_IN) - 1
     assert max(longest.values()) < 40, longest

@@ -53,6 +53,6 @@ def test_the_table_says_when_bits_depend_on_the_thread_count(tmp_path):
 @pytest.mark.parametrize("op", OPS)
 def test_every_op_has_a_case_large_enough_to_split_across_threads(op):
     problem = large_case(op, "float32")
-    problem.check_indices()
+    problem.check_values()
     assert problem.size >= 200_000
     assert problem.grad_output is not None

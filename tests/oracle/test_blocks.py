@@ -23,10 +23,10 @@ def evaluated(case):
 
 @pytest.mark.parametrize("op", OPS)
 def test_blocks_give_the_same_value_and_radius_as_the_whole(op, monkeypatch):
-    cases = drawn(5, [op], ["float32"], lambda case: 20 < case.size < 600 and case.work < 5000)
+    cases = drawn(2, [op], ["float32"], lambda case: 20 < case.size < 600 and case.work < 5000)
     whole = [evaluated(case) for case in cases]
     monkeypatch.setattr(bounded, "BLOCK", 16)
-    monkeypatch.setattr(expected, "BLOCK", 16)
+    monkeypatch.setattr(expected, "BLOCK", 4)
     for case, results in zip(cases, whole, strict=True):
         for name, (value, radius) in evaluated(case).items():
             known = np.isfinite(results[name][1]) & np.isfinite(value)

@@ -85,23 +85,39 @@ def group_norm(input, weight, bias, num_groups, eps):
     return normalised(input, lambda i: (i[0], i[1] // width), lambda i: i[1], weight, bias, eps)[0]
 
 
-def pool(input, shape, combine, kernel_size, stride, padding, dilation=(1, 1)):
-    output, plane = np.empty(shape, object), input.shape[-2:]
-    for *leading, y, x in np.ndindex(shape):
-        lines = [
-            [o * s - p + t * d for t in range(k)]
-            for o, k, s, p, d in zip((y, x), kernel_size, stride, padding, dilation, strict=True)
-        ]
-        spots = list(itertools.product(*lines))
+def pool(input, shape, combine, kernel_size, stride, padding, dilation=(1, 1, 1)):
+    rank = len(kernel_size)
+    output, plane = np.empty(shape, object), input.shape[-rank:]
+    for index in np.ndindex(shape):
+        axes = zip(index[-rank:], kernel_size, stride, padding, dilation, strict=False)
+        spots = list(
+            itertools.product(*([o * s - p + t * d for t in range(k)] for o, k, s, p, d in axes))
+        )
         inside = [
-            input[*leading, i, j] for i, j in spots if 0 <= i < plane[0] and 0 <= j < plane[1]
+            input[*index[:-rank], *spot]
+            for spot in spots
+            if all(0 <= i < n for i, n in zip(spot, plane, strict=True))
         ]
-        padded = sum(i < plane[0] + padding[0] and j < plane[1] + padding[1] for i, j in spots)
-        output[*leading, y, x] = combine(inside, padded)
+        padded = sum(
+            all(i < n + p for i, n, p in zip(spot, plane, padding, strict=True)) for spot in spots
+        )
+        output[index] = combine(inside, padded)
     return output
 
 
-def avg_pool2d(input, shape, ceil_mode, count_include_pad, divisor_override, **geometry):
+def adaptive(combine):
+    def pooled(input, shape, output_size, return_indices=False):
+        rank, output = len(output_size), np.empty(shape, object)
+        for index in np.ndindex(shape):
+            axes = zip(index[-rank:], input.shape[-rank:], output_size, strict=True)
+            window = (slice(o * n // m, math.ceil((o + 1) * n / m)) for o, n, m in axes)
+            output[index] = combine(list(input[*index[:-rank], *window].flat))
+        return output
+
+    return pooled
+
+
+def avg_pool(input, shape, ceil_mode, count_include_pad, divisor_override=None, **geometry):
     def average(inside, padded):
         return mp.fsum(inside) / (
             divisor_override or (padded if count_include_pad else len(inside))
@@ -110,7 +126,7 @@ def avg_pool2d(input, shape, ceil_mode, count_include_pad, divisor_override, **g
     return pool(input, shape, average, **geometry)
 
 
-def max_pool2d(input, shape, ceil_mode, return_indices, **geometry):
+def max_pool(input, shape, ceil_mode, return_indices, **geometry):
     return pool(input, shape, lambda inside, padded: max(inside, default=mp.mpf(0)), **geometry)
 
 
@@ -155,6 +171,96 @@ def index_put(input, indices, values, accumulate):
     return index_add(input, indices, np.broadcast_to(values, input[indices].shape), 0, 1)
 
 
+def pointwise(function):
+    def apply(**arguments):
+        arrays = [value for value in arguments.values() if isinstance(value, np.ndarray)]
+        params = {k: v for k, v in arguments.items() if not isinstance(v, np.ndarray)}
+        return np.vectorize(lambda *xs: mp.mpf(function(*xs, **params)), otypes=[object])(*arrays)
+
+    return apply
+
+
+def loss(function):
+    def reduced(reduction, **arguments):
+        losses = pointwise(function)(**arguments)
+        divisor = {"mean": losses.size, "batchmean": len(losses)}.get(reduction, 1)
+        return losses if reduction == "none" else losses.sum() / divisor
+
+    return reduced
+
+
+def clip(x, low, high):
+    return min(max(x, -mp.inf if low is None else low), mp.inf if high is None else high)
+
+
+def softplus(x):
+    return mp.log(1 + mp.exp(x))
+
+
+def huber(x, y, delta):
+    return (x - y) ** 2 / 2 if abs(x - y) <= delta else delta * (abs(x - y) - mp.mpf(delta) / 2)
+
+
+IN_MPMATH = (
+    "sign sqrt expm1 log1p log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc"
+    " erfinv floor ceil atan2 hypot"
+)
+SCALAR = {
+    **{name: getattr(mp, name) for name in IN_MPMATH.split()},
+    "neg": lambda x: -x,
+    "square": lambda x: x * x,
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mp.log(x, 2),
+    "rsqrt": lambda x: 1 / mp.sqrt(x),
+    "reciprocal": lambda x: 1 / x,
+    "lgamma": lambda x: mp.log(abs(mp.gamma(x))),
+    "sinc": mp.sincpi,
+    "logit": lambda x: mp.log(x / (1 - x)),
+    "round": mp.nint,
+    "trunc": int,
+    "frac": lambda x: x - int(x),
+    "clamp": lambda x, min, max: clip(x, min, max),
+    "sub": lambda x, y, alpha: x - alpha * y,
+    "floor_divide": lambda x, y: mp.floor(x / y),
+    "fmod": lambda x, y: x - y * int(x / y),
+    "remainder": lambda x, y: x - y * mp.floor(x / y),
+    **dict.fromkeys(("maximum", "fmax"), max),
+    **dict.fromkeys(("minimum", "fmin"), min),
+    "pow": mp.power,
+    "xlogy": lambda x, y: x * mp.log(y),
+    "copysign": lambda x, y: abs(x) * mp.sign(y),
+    "logaddexp": lambda x, y: mp.log(mp.exp(x) + mp.exp(y)),
+    "logaddexp2": lambda x, y: mp.log(2**x + 2**y, 2),
+    "lerp": lambda x, y, w: x + w * (y - x),
+    "relu6": lambda x: clip(x, 0, 6),
+    "selu": lambda x: (
+        mp.mpf("1.0507009873554804934193")
+        * (x if x > 0 else mp.mpf("1.6732632423543772848170") * mp.expm1(x))
+    ),
+    "silu": lambda x: x / (1 + mp.exp(-x)),
+    "mish": lambda x: x * mp.tanh(softplus(x)),
+    "softsign": lambda x: x / (1 + abs(x)),
+    "logsigmoid": lambda x: -softplus(-x),
+    "hardsigmoid": lambda x: mp.mpf(clip(x + 3, 0, 6)) / 6,
+    "hardswish": lambda x: x * clip(x + 3, 0, 6) / 6,
+    "tanhshrink": lambda x: x - mp.tanh(x),
+    "leaky_relu": lambda x, negative_slope: x if x > 0 else negative_slope * x,
+    "elu": lambda x, alpha: x if x > 0 else alpha * mp.expm1(x),
+    "celu": lambda x, alpha: x if x > 0 else alpha * mp.expm1(x / alpha),
+    "softplus": lambda x, beta, threshold: x if x * beta > threshold else softplus(beta * x) / beta,
+    "hardtanh": lambda x, min_val, max_val: clip(x, min_val, max_val),
+    "softshrink": lambda x, lambd: x - clip(x, -lambd, lambd),
+    "hardshrink": lambda x, lambd: x if abs(x) > lambd else 0,
+    "threshold": lambda x, threshold, value: x if x > threshold else value,
+}
+LOSSES = {
+    "mse_loss": lambda x, y: (x - y) ** 2,
+    "l1_loss": lambda x, y: abs(x - y),
+    "huber_loss": huber,
+    "smooth_l1_loss": lambda x, y, beta: huber(x, y, beta) / beta if beta else abs(x - y),
+    "kl_div": lambda x, y, log_target: mp.exp(y) * (y - x) if log_target else y * (mp.log(y) - x),
+}
+
 DEFINITIONS = {
     "scatter_add": scatter_add,
     "index_add": index_add,
@@ -184,7 +290,30 @@ DEFINITIONS = {
     "batch_norm": batch_norm,
     "layer_norm": layer_norm,
     "group_norm": group_norm,
-    "avg_pool2d": avg_pool2d,
-    "max_pool2d": max_pool2d,
-    **dict.fromkeys(("conv1d", "conv2d", "conv3d", "conv_transpose2d"), conv),
+    **{
+        f"{name}{rank}d": function
+        for name, function in {
+            "avg_pool": avg_pool,
+            "max_pool": max_pool,
+            "adaptive_avg_pool": adaptive(mean),
+            "adaptive_max_pool": adaptive(max),
+            "conv": conv,
+            "conv_transpose": conv,
+        }.items()
+        for rank in (1, 2, 3)
+    },
+    **{name: pointwise(function) for name, function in SCALAR.items()},
+    **{name: loss(function) for name, function in LOSSES.items()},
+    "nansum": along(mp.fsum),
+    "std": along(lambda xs, correction: mp.sqrt(variance(xs, correction))),
+    "amin": along(min),
+    "cumsum": lambda input, dim: np.cumsum(input, dim),
+    "cumprod": lambda input, dim: np.cumprod(input, dim),
+    "prod": lambda input, dim, keepdim: np.prod(input, dim),
+    **dict.fromkeys(("mm", "bmm"), lambda input, mat2: input @ mat2),
+    "mv": lambda input, vec: input @ vec,
+    "dot": lambda input, tensor: input @ tensor,
+    "einsum": lambda input, other, equation: np.einsum(
+        equation, *[x for x in (input, other) if x is not None]
+    ),
 }

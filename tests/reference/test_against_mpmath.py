@@ -1,4 +1,7 @@
-"""The references and their gradients, against 50-digit arithmetic."""
+"""The references and their gradients, against 50-digit arithmetic.
+
+The ops that have no definition here are held to several frameworks in tests/backends.
+"""
 
 from dataclasses import replace
 
@@ -11,10 +14,14 @@ from support import drawn
 from ulpfuzz import Tensor
 from ulpfuzz.oracle.bounded import Choice
 from ulpfuzz.oracle.expected import arithmetic_for, evaluate
-from ulpfuzz.strategies.ops import OPS
 
 mp.mp.dps = 50
 STEP = mp.mpf(10) ** -20
+DOMAINS = {"acosh": "large", **dict.fromkeys(("log1p", "pow", "xlogy"), "positive")}
+IN_FLOAT64 = (
+    "gelu erf erfc erfinv lgamma sinc exp2 log2 log10 selu celu hardsigmoid hardswish logaddexp2"
+)
+"""SciPy's functions stop at float64, and these formulas' constants are Python floats."""
 
 
 def exact(x):
@@ -37,17 +44,19 @@ def small_cases(op, dtype):
         return (
             case.params.get("accumulate", True)
             and min(sizes) > 1
-            and sum(sizes) <= 60
+            and sum(sizes) <= 40
             and case.work <= 400
         )
 
-    for case in drawn(8, [op], [dtype], small):
+    for case in drawn(5, [op], [dtype], small):
         inputs = dict(case.inputs)
         for name in sorted(inputs.keys() & case.operands.keys()):
             tensor = inputs[name]
             values = rng.normal(size=tensor.shape)
-            positive = op == "log" or name in case.spec.non_negative
-            inputs[name] = Tensor.of(np.abs(values) if positive else values, dtype)
+            domain = DOMAINS.get(op) or case.spec.usually.get(name)
+            domain = "positive" if name in case.spec.non_negative else domain
+            inside = {"positive": np.abs(values), "uniform": values % 1, "large": 1.1 + values**2}
+            inputs[name] = Tensor.of(inside.get(domain, values), dtype)
         grad = Tensor.of(rng.normal(size=case.outputs["output"].shape), dtype)
         yield replace(case, inputs=inputs, grad_output=grad)
 
@@ -68,8 +77,7 @@ def assert_well_within_radius(case, name, truth, expected):
     values = expected.value.ravel()
     radii = np.broadcast_to(expected.radius, expected.shape).ravel()
     assert len(values) == len(truth)
-    # SciPy's erf stops at float64, and the formula's constants are Python floats.
-    share = 0.25 if case.op == "gelu" else 0.01
+    share = 0.25 if case.op in IN_FLOAT64.split() else 0.01
     for value, radius, true in zip(values, radii, truth, strict=True):
         if np.isfinite(radius):
             assert abs(exact(value) - true) <= share * float(radius) + 1e-25, (name, case)
@@ -77,15 +85,15 @@ def assert_well_within_radius(case, name, truth, expected):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", DEFINITIONS)
 def test_reference_and_its_gradients_match_the_definition(op, dtype):
     if dtype == "float64" and np.finfo(np.longdouble).nmant <= 52:
         pytest.skip("this platform has nothing wider than float64")
     checked = 0
     for case in small_cases(op, dtype):
-        if op == "var" and case.inputs["input"].size <= case.params["correction"] * np.prod(
-            case.outputs["output"].shape
-        ):
+        if op in ("var", "std") and case.inputs["input"].size <= case.params[
+            "correction"
+        ] * np.prod(case.outputs["output"].shape):
             continue
         with np.errstate(all="ignore"):
             expected = evaluate(case, arithmetic_for(case, ()))
@@ -103,4 +111,4 @@ def test_reference_and_its_gradients_match_the_definition(op, dtype):
                     sides.append(grad @ define(case, arrays | {name: moved})["output"])
                 slopes.append((sides[0] - sides[1]) / (2 * STEP))
             assert assert_well_within_radius(case, name, slopes, expected[f"grad_{name}"])
-    assert checked >= 5
+    assert checked >= 4

@@ -8,7 +8,7 @@ from support import case, cycle, kernel_file, run_without_ulpfuzz, ulpfuzz
 from ulpfuzz import check, save_case, shrink
 from ulpfuzz.commands.closing import close
 from ulpfuzz.commands.settings import Settings
-from ulpfuzz.reference import elementwise
+from ulpfuzz.reference import activation
 from ulpfuzz.report.terminal import make_console
 from ulpfuzz.search.lane import Plan, run_lane
 from ulpfuzz.triage.ledger import Ledger
@@ -98,8 +98,8 @@ def test_a_bug_of_ours_is_no_finding_and_the_run_goes_on(tmp_path, monkeypatch):
         assert next(calls) != 5, "planted"
         return relu(input)
 
-    relu, calls = elementwise.relu, itertools.count()
-    monkeypatch.setattr(elementwise, "relu", broken_once)
+    relu, calls = activation.relu, itertools.count()
+    monkeypatch.setattr(activation, "relu", broken_once)
     ledger = Ledger(tmp_path, print)
     run_lane(Plan(seed=1, lanes=1, cases=120, ops=["relu"], backends=["naive"]), 0, ledger)
     assert (ledger.tally.cases, ledger.news) == (120, 0)

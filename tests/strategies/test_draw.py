@@ -6,7 +6,7 @@ from support import drawn
 from ulpfuzz import UsageError, draw_case
 from ulpfuzz.strategies import cases, layouts
 from ulpfuzz.strategies.dtypes import DTYPES
-from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.ops import FAMILIES
 from ulpfuzz.strategies.storage import FORMATS
 from ulpfuzz.strategies.values import DISTRIBUTIONS
 
@@ -31,7 +31,7 @@ def test_hypothesis_shrinks_a_drawn_case():
 def test_a_short_run_covers_every_axis_of_the_search():
     sample = drawn(1500)
     tensors = [tensor for case in sample for tensor in case.tensors.values()]
-    assert {case.op for case in sample} == set(OPS)
+    assert {case.spec.family for case in sample} == {*FAMILIES, "chain"}
     assert {tensor.dtype for tensor in tensors} == set(DTYPES)
     assert {tensor.layout for tensor in tensors} == set(layouts.KINDS)
     assert {tensor.storage.format for tensor in tensors} == set(FORMATS)

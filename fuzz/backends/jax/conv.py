@@ -14,11 +14,10 @@ def _convolution(case: Case) -> Formula:
     options = {"rhs_dilation": params["dilation"], "feature_group_count": groups}
     if "output_padding" in params:
         # The transpose is a convolution over the input spread out, with the kernel reversed.
+        flipped = ", ::-1" * len(windows)
         split = (groups, weight[0] // groups, *weight[1:])
         merged = (groups * weight[1], weight[0] // groups, *weight[2:])
-        lines.append(
-            f"weight = weight.reshape{split}.swapaxes(1, 2).reshape{merged}[..., ::-1, ::-1]"
-        )
+        lines.append(f"weight = weight.reshape{split}.swapaxes(1, 2).reshape{merged}[...{flipped}]")
         padding = [
             (w.extent - 1 - w.before, w.extent - 1 - w.before + extra)
             for w, extra in zip(windows, params["output_padding"], strict=True)
@@ -41,4 +40,6 @@ def _convolution(case: Case) -> Formula:
     return Formula([*lines, f"output = {result}"], composed=biased)
 
 
-OPS: Writers = dict.fromkeys(("conv1d", "conv2d", "conv3d", "conv_transpose2d"), _convolution)
+OPS: Writers = {
+    f"conv{kind}{rank}d": _convolution for kind in ("", "_transpose") for rank in (1, 2, 3)
+}

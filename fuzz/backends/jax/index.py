@@ -3,7 +3,18 @@
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.ops.index import indexed_axis
 
+from ..base import unless
 from .formula import Formula, Writers, one_call
+
+_METHODS = {
+    "scatter": "set",
+    "scatter_add": "add",
+    "sum": "add",
+    "prod": "multiply",
+    "amax": "max",
+    "amin": "min",
+    "mean": "",
+}
 
 
 def _put(case: Case) -> Formula:
@@ -18,13 +29,19 @@ def _add(case: Case) -> Formula:
 
 def _scatter(case: Case) -> Formula:
     used = ", ".join(f":{size}" for size in case.inputs["index"].shape)
+    method = _METHODS[case.params.get("reduce", case.op)]
+    unless(method and case.params.get("include_self", True), "no such scatter")
     return Formula(
         [
             "places = list(jnp.indices(index.shape, sparse=True))",
             f"places[{case.params['dim']}] = index",
-            f"output = input.at[tuple(places)].add(src[{used}])",
+            f"output = input.at[tuple(places)].{method}(src[{used}])",
         ]
     )
 
 
-OPS: Writers = {"index_put": _put, "index_add": _add, "scatter_add": _scatter}
+OPS: Writers = {
+    "index_put": _put,
+    "index_add": _add,
+    **dict.fromkeys(("scatter_add", "scatter", "scatter_reduce"), _scatter),
+}

@@ -10,14 +10,16 @@ def _linear(case: Case) -> Formula:
     return one_call("input @ weight.T" + " + bias" * biased, composed=biased)
 
 
-def _addmm(case: Case) -> Formula:
+def _product(case: Case) -> Formula:
+    product = " @ ".join(list(case.inputs)[-2:])
+    if not case.params:
+        return one_call(product)
     beta, alpha = case.params["beta"], case.params["alpha"]
     start = f"{beta!r} * input + " if beta else ""
-    return one_call(f"{start}{alpha!r} * (mat1 @ mat2)", composed=True)
+    return one_call(f"{start}{alpha!r} * ({product})", composed=True)
 
 
 OPS: Writers = {
-    "matmul": lambda case: one_call("input @ other"),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm"), _product),
     "linear": _linear,
-    "addmm": _addmm,
 }

@@ -6,7 +6,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Shape
 
 from ..base import unless
-from .formula import Formula, Writers
+from .formula import Formula, Writers, one_call
 
 
 def _normalise(case: Case, view: Shape, axes: Shape | None, parameters: Shape) -> list[str]:
@@ -38,6 +38,21 @@ def _batch_norm(case: Case) -> Formula:
     return Formula(lines, composed=True)
 
 
+def _instance_norm(case: Case) -> Formula:
+    unless("running_mean" not in case.outputs, "the composition keeps no running statistics")
+    batch, channels, *space = case.inputs["input"].shape
+    axes = (2,) if case.params["use_input_stats"] else None
+    return Formula(_normalise(case, (batch, channels, math.prod(space)), axes, (channels, 1)), True)
+
+
+def _rms_norm(case: Case) -> Formula:
+    axes = tuple(range(-len(case.params["normalized_shape"]), 0))
+    scale = (
+        f"jax.lax.rsqrt((input * input).mean({axes}, keepdims=True) + {case.arguments['eps']!r})"
+    )
+    return one_call(f"input * {scale}" + " * weight" * ("weight" in case.inputs), composed=True)
+
+
 def _layer_norm(case: Case) -> Formula:
     shape, rank = case.inputs["input"].shape, len(case.params["normalized_shape"])
     rows, width = math.prod(shape[:-rank]), math.prod(shape[-rank:])
@@ -50,4 +65,10 @@ def _group_norm(case: Case) -> Formula:
     return Formula(_normalise(case, view, (2, 3), (*view[1:3], 1)), composed=True)
 
 
-OPS: Writers = {"batch_norm": _batch_norm, "layer_norm": _layer_norm, "group_norm": _group_norm}
+OPS: Writers = {
+    "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
+    "rms_norm": _rms_norm,
+}

@@ -1,14 +1,15 @@
 """Pooling, composed from `reduce_window`."""
 
 from dataclasses import replace
+from functools import partial
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops.pool import pool_windows
 from ulpfuzz.strategies.ops.windows import Window
 
-from ..base import unless
-from .formula import Formula, Writers, one_call
+from ..base import as_sliding, unless
+from .formula import Formula, Writer, Writers, one_call
 
 
 def _geometry(windows: list[Window], leading: int) -> str:
@@ -34,7 +35,7 @@ def _average(case: Case) -> Formula:
     geometry = _geometry(windows, len(shape) - len(windows))
     lines = [
         f"total = jax.lax.reduce_window(input, 0.0, jax.lax.add, {geometry})",
-        f"output = total / {params['divisor_override'] or count}",
+        f"output = total / {params.get('divisor_override') or count}",
     ]
     return Formula(lines, composed=True)
 
@@ -47,4 +48,13 @@ def _maximum(case: Case) -> Formula:
     return one_call(f"jax.lax.reduce_window(input, {lowest}, jax.lax.max, {geometry})")
 
 
-OPS: Writers = {"avg_pool2d": _average, "max_pool2d": _maximum}
+def _adaptive(plain: Writer, case: Case) -> Formula:
+    return plain(as_sliding(case))
+
+
+OPS: Writers = {
+    f"{prefix}{kind}_pool{rank}d": partial(_adaptive, write) if prefix else write
+    for kind, write in (("avg", _average), ("max", _maximum))
+    for prefix in ("", "adaptive_")
+    for rank in (1, 2, 3)
+}

@@ -1,4 +1,4 @@
-"""Runs in the worker: describes JAX. Every program is jitted, so XLA computes every result."""
+"""Runs in the worker: describes JAX. Jitted or not, XLA computes every result."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -8,7 +8,11 @@ import numpy as np
 
 
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    return {"version": f"jax {jax.__version__}"}
+    if option != "gpu":
+        return {"version": f"jax {jax.__version__}"}
+    if jax.default_backend() != "gpu":
+        return {"missing": "JAX finds no GPU"}
+    return {"version": f"jax {jax.__version__}, {jax.devices()[0].device_kind}"}
 
 
 def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:

@@ -1,6 +1,7 @@
 """The backend for a kernel file: functions named after ops, over NumPy arrays."""
 
 from collections.abc import Collection, Iterator
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 from ulpfuzz.strategies.case import Case
@@ -37,10 +38,13 @@ class KernelFile(Backend):
     modules = ("numpy", "ml_dtypes")
     refusals = ("^NotImplementedError",)
 
+    origin: object
+    """What an error in loading it names."""
+
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise UsageError(f"{path}: no such kernel file")
-        self.name, self.path = path.stem, path
+        self.name, self.origin = path.stem, path
         self.prelude = (
             "import runpy\nimport sys\n\nimport ml_dtypes\nimport numpy as np\n\n"
             f"sys.path.append({str(path.resolve().parent)!r})\n"
@@ -60,6 +64,18 @@ class KernelFile(Backend):
             else:
                 yield _program(case, forward, backward)
         yield _program(case, forward, "")
+
+
+class Plugin(KernelFile):
+    """A kernel file that an installed package names in an entry point."""
+
+    def __init__(self, entry: EntryPoint) -> None:
+        self.name, self.origin = entry.name.lower(), f"the entry point {entry.name}"
+        self.option = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
+        self.prelude = (
+            "import importlib\n\nimport ml_dtypes\nimport numpy as np\n\n"
+            f"kernels = vars(importlib.import_module({entry.module!r}))"
+        )
 
 
 def _call(case: Case, name: str, leading: tuple[str, ...], description: Description) -> str:

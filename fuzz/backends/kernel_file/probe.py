@@ -18,7 +18,11 @@ def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
                 functions[name] = named, inspect.Parameter.VAR_KEYWORD in kinds
     traits = prelude["kernels"].get("TRAITS", ())
     traits = traits if isinstance(traits, set | frozenset | list | tuple | dict) else [traits]
-    return {"version": "kernel file", "functions": functions, "traits": frozenset(map(str, traits))}
+    return {
+        "version": option or "kernel file",
+        "functions": functions,
+        "traits": frozenset(map(str, traits)),
+    }
 
 
 def watch(option: str, kernels: list[str]) -> AbstractContextManager[Any]:

@@ -6,15 +6,15 @@ import numpy as np
 
 from ulpfuzz.oracle.arithmetic import Arithmetic
 from ulpfuzz.oracle.bounded import Choice
-from ulpfuzz.oracle.expected import arithmetic_for, evaluate
+from ulpfuzz.oracle.expected import arithmetic_for, evaluate, working_dtype
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
 
 def run(pickled: Array) -> dict[str, Array]:
     """The outputs of a case, which comes from the parent process."""
     case = pickle.loads(pickled.data)
-    dtype = DTYPES[case.outputs["output"].dtype]
-    working = np.float64 if dtype.name == "float64" else np.float32
+    dtype = working_dtype(case)
+    working = np.float64 if "float64" in (dtype.name, case.dtype) else np.float32
     with np.errstate(all="ignore"):
         results = evaluate(
             case, Arithmetic(working) if dtype.floating else arithmetic_for(case, ())

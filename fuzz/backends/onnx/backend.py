@@ -1,7 +1,7 @@
-"""The `onnxruntime` backend: builds a one-node model from its text, and runs it."""
+"""The `onnxruntime` backend: builds a model from its text, and runs it."""
 
-import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
@@ -15,18 +15,15 @@ from ..base import (
     Program,
     arguments_of,
     by_name,
+    from_families,
     function,
     has_sparse,
     unless,
 )
-from . import conv, elementwise, index, linalg, norm, pool, reduce
-from .node import Node
+from .chain import linked
+from .node import Node, Writers
 
-_NODES = {
-    op: write
-    for family in (elementwise, reduce, linalg, norm, pool, conv, index)
-    for op, write in family.OPS.items()
-}
+_NODES: Writers = from_families(__package__)
 _TYPES = {
     "float32": "float",
     "float64": "double",
@@ -35,35 +32,62 @@ _TYPES = {
     "int32": "int32",
     "int64": "int64",
 }
-_WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2")
-_HEADER = '<ir_version: 10, opset_import: ["" : 22{}]>'
-_SESSION = 'ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])'
+_WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2", "exponent")
+_HEADER = '<ir_version: 10, opset_import: ["" : {}{}]>'
+_SESSION = "session = ort.InferenceSession(model.SerializeToString(), options, [{!r}])"
+_CPU = "CPUExecutionProvider"
+_SETTINGS = {
+    "": [_SESSION.format(_CPU)],
+    "noopt": [
+        "options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL",
+        _SESSION.format(_CPU),
+    ],
+    "cuda": [
+        'options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")',
+        _SESSION.format(("CUDAExecutionProvider", {"use_tf32": 0})),
+    ],
+}
+"""By variant: the lines that end in a session."""
+
+
+def _node(case: Case) -> Node:
+    if case.spec.steps:
+        return linked(case, [_node(step) for step in case.steps])
+    unless(case.op in _NODES, "no such ONNX operator")
+    return _NODES[case.op](case)
 
 
 class OnnxRuntime(Backend):
-    name = "onnxruntime"
     prelude = "import numpy as np\nimport onnx\nimport onnxruntime as ort"
     modules = ("onnx", "onnxruntime")
-    has_threads = True
+    has_threads = fuses = True
     routes = ("inputs", "constants")
     refusals = (
         r"^NotImplemented",
         r"^InvalidGraph: .*Type Error: Type 'tensor",
         r"output_padding \(\d+\) may be too large",
         r"CPU execution provider: \w+ data type is not supported",
+        r"fallback to CPU EP has been explicitly disabled",
     )
 
+    def __init__(self, variant: str = "") -> None:
+        self.name, self.option = f"onnxruntime:{variant}".rstrip(":"), variant
+        self.contrast = None if variant else ("optimiser", "onnxruntime:noopt")
+        self.traits = frozenset({"fast_conv"} if variant == "cuda" else ())
+
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
-        unless(case.op in _NODES, "no such ONNX operator")
-        node = _NODES[case.op](case)
+        node, threads = _node(case), f"options.intra_op_num_threads = {case.threads}"
+        session = ["options = ort.SessionOptions()", threads, *_SETTINGS[self.option]]
         narrow = any(tensor.dtype == "bfloat16" for tensor in case.inputs.values())
         unless(node.has_bfloat16 or not narrow, "no bfloat16 kernel on the CPU")
-        used = {k: t for k, t in {**case.inputs, **node.fillers}.items() if k in node.inputs}
+        taken = {name for each in (*node.earlier, node) for name in each.inputs}
+        used = {k: t for k, t in {**case.inputs, **node.fillers}.items() if k in taken}
         weights = [name for name in used if name in _WEIGHTS and name not in node.written]
+        weights = list(used)[1:] if node.earlier else weights
         constants = weights if route == "constants" else []
         unless(constants or route == "inputs", "no weights to hold as constants")
         if route == "inputs" and _has_sparse_kernel(case, node):
-            yield _sparse_product(case)
+            yield _sparse_product(case, session)
             return
         for name, tensor in used.items():
             if (storage := tensor.storage).sparse:
@@ -71,7 +95,7 @@ class OnnxRuntime(Backend):
                     storage.format == "coo" and not storage.duplicates and not storage.dense_dims
                 )
                 unless(plain and name not in node.shapes, "ONNX has only plain sparse initializers")
-        yield _program(case, node, used, constants)
+        yield _program(case, node, used, constants, session)
 
 
 def _declare(name: str, dtype: str, shape: tuple[int, ...] | None) -> str:
@@ -82,25 +106,21 @@ def _declare(name: str, dtype: str, shape: tuple[int, ...] | None) -> str:
 def _model(
     inputs: list[str], outputs: list[str], node: Node, domain: str = "", bfloat16: bool = False
 ) -> list[str]:
-    attributes = ", ".join(f"{key} = {json.dumps(value)}" for key, value in node.attributes.items())
-    operator = node.operator + (f" <{attributes}>" if attributes else "")
-    body = f"{', '.join(node.outputs)} = {operator} ({', '.join(node.inputs)})"
+    nodes = [*node.earlier, node]
     if bfloat16:  # The Python API has no such arrays, so they travel as float32.
-        casts = [f"{name}16 = Cast <to = 16> ({name})" for name in node.inputs]
-        body = f"output16 = {operator} ({', '.join(f'{name}16' for name in node.inputs)})"
-        body = "  ".join([*casts, body, "output = Cast <to = 1> (output16)"])
+        casts = [Node("Cast", [name], {"to": 16}, [f"{name}16"]) for name in node.inputs]
+        narrow = replace(node, inputs=[cast.outputs[0] for cast in casts], outputs=["output16"])
+        nodes = [*casts, narrow, Node("Cast", ["output16"], {"to": 1})]
     return [
-        f"model = onnx.parser.parse_model('''{_HEADER.format(domain)}",
+        f"model = onnx.parser.parse_model('''{_HEADER.format(node.opset, domain)}",
         f"    graph ({', '.join(inputs)}) => ({', '.join(outputs)})",
-        f"    {{ {body} }}''')",
+        f"    {{ {'  '.join(each.statement for each in nodes)} }}''')",
     ]
 
 
-def _options(case: Case) -> list[str]:
-    return ["options = ort.SessionOptions()", f"options.intra_op_num_threads = {case.threads}"]
-
-
-def _program(case: Case, node: Node, used: dict[str, Tensor], constants: list[str]) -> Program:
+def _program(
+    case: Case, node: Node, used: dict[str, Tensor], constants: list[str], session: list[str]
+) -> Program:
     arguments: dict[str, Array] = {}
     declared, feeds, held, initializers = [], [], dict(node.constants), []
     for name, tensor in used.items():
@@ -131,8 +151,7 @@ def _program(case: Case, node: Node, used: dict[str, Tensor], constants: list[st
     set_up = [
         *_model(declared, outputs, node, bfloat16=case.dtype == "bfloat16"),
         *initializers,
-        *_options(case),
-        f"session = {_SESSION}",
+        *session,
     ]
     results = ", ".join(f'"{name}": {value}' for name, value in node.results.items())
     if case.dtype == "bfloat16":
@@ -149,14 +168,14 @@ def _program(case: Case, node: Node, used: dict[str, Tensor], constants: list[st
 
 
 def _has_sparse_kernel(case: Case, node: Node) -> bool:
-    if node.operator != "MatMul" or case.dtype == "float16":
+    if node.operator != "MatMul" or node.earlier or case.dtype == "float16":
         return False
     left, right = case.inputs.values()
     stored = left.storage.format in ("coo", "csr") and not left.storage.dense_dims
     return stored and not right.storage.sparse and len(left.shape) == len(right.shape) == 2
 
 
-def _sparse_product(case: Case) -> Program:
+def _sparse_product(case: Case, session: list[str]) -> Program:
     left, right = case.inputs.values()
     arguments = arguments_of("input", left) | arguments_of("other", right)
     coo = left.storage.format == "coo"
@@ -170,14 +189,13 @@ def _sparse_product(case: Case) -> Program:
     ]
     body = [
         *_model(inputs, [_declare("output", case.dtype, None)], node, ', "com.microsoft" : 1'),
-        *_options(case),
-        f"session = {_SESSION}",
+        *session,
         f"indices = [{indices}]",
         f"matrix = ort.SparseTensor.sparse_{left.storage.format}_from_numpy("
         f'{list(left.shape)}, input_values, *indices, ort.OrtDevice.make("cpu", 0))',
         "input = ort.OrtValue.ort_value_from_sparse_tensor(matrix)",
         "other = ort.OrtValue.ortvalue_from_numpy(other)",
-        f"[output] = session.run_with_ort_values(None, {by_name(case.inputs)})",
+        f"[output] = session.run_with_ort_values(None, {by_name(node.inputs)})",
         'return {"output": output.numpy().copy()}',
     ]
     return Program(function("run", arguments, body), arguments, SPARSE_KERNEL)

@@ -22,4 +22,6 @@ def _convolution(case: Case) -> Node:
     return Node(operator, list(case.inputs), attributes, shapes=shapes, results=results)
 
 
-OPS: Writers = dict.fromkeys(("conv1d", "conv2d", "conv3d", "conv_transpose2d"), _convolution)
+OPS: Writers = {
+    f"conv{kind}{rank}d": _convolution for kind in ("", "_transpose") for rank in (1, 2, 3)
+}

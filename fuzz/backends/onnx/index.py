@@ -6,6 +6,15 @@ from ulpfuzz.strategies.ops.index import indexed_axis
 from ..base import unless
 from .node import Node, Writers
 
+_REDUCTIONS = {
+    "scatter": "none",
+    "scatter_add": "add",
+    "sum": "add",
+    "prod": "mul",
+    "amax": "max",
+    "amin": "min",
+}
+
 
 def _rows(case: Case) -> Node:
     (_, input), (name, index), (_, source) = case.inputs.items()
@@ -21,8 +30,16 @@ def _elements(case: Case) -> Node:
     unless(
         case.inputs["index"].shape == case.inputs["src"].shape, "ScatterElements uses all of src"
     )
-    attributes = {"axis": case.params["dim"], "reduction": "add"}
+    reduction = _REDUCTIONS.get(case.params.get("reduce", case.op))
+    unless(
+        reduction and case.params.get("include_self", True), "ScatterElements has no such reduction"
+    )
+    attributes = {"axis": case.params["dim"], "reduction": reduction}
     return Node("ScatterElements", list(case.inputs), attributes)
 
 
-OPS: Writers = {"index_put": _rows, "index_add": _rows, "scatter_add": _elements}
+OPS: Writers = {
+    "index_put": _rows,
+    "index_add": _rows,
+    **dict.fromkeys(("scatter_add", "scatter", "scatter_reduce"), _elements),
+}

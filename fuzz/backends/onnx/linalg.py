@@ -1,10 +1,11 @@
 """Matrix products in ONNX."""
 
 import math
+from functools import partial
 
 from ulpfuzz.strategies.case import Case
 
-from .node import Node, Writers, float_attribute
+from .node import Node, Writers, float_attribute, plain
 
 
 def _linear(case: Case) -> Node:
@@ -26,7 +27,7 @@ def _addmm(case: Case) -> Node:
 
 
 OPS: Writers = {
-    "matmul": lambda case: Node("MatMul", ["input", "other"]),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), partial(plain, "MatMul")),
     "linear": _linear,
     "addmm": _addmm,
 }

@@ -55,8 +55,22 @@ def _layer_norm(case: Case) -> Node:
         case.params["normalized_shape"],
         ["weight", *(["bias"] * ("bias" in case.inputs))],
     )
-    node = _stashed("LayerNormalization", case, names, shape, axis=-len(shape))
+    # A weight broadcasts, so an absent one needs only the last axis.
+    node = _stashed("LayerNormalization", case, names, shape[-1:], axis=-len(shape))
     return replace(node, has_bfloat16=True)
+
+
+def _rms_norm(case: Case) -> Node:
+    shape = case.params["normalized_shape"]
+    return replace(
+        _stashed("RMSNormalization", case, ["weight"], shape, axis=-len(shape)), opset=23
+    )
+
+
+def _instance_norm(case: Case) -> Node:
+    unless("running_mean" not in case.inputs, "InstanceNormalization has no running statistics")
+    unless(len({t.dtype for t in case.inputs.values()}) == 1, "it takes one dtype")
+    return _node("InstanceNormalization", case, ["weight", "bias"], case.inputs["input"].shape[1:2])
 
 
 def _group_norm(case: Case) -> Node:
@@ -64,4 +78,10 @@ def _group_norm(case: Case) -> Node:
     return _stashed("GroupNormalization", case, ["weight", "bias"], shape[1:2], num_groups=groups)
 
 
-OPS: Writers = {"batch_norm": _batch_norm, "layer_norm": _layer_norm, "group_norm": _group_norm}
+OPS: Writers = {
+    "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+    "rms_norm": _rms_norm,
+    "instance_norm": _instance_norm,
+}

@@ -1,10 +1,13 @@
 """Pooling in ONNX."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from ulpfuzz.strategies.case import Case
 
-from ..base import unless
+from ..base import as_sliding, unless
 from .node import Node, Writers, batched
 
 
@@ -25,11 +28,24 @@ def _pool(operator: str, case: Case, **attributes: object) -> Node:
 
 
 def _average(case: Case) -> Node:
-    unless(case.params["divisor_override"] is None, "AveragePool has no divisor")
+    unless(case.params.get("divisor_override") is None, "AveragePool has no divisor")
     return _pool("AveragePool", case, count_include_pad=int(case.params["count_include_pad"]))
 
 
+def _maximum(case: Case) -> Node:
+    return _pool("MaxPool", case, dilations=case.params["dilation"])
+
+
+def _adaptive(sliding: Callable[[Case], Node], case: Case) -> Node:
+    node = sliding(as_sliding(case))
+    if max(case.params["output_size"]) > 1 or "indices" in case.outputs:
+        return node
+    return replace(node, operator=f"Global{node.operator}", attributes={})
+
+
 OPS: Writers = {
-    "avg_pool2d": _average,
-    "max_pool2d": lambda case: _pool("MaxPool", case, dilations=case.params["dilation"]),
+    f"{prefix}{kind}_pool{rank}d": partial(_adaptive, write) if prefix else write
+    for kind, write in (("avg", _average), ("max", _maximum))
+    for prefix in ("", "adaptive_")
+    for rank in (1, 2, 3)
 }

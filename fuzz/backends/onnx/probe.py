@@ -10,11 +10,13 @@ import onnxruntime
 
 
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
+    if option == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        return {"missing": "needs the onnxruntime-gpu package"}
     return {"version": f"onnxruntime {onnxruntime.__version__}"}
 
 
 def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
-    kernels.append("CPUExecutionProvider")
+    kernels.append("CUDAExecutionProvider" if option == "cuda" else "CPUExecutionProvider")
     return nullcontext()
 
 

@@ -15,26 +15,28 @@ from ..base import (
     by_name,
     function,
     has_sparse,
+    keywords,
     unless,
 )
 from . import calls, tensors
 
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
-_CUBLAS_DETERMINISM = 'import os\nos.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"'
+_CONTRASTS = {"aten": ("vectorised", "aten:default"), "mkldnn": ("instruction set", "mkldnn:sse41")}
 _NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
-class _PyTorch(Backend):
-    modules = ("torch", "torch.fx.experimental.symbolic_shapes")
+class PyTorch(Backend):
+    modules: tuple[str, ...] = ("torch", "torch.fx.experimental.symbolic_shapes")
     device = "cpu"
     has_sparse_kernels = False
     has_gradients = has_threads = has_deterministic_mode = True
     refusals: tuple[str, ...] = (
         r"not implemented for '?\w+'?",
         r"^NotImplementedError|does not have a deterministic implementation",
+        r"appears to not have been used in the graph",  # A count has no gradient.
         r"derivative for .* is not implemented",
-        r"ScatterAddBackward0 returned an invalid gradient",  # Documented: src must be all used.
+        r"Scatter\w*Backward0 returned an invalid gradient",  # Documented: src must be all used.
     )
     sparse_refusals = (
         r"(?i)sparse|layout|strided|\bcs[rc]\b|\bbs[rc]\b|compressed",
@@ -45,9 +47,13 @@ class _PyTorch(Backend):
         r"addmm: matrices expected",
     )
 
-    def __init__(self, name: str, *settings: str) -> None:
-        self.name = self.option = name
-        self.prelude = (_IMPORTS + "\n".join(settings)).strip()
+    def __init__(self, name: str, *settings: str, **environment: str) -> None:
+        """The libraries read their `environment` only when they first run, after a fork."""
+        self.name, self.option = name, name
+        variables = f"import os\n\nos.environ.update({', '.join(keywords(environment))})\n"
+        self.prelude = (variables * bool(environment) + _IMPORTS + "\n".join(settings)).strip()
+        self.library = name.partition(":")[0]
+        self.contrast = _CONTRASTS.get(name)
 
     def call(self, case: Case, route: str) -> str:
         return calls.call(case, {name: name for name in case.inputs})
@@ -62,6 +68,10 @@ class _PyTorch(Backend):
                 yield self._program(case, call, storage, case.differentiable)
             yield self._program(case, call, storage, [])
 
+    def definitions(self, case: Case, call: str) -> tuple[str, str]:
+        """What comes before `run`, and the call as `run` makes it."""
+        return "", call
+
     def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
         arguments: dict[str, Array] = {}
         body = [f"torch.set_num_threads({case.threads})"]
@@ -71,7 +81,7 @@ class _PyTorch(Backend):
             arguments |= arguments_of(name, tensor)
             built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
             body.append(f"{name} = {built}{'.requires_grad_()' * (name in wanted)}")
-        outputs = list(case.signature.outputs)
+        outputs, (before, call) = list(case.signature.outputs), self.definitions(case, call)
         body.append(f"{'output, indices' if 'indices' in outputs else 'output'} = {call}")
         if storage == SPARSE_KERNEL or "to_mkldnn" in call:
             body.append("output = output.to_dense()" if "mkldnn" in call else _DENSIFY)
@@ -85,13 +95,15 @@ class _PyTorch(Backend):
         result = by_name(outputs)
         if wanted and storage == SPARSE_KERNEL:
             result = f"{{name: value.to_dense() for name, value in {result}.items()}}"
-        return Program(function("run", arguments, [*body, f"return {result}"]), arguments, storage)
+        return Program(
+            before + function("run", arguments, [*body, f"return {result}"]), arguments, storage
+        )
 
 
 _DENSIFY = "output = output.to_dense(masked_grad=False)"
 
 
-class _Aten(_PyTorch):
+class _Aten(PyTorch):
     """PyTorch's own kernels: the settings turn the libraries off, and the probe would see them."""
 
     has_sparse_kernels = True
@@ -105,15 +117,16 @@ class _AtenCuda(_Aten):
     device = "cuda"
 
 
-class _OneDnn(_PyTorch):
+class _OneDnn(PyTorch):
     traits = frozenset({"flush_subnormals"})
     routes = ("dense", "to_mkldnn")
     refusals = (
-        *_PyTorch.refusals,
+        *PyTorch.refusals,
         r"mkldnn.*(only support|not support|needs the cpu support)",
         r"'memory_format' argument is incompatible with mkldnn tensor",
         r"^RuntimeError: Input type \(Mkldnn|unsupported tensor layout: Mkldnn",
         r"unsupported memory format option ChannelsLast",
+        r"input size is not divisible by the output size is not supported",
     )
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
@@ -143,13 +156,13 @@ class _OneDnn(_PyTorch):
         return list(filter(computed, outputs))
 
 
-class _Library(_PyTorch):
+class _Library(PyTorch):
     """A library whose name shows in the operators that PyTorch's profiler records."""
 
     traits = frozenset({"fast_conv"})
 
     def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
-        return list(outputs) if any(self.name in kernel for kernel in kernels) else []
+        return list(outputs) if any(self.library in kernel for kernel in kernels) else []
 
 
 class _Nnpack(_Library):
@@ -172,26 +185,45 @@ class _Vendor(_Library):
         return super().call(case, route)
 
 
-_MIOPEN_NHWC = (
-    "import os",
-    'os.environ.update(PYTORCH_MIOPEN_SUGGEST_NHWC="1", PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM="1")',
-)
 _ACCUMULATE_WIDE = (
     "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
     "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
 )
 
+_MIOPEN_NHWC = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM": "1"}
+_SOLVERS = ("winograd", "fft", "direct", "gemm", "implicit_gemm")
+_OWN_KERNELS = _NO_ONEDNN, "torch.backends.nnpack.set_flags(False)"
+
+
+def _one_solver(family: str) -> Backend:
+    """MIOpen remembers what it found with solvers off, so each variant has its own database."""
+    others = {f"MIOPEN_DEBUG_CONV_{name.upper()}": "0" for name in _SOLVERS if name != family}
+    database = f'os.environ["MIOPEN_USER_DB_PATH"] = os.path.expanduser("~/.cache/miopen-{family}")'
+    return _Vendor(f"miopen:{family}", _NO_TF32, database, **_MIOPEN_NHWC, **others)
+
+
 PYTORCH_BACKENDS: tuple[Backend, ...] = (
-    _Aten("aten", _NO_ONEDNN, "torch.backends.nnpack.set_flags(False)"),
+    _Aten("aten", *_OWN_KERNELS),
     _OneDnn("mkldnn"),
     _Nnpack("nnpack", _NO_ONEDNN, "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"),
     _AtenCuda(
         "aten-cuda",
         "torch.backends.cudnn.enabled = False",
         _NO_TF32,
-        _CUBLAS_DETERMINISM,
         *_ACCUMULATE_WIDE,
+        CUBLAS_WORKSPACE_CONFIG=":4096:8",
     ),
     _Vendor("cudnn", _NO_TF32),
-    _Vendor("miopen", _NO_TF32, *_MIOPEN_NHWC),
+    _Vendor("miopen", _NO_TF32, **_MIOPEN_NHWC),
+)
+PYTORCH_VARIANTS: tuple[Backend, ...] = (
+    *(
+        _Aten(f"aten:{cap}", *_OWN_KERNELS, ATEN_CPU_CAPABILITY=cap)
+        for cap in ("default", "avx2", "avx512")
+    ),
+    *(
+        _OneDnn(f"mkldnn:{cap}", ONEDNN_MAX_CPU_ISA=cap.upper())
+        for cap in ("sse41", "avx", "avx2", "avx512_core", "avx512_core_bf16")
+    ),
+    *map(_one_solver, _SOLVERS),
 )

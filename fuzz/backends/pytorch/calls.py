@@ -2,55 +2,90 @@
 
 from ulpfuzz.strategies.case import Case
 
-from ..base import keywords, unless
+from ..base import filled, keywords, unless
 
-_IN_FUNCTIONAL = {"conv", "norm", "pool"}
-_ALSO_IN_FUNCTIONAL = {"linear", "gelu", "relu", "softmax", "log_softmax"}
-
-_INDEXED = {
-    "index_put": "torch.index_put(input, (indices,), values, accumulate={accumulate!r})",
-    "index_add": "torch.index_add(input, {dim!r}, index, source, alpha={alpha!r})",
-    "scatter_add": "torch.scatter_add(input, {dim!r}, index, src)",
+_IN_FUNCTIONAL = {"activation", "attention", "conv", "loss", "norm", "pool", "resample"}
+_MODULES = {
+    **dict.fromkeys(("linear", "softmax", "log_softmax", "pad", "embedding", "embedding_bag"), "F"),
+    "sigmoid": "torch",
+    "vector_norm": "torch.linalg",
+}
+_SPELT = {
+    "index_put": "torch.index_put(input, (indices,), values, accumulate={accumulate})",
+    "index_add": "torch.index_add(input, {dim}, index, source, alpha={alpha})",
+    "scatter_add": "torch.scatter_add(input, {dim}, index, src)",
+    "scatter": "torch.scatter(input, {dim}, index, src)",
+    "scatter_reduce": (
+        "torch.scatter_reduce(input, {dim}, index, src, {reduce}, include_self={include_self})"
+    ),
+    "gather": "torch.gather(input, {dim}, index)",
+    "index_select": "torch.index_select(input, {dim}, index)",
 }
 
+_CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
+_POOLS = ("avg_pool2d", "avg_pool3d", "max_pool2d", "max_pool3d", "adaptive_avg_pool2d")
+
 ONEDNN_DENSE = {
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose2d",
+    *_CONVOLUTIONS,
     "matmul",
     "linear",
     "addmm",
+    "mm",
+    "bmm",
+    "baddbmm",
+    "einsum",
     "gelu",
 }
 """The ops that may reach oneDNN from ordinary tensors."""
 
 ONEDNN_OPAQUE = {
-    **dict.fromkeys(("conv1d", "conv2d", "conv3d", "conv_transpose2d"), ("input",)),
-    **dict.fromkeys(("batch_norm", "avg_pool2d", "max_pool2d", "linear"), ("input",)),
+    **dict.fromkeys((*_CONVOLUTIONS, *_POOLS, "batch_norm", "linear", "prelu"), ("input",)),
     **dict.fromkeys(("relu", "gelu", "sigmoid", "tanh", "softmax"), ("input",)),
     **dict.fromkeys(("add", "mul"), ("input", "other")),
 }
 """The ops that take tensors in oneDNN's own format, and which inputs."""
 
 NNPACK_OPS = {"conv1d", "conv2d"}
-VENDOR_OPS = {"conv1d", "conv2d", "conv3d", "conv_transpose2d", "batch_norm"}
+VENDOR_OPS = {
+    *_CONVOLUTIONS,
+    "batch_norm",
+    "instance_norm",
+    "grid_sample",
+    "scaled_dot_product_attention",
+}
 """The ops that cuDNN and MIOpen may compute."""
+
+
+def _chained(case: Case) -> str:
+    text = ""
+    for step, own in zip(case.spec.steps, case.steps, strict=True):
+        text = call(
+            own, {name: text if name == step.link else name + step.suffix for name in own.inputs}
+        )
+    return text
 
 
 def call(case: Case, operands: dict[str, str], spelt_out: tuple[str, ...] = ()) -> str:
     """The call, with each input as in `operands`. Only `spelt_out` parameters show a default."""
-    if case.op in _INDEXED:
-        return _INDEXED[case.op].format(**case.params)
-    functional = case.spec.family in _IN_FUNCTIONAL or case.op in _ALSO_IN_FUNCTIONAL
+    if case.spec.steps:
+        return _chained(case)
+    if case.op in _SPELT:
+        return filled(_SPELT[case.op], case)
+    if "dtype" in case.params:
+        return f"{operands['input']}.to(torch.{case.params['dtype']})"
+    if "equation" in case.params:
+        return f"torch.einsum({case.params['equation']!r}, {', '.join(operands.values())})"
     # Optional inputs go by keyword, except the running statistics, which have no default.
-    by_keyword = [name for name in case.spec.optional if name in ("weight", "bias")]
+    by_keyword = [name for name in case.spec.optional if not name.startswith("running_")]
     passed = [operands.get(name, "None") for name in case.spec.inputs if name not in by_keyword]
     passed += [f"{name}={operands[name]}" for name in by_keyword if name in operands]
     if "keepdim" in case.changed_params or "correction" in case.changed_params:
         spelt_out = ("dim",)
     params = {name: case.arguments[name] for name in spelt_out} | case.changed_params
-    return f"{'F' if functional else 'torch'}.{case.op}({', '.join(passed + keywords(params))})"
+    if case.spec.family == "resample":  # It takes no list of one for several axes.
+        params = {name: case.arguments[name] for name in params}
+    module = _MODULES.get(case.op, "F" if case.spec.family in _IN_FUNCTIONAL else "torch")
+    return f"{module}.{case.op}({', '.join(passed + keywords(params))})"
 
 
 def opaque_call(case: Case) -> str:
@@ -63,11 +98,11 @@ def opaque_call(case: Case) -> str:
     unless(len(tensors[0].shape) <= 5, "oneDNN tensors have at most 5 axes")
     unless(len({(t.shape, t.dtype) for t in tensors}) == 1, "oneDNN tensors do not broadcast")
     if case.spec.family in ("conv", "pool"):
-        rank = len(case.arguments["stride"]) + 2
+        rank = len(case.arguments.get("stride") or case.params["output_size"]) + 2
         unless(len(tensors[0].shape) == rank, "oneDNN tensors need a batch axis")
     operands = {name: f"{name}.to_mkldnn()" if name in converted else name for name in case.inputs}
     # oneDNN's pooling gradient needs the stride.
-    return call(case, operands, ("stride",) if case.spec.family == "pool" else ())
+    return call(case, operands, ("stride",) if "kernel_size" in case.params else ())
 
 
 def nnpack_call(case: Case) -> str:

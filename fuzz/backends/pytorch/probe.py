@@ -2,15 +2,24 @@
 
 import functools
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
 
 _LIBRARIES = ("nnpack", "cudnn", "miopen")
+_ON_CPU = ("aten", "mkldnn", "nnpack", "inductor")
+_CPU_FLAGS = {
+    "sse41": "sse4_1",
+    "avx512": "avx512vl",
+    "avx512_core": "avx512vl",
+    "avx512_core_bf16": "avx512_bf16",
+}
 LOG: list[str] = []
 """The library's own lines about the last program."""
 
@@ -18,7 +27,9 @@ LOG: list[str] = []
 def _missing(backend: str) -> str:
     if backend == "mkldnn" and not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         return "this PyTorch was built without oneDNN"
-    if backend in ("aten", "mkldnn", "nnpack"):
+    if backend == "inductor" and not shutil.which(os.environ.get("CXX", "g++")):
+        return "needs a C++ compiler: g++, or the one that CXX names"
+    if backend in _ON_CPU:
         return ""
     build = "ROCm" if torch.version.hip else "CUDA" if torch.version.cuda else "CPU"
     needed = {"cudnn": ("CUDA",), "miopen": ("ROCm",)}.get(backend, ("CUDA", "ROCm"))
@@ -32,10 +43,21 @@ def _missing(backend: str) -> str:
     return ""
 
 
-def describe(backend: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    if missing := _missing(backend):
+def _unreachable(backend: str, cap: str) -> str:
+    """Why an instruction set cap would not give that instruction set."""
+    with suppress(OSError):
+        flags = Path("/proc/cpuinfo").read_text().split()
+        if cap != "default" and _CPU_FLAGS.get(cap, cap) not in flags:
+            return f"this CPU has no {cap}"
+    used = torch.backends.cpu.get_cpu_capability().lower().replace("no avx", "default")
+    return f"PyTorch uses {used} all the same" if backend == "aten" and used != cap else ""
+
+
+def describe(name: str, prelude: dict[str, Any]) -> dict[str, Any]:
+    backend, _, variant = name.partition(":")
+    on_cpu = backend in _ON_CPU
+    if missing := _missing(backend) or (on_cpu and variant and _unreachable(backend, variant)):
         return {"missing": missing}
-    on_cpu = backend in ("aten", "mkldnn", "nnpack")
     hardware = torch.backends.cpu.get_cpu_capability() if on_cpu else torch.cuda.get_device_name()
     return {"version": f"torch {torch.__version__}, {hardware}"}
 
@@ -74,13 +96,18 @@ def _profiled(kernels: list[str]) -> Iterator[None]:
         yield
     names = dict.fromkeys(event.name for event in profile.function_events)
     kernels += [name for name in names if any(library in name for library in _LIBRARIES)]
+    kernels += ["inductor"] * any("Call CompiledFxGraph" in name for name in names)
 
 
 def watch(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
     LOG.clear()
     if torch.are_deterministic_algorithms_enabled():  # Left on by the last program.
         torch.use_deterministic_algorithms(False)
-    return _onednn_log(kernels) if backend in ("aten", "mkldnn") else _profiled(kernels)
+    return (
+        _onednn_log(kernels)
+        if backend.partition(":")[0] in ("aten", "mkldnn")
+        else _profiled(kernels)
+    )
 
 
 def export(value: torch.Tensor) -> tuple[Any, str]:

@@ -1,0 +1,38 @@
+"""Functions of one number in ONNX."""
+
+from dataclasses import replace
+from functools import partial
+
+from ulpfuzz.strategies.case import Case
+
+from ..base import unless
+from .node import Node, Writers, plain, scalars
+
+_NAMED_ALIKE = (
+    "abs neg sign sqrt exp log reciprocal sin cos tan asin acos atan sinh cosh tanh asinh acosh"
+    " atanh erf floor ceil round"
+)
+_TYPE_CODES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 11}
+
+
+def clip(case: Case, low: float | None, high: float | None) -> Node:
+    bounds = {name: value for name, value in (("low", low), ("high", high)) if value is not None}
+    inputs = ["input", "low" * (low is not None), *["high"] * (high is not None)]
+    return replace(plain("Clip", case), inputs=inputs, constants=scalars(case, **bounds))
+
+
+def _cast(case: Case) -> Node:
+    unless(case.params["dtype"] in _TYPE_CODES, "the Python API has no such arrays")
+    return Node("Cast", ["input"], {"to": _TYPE_CODES[case.params["dtype"]]})
+
+
+def _square(case: Case) -> Node:
+    return replace(plain("Pow", case), inputs=["input", "two"], constants=scalars(case, two=2))
+
+
+OPS: Writers = {
+    **{op: partial(plain, op.capitalize()) for op in _NAMED_ALIKE.split()},
+    "square": _square,
+    "clamp": lambda case: clip(case, case.params["min"], case.params["max"]),
+    "to": _cast,
+}

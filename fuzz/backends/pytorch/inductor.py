@@ -1,0 +1,32 @@
+"""The `inductor` backend: the same calls, under `torch.compile`."""
+
+from collections.abc import Iterable
+
+from ulpfuzz.strategies.case import Case
+
+from ..base import function
+from .backend import PyTorch
+
+
+class Inductor(PyTorch):
+    modules = (*PyTorch.modules, "torch._dynamo", "torch._inductor.compile_fx")
+    compiles = fuses = True
+    slowness = 60
+    """Its first program also compiles a header, which can take a minute."""
+
+    def __init__(self) -> None:
+        super().__init__("inductor", "torch._inductor.config.compile_threads = 1")
+        self.prelude = self.prelude.replace(
+            "import torch\n", "import torch\nimport torch._inductor.config\n"
+        )
+
+    def definitions(self, case: Case, call: str) -> tuple[str, str]:
+        # Each program has a function of its own, so none reaches the limit on recompiling.
+        compiled = function("compiled", case.inputs, [f"return {call}"])
+        return (
+            f"@torch.compile(fullgraph=True, dynamic=False)\n{compiled}\n",
+            f"compiled({', '.join(case.inputs)})",
+        )
+
+    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+        return list(outputs) if "inductor" in kernels else []

@@ -1,0 +1,85 @@
+"""The `tensorflow` backend. It may live in an environment of its own."""
+
+import os
+from collections.abc import Collection, Iterator
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import portable
+
+from ..base import (
+    DENSE_FALLBACK,
+    Backend,
+    Description,
+    Program,
+    by_name,
+    function,
+    has_sparse,
+    unless,
+)
+from .calls import WRITERS
+
+PYTHON_VARIABLE = "ULPFUZZ_TENSORFLOW_PYTHON"
+
+
+class TensorFlow(Backend):
+    name = "tensorflow"
+    prelude = (
+        "import numpy as np\nimport tensorflow as tf\n\n"
+        "tf.config.experimental.enable_tensor_float_32_execution(False)"
+    )
+    modules = ("tensorflow",)
+    traits = frozenset({"flush_subnormals"})
+    has_deterministic_mode = True
+    slowness = 2
+    refusals = (
+        r"Could not find device for node|not in the list of allowed values",
+        r"^(UnimplementedError|NotImplementedError)|^LookupError: gradient registry",
+        r"^TypeError: .*(not in list of allowed values|must be|Invalid dtype)",
+        r"(?i)not (yet |currently )?support|only supports",
+    )
+
+    def python(self) -> str | None:
+        return os.environ.get(PYTHON_VARIABLE)
+
+    def ops(self, description: Description) -> Collection[str]:
+        return WRITERS
+
+    def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
+        unless(case.op in WRITERS, "no TensorFlow op")
+        dtypes = {tensor.dtype for name, tensor in case.inputs.items() if name in case.operands}
+        same = dtypes == {case.outputs["output"].dtype} or not (
+            case.spec.promotes or case.spec.accumulates
+        )
+        unless(same and len(dtypes) == 1, "TensorFlow does not promote dtypes")
+        call = WRITERS[case.op](case)
+        if case.grad_output is not None:
+            yield _program(case, call, case.differentiable)
+        yield _program(case, call, [])
+
+
+def _program(case: Case, call: str, wanted: list[str]) -> Program:
+    tensors = case.tensors if wanted else case.inputs
+    body = ["tf.config.experimental.enable_op_determinism()"] * case.deterministic
+    for name, tensor in tensors.items():
+        value = (
+            f"tf.cast({name}, tf.bfloat16)"
+            if tensor.dtype == "bfloat16"
+            else f"tf.constant({name})"
+        )
+        sparse = tensor.storage.sparse
+        body.append(
+            f"{name} = {f'tf.sparse.to_dense(tf.sparse.from_dense({value}))' if sparse else value}"
+        )
+    gradients, inputs = [f"grad_{name}" for name in wanted], f"[{', '.join(wanted)}]"
+    if wanted:
+        body += [
+            "with tf.GradientTape() as tape:",
+            f"    tape.watch({inputs})",
+            f"    output = {call}",
+            f'[{", ".join(gradients)}] = tape.gradient(output, {inputs}, grad_output, "zero")',
+        ]
+    else:
+        body.append(f"output = {call}")
+    source = function("run", tensors, [*body, f"return {by_name(['output', *gradients])}"])
+    arguments = {name: portable(tensor.array) for name, tensor in tensors.items()}
+    return Program(source, arguments, DENSE_FALLBACK if has_sparse(case) else "")

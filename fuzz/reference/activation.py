@@ -1,0 +1,256 @@
+"""Activation functions."""
+
+import math
+
+import numpy as np
+
+from ulpfuzz.oracle import library as lib
+from ulpfuzz.oracle.bounded import Bounded, Choice
+from ulpfuzz.oracle.steps import (
+    choose,
+    in_any_order,
+    joined,
+    saturating,
+    stored,
+    sum_to,
+    undefined_unless_finite,
+    where,
+    zero,
+)
+
+from .elementwise import (
+    Gradients,
+    clipped,
+    inside,
+    kinked,
+    magnitude,
+    positive_part,
+    with_slope,
+)
+from .unary import tanh_backward
+
+_CUBIC = 0.044715
+_TANH_SLOPE = math.sqrt(2 / math.pi)
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def relu(input: Bounded) -> Bounded:
+    return positive_part(input)
+
+
+def relu_backward(grad: Bounded, input: Bounded) -> Bounded | Choice:
+    return kinked(grad, input, 0, 1)
+
+
+def leaky_relu(input: Bounded, negative_slope: float) -> Bounded:
+    return choose(input, 0, input * negative_slope, input)
+
+
+def leaky_relu_backward(grad: Bounded, input: Bounded, negative_slope: float) -> Bounded:
+    return choose(input, 0, grad * negative_slope, grad, kink=True)
+
+
+def _per_channel(weight: Bounded, input: Bounded) -> Bounded:
+    return weight.reshape(*weight.shape[: input.ndim], *(1,) * (input.ndim - 2))
+
+
+def prelu(input: Bounded, weight: Bounded) -> Bounded:
+    slope = undefined_unless_finite(_per_channel(weight, input))
+    return choose(input, 0, input * slope, input)
+
+
+def prelu_backward(grad: Bounded, input: Bounded, weight: Bounded) -> Gradients:
+    slope = _per_channel(weight, input)
+    return {
+        "input": choose(input, 0, grad * slope, grad, kink=True),
+        "weight": sum_to(grad * -positive_part(-input), slope.shape),
+    }
+
+
+def hardtanh(input: Bounded, min_val: float, max_val: float) -> Bounded:
+    return clipped(input, min_val, max_val)
+
+
+def hardtanh_backward(grad: Bounded, input: Bounded, min_val: float, max_val: float) -> Bounded:
+    return inside(input, min_val, max_val, grad, zero(grad))
+
+
+def relu6(input: Bounded) -> Bounded:
+    return hardtanh(input, 0, 6)
+
+
+def relu6_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return hardtanh_backward(grad, input, 0, 6)
+
+
+def hardsigmoid(input: Bounded) -> Bounded:
+    return clipped(input * (1 / 6) + 0.5, 0, 1)
+
+
+def hardsigmoid_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return inside(input + 3, 0, 6, grad * (1 / 6), zero(grad))
+
+
+def hardswish(input: Bounded) -> Bounded:
+    return input * relu6(6 * hardsigmoid(input)) / 6
+
+
+def hardswish_backward(grad: Bounded, input: Bounded) -> Bounded:
+    middle = grad * (input * (1 / 3) + 0.5)
+    return choose(
+        input + 3, 0, zero(grad), choose(input + 3, 6, middle, grad, kink=True), kink=True
+    )
+
+
+def threshold(input: Bounded, threshold: float, value: float) -> Bounded:
+    return where(np.isnan(input.value), input, choose(input, threshold, input.lift(value), input))
+
+
+def threshold_backward(grad: Bounded, input: Bounded, threshold: float, value: float) -> Bounded:
+    return choose(input, threshold, zero(grad), grad, kink=True)
+
+
+def hardshrink(input: Bounded, lambd: float) -> Bounded:
+    return where(np.isnan(input.value), input, choose(magnitude(input), lambd, zero(input), input))
+
+
+def softshrink(input: Bounded, lambd: float) -> Bounded:
+    return input - clipped(input, -lambd, lambd)
+
+
+def hardshrink_backward(grad: Bounded, input: Bounded, lambd: float) -> Bounded:
+    return choose(magnitude(input), lambd, zero(grad), grad, kink=True)
+
+
+softshrink_backward = hardshrink_backward
+
+
+def _exponential(input: Bounded, alpha: float, scale: float = 1, rate: float = 1) -> Bounded:
+    return choose(input, 0, saturating(lib.expm1(input * rate)) * alpha, input) * scale
+
+
+def _exponential_slope(input: Bounded, alpha: float, scale: float = 1, rate: float = 1) -> Bounded:
+    # A kernel may read the exponential back from the output.
+    below = (stored(lib.expm1(input * rate) * alpha) + alpha) * rate
+    return choose(input, 0, below, input.lift(1), kink=True) * scale
+
+
+def elu(input: Bounded, alpha: float) -> Bounded:
+    return _exponential(input, alpha)
+
+
+def elu_backward(grad: Bounded, input: Bounded, alpha: float) -> Bounded:
+    return grad * _exponential_slope(input, alpha)
+
+
+def celu(input: Bounded, alpha: float) -> Bounded:
+    return _exponential(input, alpha, rate=1 / alpha)
+
+
+def celu_backward(grad: Bounded, input: Bounded, alpha: float) -> Bounded:
+    return grad * _exponential_slope(input, alpha, rate=1 / alpha)
+
+
+selu, selu_backward = with_slope(
+    lambda x: _exponential(x, _SELU_ALPHA, _SELU_SCALE),
+    lambda x: _exponential_slope(x, _SELU_ALPHA, _SELU_SCALE),
+)
+
+
+def _sigmoid(x: Bounded) -> Bounded:
+    return saturating(lib.logistic(x))
+
+
+def _sigmoid_slope(x: Bounded) -> Bounded:
+    output = stored(_sigmoid(x))
+    return output * (1 - output)
+
+
+def soft_positive_part(x: Bounded) -> Bounded:
+    """log(1 + exp(x))"""
+    return positive_part(x) + saturating(lib.log1p(lib.exp(-magnitude(x))))
+
+
+def _softplus_slope(x: Bounded) -> Bounded:
+    """The sigmoid, which a kernel may get as exp(x - output)."""
+    return saturating(lib.decay(x - stored(soft_positive_part(x))))
+
+
+sigmoid, sigmoid_backward = with_slope(_sigmoid, _sigmoid_slope)
+silu, silu_backward = with_slope(
+    lambda x: x * _sigmoid(x), lambda x: _sigmoid(x) * (1 + x * (1 - _sigmoid(x)))
+)
+logsigmoid, logsigmoid_backward = with_slope(
+    lambda x: -soft_positive_part(-x), lambda x: _softplus_slope(-x)
+)
+
+
+def softsign(input: Bounded) -> Bounded:
+    return input / (1 + magnitude(input))
+
+
+def softsign_backward(grad: Bounded, input: Bounded) -> Bounded:
+    """By the quotient rule."""
+    divisor = 1 + magnitude(input)
+    slope = grad / divisor - grad * (magnitude(input) / divisor / divisor)
+    return in_any_order(slope, grad, divisor, divisor)
+
+
+def tanhshrink(input: Bounded) -> Bounded:
+    return input - lib.tanh(input)
+
+
+def tanhshrink_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return grad - tanh_backward(grad, input)
+
+
+def softplus(input: Bounded, beta: float, threshold: float) -> Bounded:
+    return choose(input * beta, threshold, soft_positive_part(input * beta) / beta, input)
+
+
+def softplus_backward(grad: Bounded, input: Bounded, beta: float, threshold: float) -> Bounded:
+    return choose(input * beta, threshold, grad * _softplus_slope(input * beta), grad, kink=True)
+
+
+def mish(input: Bounded) -> Bounded:
+    return input * lib.tanh(soft_positive_part(input))
+
+
+def mish_backward(grad: Bounded, input: Bounded) -> Bounded:
+    gate = lib.tanh(soft_positive_part(input))
+    return grad * (gate + input * _softplus_slope(input) * (1 - gate * gate))
+
+
+def _gelu_gate(input: Bounded, approximate: str) -> Bounded:
+    """From -1 to 1."""
+    if approximate == "tanh":
+        return saturating(lib.tanh(_TANH_SLOPE * (input + _CUBIC * (input * input * input))))
+    return saturating(lib.erf_beside_one(input * math.sqrt(0.5)))
+
+
+def gelu(input: Bounded, approximate: str) -> Bounded:
+    return 0.5 * input * (1 + _gelu_gate(input, approximate))
+
+
+def gelu_backward(grad: Bounded, input: Bounded, approximate: str) -> Bounded:
+    gate, square = _gelu_gate(input, approximate), input * input
+    if approximate == "tanh":
+        slope = (1 - gate * gate) * (_TANH_SLOPE * (1 + 3 * _CUBIC * square))
+    else:
+        slope = _TANH_SLOPE * lib.exp(-0.5 * square)
+    return grad * (0.5 * (1 + gate) + 0.5 * input * slope)
+
+
+def _halves(input: Bounded, dim: int) -> list[Bounded]:
+    return [input.rearranged(lambda x, i=i: np.split(x, 2, dim)[i]) for i in (0, 1)]  # type: ignore[misc]
+
+
+def glu(input: Bounded, dim: int) -> Bounded:
+    linear, gate = _halves(input, dim)
+    return linear * _sigmoid(gate)
+
+
+def glu_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
+    linear, gate = _halves(input, dim)
+    parts = grad * _sigmoid(gate), in_any_order(grad * linear * _sigmoid_slope(gate), grad, linear)
+    return joined(parts, dim)

@@ -1,0 +1,162 @@
+"""Functions of one number, and casts."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ulpfuzz.oracle import library as lib
+from ulpfuzz.oracle import steps
+from ulpfuzz.oracle.bounded import Bounded, Choice
+from ulpfuzz.oracle.steps import either, in_any_order, stored, undefined_where
+from ulpfuzz.strategies.dtypes import DTYPES, Array
+
+from .elementwise import clipped, flat, inside, inverse, kinked, magnitude, with_slope
+
+_LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+
+
+def _squared(x: Bounded) -> Bounded:
+    return x * x
+
+
+def _checked(x: Bounded) -> Bounded:
+    """Adding 0 finds the one integer whose negative overflows."""
+    return x if np.dtype(x.arithmetic.dtype).kind == "f" else x + 0
+
+
+exp, exp_backward = with_slope(lib.exp, lambda x: stored(lib.exp(x)))
+exp2, exp2_backward = with_slope(lib.exp2, lambda x: stored(lib.exp2(x)) * _LN2)
+expm1, expm1_backward = with_slope(lib.expm1, lambda x: stored(lib.expm1(x)) + 1)
+sqrt, sqrt_backward = with_slope(lib.sqrt, lambda x: 0.5 * inverse(stored(lib.sqrt(x))))
+square, square_backward = with_slope(_squared, lambda x: 2 * x)
+neg, neg_backward = with_slope(lambda x: _checked(-x), lambda x: x.lift(-1))
+sin, sin_backward = with_slope(lib.sin, lib.cos)
+cos, cos_backward = with_slope(lib.cos, lambda x: -lib.sin(x))
+tan, tan_backward = with_slope(
+    lib.tan, lambda x: either(1 + _squared(stored(lib.tan(x))), _squared(inverse(lib.cos(x))))
+)
+asin, asin_backward = with_slope(lib.asin, lambda x: lib.rsqrt(1 - x * x))
+acos, acos_backward = with_slope(lib.acos, lambda x: -lib.rsqrt(1 - x * x))
+atan, atan_backward = with_slope(lib.atan, lambda x: inverse(1 + x * x))
+sinh, sinh_backward = with_slope(lib.sinh, lib.cosh)
+cosh, cosh_backward = with_slope(lib.cosh, lib.sinh)
+tanh, tanh_backward = with_slope(lib.tanh, lambda x: 1 - _squared(stored(lib.tanh(x))))
+asinh, asinh_backward = with_slope(
+    lib.asinh, lambda x: either(lib.rsqrt(x * x + 1), inverse(lib.cosh(stored(lib.asinh(x)))))
+)
+acosh, acosh_backward = with_slope(
+    lib.acosh, lambda x: either(lib.rsqrt(x * x - 1), inverse(lib.sinh(stored(lib.acosh(x)))))
+)
+atanh, atanh_backward = with_slope(lib.atanh, lambda x: inverse(1 - x * x))
+erf, erf_backward = with_slope(lib.erf, lambda x: _ERF_SLOPE * lib.exp(-x * x))
+erfc, erfc_backward = with_slope(lib.erfc, lambda x: -_ERF_SLOPE * lib.exp(-x * x))
+erfinv, erfinv_backward = with_slope(
+    lib.erfinv, lambda x: lib.exp(_squared(stored(lib.erfinv(x)))) / _ERF_SLOPE
+)
+
+
+def lgamma(input: Bounded) -> Bounded:
+    return undefined_where(np.isneginf(input.value), lib.lgamma(input))
+
+
+def lgamma_backward(grad: Bounded, input: Bounded) -> Bounded:
+    # Below 0, digamma is defined by reflection, whose two terms cancel.
+    angle = math.pi * (input - steps.stepped(np.trunc, input))
+    reflected = lib.digamma(1 - input) - math.pi * inverse(lib.tan(angle))
+    return grad * steps.where(input.value < 0, reflected, lib.digamma(input))
+
+
+def _logarithm(
+    function: Callable[[Bounded], Bounded], divisor: Callable[[Bounded], Bounded]
+) -> tuple[Callable[..., Bounded], Callable[..., Bounded]]:
+    return lambda input: function(input), lambda grad, input: grad / divisor(input)
+
+
+log, log_backward = _logarithm(lib.log, lambda x: x)
+log2, log2_backward = _logarithm(lib.log2, lambda x: x * _LN2)
+log10, log10_backward = _logarithm(lib.log10, lambda x: x * _LN10)
+log1p, log1p_backward = _logarithm(lib.log1p, lambda x: x + 1)
+
+
+def logit(input: Bounded) -> Bounded:
+    return lib.log(input / (1 - input))
+
+
+def logit_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return undefined_where(~np.isfinite(logit(input).value), grad / (input * (1 - input)))
+
+
+def rsqrt(input: Bounded) -> Bounded:
+    return lib.rsqrt(input)
+
+
+def rsqrt_backward(grad: Bounded, input: Bounded) -> Bounded:
+    output = stored(rsqrt(input))
+    return in_any_order(-0.5 * grad * (output * output * output), grad, output, output, output)
+
+
+def reciprocal(input: Bounded) -> Bounded:
+    return inverse(input)
+
+
+def reciprocal_backward(grad: Bounded, input: Bounded) -> Bounded:
+    output = stored(inverse(input))
+    return in_any_order(-grad * (output * output), grad, output, output, input, input)
+
+
+def sinc(input: Bounded) -> Bounded:
+    angle = math.pi * input
+    return steps.where(input.value == 0, input.lift(1), lib.sin(angle) / angle)
+
+
+def sinc_backward(grad: Bounded, input: Bounded) -> Bounded:
+    angle = math.pi * input
+    slope = (angle * lib.cos(angle) - lib.sin(angle)) / (angle * input)
+    return grad * steps.where(input.value == 0, input.lift(0), slope)
+
+
+def abs(input: Bounded) -> Bounded:
+    return _checked(magnitude(input))
+
+
+def abs_backward(grad: Bounded, input: Bounded) -> Bounded | Choice:
+    return kinked(grad, input, -1, 1)
+
+
+def _in_steps(function: Callable[[Array], Array]) -> Callable[..., Bounded]:
+    return lambda input: steps.stepped(function, input)
+
+
+floor, ceil, round, trunc = map(_in_steps, (np.floor, np.ceil, np.rint, np.trunc))
+floor_backward = ceil_backward = round_backward = trunc_backward = sign_backward = flat
+
+
+def sign(input: Bounded) -> Bounded:
+    # PyTorch gives 0 for a NaN, and the others a NaN.
+    return undefined_where(np.asarray(input.value != input.value), steps.stepped(np.sign, input))
+
+
+frac, frac_backward = with_slope(lambda x: x - steps.stepped(np.trunc, x), lambda x: x.lift(1))
+
+
+def clamp(input: Bounded, min: float | None, max: float | None) -> Bounded:
+    return clipped(input, min, max)
+
+
+def clamp_backward(grad: Bounded, input: Bounded, min: float | None, max: float | None) -> Bounded:
+    if min is not None and max is not None and min > max:
+        return flat(grad, input)
+    return inside(input, min, max, grad, steps.zero(grad))
+
+
+def to(input: Bounded, dtype: str) -> Bounded:
+    if (target := DTYPES[dtype]).floating:
+        return input
+    whole = steps.stepped(np.trunc, input)
+    fits = (whole.value >= -target.largest - 1) & (whole.value < target.largest + 1)
+    return undefined_where(~np.asarray(fits), whole)
+
+
+def to_backward(grad: Bounded, input: Bounded, dtype: str) -> Bounded:
+    return grad

@@ -1,0 +1,52 @@
+"""Functions of one number, and casts."""
+
+from dataclasses import replace
+
+from ..dtypes import FLOATS, NUMBERS
+from ..errors import require
+from . import params as kinds
+from .elementwise import elementwise
+from .spec import Inputs, Output, Params, Signature
+
+_KEEP_ZERO = "sqrt expm1 log1p sin tan asin atan sinh tanh asinh atanh erf erfinv"
+"""These have sparse kernels."""
+_OTHERS = "exp exp2 log log2 log10 rsqrt reciprocal cos acos cosh acosh erfc lgamma sinc logit"
+_DOMAINS = {
+    **dict.fromkeys(("asin", "acos", "atanh", "erfinv", "logit", "sinc"), "uniform"),
+    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "acosh"), "positive"),
+}
+
+
+def _has_a_bound(params: Params) -> None:
+    require(params != {"min": None, "max": None}, "params.min", "missing; give min, max or both")
+
+
+def _check_cast(inputs: Inputs, params: Params) -> Signature:
+    return Signature({"output": Output(inputs["input"].shape, params["dtype"])})
+
+
+OPS = (
+    *(elementwise(name, sparse=True) for name in ("abs", "neg", "sign", "square")),
+    *(
+        elementwise(name, fractional=True, sparse=True, usually=_DOMAINS.get(name, ""))
+        for name in _KEEP_ZERO.split()
+    ),
+    *(
+        elementwise(name, fractional=True, usually=_DOMAINS.get(name, ""))
+        for name in _OTHERS.split()
+    ),
+    *(elementwise(name, sparse=True) for name in ("floor", "ceil", "round", "trunc")),
+    elementwise("frac", dtypes=FLOATS, sparse=True),
+    elementwise(
+        "clamp",
+        rule=_has_a_bound,
+        min=(kinds.number(None), (-1, 0, 2, -0.3)),
+        max=(kinds.number(None), (1, None, 6, 0.7)),
+    ),
+    replace(
+        elementwise("to", dtype=(kinds.named(*NUMBERS), NUMBERS)),
+        check=_check_cast,
+        promotes=False,
+        weight=4,
+    ),
+)
