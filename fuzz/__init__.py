@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import Result, Shrunk, check, draw_case, shrink
+    from .models.testing import assert_snapshot
     from .oracle.verdict import Verdict
     from .strategies import Case, CaseError, Tensor, UsageError, load_case, save_case
     from .workers.runner import BackendMissing
@@ -18,6 +19,7 @@ __all__ = [
     "Tensor",
     "UsageError",
     "Verdict",
+    "assert_snapshot",
     "check",
     "draw_case",
     "load_case",
@@ -31,7 +33,7 @@ if not TYPE_CHECKING:
         # Imported on first use, so that `ulpfuzz --help` need not load NumPy.
         if name not in __all__:
             raise AttributeError(f"module 'ulpfuzz' has no attribute {name!r}")
-        for module in ("strategies", "oracle.verdict", "workers.runner", "api"):
+        for module in ("strategies", "oracle.verdict", "workers.runner", "api", "models.testing"):
             if hasattr(home := import_module(f"ulpfuzz.{module}"), name):
                 return getattr(home, name)
         raise AssertionError(name)

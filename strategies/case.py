@@ -14,6 +14,7 @@ from .errors import CaseError, require, shown, unknown
 from .ops.chain import op_named, resolve
 from .ops.spec import Op, Output, Signature
 from .tensor import Tensor
+from .values import Recipe
 
 ROUTES = ("dense", "to_mkldnn", "forced", "inputs", "constants")
 MAX_THREADS = 256
@@ -37,6 +38,8 @@ class Case:
     """Whether to run in the framework's deterministic mode."""
     repeats: int = 1
     """How many times to run it, comparing the bits."""
+    network: str = ""
+    """The model that uses this config, if it was harvested from one. It is no part of equality."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "inputs", MappingProxyType(self.spec.read_inputs(self.inputs)))
@@ -56,7 +59,7 @@ class Case:
             if grad.dtype != dtype:
                 raise CaseError("grad_output.dtype", f"found {grad.dtype}; the output is {dtype}")
 
-    @property
+    @cached_property
     def spec(self) -> Op:
         return op_named(self.op)
 
@@ -64,7 +67,7 @@ class Case:
     def signature(self) -> Signature:
         return self.spec.check(self.inputs, self.params)
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         """The dtype that the case is reported under: the first input's, unless others promote."""
         if self.spec.promotes:
@@ -161,12 +164,12 @@ class Case:
         gradients = {f"grad_{n}": Output(self.inputs[n].shape, self.inputs[n].dtype) for n in names}
         return {**self.signature.outputs, **gradients}
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of input elements."""
         return sum(tensor.size for tensor in self.inputs.values())
 
-    @property
+    @cached_property
     def work(self) -> int:
         """Roughly how many arithmetic steps the forward pass takes."""
         output = math.prod(self.signature.outputs["output"].shape)
@@ -177,6 +180,14 @@ class Case:
         inputs = {**self.tensors, **changes}
         grad_output = inputs.pop("grad_output", None)
         return replace(self, inputs=inputs, grad_output=grad_output)
+
+    def with_recipes(self, recipes: Mapping[str, Recipe]) -> "Case":
+        """New values for every tensor. What follows from the config is kept, not checked again."""
+        tensors = {name: t.with_recipe(recipes[name]) for name, t in self.tensors.items()}
+        copy, grad_output = object.__new__(Case), tensors.pop("grad_output", None)
+        vars(copy).update(vars(self), inputs=MappingProxyType(tensors), grad_output=grad_output)
+        vars(copy).pop("steps", None)  # They hold the old values.
+        return copy
 
     def check_size(self, limit: int) -> None:
         """Refuse a case that is too large to run, without allocating any of it."""
@@ -217,7 +228,8 @@ class Case:
     def __reduce__(self) -> tuple[object, ...]:
         tensors = {name: replace(tensor) for name, tensor in self.tensors.items()}  # Unexpanded.
         grad_output = tensors.pop("grad_output", None)
-        return Case, (self.op, tensors, dict(self.params), grad_output, *self._settings)
+        settings = *self._settings, self.network
+        return Case, (self.op, tensors, dict(self.params), grad_output, *settings)
 
 
 def _footprint(tensor: Tensor) -> int:

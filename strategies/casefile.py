@@ -27,6 +27,7 @@ _SETTINGS = {
     "route": (str, None),
     "deterministic": (bool, False),
     "repeats": (int, 1),
+    "network": (str, ""),
 }
 _CASE_KEYS = ("format", "op", "params", "inputs", "grad_output", *_SETTINGS, "note")
 _SOURCES = ("values", "cycle", "recipe")

@@ -4,7 +4,7 @@ Each is one Hypothesis integer whose lowest value is the plainest choice, so tha
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,13 +12,16 @@ if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy
 
 T = TypeVar("T")
+Source = Callable[[int, int], int]
+"""Draws an integer between two bounds, which it may equal."""
 
 _VECTOR_WIDTHS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128, 129)
 
 # Out of 10,000 configs. A class costs about its length, so each takes a like share of the time.
 _SIZE_CLASSES = {
-    "tiny": 5600,
-    "vector": 3400,
+    "tiny": 2700,
+    "medium": 3500,
+    "vector": 2800,
     256: 680,
     2048: 130,
     4096: 130,
@@ -28,22 +31,26 @@ _SIZE_CLASSES = {
 }
 
 
-@cache
-def _integers(low: int, high: int) -> "SearchStrategy[int]":
-    from hypothesis.strategies import integers  # Slow to import, and replaying needs none of it.
+def strategy_for(build: Callable[[Source], T]) -> "SearchStrategy[T]":
+    # Slow to import, and replaying needs none of it.
+    from hypothesis.strategies import composite, integers
 
-    return integers(low, high)
+    between = cache(integers)
+
+    @composite
+    def drawn_cases(draw: "DrawFn") -> T:
+        return build(lambda low, high: draw(between(low, high)))
+
+    return drawn_cases()
 
 
 class Choices:
-    def __init__(self, draw: "DrawFn", longest: int, size_class: int | None = None) -> None:
+    def __init__(self, source: Source, longest: int, size_class: int | None = None) -> None:
         """With a `size_class`, one axis of every problem is at least that long."""
-        self._size_class = size_class
-        self._draw = draw
-        self._longest = longest
+        self._source, self._longest, self._size_class = source, longest, size_class
 
     def integer(self, low: int, high: int) -> int:
-        return low if low == high else self._draw(_integers(low, high))
+        return low if low == high else self._source(low, high)
 
     def chance(self, percent: int) -> bool:
         return self.integer(0, 99) >= 100 - percent
@@ -77,7 +84,12 @@ class Choices:
         size_class = self._size_class or self.weighted(_SIZE_CLASSES)
         sizes = [self.pick((1, 2, 3, 1, 2, 3, 4, 5)) for _ in range(count)]
         chosen, limit = {}, 400
-        if size_class != "tiny":
+        if size_class == "medium":
+            # About this many elements, shared at random between the axes.
+            total, shares = self.integer(256, 3072), [self.integer(1, 8) for _ in sizes]
+            sizes = [min(round(total ** (s / sum(shares))), self._longest) for s in shares]
+            limit = 4200
+        elif size_class != "tiny":
             for _ in range(self.integer(1, 2)):
                 chosen[self.integer(0, count - 1)] = min(self.pick(_VECTOR_WIDTHS), self._longest)
             limit = 4200

@@ -4,11 +4,11 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .case import Case
 from .chains import draw_chain
-from .choices import Choices
+from .choices import Choices, Source, strategy_for
 from .dtypes import DTYPES, FLOATS, Shape
 from .errors import UsageError, unknown
 from .layouts import channels_last, draw_layout
@@ -20,7 +20,7 @@ from .tensor import Tensor
 from .values import PLACES, SPECIALS, Recipe
 
 if TYPE_CHECKING:
-    from hypothesis.strategies import DrawFn, SearchStrategy
+    from hypothesis.strategies import SearchStrategy
 
 LONGEST = 1 << 22
 LONG = 65504
@@ -55,30 +55,25 @@ def cases(
 
     With `gradients`, some cases have a `grad_output`. Drawn sizes stop at `longest`.
     """
-    from hypothesis.strategies import composite
-
     menu = select(ops, dtypes)
-    weights = {name: OPS[name].weight if name in OPS else _CHAIN_WEIGHT for name in menu}
+    weights = cell_weights(menu)
 
-    @composite
-    def drawn_cases(draw: "DrawFn") -> Case:
-        choices = Choices(draw, longest)
-        op = choices.weighted(weights)
-        dtype = choices.weighted({name: _DTYPE_WEIGHTS[name] for name in menu[op]})
+    def build(source: Source) -> Case:
+        choices = Choices(source, longest)
+        op, dtype = choices.weighted(weights)
         return draw_case(choices, op, dtype, menu[op], gradients)
 
-    return drawn_cases()
+    return strategy_for(build)
 
 
-def long_cases(op: str, dtype: str) -> "SearchStrategy[Case]":
-    """Cases with an axis that is longer than float16 can count."""
-    from hypothesis.strategies import composite
-
-    @composite
-    def drawn_cases(draw: "DrawFn") -> Case:
-        return draw_case(Choices(draw, LONGEST, LONG), op, dtype, [dtype])
-
-    return drawn_cases()
+def cell_weights(menu: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], int]:
+    """How often each op of the result of `select` is drawn in each dtype."""
+    weights: dict[tuple[str, str], int] = {}
+    for op, own in menu.items():
+        weight = 100 * (OPS[op].weight if op in OPS else _CHAIN_WEIGHT)
+        total = sum(_DTYPE_WEIGHTS[dtype] for dtype in own)
+        weights |= {(op, dtype): weight * _DTYPE_WEIGHTS[dtype] // total for dtype in own}
+    return weights
 
 
 def draw_case(
@@ -185,28 +180,28 @@ def with_values(case: Case, distribution: str, seed: int, plant: str | None = No
     if distribution == "special":
         special = rng.choice([first, rng.choice(list(tensors))])
         distribution = rng.choice(("integers", "normal", "normal", "offset"))
-    changes = {}
+    recipes = {}
     for name, tensor in tensors.items():
         if name in case.indexes:
             last = case.indexes[name] - 1
             reach = rng.choice((last, last, min(last, 1))) + 0.49
-            changes[name] = replace(tensor, data=Recipe("uniform", rng.getrandbits(32), reach))
+            recipes[name] = Recipe("uniform", rng.getrandbits(32), reach)
             continue
         # A second tensor of large or wide values mostly drowns what the first would show.
         follows = name == first or distribution in ("integers", "positive") or rng.random() < 0.5
         chosen = distribution if follows else "normal"
         if name in case.spec.usually and chosen in ("integers", "normal") and rng.random() < 0.7:
             chosen = case.spec.usually[name]
-        recipe = Recipe(chosen, rng.getrandbits(32), absolute=name in case.spec.non_negative)
+        options: dict[str, Any] = {"absolute": name in case.spec.non_negative}
         if name == first and chosen in ("normal", "positive"):
-            recipe = replace(recipe, scale=rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625)))
+            options["scale"] = rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625))
         if tensor.storage.sparse:
             row = math.prod(tensor.shape[len(tensor.shape) - tensor.storage.dense_dims :])
             density = rng.choice((0.0, 0.1, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))
-            recipe = replace(recipe, density=density, run=max(row, 1))
+            options |= {"density": density, "run": max(row, 1)}
         if name == special:
             value, place = rng.choice([*SPECIALS, "nan", "-inf"]), rng.choice(list(PLACES))
-            recipe = replace(recipe, special=plant or value, place=place)
-        changes[name] = replace(tensor, data=recipe)
-    case = case.with_tensors(changes)
+            options |= {"special": plant or value, "place": place}
+        recipes[name] = Recipe(chosen, rng.getrandbits(32), **options)
+    case = case.with_recipes(recipes)
     return case.with_valid_values() if case.spec.domains else case

@@ -20,11 +20,11 @@ class DType:
     """Bits of the significand, the hidden one included; of the magnitude for an integer."""
     max_exponent: int = 0
 
-    @property
+    @cached_property
     def floating(self) -> bool:
         return self.max_exponent > 0
 
-    @property
+    @cached_property
     def narrow(self) -> bool:
         return self.numpy.itemsize == 2
 

@@ -15,6 +15,7 @@ from .storage import DENSE, Storage
 from .values import Recipe
 
 MAX_RANK = 16
+_OF_VALUES = frozenset({"array", "magnitude", "_identity"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,13 @@ class Tensor:
         array = np.asarray(values)
         return cls(dtype or array.dtype.name, array.shape, array)
 
-    @property
+    def with_recipe(self, recipe: Recipe) -> "Tensor":
+        """Like `replace`, without checking the config again."""
+        copy = object.__new__(Tensor)
+        vars(copy).update({k: v for k, v in vars(self).items() if k not in _OF_VALUES}, data=recipe)
+        return copy
+
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -73,8 +80,10 @@ class Tensor:
         """The strides, spelt out for a contiguous tensor too."""
         return layouts.contiguous(self.shape) if self.strides is None else self.strides
 
-    @property
+    @cached_property
     def layout(self) -> str:
+        if self.strides is None:
+            return "offset" if self.offset else "contiguous"
         return layouts.kind(self.shape, self.steps, self.offset)
 
     @property
@@ -82,7 +91,7 @@ class Tensor:
         """The elements of memory that the tensor needs, gaps included."""
         return self.offset + layouts.span(self.shape, self.steps)
 
-    @property
+    @cached_property
     def distinct_shape(self) -> Shape:
         return layouts.distinct_shape(self.shape, self.strides) if self.strides else self.shape
 

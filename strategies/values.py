@@ -14,23 +14,31 @@ from .dtypes import Array, DType
 from .errors import CaseError, require, shown, unknown
 
 _CHUNK = 1 << 16
+_GOLDEN, _MIX_1, _MIX_2, _BY_11, _BY_27, _BY_30, _BY_31 = (
+    np.array(number, np.uint64)
+    for number in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 11, 27, 30, 31)
+)
+_FOUR_ONES = np.ones(4, np.float32)
 
 
 def _bits(seed: int, counters: Array) -> Array:
-    state = (counters.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    state += np.uint64(seed * 0xD1342543DE82EF95 % 2**64)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(state ^ (state >> np.uint64(31)))
+    state = counters.view(np.uint64) * _GOLDEN
+    state += np.uint64((seed * 0xD1342543DE82EF95 + 0x9E3779B97F4A7C15) % 2**64)
+    state ^= state >> _BY_30
+    state *= _MIX_1
+    state ^= state >> _BY_27
+    state *= _MIX_2
+    state ^= state >> _BY_31
+    return state
 
 
 def _uniform(bits: Array) -> Array:
-    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+    return np.asarray((bits >> _BY_11).view(np.int64) * 2.0**-53)
 
 
 def _bell(bits: Array) -> Array:
     """Unit variance and nearly normal: the sum of four 16-bit uniforms."""
-    total = bits.astype("<u8").view("<u2").reshape(-1, 4).sum(axis=1, dtype=np.float64)
+    total = bits.view(np.uint16).reshape(-1, 4).astype(np.float32) @ _FOUR_ONES  # Exact.
     return np.asarray((total + _uniform(bits) - 131070.5) * (math.sqrt(3) / 65536))
 
 
@@ -146,7 +154,7 @@ class Recipe:
         shared = (self.seed * 0x9E3779B97F4A7C15 + 0x632BE59BD9B4E019) % 2**64 >> 24
         result = np.empty(size, dtype.numpy)
         for start in range(0, size, _CHUNK):
-            counters = np.arange(start, min(start + _CHUNK, size))
+            counters = np.arange(start, min(start + _CHUNK, size), dtype=np.int64)
             values = DISTRIBUTIONS[self.distribution](_bits(self.seed, counters), shared, dtype)
             if self.scale != 1:
                 with np.errstate(over="ignore"):

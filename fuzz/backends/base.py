@@ -44,6 +44,14 @@ class Program:
     composed: bool = False
     """Whether ulpfuzz put the op together from several of the framework's."""
 
+    def with_values_of(self, case: Case) -> "Program":
+        tensors = case.tensors
+        arguments = {
+            name: portable(tensors[name].array) if name in tensors else array
+            for name, array in self.arguments.items()
+        }
+        return Program(self.source, arguments, self.storage, self.composed)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -68,10 +76,14 @@ class Backend(ABC):
     """Tells the probe which backend it serves."""
     traits: frozenset[str] = frozenset()
     routes: tuple[str, ...] = ("",)
+    folding_routes: tuple[str, ...] = ()
+    """Those that build some inputs' values into the program."""
     refusals: tuple[str, ...] = ()
     """Patterns for the exceptions, as "Type: message", by which the framework declines a case."""
     sparse_refusals: tuple[str, ...] = ()
     """More of them, for a program that tries a sparse kernel."""
+    refuses_by_value = False
+    """Whether it may decline one set of values, and run another."""
     compiles = False
     """Whether a new config costs far more than new values do."""
     slowness = 1
@@ -93,6 +105,10 @@ class Backend(ABC):
     @abstractmethod
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         """Ways to run the case, best first; a refusal leads to the next. Raises `Unsupported`."""
+
+    def shares_programs(self, case: Case) -> bool:
+        """Whether the case's programs serve any values on which this is true as well."""
+        return not has_sparse(case)
 
     def python(self) -> str | None:
         """The interpreter of its workers, if it has an environment of its own."""

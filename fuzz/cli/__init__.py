@@ -1,16 +1,14 @@
 """The command line: argument parsing, and nothing else."""
 
-import signal
-import sys
 import time
-import traceback
-from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
+from . import model
 from . import options as opt
+from .dispatch import dispatch
 
 _STARTED = time.monotonic()
 
@@ -25,31 +23,7 @@ app = typer.Typer(
 )
 
 
-def _do(command: str, given: dict[str, Any], **extra: Any) -> None:
-    """Run a command's module, imported only now, and turn its errors into exit statuses."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    from ulpfuzz.commands.settings import SHARED, settings_for
-    from ulpfuzz.strategies.errors import UsageError
-    from ulpfuzz.workers.runner import BackendMissing
-
-    arguments = {name: value for name, value in given.items() if name not in SHARED} | extra
-    try:
-        if flags := {name: value for name, value in given.items() if name in SHARED}:
-            arguments["settings"] = settings_for(command, flags, arguments.pop("config", None))
-        status = getattr(import_module(f"ulpfuzz.commands.{command}"), command)(**arguments)
-    except BrokenPipeError:
-        raise
-    except (UsageError, BackendMissing, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        status = 2 if isinstance(error, UsageError) else 3
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        status = 3
-    except Exception:
-        traceback.print_exc()
-        print("error: ulpfuzz itself failed; this says nothing about any backend", file=sys.stderr)
-        status = 3
-    raise typer.Exit(status)
+app.add_typer(model.app, name="model")
 
 
 def _show_version(asked: bool) -> None:
@@ -87,12 +61,25 @@ def run(
     backends: opt.Backends = None,
     workers: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Cases in flight. [default: one per core, up to 8]"),
+        typer.Option(metavar="N", help="Cases in flight. [default: one per core]"),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run only part I of N, counted from 1.")
     ] = None,
     known: opt.Known = None,
     corpus: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="Replay these cases first, and save new findings here."),
+    ] = None,
+    around: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DIR",
+            help="Like --corpus, but only read; 'networks' is the shipped set of real configs.",
+        ),
     ] = None,
     fail_on: opt.FailOn = None,
     out: opt.Out = None,
@@ -103,7 +90,7 @@ def run(
     config: opt.Config = None,
 ) -> None:
     """Draw cases, run them on every backend, and shrink what fails."""
-    _do("run", locals(), started=_STARTED)
+    dispatch("run", locals(), started=_STARTED)
 
 
 @app.command()
@@ -120,7 +107,7 @@ def replay(
     config: opt.Config = None,
 ) -> None:
     """Run saved cases again."""
-    _do("replay", locals())
+    dispatch("replay", locals())
 
 
 @app.command()
@@ -140,7 +127,7 @@ def shrink(
     config: opt.Config = None,
 ) -> None:
     """Shrink a failing case to a minimal repro."""
-    _do("shrink", locals())
+    dispatch("shrink", locals())
 
 
 @app.command()
@@ -163,7 +150,7 @@ def explain(
     config: opt.Config = None,
 ) -> None:
     """Show a case's exact result, its budget, every backend's error, and the triggers."""
-    _do("explain", locals())
+    dispatch("explain", locals())
 
 
 @app.command()
@@ -182,7 +169,18 @@ def accept(
     config: opt.Config = None,
 ) -> None:
     """Add a run's findings to a known list, so that they no longer fail a run."""
-    _do("accept", locals())
+    dispatch("accept", locals())
+
+
+@app.command()
+def merge(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN_DIR ...")],
+    out: opt.Out = None,
+    fail_on: opt.FailOn = None,
+    max_elements: opt.MaxElements = None,
+) -> None:
+    """Join the output folders of shards, or of any runs, into one report without duplicates."""
+    dispatch("merge", locals(), kinds_given=fail_on is not None)
 
 
 @app.command()
@@ -204,7 +202,7 @@ def compare(
     config: opt.Config = None,
 ) -> None:
     """Run the same bytes in two environments, and list what changed."""
-    _do("compare", locals())
+    dispatch("compare", locals())
 
 
 @app.command()
@@ -228,7 +226,7 @@ def determinism(
     config: opt.Config = None,
 ) -> None:
     """Print which outputs repeat bit for bit, by backend, mode and thread count."""
-    _do("determinism", locals())
+    dispatch("determinism", locals())
 
 
 @app.command()
@@ -243,7 +241,7 @@ def forms(
     config: opt.Config = None,
 ) -> None:
     """Run cases in their equivalent forms: split, flattened, sparse, dense, one by one."""
-    _do("forms", locals())
+    dispatch("forms", locals())
 
 
 @app.command()
@@ -264,7 +262,7 @@ def sweep(
     config: opt.Config = None,
 ) -> None:
     """Run unary ops on every 16-bit value."""
-    _do("sweep", locals())
+    dispatch("sweep", locals())
 
 
 @app.command("import")
@@ -275,7 +273,7 @@ def import_log(
     config: opt.Config = None,
 ) -> None:
     """Turn MIOpenDriver lines, benchdnn lines and oneDNN verbose logs into cases."""
-    _do("import_log", locals())
+    dispatch("import_log", locals())
 
 
 @app.command()
@@ -291,13 +289,13 @@ def ops(
     backends: opt.Backends = None,
 ) -> None:
     """List the ops, with the dtypes and storages in which each backend runs them."""
-    _do("ops", locals())
+    dispatch("ops", locals())
 
 
 @app.command()
 def doctor() -> None:
     """Say which backends work here, and why the others do not."""
-    _do("doctor", {})
+    dispatch("doctor", {})
 
 
 def main() -> None:

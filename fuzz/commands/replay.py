@@ -37,7 +37,7 @@ def replay(settings: Settings, paths: Sequence[str] | None) -> int:
             r.backend.name: Investigator(r, ledger, settings.max_ulp, runners) for r in runners
         }
         try:
-            while entry := ledger.next_entry():
+            while entry := ledger.next_entry(ledger.versions):
                 ledger.settle(entry.id, recheck(entry, runners, settings.max_ulp))
             for path in list(cases):
                 case = cases.pop(path)  # Its arrays go with it.

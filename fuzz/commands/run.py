@@ -5,13 +5,14 @@ import secrets
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from ulpfuzz.report import terminal, words
 from ulpfuzz.search.campaign import run_campaign
-from ulpfuzz.search.lane import Plan
+from ulpfuzz.search.cluster import run_on_cluster
+from ulpfuzz.search.plan import Plan
 from ulpfuzz.search.stream import VALUE_SETS
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.triage.corpus import load_all
@@ -22,8 +23,8 @@ from ulpfuzz.triage.ledger import Ledger
 from .closing import close
 from .settings import Settings
 
-_MOST_WORKERS = 8
-"""By default. Each holds its own copy of every framework, about a gigabyte."""
+_WORKER_BYTES = 3 << 29
+"""Each holds its own copy of every framework."""
 _DEFAULT_SECONDS = 60.0
 _CLOSING_SECONDS = 1.0
 _REPORT_SECONDS = 60
@@ -32,7 +33,12 @@ _STOP_SECONDS = 3
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """As many as the memory allows."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # A container's limit.
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return max(min(cores or 1, memory // _WORKER_BYTES), 1)
 
 
 @contextmanager
@@ -56,30 +62,38 @@ def run(settings: Settings, started: float) -> int:
     menu = select(settings.ops, settings.dtypes)
     entries = load_known(settings.known, settings.max_elements)
     folder = None if settings.corpus is None else make_folder(Path(settings.corpus))
-    saved, bad_files = load_all([str(folder)] if folder else [], settings.max_elements)
+    saved, bad_files = load_all(
+        [*([str(folder)] if folder else []), *settings.around], settings.max_elements
+    )
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
-    lanes, cases = settings.workers or min(_cores(), _MOST_WORKERS), settings.cases
+    lanes, cases = settings.workers or _cores(), settings.cases
     seconds = settings.time or (None if cases else _DEFAULT_SECONDS)
     plan = Plan(
         seed,
-        min(lanes, -(-cases // VALUE_SETS)) if cases else lanes,
         None if seconds is None else started + seconds - _CLOSING_SECONDS,
         cases,
         settings.ops,
         settings.dtypes,
-        settings.backends,
+        settings.backends
+        and [
+            str(Path(n).resolve()) if n.endswith(".py") and settings.scheduler else n
+            for n in settings.backends
+        ],
         [case for case in dict.fromkeys(saved.values()) if selects(menu, case.op, case.dtype)],
         settings.max_ulp,
         settings.limits,
     )
+    shard, shards = settings.shard or (1, 1)
+    plan = plan.part(shard - 1, shards)
+    lanes = min(lanes, -(-cases // (VALUE_SETS * shards))) if cases else lanes
     console = terminal.make_console()
     announce = partial(terminal.announce, console)
     ledger = Ledger(settings.make_out(), announce, seed, folder, settings.fail_on)
+    ledger.header |= {"shard": f"{shard}/{shards}"} if settings.shard else {}
     ledger.expect(entries, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
     with _stop_on_signals(ledger) as signals:
-        terminal.say(
-            console, f"Seed {seed}, {words.count(plan.lanes, 'worker')}, writing to {ledger.out}"
-        )
+        where = settings.scheduler or words.count(lanes, "worker")
+        terminal.say(console, f"Seed {seed}, {where}, writing to {ledger.out}")
         ledger.write_summary(complete=False)
         with terminal.Progress(console, seconds, cases) as progress:
             due = time.monotonic() + _REPORT_SECONDS
@@ -95,7 +109,13 @@ def run(settings: Settings, started: float) -> int:
                 )
 
             try:
-                run_campaign(plan, ledger, tick)
+                if settings.scheduler:
+                    lost = run_on_cluster(settings.scheduler, plan, settings.workers, ledger, tick)
+                    ledger.header["lost_workers"] = lost
+                    for worker in lost:
+                        terminal.say(console, f"Lost {worker}; another worker took over")
+                else:
+                    run_campaign(plan, lanes, ledger, tick)
             except BaseException:
                 ledger.write_reports(complete=False)
                 raise

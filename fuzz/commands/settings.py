@@ -31,8 +31,11 @@ class Settings:
     dtypes: Sequence[str] | None = None
     backends: Sequence[str] | None = None
     workers: int | None = None
+    scheduler: str | None = None
+    shard: tuple[int, int] | None = None
     known: Sequence[str] = ()
     corpus: str | None = None
+    around: Sequence[str] = ()
     fail_on: Sequence[str] = tuple(kind for kind in KINDS if kind != Verdict.EXTREMAL)
     out: str | None = None
     max_ulp: float | None = None
@@ -105,6 +108,13 @@ def _kinds(found: object, folder: Path) -> list[str]:
     return [kind for kind in kinds if kind in names or "all" in names]
 
 
+def _shard(found: object, folder: Path) -> tuple[int, int]:
+    parts = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(found))
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise refuse(found, "I/N with I from 1 to N, such as 2/4")
+    return int(parts[1]), int(parts[2])
+
+
 def _path(found: object, folder: Path) -> str:
     if not isinstance(found, str):
         raise refuse(found, "a path in quotes")
@@ -119,8 +129,13 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "dtypes": _dtypes,
     "backends": _backends,
     "workers": _number(int, 1, 1024),
+    "scheduler": lambda found, folder: _names(found)[0],
+    "shard": _shard,
     "known": lambda found, folder: [n if n == SHIPPED else _path(n, folder) for n in _texts(found)],
     "corpus": _path,
+    "around": lambda found, folder: [
+        n if n == "networks" else _path(n, folder) for n in _texts(found)
+    ],
     "fail_on": _kinds,
     "out": _path,
     "max_ulp": _number(float, 0),

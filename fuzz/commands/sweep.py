@@ -49,7 +49,7 @@ def sweep(settings: Settings, gradients: bool) -> int:
         investigators = {r: Investigator(r, ledger, settings.max_ulp, started) for r in runners}
         rows = terminal.table("op", "dtype", *(words.printable(r.backend.name) for r in runners))
         try:
-            while entry := ledger.next_entry():
+            while entry := ledger.next_entry(ledger.versions):
                 ledger.settle(entry.id, recheck(entry, runners, settings.max_ulp))
             with terminal.Progress(console, None, 2 * len(ops) * len(dtypes)) as progress:
                 for op, dtype in ((op, dtype) for op in ops for dtype in dtypes):

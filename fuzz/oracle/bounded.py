@@ -51,7 +51,7 @@ def pointwise(function: Callable[P, "Bounded"]) -> Callable[P, "Bounded"]:
 
     @wraps(function)
     def apply(*args: P.args, **kwargs: P.kwargs) -> "Bounded":
-        if not any(type(arg) is Deferred for arg in args):
+        if Deferred not in map(type, args):
             return function(*args, **kwargs)
         operands = [arg for arg in args if isinstance(arg, Bounded)]
 
@@ -100,9 +100,9 @@ class Bounded:
         return Bounded(np.asarray(value, self.arithmetic.dtype), EXACT, self.arithmetic)
 
     def widened(self, extra: Array) -> "Bounded":
-        return Bounded(
-            self.value, np.broadcast_to(self.radius + extra, self.shape), self.arithmetic
-        )
+        radius = np.asarray(self.radius + extra)
+        radius = radius if radius.shape == self.shape else np.broadcast_to(radius, self.shape)
+        return Bounded(self.value, radius, self.arithmetic)
 
     @pointwise
     def __neg__(self) -> "Bounded":

@@ -14,7 +14,7 @@ from .arithmetic import Arithmetic
 from .bounded import BLOCK, Bounded, Choice, Deferred
 from .exact import Exact
 from .rounding import Rounding
-from .steps import stored, undefined_unless_finite
+from .steps import in_any_order, stored, undefined_unless_finite
 
 Expected = dict[str, Bounded | Choice]
 """By output name. Each has its output's elements in row-major order, but maybe not its shape."""
@@ -58,17 +58,20 @@ def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
 
 def _chain(case: Case, arithmetic: Arithmetic) -> Expected:
     """Each step works in its own dtype, and its output may be rounded to that or kept wider."""
-    carried = None
+    carried, factors = None, []
     for step, own in zip(case.spec.steps, case.steps, strict=True):
         inner = arithmetic.for_dtype(working_dtype(own))
         inputs: dict[str, Any] = dict.fromkeys(own.spec.inputs)
         inputs |= {k: _operand(own, t, inner) for k, t in own.inputs.items() if k != step.link}
+        factors += [x for x in inputs.values() if x is not None]
         if carried is not None and step.link:
             inputs[step.link] = inner.adopted(stored(carried)).reshape(*own.inputs[step.link].shape)
         result = forward_of(own.spec)(**inputs, **own.arguments)
         carried = result["output"] if isinstance(result, dict) else result
     assert carried is not None
-    # An optimiser may reorder steps, and an infinity then meets other operands.
+    # An optimiser may reorder steps. An infinity, or a product that underflows, then meets other
+    # operands.
+    carried = in_any_order(carried, *factors, terms=max(own.signature.terms for own in case.steps))
     return {"output": undefined_unless_finite(carried)}
 
 

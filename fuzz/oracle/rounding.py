@@ -41,6 +41,8 @@ class Rounding(Arithmetic):
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
         self.transforms = "fast_conv" in traits
+        self._fused = False
+        """Whether this is a chain, where a scale may be folded into a sum's whole numbers."""
         self._unusual = False
         """Whether a value or radius has left the finite range, so that steps must look for it."""
         self.overflowed = False
@@ -85,7 +87,9 @@ class Rounding(Arithmetic):
         return np.where(radius == 0, 0, radius * factor) if self._unusual else radius * factor
 
     def for_dtype(self, storage: DType) -> Arithmetic:
-        return self if storage == self._storage else Rounding(storage, self._traits, self._ceiling)
+        inner = self if storage == self._storage else Rounding(storage, self._traits, self._ceiling)
+        inner._fused = True
+        return inner
 
     def adopted(self, x: Bounded) -> Bounded:
         value = np.asarray(x.value, self.dtype)
@@ -255,7 +259,7 @@ class Rounding(Arithmetic):
         value, size, carried, fractional = tally
         reach = size + carried
         own = reach * self._growth(terms) + np.where(reach > 0, terms * self._tiny, 0)
-        if final and not fractional.any():
+        if final and not self._fused and not fractional.any():
             own = np.where(size < 1 / self._unit, 0, own)
         result = self._noted(np.asarray(value), np.asarray(carried + own), size)
         if not self._unusual:

@@ -6,20 +6,22 @@ have their elements in row-major order: the op's declaration gives the shape.
 """
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 from ulpfuzz.strategies.ops.spec import Op
 
 
-def _find(op: Op, name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = getattr(import_module(f"{__name__}.{op.family}"), name)
+@cache
+def _find(family: str, name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(import_module(f"{__name__}.{family}"), name)
     return function
 
 
 def forward_of(op: Op) -> Callable[..., Any]:
-    return _find(op, op.name)
+    return _find(op.family, op.name)
 
 
 def backward_of(op: Op) -> Callable[..., Any]:
-    return _find(op, f"{op.name}_backward")
+    return _find(op.family, f"{op.name}_backward")

@@ -77,7 +77,10 @@ def _modulo(function: Operator, mode: str) -> tuple[Operator, Callable[..., Grad
         return result.widened(div(input, other, mode).radius)
 
     def backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
-        return _unbroadcast(input, other, grad, -grad * stored(div(input, other, mode)))
+        # At a whole quotient the function jumps, and the slope of either side is right.
+        jump = steps.stepped(np.floor if mode == "floor" else np.trunc, input / other).radius
+        times = stored(div(input, other, mode)).widened(jump)
+        return _unbroadcast(input, other, grad, -grad * times)
 
     return forward, backward
 
@@ -207,7 +210,7 @@ def lerp(input: Bounded, end: Bounded, weight: Bounded) -> Bounded:
 
 def lerp_backward(grad: Bounded, input: Bounded, end: Bounded, weight: Bounded) -> Gradients:
     return {
-        "input": sum_to(grad * (1 - weight), input.shape),
+        "input": sum_to(steps.either(grad * (1 - weight), grad - grad * weight), input.shape),
         "end": sum_to(grad * weight, end.shape),
         "weight": sum_to(grad * (end - input), weight.shape),
     }

@@ -71,8 +71,8 @@ class _Sorting:
             "indices": Choice(self.input.exactly(self.indices), indices),
         }
 
-    def gradient(self, grad: Bounded, stable: bool, in_order: bool = True) -> Bounded:
-        """Undefined for an element whose place is."""
+    def gradient(self, grad: Bounded, in_order: bool = True) -> Bounded:
+        """Undefined at a tie, where any subgradient is right, and where the order is free."""
         shape, order = self.input.shape, _order(self.input.value, self.dim, False)
         values, tied = self.at(order), np.zeros(shape, bool)
         for shift in (1, -1) if shape[self.dim] > 1 else ():
@@ -86,7 +86,7 @@ class _Sorting:
         free.flat[positions_along(shape, self.indices, self.dim).ravel()] = (
             not in_order and self.count > 1
         )
-        return undefined_where(free | (tied & (not stable or self.slack > 0)), placed)
+        return undefined_where(free | tied, placed)
 
 
 def sort(input: Bounded, dim: int, descending: bool, stable: bool) -> Outputs:
@@ -96,7 +96,7 @@ def sort(input: Bounded, dim: int, descending: bool, stable: bool) -> Outputs:
 def sort_backward(
     grad: Bounded, input: Bounded, dim: int, descending: bool, stable: bool
 ) -> Bounded:
-    return _Sorting(input, dim, descending, input.shape[dim]).gradient(grad, stable)
+    return _Sorting(input, dim, descending, input.shape[dim]).gradient(grad)
 
 
 def topk(input: Bounded, k: int, dim: int, largest: bool, sorted: bool) -> Outputs:
@@ -106,4 +106,4 @@ def topk(input: Bounded, k: int, dim: int, largest: bool, sorted: bool) -> Outpu
 def topk_backward(
     grad: Bounded, input: Bounded, k: int, dim: int, largest: bool, sorted: bool
 ) -> Bounded:
-    return _Sorting(input, dim, largest, k).gradient(grad, False, sorted)
+    return _Sorting(input, dim, largest, k).gradient(grad, sorted)

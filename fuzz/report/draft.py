@@ -164,6 +164,8 @@ def draft(finding: Finding) -> str:
         f"{escaped(words.call(case))}: {symptom}",
         "\n".join(f"- {name}: {escaped(words.tensor(t))}" for name, t in case.tensors.items()),
         *[f"Kernels: {escaped(', '.join(finding.kernels))}"] * bool(finding.kernels),
+        *[f"It was shrunk from a config of {escaped(', '.join(finding.networks))}."]
+        * bool(finding.networks),
         *["The fault comes and goes, so the script loops."] * finding.flaky,
         *["The script composes the op from several calls."] * finding.composed,
         repro,

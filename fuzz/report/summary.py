@@ -48,7 +48,15 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "shrunk": finding.shrunk,
         "reproduced": finding.reproduced,
         "others": {witness.backend: witness.verdict for witness in finding.witnesses},
+        "problem": finding.comparison.problem,
+        "machine": finding.machine,
+        "networks": finding.networks,
     }
+    if finding.shrinking:
+        facts |= {
+            "shrink_seconds": round(finding.shrinking[0], 2),
+            "shrunk_from": finding.shrinking[1],
+        }
     if (worst := finding.comparison.worst) is not None:
         measures = {"expected": worst.exact, "actual": worst.actual}
         measures |= {"error_ulps": worst.error_ulps, "budget_ulps": worst.budget_ulps}

@@ -75,6 +75,7 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
     if finding["hits"]:
         notes += [count(finding["elements"], "element"), count(finding["hits"], "hit")]
         notes += ["composed by ulpfuzz from several ops"] * finding["composed"]
+        notes += [f"on a config of {name}" for name in finding.get("networks", ())]
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
         notes += filter(None, [finding.get("note")])

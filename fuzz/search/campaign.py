@@ -1,94 +1,74 @@
-"""A run: several lanes in processes of their own, and one board that they all report to."""
+"""A run on this machine: several lanes in processes of their own, and one board for them all."""
 
-import multiprocessing
-import os
-import signal
-import threading
 import time
-import traceback
-from collections.abc import Callable
-from functools import partial
-from multiprocessing.connection import Connection, wait
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
 
-from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.process import InternalError, describe_exit
-from ulpfuzz.workers.runner import BackendMissing
+from ulpfuzz.workers.process import InternalError
 
-from .lane import Plan, RunBoard, run_lane
+from .known import Entry
+from .plan import Plan, Position, RunBoard
+from .remote import FINISHED, MARK, Call, LaneProcess
 from .tally import Tally
 
-_TICK = 0.25
+TICK = 0.25
 _OVERTIME = 2.0
 """A lane that is this long past the deadline is in a computation that it cannot leave."""
 
-
-class _RemoteBoard:
-    """Forwards each method call to the board in the parent process."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        self._connection.send((method, arguments))
-        return self._connection.recv()
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
+Tick = Callable[[], bool]
+"""Called a few times a second. Returns False to stop at once."""
 
 
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+@dataclass
+class Desk:
+    """Answers one lane's calls, and remembers what would be undone if the lane were lost."""
+
+    plan: Plan
+    board: RunBoard
+    position: Position = field(default_factory=Position)
+    entry: Entry | None = None
+    finished: bool = False
+
+    def answer(self, calls: Sequence[Call]) -> object:
+        """Raises the error that ended the lane, if one did."""
+        result = None
+        for method, arguments in calls:
+            if method == FINISHED:
+                self.finished = True
+                if arguments[0] is not None:
+                    raise arguments[0]
+            elif method == MARK:
+                (self.position,) = arguments
+            else:
+                result = getattr(self.board, method)(*arguments)
+                self.entry = result if isinstance(result, Entry) else self.entry
+        return result
 
 
-def _lane_main(plan: Plan, index: int, connection: Connection) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # The parent decides when to stop.
-        signal.signal(number, lambda *_: None)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    error: Exception | None = None
-    try:
-        run_lane(plan, index, cast(RunBoard, _RemoteBoard(connection)))
-    except (UsageError, BackendMissing, InternalError) as known:
-        error = known
-    except Exception:
-        error = InternalError(traceback.format_exc())
-    connection.send((None, error))
+def in_time(plan: Plan) -> bool:
+    return plan.deadline is None or time.monotonic() < plan.deadline + _OVERTIME
 
 
-def run_campaign(plan: Plan, board: RunBoard, tick: Callable[[], bool]) -> None:
-    """Run the plan. `tick` is called a few times a second, and returns False to stop at once."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The lanes already fill the cores.
-    context, lanes = multiprocessing.get_context("spawn"), {}
-    end = float("inf") if plan.deadline is None else plan.deadline + _OVERTIME
-    try:
-        for index in range(plan.lanes):
-            ours, theirs = context.Pipe()
-            lanes[ours] = context.Process(target=_lane_main, args=(plan, index, theirs))
-            lanes[ours].start()
-            theirs.close()
-        running = set(lanes)
-        while running and tick() and time.monotonic() < end:
-            for connection in running.intersection(wait(list(running), _TICK)):
-                try:
-                    method, arguments = connection.recv()
-                except (EOFError, ConnectionError):
-                    lanes[connection].join()
-                    if not board.progress(Tally()):
-                        return  # The run's stop signal came before the lane could ignore it.
-                    raise InternalError(
-                        f"a lane {describe_exit(lanes[connection].exitcode or 0)}"
-                    ) from None
-                if method is not None:
-                    connection.send(getattr(board, method)(*arguments))
-                elif arguments is not None:
-                    raise arguments
-                else:
-                    running.remove(connection)
-    finally:
-        for process in lanes.values():
-            if process.pid is not None:
-                process.kill()  # Its workers end when their sockets close.
-                process.join()
+def run_campaign(plan: Plan, lanes: int, board: RunBoard, tick: Tick) -> None:
+    with ExitStack() as stack:
+        running = {}
+        for index in range(lanes):
+            stack.callback((lane := LaneProcess()).end)
+            running[lane.connection] = lane, Desk(plan.part(index, lanes), board)
+        try:
+            for lane, desk in running.values():
+                lane.connection.send(desk.plan)
+            while running and tick() and in_time(plan):
+                for connection in running.keys() & wait(list(running), TICK):
+                    lane, desk = running[connection]
+                    result = desk.answer(connection.recv())
+                    if desk.finished:
+                        del running[connection]
+                    else:
+                        connection.send(result)
+        except (EOFError, ConnectionError):
+            # The run's stop signal may have come before the lane could ignore it.
+            if lane.fate() and board.progress(Tally()):
+                raise InternalError(f"a lane {lane.fate()}") from None

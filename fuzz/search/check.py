@@ -1,9 +1,9 @@
 """Running a case on a backend and judging what comes back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -28,9 +28,11 @@ class Outcome:
     varied: tuple[str, ...] = ()
     """The outputs whose bits differed between repeats."""
 
-    @property
+    @cached_property
     def output(self) -> str:
         """The output with the gravest verdict: the first forward one, or the worst gradient."""
+        if len(self.comparisons) <= 1:
+            return next(iter(self.comparisons), "output")
 
         def order(name: str) -> tuple[int, bool, float]:
             found, gradient = self.comparisons[name], name.startswith("grad_")
@@ -46,18 +48,50 @@ class Outcome:
             )
         return self.comparisons.get(output) or Comparison(Verdict.UNSUPPORTED)
 
-    @property
+    @cached_property
     def verdict(self) -> Verdict:
         return self.of(self.output).verdict
 
 
-def gravest(outcomes: list[Outcome]) -> Outcome:
-    return min(outcomes, key=lambda outcome: outcome.verdict.rank)
+def gravest(outcomes: Sequence[Outcome]) -> Outcome:
+    return (
+        outcomes[0]
+        if len(outcomes) == 1
+        else min(outcomes, key=lambda outcome: outcome.verdict.rank)
+    )
 
 
 def check(runner: Runner, judge: Judge) -> list[Outcome]:
     """An outcome for each route."""
     return [_repeated(runner, judge, execution) for execution in runner.execute(judge.case)]
+
+
+def check_value_sets(runner: Runner, judges: Sequence[Judge]) -> list[Outcome]:
+    """The gravest outcome of each of some cases that differ only in their values."""
+    found: list[list[Outcome]] = [[] for _ in judges]
+    for route in (routes := runner.routes(judges[0].case)):
+        # Where the values are built into the program, a second set costs what a new config does.
+        own = judges[:1] if route in runner.backend.folding_routes and routes[1:] else judges
+        for outcomes, outcome in zip(found, _on_route(runner, own, route), strict=False):
+            outcomes.append(outcome)
+    return list(map(gravest, found))
+
+
+def _on_route(runner: Runner, judges: Sequence[Judge], route: str) -> list[Outcome]:
+    """The first case finds the program, and the others follow it in one message."""
+    runs: dict[Judge, Execution] = {}
+    alike = [judge for judge in judges if runner.backend.shares_programs(judge.case)]
+    if len(alike) > 1:
+        first = runs[alike[0]] = runner.execute_route(alike[0].case, route)
+        if first.verdict is None:
+            rest = runner.rerun(first, [judge.case for judge in alike[1:]])
+            runs |= dict(zip(alike[1:], rest, strict=False))
+        elif first.verdict == Verdict.UNSUPPORTED and not runner.backend.refuses_by_value:
+            runs = dict.fromkeys(alike, first)
+    return [
+        _repeated(runner, judge, runs.get(judge) or runner.execute_route(judge.case, route))
+        for judge in judges
+    ]
 
 
 def expects_determinism(case: Case) -> bool:
@@ -79,6 +113,8 @@ def differing(first: Execution, second: Execution) -> list[str]:
 def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
     """The gravest of the case's repeats."""
     case, outcome = judge.case, judged(runner, judge, first)
+    if case.repeats == 1:
+        return outcome
     varied: dict[str, None] = {}
     for _ in range(case.repeats - 1):
         if outcome.execution.verdict is not None or outcome.verdict == Verdict.WRONG:

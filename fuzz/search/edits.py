@@ -209,25 +209,30 @@ def with_plain_values(case: Case, seed: int) -> Case | None:
     return with_numbers(case, values)
 
 
+def _each_cut(case: Case, kept: Callable[[Dimension], Sequence[int] | None]) -> Case | None:
+    """A cut may merge dimensions, as when one of size 1 starts to broadcast."""
+    result, position = case, 0
+    while position < len(sizes := dimensions(result)):
+        if positions := kept(sizes[position]):
+            result = cut(result, sizes[position], positions) or result
+        position += 1
+    return None if result is case else result
+
+
 def within(case: Case, longest: int) -> Case | None:
     """Cut every dimension that can be cut to at most `longest`."""
-    result = case
-    for position in range(len(dimensions(case))):
-        dimension = dimensions(result)[position]
-        if dimension.size > longest:
-            result = cut(result, dimension, range(longest)) or result
-    return None if result is case else result
+    return _each_cut(case, lambda dimension: range(longest) if dimension.size > longest else None)
 
 
 def grown(case: Case, extra: int) -> Case | None:
     """Lengthen every dimension that is not summed over, by repeating its values."""
-    result = case
-    for position in range(len(dimensions(case))):
-        dimension = dimensions(result)[position]
-        if dimension.size and not dimension.reduced and not dimension.param:
-            kept = [index % dimension.size for index in range(dimension.size + extra)]
-            result = cut(result, dimension, kept) or result
-    return None if result is case else result
+
+    def kept(dimension: Dimension) -> list[int] | None:
+        if not dimension.size or dimension.reduced or dimension.param:
+            return None
+        return [index % dimension.size for index in range(dimension.size + extra)]
+
+    return _each_cut(case, kept)
 
 
 def extents(case: Case) -> Shape:

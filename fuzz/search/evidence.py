@@ -1,5 +1,7 @@
 """What stands behind a finding: a fresh worker, its triggers, a repro, and the other backends."""
 
+import os
+import platform
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +19,8 @@ from .finding import Failure, Finding, Trigger, Witness
 from .problem import Problem
 from .shrink import find_triggers, variant_triggers
 
+MACHINE = "ULPFUZZ_MACHINE"
+"""The environment variable that names this machine in findings, in place of its host name."""
 FLAKY_REPEATS = 30
 HANG_PATIENCE = 0.04
 TOO_LARGE_TO_FLIP = 1 << 23
@@ -81,7 +85,7 @@ def as_finding(
     return Finding(
         runner.backend.name,
         runner.description.version,
-        failure.case,
+        replace(failure.case, network="") if failure.case.network else failure.case,
         failure.output,
         failure.comparison,
         triggers or (),
@@ -92,6 +96,7 @@ def as_finding(
         shrunk,
         searched=triggers is not None,
         log=tuple(execution.log),
+        machine=os.environ.get(MACHINE) or platform.node(),
     )
 
 

@@ -139,6 +139,11 @@ class Finding:
     """In ULPs, if a known list accepts it."""
     saved: bool = False
     """Whether it came from the corpus, which then needs no copy of it."""
+    machine: str = ""
+    networks: tuple[str, ...] = ()
+    """The models on whose own configs it failed, before shrinking."""
+    shrinking: tuple[float, int] | None = None
+    """The seconds that it took, and the input elements that it started from."""
 
     @property
     def kind(self) -> Verdict:

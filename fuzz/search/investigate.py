@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
@@ -31,7 +31,8 @@ from .shrink import shrink
 
 _SHRINK_SECONDS = 10.0
 _MILD_SHRINK_SECONDS = 3.0
-_RECHECK_SHARE = 0.15
+_RECHECK_SHARE = 0.1
+_PROBING_SHARE = 0.05
 _SHARE_OF_TIME_LEFT = 0.6
 
 
@@ -45,6 +46,9 @@ class Board(Protocol):
 
     def hit(self, id: str, better: Finding | None = None) -> None: ...
 
+    def used_by(self, id: str, network: str) -> None:
+        """Note that a finding shows on a config of this model."""
+
     def unconfirmed(self, backend: str, case: Case, kind: Verdict) -> None: ...
 
 
@@ -52,9 +56,18 @@ class Investigator:
     """Handles the failures of one backend. Most are repeats, which must cost little."""
 
     def __init__(
-        self, runner: Runner, board: Board, max_ulp: float | None, peers: Sequence[Runner] = ()
+        self,
+        runner: Runner,
+        board: Board,
+        max_ulp: float | None,
+        peers: Sequence[Runner] = (),
+        on_open: Callable[[Case], None] = lambda case: None,
     ) -> None:
-        """The `peers` are asked what they make of each finding's case."""
+        """The `peers` are asked what they make of each finding's case.
+
+        `on_open` is told of a case before it is shrunk.
+        """
+        self._on_open = on_open
         self._others = [peer for peer in peers if peer is not runner]
         self._saved = False
         self._runner, self._board, self._max_ulp = runner, board, max_ulp
@@ -64,6 +77,8 @@ class Investigator:
         self._strided: defaultdict[str, set[str]] = defaultdict(set)
         self._allowance = 1.0
         """Seconds that may be spent on shrinking failures that look like a known finding."""
+        self._probing = 1.0
+        """Seconds that may be spent on trying such failures without the finding's triggers."""
         self._last_config: object = None
         self.leads: list[Finding] = []
         """New findings, which a run may try elsewhere."""
@@ -71,18 +86,29 @@ class Investigator:
 
     def explored(self, seconds: float) -> None:
         self._allowance += seconds * _RECHECK_SHARE
+        self._probing += seconds * _PROBING_SHARE
 
-    def triage(self, failure: Failure, saved: bool = False) -> None:
-        """Count a failure towards a finding, old or new. A `saved` case is from the corpus."""
+    def triage(self, failure: Failure, saved: bool = False) -> str | None:
+        """The id of the finding that it counts towards. A `saved` case is from the corpus."""
+        return self._credit(self._attributed(failure, saved), failure.case)
+
+    def _credit(self, id: str | None, case: Case) -> str | None:
+        if id and case.network:
+            self._board.used_by(id, case.network)
+        return id
+
+    def _attributed(self, failure: Failure, saved: bool) -> str | None:
         op, self._saved = failure.case.op, saved
         if op not in self._known:
             self._known[op] = self._board.findings(self._runner.backend.name, op)
         for name, finding in self._known[op].items() if saved else ():
             if (finding.case, finding.output) == (failure.case, failure.output):
                 self._board.hit(name)
-                return
+                return name
+        start = time.monotonic()
         with impatient(self._runner, failure):
-            failure, suspect = self._beyond_known(failure)
+            failure, suspect = self._beyond_known(failure, saved or self._probing > 0)
+        self._probing -= 0 if saved else time.monotonic() - start
         bucket = suspect, *_bucket(failure, fine=suspect is not None)
         self._seen[bucket] += 1
         count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
@@ -91,13 +117,15 @@ class Investigator:
         due = (due and self._allowance > 0) or (saved and not self._runner.backend.compiles)
         if likely and not due:
             self._board.hit(likely)
-            return
+            return likely
+        self._on_open(failure.case)
         self._last_config, start = failure.case.config, time.monotonic()
         id = self._recheck(failure) if likely else self.investigate(failure, _seconds(failure))
         if likely and not saved:
             self._allowance -= time.monotonic() - start
         if id:
             self._resolved[bucket] = id
+        return id
 
     def _recheck(self, failure: Failure) -> str | None:
         """Shrink what is probably an old finding. It is confirmed only if it proves to be new."""
@@ -107,9 +135,12 @@ class Investigator:
             return self._record(problem, finding, not finding.shrunk)
         return self.investigate(problem.best, _seconds(failure))
 
-    def _beyond_known(self, failure: Failure) -> tuple[Failure, str | None]:
-        """The finding that explains a failure, or else the failure without what those explain."""
-        if failure.kind == Verdict.EXTREMAL:
+    def _beyond_known(self, failure: Failure, probe: bool) -> tuple[Failure, str | None]:
+        """The finding that explains a failure, or else the failure without what those explain.
+
+        Unless it may `probe`, a finding explains any failure that has its triggers.
+        """
+        if probe and failure.kind == Verdict.EXTREMAL:
             problem = Problem(self._runner, failure, self._max_ulp)
             failure = problem.failing(edits.with_non_finite_as(failure.case, 1)) or failure
         remaining = dict(self._known[failure.case.op])
@@ -122,7 +153,7 @@ class Investigator:
             if not suspects:
                 return failure, None
             suspect = max(suspects, key=lambda id: len(shared[id] or ()))
-            if (survivor := self._survivor(failure, shared[suspect] or [])) is None:
+            if not (survivor := probe and self._survivor(failure, shared[suspect] or [])):
                 return failure, suspect
             failure = survivor
             del remaining[suspect]
@@ -148,11 +179,13 @@ class Investigator:
                 # Or a glaring failure would shrink into this slight one.
                 problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
         seconds += min(failure.case.work * 1e-5, 2 * seconds)
-        left = self._runner.deadline - time.monotonic()
+        start = time.monotonic()
+        left = self._runner.deadline - start
         with impatient(self._runner, failure):
             with suppress(OutOfTime):
                 shrunk = shrink(problem, min(seconds, left * _SHARE_OF_TIME_LEFT))
-            return problem, describe(problem, shrunk)
+            cost = time.monotonic() - start, failure.case.size
+            return problem, replace(describe(problem, shrunk), shrinking=cost)
 
     def investigate(self, failure: Failure, seconds: float) -> str | None:
         """Confirm, shrink for about `seconds` at most, and record. Returns the finding's id."""
@@ -162,7 +195,7 @@ class Investigator:
             self._board.unconfirmed(self._runner.backend.name, failure.case, failure.kind)
             return None
         problem, finding = self._shrunk(confirmed, seconds)
-        id = self._record(problem, finding, cut_short=not finding.shrunk)
+        id = self._credit(self._record(problem, finding, not finding.shrunk), failure.case)
         if id and finding.kind == Verdict.HANG:
             self.hanging_ops.add(finding.case.op)
         for crash in problem.crashes[:1]:
@@ -187,7 +220,7 @@ class Investigator:
                 finding = with_variants(problem, replace(finding, saved=self._saved))
                 finding = with_repro(runner, finding, problem.best)
                 judge = Judge(problem.case, self._max_ulp)
-                finding = with_context(runner, self._others, finding, judge)
+                finding = with_context(runner, self._witnesses(finding), finding, judge)
             if id is not None:
                 better = wanted and grouping.better(finding, known[id])
                 self._board.hit(id, finding if better else None)
@@ -202,6 +235,11 @@ class Investigator:
                 known[id] = finding
                 self.leads.append(replace(finding, files=None))
                 return id
+
+    def _witnesses(self, finding: Finding) -> list[Runner]:
+        """The mildest findings are too many to compile a program for each."""
+        mild = finding.kind == Verdict.IMPRECISE
+        return [other for other in self._others if not (mild and other.backend.compiles)]
 
     def _same(self, problem: Problem, finding: Finding, old: Finding, cut_short: bool) -> bool:
         if cut_short and grouping.shared_triggers(problem.best, old) is not None:
@@ -234,11 +272,12 @@ class Investigator:
         for id, old in self._board.findings(self._runner.backend.name, failure.case.op).items():
             if (old.case, old.output) == (failure.case, failure.output):
                 self._board.hit(id)
+                self._credit(id, failure.case)
                 return
         problem = Problem(self._runner, failure, self._max_ulp)
         with impatient(self._runner, failure):
             finding = describe(problem, shrunk=False)
-        self._record(problem, finding, cut_short=False)
+        self._credit(self._record(problem, finding, cut_short=False), failure.case)
 
 
 def _seconds(failure: Failure) -> float:

@@ -1,80 +1,57 @@
 """One process's share of a run: it draws cases, and runs them on its own backend workers."""
 
 import itertools
+import math
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Protocol
 
 from ulpfuzz.oracle.heap import keep_freed_memory
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
-from ulpfuzz.workers.runner import BackendMissing, Limits, OutOfTime, Runner, available
+from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner, available
 
-from .check import check, gravest
+from .check import Outcome, check_value_sets
 from .evidence import HANG_PATIENCE
 from .finding import failures
-from .investigate import Board, Investigator
-from .known import Entry, Standing, recheck
-from .schedule import Schedule
+from .guide import Guide
+from .investigate import Investigator
+from .known import Standing, recheck
+from .plan import Plan, Position, RunBoard
+from .schedule import Schedule, value_sets
 from .siblings import siblings
 from .stream import VALUE_SETS, Stream
 from .tally import Tally
 
 _REPORT_SECONDS = 0.3
 _WAIT_SECONDS = 0.02
-_COMPILED_VALUE_SETS = 8
-_EAGER_VALUE_SETS = 2
-"""Where a new config is cheap, more configs find more than more values do."""
 _LARGE = 1 << 17
-"""Past this much work, a timed run gives a config one set of values."""
-_SECONDS_PER_STEP = 4e-6
+"""Past this much work, the value sets of a config run one by one, and a finding has no leads."""
+_SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 """What a large case may cost, reference included. It is not started without that much time left."""
 
-
-@dataclass(frozen=True)
-class Plan:
-    seed: int
-    lanes: int
-    deadline: float | None = None
-    """On the monotonic clock, which all processes of a machine share."""
-    cases: int | None = None
-    ops: Sequence[str] | None = None
-    dtypes: Sequence[str] | None = None
-    backends: Sequence[str] | None = None
-    corpus: Sequence[Case] = ()
-    max_ulp: float | None = None
-    limits: Limits = field(default_factory=Limits)
+Mark = Callable[[Position], None]
 
 
-class RunBoard(Board, Protocol):
-    def introduce(self, versions: dict[str, str]) -> None: ...
-
-    def next_entry(self) -> Entry | None:
-        """A known entry whose case is yet to be replayed. Each goes to one lane."""
-
-    def settle(self, id: str, standing: Standing) -> None: ...
-
-    def unsettled(self) -> bool:
-        """Whether some lane is still replaying an entry."""
-
-    def failed(self, case: Case, trace: str) -> None: ...
-
-    def progress(self, tally: Tally) -> bool:
-        """Add to the run's tally. False once the run should stop."""
+def _seconds(case: Case) -> float:
+    elements = case.size + math.prod(case.outputs["output"].shape)
+    return elements * _SECONDS_PER_ELEMENT + case.work * _SECONDS_PER_STEP
 
 
 class _Lane:
-    def __init__(self, plan: Plan, runners: Sequence[Runner], board: RunBoard) -> None:
-        self._plan, self._runners, self._board = plan, runners, board
-        self._investigators = {r: Investigator(r, board, plan.max_ulp, runners) for r in runners}
+    def __init__(self, plan: Plan, runners: Sequence[Runner], board: RunBoard, mark: Mark) -> None:
+        self._plan, self._runners, self._board, self._mark = plan, runners, board, mark
+        self._investigators = {
+            runner: Investigator(runner, board, plan.max_ulp, runners, self.report)
+            for runner in runners
+        }
         self._schedule = Schedule(runners)
         self._menu = select(plan.ops, plan.dtypes)
         self._tally, self._reported, self._going = Tally(), time.monotonic(), True
+        self._steps = plan.resumes.steps if plan.resumes else 0
         self._last_start = float("inf")
         if plan.deadline is not None:
             # The last moments are kept for shrinking what the last cases found.
@@ -82,7 +59,8 @@ class _Lane:
             for runner in runners:
                 runner.deadline = plan.deadline
 
-    def report(self) -> None:
+    def report(self, open_case: Case | None = None) -> None:
+        self._mark(Position(self._steps, open_case))
         self._going = self._board.progress(self._tally)
         self._tally, self._reported = Tally(), time.monotonic()
 
@@ -93,7 +71,8 @@ class _Lane:
 
     def recheck_known(self) -> None:
         """No lane goes on until all are settled, or it would find the known faults anew."""
-        while self._seconds_left() > 0 and (entry := self._board.next_entry()):
+        names = [runner.backend.name for runner in self._runners]
+        while self._seconds_left() > 0 and (entry := self._board.next_entry(names)):
             assert entry.case is not None
             standing = Standing.not_run("ulpfuzz itself failed on its case")
             with self._surviving(entry.case):
@@ -102,61 +81,81 @@ class _Lane:
         while self._seconds_left() > 0 and self._board.unsettled():
             time.sleep(_WAIT_SECONDS)
 
-    def replay(self, cases: Sequence[Case]) -> None:
-        for case in itertools.takewhile(lambda _: self._seconds_left() > 0, cases):
+    def replay(self) -> None:
+        if (lost := self._plan.resumes) and lost.open_case:
+            self._run_all([lost.open_case], self._runners)
+        for case in self._plan.corpus[self._steps :]:
+            if self._seconds_left() <= 0:
+                return
             with self._surviving(case):
-                self._run(case, self._runners, saved=True)
+                self._run(
+                    [case],
+                    self._schedule.accountable if case.network else self._runners,
+                    saved=not case.network,
+                )
+            self._steps += 1
 
-    def explore(self, index: int) -> None:
+    def explore(self) -> None:
         plan, judged = self._plan, [r for r in self._runners if r.backend.accountable]
         runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
         ops = [op for op in self._menu if op in runnable]
         stream = Stream(plan.seed, ops or plan.ops, plan.dtypes)
-        numbers = itertools.count(index, plan.lanes)
         if plan.cases is None:
-            self._explore_for_a_time(stream, numbers, itertools.count(index, plan.lanes))
+            if plan.resumes is None:  # The other lanes already fill the time.
+                self._explore_for_a_time(stream)
             return
-        for number in numbers:
+        done = max(self._steps - len(plan.corpus), 0)
+        for number in itertools.count(plan.index + done * plan.stride, plan.stride):
             if (count := plan.cases - number * VALUE_SETS) <= 0 or self._seconds_left() <= 0:
                 return
             self._run_all(stream.config(number, min(count, VALUE_SETS)), self._runners)
+            self._steps += 1
 
-    def _explore_for_a_time(
-        self, stream: Stream, numbers: Iterator[int], long_numbers: Iterator[int]
-    ) -> None:
-        schedule = self._schedule = Schedule(self._runners)
+    def _explore_for_a_time(self, stream: Stream) -> None:
+        plan, schedule = self._plan, Schedule(self._runners)
+        self._schedule, guide = schedule, Guide(stream, plan.corpus, plan.learns)
+        numbers, cards = (itertools.count(plan.index, plan.stride) for _ in range(2))
         while self._seconds_left() > 0:
-            self._follow_leads()
+            self._follow_leads(guide)
             if stream.deck and schedule.long_is_due():
-                with schedule.long():
-                    self._run_all(stream.long(next(long_numbers)), schedule.accountable)
+                with schedule.long(first_round=(card := next(cards)) < len(stream.deck)):
+                    self._run_all(stream.long(card), schedule.accountable)
                 continue
-            runners = schedule.due()
-            compiling = any(runner.backend.compiles for runner in runners)
-            cases = stream.config(
-                next(numbers), _COMPILED_VALUE_SETS if compiling else _EAGER_VALUE_SETS
-            )
-            self._run_all(cases[:1] if cases[0].work > _LARGE else cases, runners)
+            case, runners = guide.draw(number := next(numbers)), schedule.due()
+            cases = stream.value_sets(case, number, value_sets(case, compiled=False))
+            outcomes = self._run_all(cases, runners)
+            guide.observe(outcomes)
+            # A compiled program has cost far more than many further values do.
+            ready = [r for r, own in outcomes.items() if r.backend.compiles and own[0].comparisons]
+            if ready and (count := value_sets(case, compiled=True)) > len(cases):
+                self._run_all(stream.value_sets(case, number, count)[len(cases) :], ready)
 
-    def _follow_leads(self) -> None:
+    def _follow_leads(self, guide: Guide) -> None:
         """A fault is often in another backend too, or in the ops that share its code."""
         eager = [runner for runner in self._schedule.accountable if not runner.backend.compiles]
         for runner, investigator in self._investigators.items():
             while investigator.leads:
                 finding = investigator.leads.pop()
                 if finding.case.work <= _LARGE:
+                    guide.found(finding)
                     self._run_all([finding.case], [other for other in eager if other is not runner])
                     distant = runner in eager and finding.kind != Verdict.IMPRECISE
-                    alike = siblings(finding.case, distant)
-                    self._run_all(
-                        [c for c in alike if selects(self._menu, c.op, c.dtype)], [runner]
-                    )
+                    for case in siblings(finding.case, distant):
+                        if selects(self._menu, case.op, case.dtype):
+                            self._run_all([case], [runner])
 
-    def _run_all(self, cases: Sequence[Case], runners: Sequence[Runner]) -> None:
-        for case in cases if runners else ():
-            if self._seconds_left() > case.work * _SECONDS_PER_STEP:
-                with self._surviving(case):
-                    self._run(case, runners)
+    def _run_all(
+        self, cases: Sequence[Case], runners: Sequence[Runner]
+    ) -> dict[Runner, list[Outcome]]:
+        """Run value sets of one config, as far as there is time. Returns the last outcomes."""
+        outcomes: dict[Runner, list[Outcome]] = {}
+        if cases and runners:
+            step = 1 if cases[0].work > _LARGE else len(cases)
+            for start in range(0, len(cases), step):
+                if self._seconds_left() > _seconds(cases[0]):
+                    with self._surviving(cases[start]):
+                        outcomes = self._run(cases[start : start + step], runners)
+        return outcomes
 
     @contextmanager
     def _surviving(self, case: Case) -> Iterator[None]:
@@ -168,31 +167,39 @@ class _Lane:
         except Exception:
             self._board.failed(case, traceback.format_exc())
 
-    def _run(self, case: Case, runners: Sequence[Runner], saved: bool = False) -> None:
-        self._tally.count_case(case)
-        judge = Judge(case, self._plan.max_ulp)
+    def _run(
+        self, cases: Sequence[Case], runners: Sequence[Runner], saved: bool = False
+    ) -> dict[Runner, list[Outcome]]:
+        self._tally.count_case(case := cases[0], len(cases))
+        judges, result = [Judge(case, self._plan.max_ulp) for case in cases], {}
         for runner in runners:
             if case.spec.steps and not (runner.backend.fuses or saved):
                 continue
             start, investigator = time.monotonic(), self._investigators[runner]
             runner.patience = HANG_PATIENCE if case.op in investigator.hanging_ops else 1
-            outcomes = check(runner, judge)
+            outcomes = result[runner] = check_value_sets(runner, judges)
             runner.patience = 1
-            self._tally.count_outcome(runner.backend.name, gravest(outcomes))
+            for outcome in outcomes:
+                self._tally.count_outcome(runner.backend.name, outcome)
             investigator.explored(time.monotonic() - start)
             if runner.backend.accountable:
-                for failure in failures(gravest(outcomes)):
+                # One config that fails alike on several value sets is one hit.
+                failed = (
+                    failure for outcome in reversed(outcomes) for failure in failures(outcome)
+                )
+                for failure in {(f.output, f.kind, f.glaring): f for f in failed}.values():
                     investigator.triage(failure, saved)
             self._schedule.charge(runner, time.monotonic() - start)
+        return result
 
 
-def run_lane(plan: Plan, index: int, board: RunBoard) -> None:
+def run_lane(plan: Plan, board: RunBoard, mark: Mark = lambda position: None) -> None:
     keep_freed_memory()
     with available(plan.backends, plan.limits) as runners:
         board.introduce({runner.backend.name: runner.description.version for runner in runners})
-        lane = _Lane(plan, runners, board)
+        lane = _Lane(plan, runners, board, mark)
         with suppress(OutOfTime):
             lane.recheck_known()
-            lane.replay(plan.corpus[index :: plan.lanes])
-            lane.explore(index)
+            lane.replay()
+            lane.explore()
         lane.report()

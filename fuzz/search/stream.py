@@ -1,23 +1,34 @@
 """The cases of a run: a function of the seed and a config's number, whoever draws it."""
 
-import random
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from random import Random
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.draw import LONG, VALUE_WEIGHTS, cases, long_cases, select, with_values
+from ulpfuzz.strategies.choices import Choices, Source, strategy_for
+from ulpfuzz.strategies.draw import (
+    CHAIN,
+    LONG,
+    LONGEST,
+    VALUE_WEIGHTS,
+    cell_weights,
+    draw_case,
+    select,
+    with_values,
+)
 from ulpfuzz.strategies.ops import OPS
 
 from . import edits
 
-if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
-
 VALUE_SETS = 4
 """New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
-_REPEATED_SHARE = 0.04
+_REPEATED_SHARE = 0.02
 _REPEATS = 3
+_DISTRIBUTIONS, _CUMULATIVE = (
+    list(VALUE_WEIGHTS),
+    list(itertools.accumulate(VALUE_WEIGHTS.values())),
+)
 _BUFFER = 2048
 _LONG_TRIES = 30
 _LONG_VALUES = (
@@ -31,18 +42,27 @@ _LONG_VALUES = (
 _WEIGHT_PER_CARD = 4
 
 
-def _sampler(strategy: "SearchStrategy[Case]") -> Callable[[random.Random], Case]:
+Cell = tuple[str, str]
+"""An op, or all chains, and a dtype."""
+
+
+Build = Callable[[Source], Case]
+
+
+def _sampler() -> Callable[[Random, Build], Case]:
     from hypothesis import given, settings  # Slow to import, and replaying needs none of it.
 
+    builds: list[Build] = []
     drawn: list[Case] = []
 
     # Under @given, most examples are near-copies of the last. Random bytes are independent.
     @settings(database=None, deadline=None)
-    @given(strategy)
+    @given(strategy_for(lambda source: builds[0](source)))
     def keep(case: Case) -> None:
         drawn.append(case)
 
-    def sample(rng: random.Random) -> Case:
+    def sample(rng: Random, build: Build) -> Case:
+        builds[:] = [build]
         while not drawn:
             keep.hypothesis.fuzz_one_input(rng.randbytes(_BUFFER))  # type: ignore[attr-defined]
         return drawn.pop()
@@ -52,35 +72,57 @@ def _sampler(strategy: "SearchStrategy[Case]") -> Callable[[random.Random], Case
 
 class Stream:
     def __init__(self, seed: int, ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> None:
-        self._seed, self._sample = seed, _sampler(cases(ops, dtypes))
+        self._seed, self._menu, self._sample = seed, select(ops, dtypes), _sampler()
+        weights = cell_weights(self._menu)
+        self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
         self.deck = [
             (op, dtype)
-            for op, own in select(ops, dtypes).items()
+            for op, own in self._menu.items()
             if op in OPS and OPS[op].accumulates
             for dtype in own * -(-OPS[op].weight // _WEIGHT_PER_CARD)
         ]
         """Long cases cost too much to leave to chance, so each op and dtype takes its turn."""
-        random.Random(seed).shuffle(self.deck)
+        Random(seed).shuffle(self.deck)
+
+    def random(self, purpose: str, number: int) -> Random:
+        return Random(f"{self._seed}/{purpose}/{number}")
+
+    def dtypes(self, case: Case) -> list[str]:
+        """Those in which the run takes the case's op."""
+        return self._menu.get(CHAIN if case.spec.steps else case.op, [])
+
+    def cell(self, rng: Random) -> Cell:
+        return rng.choices(self.cells, cum_weights=self._cumulative)[0]
+
+    def draw(self, rng: Random, cell: Cell) -> Case:
+        return self._sample(
+            rng, lambda source: draw_case(Choices(source, LONGEST), *cell, self._menu[cell[0]])
+        )
+
+    def revalued(self, case: Case, rng: Random) -> Case:
+        (name,) = rng.choices(_DISTRIBUTIONS, cum_weights=_CUMULATIVE)
+        return with_values(case, name, rng.getrandbits(32))
+
+    def value_sets(self, case: Case, number: int, count: int) -> list[Case]:
+        """The case, and then its config on other values."""
+        rng, result = self.random("values", number), []
+        for position in range(count):
+            own = self.revalued(case, rng) if position else case
+            result.append(replace(own, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else own)
+        return result
 
     def config(self, number: int, count: int = VALUE_SETS) -> list[Case]:
         """One config with its first `count` sets of values."""
-        rng = random.Random(f"{self._seed}/{number}")
-        case, result = self._sample(rng), []
-        for position in range(count):
-            if position:
-                (name,) = rng.choices(list(VALUE_WEIGHTS), list(VALUE_WEIGHTS.values()))
-                case = with_values(case, name, rng.getrandbits(32))
-            result.append(
-                replace(case, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else case
-            )
-        return result
+        rng = self.random("config", number)
+        return self.value_sets(self.draw(rng, self.cell(rng)), number, count)
 
     def long(self, number: int) -> list[Case]:
         """A config for the next card of the deck, in which an output has very many terms."""
-        rng = random.Random(f"{self._seed}/long/{number}")
-        sample = _sampler(long_cases(*self.deck[number % len(self.deck)]))
+        rng, (op, dtype) = self.random("long", number), self.deck[number % len(self.deck)]
         for _ in range(_LONG_TRIES):
-            case = sample(rng)
+            case = self._sample(
+                rng, lambda source: draw_case(Choices(source, LONGEST, LONG), op, dtype, [dtype])
+            )
             dense = not any(tensor.storage.sparse for tensor in case.inputs.values())
             if dense and edits.extents(case)[0] >= LONG and 0 < case.work <= 8 * LONG:
                 return [

@@ -67,8 +67,8 @@ class Tally:
     def configs(self) -> int:
         return len(self._configs) * self._sampling
 
-    def count_case(self, case: Case) -> None:
-        self.cases += 1
+    def count_case(self, case: Case, value_sets: int = 1) -> None:
+        self.cases += value_sets
         self._configs.add(int.from_bytes(hashlib.sha1(repr(case.config).encode()).digest()[:8]))
 
     def count_outcome(self, backend: str, outcome: Outcome) -> None:

@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,13 @@ class Folder:
         files = {"case.json": case_text(finding), **(finding.files or {})}
         for name, content in {**files, "issue.md": draft.draft(finding)}.items():
             self._write(self.path / "findings" / id / name, content)
+
+    def rewrite_draft(self, id: str, finding: Finding) -> None:
+        """For a finding that is already written, and no longer holds its files."""
+        folder = self.path / "findings" / id
+        files = {"repro.py": read_text(folder / "repro.py")}
+        files |= {path.name: "" for path in folder.glob("*.npy")}
+        self._write(folder / "issue.md", draft.draft(replace(finding, files=files)))
 
     def write_case(self, id: str, case: Case) -> None:
         self._write(self.path / "findings" / id / "case.json", to_text(case))

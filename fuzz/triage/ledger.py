@@ -1,6 +1,7 @@
 """The record of one run: its findings and their statuses, saved as they appear."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -37,8 +38,13 @@ class Ledger:
         self._seed, self._corpus, self._fail_on = seed, corpus, fail_on
         self._standings: dict[str, Standing] = {}
         self._entries: dict[str, Entry] = {}
-        self._waiting: list[Entry] = []
+        self._waiting: dict[str, Entry] = {}
         self._replaying: set[str] = set()
+        self._start = time.monotonic()
+        self._extras: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        """What a finding's entry in the summary says of the run, and not of its case."""
+        self.header: dict[str, Any] = {}
+        """More keys for the summary."""
         self.hits: Counter[str] = Counter()
         self.tally = Tally()
         self.versions: dict[str, str] = {}
@@ -67,21 +73,27 @@ class Ledger:
                 why = "it has no case, and no finding matched it"
             else:
                 why = "its backend was not run"
-                self._waiting.append(entry)
+                self._waiting[entry.id] = entry
             self._entries[entry.id], self._standings[entry.id] = entry, Standing.not_run(why)
 
     def introduce(self, versions: dict[str, str]) -> None:
         self.versions |= versions
-        present = {name.lower() for name in versions}
-        self._waiting = [entry for entry in self._waiting if entry.backend.lower() in present]
-        for entry in self._waiting:
+        for entry in self._waiting_for(versions):
             self._standings[entry.id] = Standing.not_run("the run ended first")
 
-    def next_entry(self) -> Entry | None:
-        if not self._waiting:
-            return None
-        self._replaying.add((entry := self._waiting.pop(0)).id)
+    def _waiting_for(self, backends: Collection[str]) -> Iterator[Entry]:
+        present = {name.lower() for name in backends}
+        return (entry for entry in self._waiting.values() if entry.backend.lower() in present)
+
+    def next_entry(self, backends: Collection[str]) -> Entry | None:
+        if entry := next(self._waiting_for(backends), None):
+            self._replaying.add(self._waiting.pop(entry.id).id)
         return entry
+
+    def put_back(self, entry: Entry) -> None:
+        if entry.id in self._replaying:
+            self._replaying.remove(entry.id)
+            self._waiting[entry.id] = entry
 
     def unsettled(self) -> bool:
         return bool(self._replaying)
@@ -137,8 +149,21 @@ class Ledger:
             id = entry.id if self._standings[entry.id].finding is None else id
             self._entries[id], standing = entry, entry.status_of(finding)
         self.hits[id] += 1
+        self.note(id, "found_after", round(time.monotonic() - self._start, 1))
         self._record(id, standing)
         return id
+
+    def note(self, id: str, key: str, value: object) -> None:
+        """Add to a finding's entry in the summary. The first value stays."""
+        self._extras[id].setdefault(key, value)
+
+    def used_by(self, id: str, network: str) -> None:
+        standing = self._standings[id]
+        if (finding := standing.finding) and network not in finding.networks:
+            finding = replace(finding, networks=(*finding.networks, network))
+            self._standings[id] = replace(standing, finding=finding)
+            with self._writing():
+                self._folder.rewrite_draft(id, finding)
 
     def hit(self, id: str, better: Finding | None = None) -> None:
         self.hits[id] += 1
@@ -153,6 +178,9 @@ class Ledger:
         finding, old = standing.finding, self._standings.get(id)
         assert finding is not None
         news = standing.status.news and not (old and old.status.news)
+        finding = (
+            replace(finding, networks=old.finding.networks) if old and old.finding else finding
+        )
         with self._writing():
             self._folder.write_finding(id, finding)
             self._standings[id] = replace(standing, finding=replace(finding, files=None))
@@ -194,12 +222,14 @@ class Ledger:
     def summary(self, complete: bool) -> dict[str, Any]:
         findings = [
             summary.finding_entry(id, standing, self._entries.get(id), self.hits[id])
+            | self._extras[id]
             for id, standing in self._standings.items()
         ]
         data = {
             "format": summary.FORMAT,
             "seed": self._seed,
             "complete": complete,
+            **self.header,
             "fail_on": list(self._fail_on),
             "cases": self.tally.cases,
             "configs": self.tally.configs,

@@ -8,6 +8,7 @@ under other interpreters, from Python 3.10 up.
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import io
 import os
@@ -64,6 +65,18 @@ class _Worker:
             return {"raised": type(error).__name__, "message": str(error)}
         return {"outputs": outputs, "kernels": kernels, "log": self._probe.get("LOG", [])}
 
+    def rerun(self, source: str, value_sets: list[dict[str, Any]]) -> object:
+        """Run a program that has just run on other values. Its kernels are known by then."""
+        run, export, results = self._compiled(source), self._probe["export"], []
+        quiet = self._probe.get("unwatched") or self._probe["watch"]
+        with contextlib.suppress(Exception, SystemExit), quiet(self._option, []):
+            for arguments in value_sets:
+                results.append({name: export(value) for name, value in run(**arguments).items()})
+        return {"results": results}
+
+    def apply(self, function: Callable[..., object], *arguments: object) -> object:
+        return function(*arguments)
+
     def environment(self, probe: str) -> object:
         return {"text": runpy.run_path(probe).get("environment", str)()}
 
@@ -118,6 +131,7 @@ def main() -> None:
     for module in sys.argv[2:]:
         with contextlib.suppress(Exception):  # The worker's own import says what is wrong.
             importlib.import_module(module)
+    gc.freeze()  # Or each worker's first collection would copy the framework's whole heap.
     workers: set[int] = set()
     try:
         while (request := socket.recv_fds(control, 8, 1))[0]:

@@ -154,10 +154,16 @@ class Runner:
 
     def execute(self, case: Case) -> list[Execution]:
         """Run the route that the case names, or else every route."""
-        routes = self.backend.routes
-        return [self._route(case, r) for r in ((case.route,) if case.route in routes else routes)]
+        return [self.execute_route(case, route) for route in self.routes(case)]
 
-    def _route(self, case: Case, route: str) -> Execution:
+    def routes(self, case: Case) -> tuple[str, ...]:
+        return (
+            (case.route,)
+            if case.route and case.route in self.backend.routes
+            else self.backend.routes
+        )
+
+    def execute_route(self, case: Case, route: str) -> Execution:
         refusal = ""
         try:
             for program in self.backend.programs(case, route, self.description):
@@ -168,6 +174,27 @@ class Runner:
         except Unsupported as error:
             refusal = str(error)
         return Execution(route, Verdict.UNSUPPORTED, refusal)
+
+    def rerun(self, first: Execution, cases: Sequence[Case]) -> list[Execution]:
+        """Run the program that has just given `first` on other values, in one message.
+
+        The result stops short of a case that raises. After a crash or a hang, it is empty.
+        """
+        assert first.program is not None
+        programs = [first.program.with_values_of(case) for case in cases]
+        timeout = self.timeout(cases[0]) + len(cases) * cases[0].work * _SECONDS_PER_STEP
+        value_sets = [program.arguments for program in programs]
+        try:
+            reply = self._call(
+                self._ready_worker(), timeout, "rerun", first.program.source, value_sets
+            )
+        except (WorkerDied, WorkerTimedOut):
+            return []
+        return [
+            Execution(first.route, None, "", program, outputs, first.kernels, first.log)
+            for program, found in zip(programs, reply["results"], strict=False)
+            for outputs in [{name: found[name] for name in first.outputs if name in found}]
+        ]
 
     def run(self, case: Case, program: Program, route: str) -> Execution:
         worker, timeout = self._ready_worker(), self.timeout(case)

@@ -12,9 +12,13 @@ from ulpfuzz.report.repro import repro_files
 WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 
 
+def small(case):
+    return case.size < 3000 and not case.spec.steps
+
+
 def test_every_repro_is_valid_python_of_under_40_lines():
     longest = {}
-    for case in drawn(300, keep=lambda case: case.size < 3000 and not case.spec.steps):
+    for case in [*drawn(250, keep=small), *drawn(40, ["conv2d"], keep=small)]:
         for backend in (b for b in BUILT_IN.values() if b.accountable and ":" not in b.name):
             for route in backend.routes:
                 try:

@@ -44,7 +44,8 @@ def test_a_step_that_does_not_fit_is_named():
 
 def optimiser_transposes_wrongly():
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 22]>
-        graph (float[2,2] a, float[2] b) => (float[2] y) { t = Transpose <perm = [1, 0]> (a)  y = MatMul (t, b) }""")
+        graph (float[2,2] a, float[2] b) => (float[2] y)
+        { t = Transpose <perm = [1, 0]> (a)  y = MatMul (t, b) }""")
     feeds = {"a": np.float32([[1, 2], [3, 4]]), "b": np.float32([1, 10])}
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0][0] != 31
 

@@ -10,7 +10,8 @@ from ulpfuzz.commands.closing import close
 from ulpfuzz.commands.settings import Settings
 from ulpfuzz.reference import activation
 from ulpfuzz.report.terminal import make_console
-from ulpfuzz.search.lane import Plan, run_lane
+from ulpfuzz.search.lane import run_lane
+from ulpfuzz.search.plan import Plan
 from ulpfuzz.triage.ledger import Ledger
 
 FLAKY = """
@@ -101,7 +102,7 @@ def test_a_bug_of_ours_is_no_finding_and_the_run_goes_on(tmp_path, monkeypatch):
     relu, calls = activation.relu, itertools.count()
     monkeypatch.setattr(activation, "relu", broken_once)
     ledger = Ledger(tmp_path, print)
-    run_lane(Plan(seed=1, lanes=1, cases=120, ops=["relu"], backends=["naive"]), 0, ledger)
+    run_lane(Plan(seed=1, cases=120, ops=["relu"], backends=["naive"]), ledger)
     assert (ledger.tally.cases, ledger.news) == (120, 0)
     assert "planted" in ledger.bugs[0]
     assert close(make_console(), ledger, Settings()) == 3

@@ -35,7 +35,7 @@ def test_a_short_run_covers_every_axis_of_the_search():
     assert {tensor.dtype for tensor in tensors} == set(DTYPES)
     assert {tensor.layout for tensor in tensors} == set(layouts.KINDS)
     assert {tensor.storage.format for tensor in tensors} == set(FORMATS)
-    assert {tensor.data.distribution for tensor in tensors} == set(DISTRIBUTIONS)
+    assert {getattr(t.data, "distribution", "normal") for t in tensors} == set(DISTRIBUTIONS)
     assert {len(tensor.shape) for tensor in tensors} >= set(range(8))
     assert any(tensor.size == 0 for tensor in tensors)
     assert any(max(tensor.shape, default=0) > 32768 for tensor in tensors)

@@ -37,6 +37,7 @@ def lay_out(values, strides, offset, length):
 class KernelFile(Backend):
     modules = ("numpy", "ml_dtypes")
     refusals = ("^NotImplementedError",)
+    refuses_by_value = True
 
     origin: object
     """What an error in loading it names."""

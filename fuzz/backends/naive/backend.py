@@ -16,6 +16,9 @@ class Naive(Backend):
     modules = ("ulpfuzz.backends.naive.sequential",)
     accountable = False
 
+    def shares_programs(self, case: Case) -> bool:
+        return False
+
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         pickled = np.frombuffer(pickle.dumps(case), np.uint8)
         yield Program("", {"pickled": pickled}, DENSE_FALLBACK if has_sparse(case) else "")

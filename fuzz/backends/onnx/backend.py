@@ -21,7 +21,7 @@ from ..base import (
     unless,
 )
 from .chain import linked
-from .node import Node, Writers
+from .node import Node, Writers, has_nan
 
 _NODES: Writers = from_families(__package__)
 _TYPES = {
@@ -62,6 +62,7 @@ class OnnxRuntime(Backend):
     modules = ("onnx", "onnxruntime")
     has_threads = fuses = True
     routes = ("inputs", "constants")
+    folding_routes = ("constants",)
     refusals = (
         r"^NotImplemented",
         r"^InvalidGraph: .*Type Error: Type 'tensor",
@@ -74,6 +75,9 @@ class OnnxRuntime(Backend):
         self.name, self.option = f"onnxruntime:{variant}".rstrip(":"), variant
         self.contrast = None if variant else ("optimiser", "onnxruntime:noopt")
         self.traits = frozenset({"fast_conv"} if variant == "cuda" else ())
+
+    def shares_programs(self, case: Case) -> bool:
+        return not (has_sparse(case) or has_nan(case))
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         node, threads = _node(case), f"options.intra_op_num_threads = {case.threads}"

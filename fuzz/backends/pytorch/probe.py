@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -108,6 +108,10 @@ def watch(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
         if backend.partition(":")[0] in ("aten", "mkldnn")
         else _profiled(kernels)
     )
+
+
+def unwatched(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def export(value: torch.Tensor) -> tuple[Any, str]:

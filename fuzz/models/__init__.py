@@ -1,0 +1,1 @@
+"""Whole models: judging their layers, harvesting their configs, and snapshots."""

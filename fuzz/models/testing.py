@@ -1,0 +1,53 @@
+"""A snapshot test as one call."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.workers.runner import MEMORY_GIB
+
+from . import snapshotfile
+from .inputs import parse
+from .loading import builder, in_worker
+from .snapshot import record, verify
+
+T = TypeVar("T")
+RECORD = "ULPFUZZ_RECORD"
+
+
+def _apply(work: Callable[..., T], model: object, argument: object) -> T:
+    if isinstance(model, str | os.PathLike):
+        return in_worker(work, os.fspath(model), argument, memory_gib=MEMORY_GIB)
+    return work(builder(model), argument)
+
+
+def assert_snapshot(
+    model: object, snapshot: str | os.PathLike[str], *, inputs: Sequence[str] = ()
+) -> None:
+    """Raise `AssertionError`, naming the first layer that moved, unless the model is as recorded.
+
+    `model` is a torch module, a callable that returns one, or a MODEL of the command line. It is
+    not changed. With ULPFUZZ_RECORD=1 in the environment, this first records the snapshot, on
+    `inputs` such as "2x3x224x224". Raises `UsageError` for a snapshot that is missing or refused.
+    """
+    __tracebackhide__ = True
+    path, given = (
+        Path(snapshot),
+        [parse(t) for t in ([inputs] if isinstance(inputs, str) else inputs)],
+    )
+    if os.environ.get(RECORD, "0") not in ("", "0"):
+        snapshotfile.save(_apply(record, model, given), path)
+    if not path.exists():
+        raise UsageError(f"{path}: no such snapshot; run once with {RECORD}=1 to record it")
+    recorded = snapshotfile.load(path)
+    if any(one.shape != old.shape for one, old in zip(given, recorded.inputs, strict=False)):
+        raise UsageError(
+            f"{path}: recorded on {', '.join(map(str, recorded.inputs))}; run once with {RECORD}=1"
+        )
+    result = _apply(verify, model, recorded)
+    if result.changes:
+        raise AssertionError(
+            "\n".join([f"the model no longer matches {path}", *result.changes, *result.notes])
+        )
