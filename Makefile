@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 LINK := --editable . --config-settings editable_mode=strict
 SOURCE_FOLDERS := $(addsuffix /.,$(shell find fuzz strategies corpus -type d ! -name __pycache__))
 
-.PHONY: fuzz test lint docs install
+.PHONY: fuzz test lint docs bench install
 
 # Exit status 1 means findings, which is what the run is for.
 fuzz: install
@@ -25,6 +25,10 @@ lint: install
 # MEASURE=1 also measures the table of ops anew, which takes minutes.
 docs: install
 	$(BIN)/python docs/generate.py $(if $(MEASURE),--measure)
+
+# About a quarter of an hour, on an idle machine. PARTS chooses some.
+bench: install
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks $(PARTS)
 
 install: build/.linked
 

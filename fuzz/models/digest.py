@@ -1,5 +1,6 @@
 """A few numbers that stand for a tensor, and how far rounding may move them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,7 +50,8 @@ def digest(values: Array) -> Digest:
             power = min(float(flat @ flat), 1e300)
     by_row = flat.reshape(rows, _PERIOD) @ _signs("columns", _PERIOD)
     sums = (by_row * _signs("rows", 1 << rows.bit_length())[:rows]).sum(0) / math.sqrt(size)
-    places = (stable("samples", (_SAMPLES,), "uniform").astype(np.float64) * size).astype(int)
+    stride = next(n for n in itertools.count(size * 618 // 1000) if math.gcd(n, size) == 1)
+    places = [(size // 3 + stride * step) % size for step in range(_SAMPLES)]
     moments = float(flat.sum() / size), math.sqrt(power / size)
     return Digest(
         values.shape, moments, tuple(sums.tolist()), tuple(flat[places].tolist()), finite, constant

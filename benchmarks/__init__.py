@@ -1,0 +1,1 @@
+"""The figures in docs/measurements.md. `make bench` runs them all."""

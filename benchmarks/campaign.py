@@ -1,0 +1,95 @@
+"""Running a campaign, and counting the CPU time of all its processes."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ulpfuzz.search.campaign import run_campaign
+from ulpfuzz.search.plan import Plan
+from ulpfuzz.strategies.case import MAX_ELEMENTS
+from ulpfuzz.triage.knownfile import load_known
+from ulpfuzz.triage.ledger import Ledger
+
+from .scope import DTYPES, OPS
+
+_SAMPLE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    wall: float
+    cpu: float
+    in_backends: float
+    """The part of `cpu` that the workers used, and the processes that fork them."""
+    cases: int
+    configs: int
+    compared: dict[str, int]
+
+
+def _cpu(processes: Sequence[psutil.Process], reaped: bool = True) -> float:
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[: 4 if reaped else 2])
+    return total
+
+
+@dataclass(frozen=True)
+class Measured:
+    summary: dict[str, Any]
+    first: Sample
+    """Once the first cases have run, so that start-up is left out, as it is for the baseline."""
+    last: Sample
+
+    def per_cpu_second(self, *backends: str) -> float:
+        gained = sum(self.last.compared[name] - self.first.compared[name] for name in backends)
+        return gained / (self.last.cpu - self.first.cpu)
+
+    def rate(self, count: str, per: str = "cpu") -> float:
+        def gain(name: str) -> float:
+            return float(getattr(self.last, name) - getattr(self.first, name))
+
+        return gain(count) / gain(per)
+
+
+def measure(
+    backends: Sequence[str],
+    seed: int,
+    seconds: float | None = None,
+    cases: int | None = None,
+    lanes: int = 1,
+    known: Sequence[str] = (),
+    learns: bool = True,
+    ops: Sequence[str] | None = OPS,
+) -> Measured:
+    deadline, samples, ours = seconds and time.monotonic() + seconds, [], psutil.Process()
+    plan = Plan(seed, deadline, cases, ops, ops and DTYPES, backends, learns=learns)
+    with tempfile.TemporaryDirectory() as folder:
+        ledger = Ledger(Path(folder), seed=seed)
+        ledger.expect(
+            load_known(known, MAX_ELEMENTS),
+            lambda e: e.op in OPS and bool(e.case and e.case.dtype in DTYPES),
+        )
+
+        def tick() -> bool:
+            tally, now = ledger.tally, time.monotonic()
+            if tally.cases and not (samples and now < samples[-1].wall + _SAMPLE_SECONDS):
+                own = ours.children()
+                workers = [process for lane in own for process in lane.children(recursive=True)]
+                compared = {name: tally.backends[name]["compared"] for name in ledger.versions}
+                cpu = _cpu([ours, *own], reaped=False) + (in_backends := _cpu(workers))
+                if not samples or in_backends >= samples[-1].in_backends:  # Or a lane has ended.
+                    samples.append(
+                        Sample(now, cpu, in_backends, tally.cases, tally.configs, compared)
+                    )
+            return True
+
+        run_campaign(plan, lanes, ledger, tick)
+        assert not ledger.bugs, ledger.bugs[0]
+        return Measured(ledger.summary(True), samples[0], samples[-1])

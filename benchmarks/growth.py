@@ -1,0 +1,87 @@
+"""Start-up, and how time and memory grow with cores, tensor size and the corpus."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ulpfuzz import Case, Tensor, save_case
+from ulpfuzz.report.markdown import table
+from ulpfuzz.search.stream import Stream
+from ulpfuzz.strategies.values import Recipe
+
+from .campaign import measure
+from .scope import EAGER, OPS
+
+
+def _command(*arguments: object) -> tuple[float, float]:
+    """Its seconds, and the peak memory of all its processes in MB."""
+    start, peak = time.monotonic(), 0
+    line = [sys.executable, "-m", "ulpfuzz", *map(str, arguments)]
+    with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
+        while True:
+            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                assert process.wait(0.5) in (0, 1)
+                return time.monotonic() - start, peak / 1e6
+            with suppress(psutil.Error):
+                peak = max(
+                    peak, sum(p.memory_full_info().pss for p in [process, *process.children(True)])
+                )
+
+
+def _tensors(folder: Path, rows: int) -> None:
+    image, weight = (
+        Tensor("float32", shape, Recipe("normal", 1)) for shape in ((rows, 4, 50, 50), (4, 4, 3, 3))
+    )
+    save_case(Case("softmax", {"input": image}, {"dim": -1}), folder / "softmax.json")
+    save_case(Case("sum", {"input": image}, {"dim": [1]}), folder / "sum.json")
+    save_case(Case("conv2d", {"input": image, "weight": weight}), folder / "conv2d.json")
+
+
+def _corpus(folder: Path, count: int) -> None:
+    stream = Stream(1, OPS, ["float32"])
+    cases = (stream.config(number, 1)[0] for number in range(2 * count))
+    for number, case in zip(range(count), (c for c in cases if c.work < 50_000), strict=False):
+        save_case(case, folder / f"{number}.json")
+
+
+def growth() -> str:
+    rows = [
+        [
+            "`ulpfuzz --help`, the best of five",
+            f"{min(_command('--help')[0] for _ in range(5)):.2f} s",
+            "",
+        ]
+    ]
+    for what, fill, sizes, command in (
+        (
+            "replay three cases of {} million elements",
+            lambda f, n: _tensors(f, n * 100),
+            (1, 10),
+            ["replay"],
+        ),
+        ("run a corpus of {:,} cases", _corpus, (1000, 10_000), ["run", "--cases", 1, "--corpus"]),
+    ):
+        for size in sizes:
+            with tempfile.TemporaryDirectory() as name:
+                fill(cases := Path(name, "cases"), size)
+                seconds, peak = _command(
+                    *command, cases, "--backends", "aten", "--out", Path(name, "out")
+                )
+            rows.append([what.format(size), f"{seconds:.1f} s", f"{peak:,.0f} MB"])
+    one, two = (
+        measure(EAGER, 1, cases=6000, lanes=n, known=["shipped"]).rate("cases", "wall")
+        for n in (1, 2)
+    )
+    rows.append(
+        [
+            "cases a second with one worker and with two",
+            f"{one:.0f} and {two:.0f}: {two / one:.2f} times",
+            "",
+        ]
+    )
+    return table(["", "Time", "Peak memory"], rows)

@@ -1,0 +1,129 @@
+"""One campaign on several machines: shards that are merged, and a real Dask cluster."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+from support import command, kernel_file, ulpfuzz
+
+from ulpfuzz.search.cluster import assign
+
+TWO_FAULTS = """
+def neg(input):
+    return -np.ascontiguousarray(input).reshape(input.shape) * (1 + (not input.flags.c_contiguous))
+
+def abs(input):
+    return input
+"""
+SCARCE = """
+import os
+assert os.environ.get("HAS_ACCELERATOR"), "no accelerator"
+
+def square(input):
+    return input
+"""
+STALLING = """
+import os, time
+
+def abs(input):
+    while input.size > 3000 and os.path.exists({gate!r}):
+        open({gate!r} + str(os.getppid()), "w").close()
+        time.sleep(0.05)
+    return input
+"""
+CHOSEN = "--seed", 1, "--dtypes", "int32"
+
+
+def test_merged_shards_are_the_whole_run_without_duplicates(tmp_path):
+    run = "run", "--cases", 200, *CHOSEN, "--backends", kernel_file(tmp_path, TWO_FAULTS)
+    whole = ulpfuzz(*run, cwd=tmp_path).summary
+    for shard in (1, 2):
+        assert ulpfuzz(*run, "--shard", f"{shard}/2", "--out", shard, cwd=tmp_path).status == 1
+    done = ulpfuzz("merge", 1, 2, 2, "--out", "out", cwd=tmp_path)
+    assert done.status == 1 and done.summary["backends"] == whole["backends"]
+    assert sorted(f["op"] for f in done.findings) == sorted(f["op"] for f in whole["findings"])
+    assert all((done.out / finding["repro"]).is_file() for finding in done.findings)
+    assert ulpfuzz("accept", "out", "--known", "known.toml", cwd=tmp_path).status == 0
+    partial = ulpfuzz("merge", 1, "--out", "half", cwd=tmp_path)
+    assert partial.status == 3 and "shard 2/2 is missing" in partial.stderr
+
+
+@pytest.mark.parametrize("shard", ["0/2", "3/2", "2"])
+def test_a_shard_that_does_not_exist_is_refused(tmp_path, shard):
+    done = ulpfuzz("run", "--shard", shard, cwd=tmp_path)
+    assert done.status == 2 and "from 1 to N" in done.stderr
+
+
+def test_a_worker_with_a_scarce_backend_leaves_the_common_ones_to_others():
+    survey = {"cpu": {"aten": "", "cudnn": "no GPU"}, "gpu": {"aten": "", "cudnn": ""}}
+    assert assign(survey) == {"cpu": ("aten",), "gpu": ("cudnn",)}
+    assert assign({"gpu": survey["gpu"]}) == {"gpu": ("aten", "cudnn")}
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def dask(kind, *arguments, **environment):
+    line = [sys.executable, "-m", f"distributed.cli.dask_{kind}", "--host", "127.0.0.1"]
+    quiet = "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    with subprocess.Popen(
+        [*line, *quiet, *map(str, arguments)],
+        env=os.environ | environment,
+        stderr=subprocess.DEVNULL,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_cluster_routes_backends_and_survives_a_killed_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    file, common = tmp_path / "scheduler.json", kernel_file(tmp_path, TWO_FAULTS)
+    worker = (
+        "--scheduler-file",
+        file,
+        "--nthreads",
+        1,
+        "--no-nanny",
+        "--local-directory",
+        tmp_path,
+        "--name",
+    )
+    with (
+        dask("scheduler", "--port", 0, "--scheduler-file", file),
+        dask("worker", *worker, "plain") as plain,
+        dask("worker", *worker, "rich", HAS_ACCELERATOR="1"),
+        distributed.Client(scheduler_file=str(file), timeout=120) as client,
+    ):
+        client.wait_for_workers(2, timeout=120)
+        run = "run", "--scheduler", client.scheduler.address, *CHOSEN
+        both = f"{common},{kernel_file(tmp_path, SCARCE, 'scarce')}"
+        done = ulpfuzz(*run, "--cases", 100, "--backends", both, cwd=tmp_path)
+        seen = {(f["backend"], f["machine"].partition("/")[2]) for f in done.findings}
+        assert done.status == 1 and seen == {("mine", "plain"), ("scarce", "rich")}
+
+        # Both lanes stall on a large case for as long as this file exists.
+        (gate := tmp_path / "gate").touch()
+        gated = kernel_file(tmp_path, TWO_FAULTS + STALLING.format(gate=str(gate)), "gated")
+        line = command(
+            *run, "--cases", 600, "--backends", gated, "--timeout", "200s", "--out", "lost"
+        )
+        with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.DEVNULL) as process:
+            until(lambda: len(list(tmp_path.glob("gate?*[0-9]"))) == 2)
+            plain.kill()
+            gate.unlink()
+        summary = json.loads((tmp_path / "lost" / "summary.json").read_text())
+    assert process.returncode == 1 and len(summary["lost_workers"]) == 1
+    assert summary["complete"] and 600 <= summary["cases"] < 620  # One config may run twice.
+    assert sorted(finding["op"] for finding in summary["findings"]) == ["abs", "neg"]
