@@ -19,15 +19,15 @@ _VECTOR_WIDTHS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128, 129)
 
 # Out of 10,000 configs. A class costs about its length, so each takes a like share of the time.
 _SIZE_CLASSES = {
-    "tiny": 2700,
+    "tiny": 2735,
     "medium": 3500,
     "vector": 2800,
     256: 680,
     2048: 130,
     4096: 130,
-    32768: 28,
-    65504: 30,
-    1 << 21: 2,
+    32768: 16,
+    65504: 8,
+    1 << 21: 1,
 }
 
 

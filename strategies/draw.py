@@ -168,17 +168,24 @@ def large_case(op: str, dtype: str) -> Case:
     return replace(case, grad_output=grad_output) if case.differentiable else case
 
 
-def with_values(case: Case, distribution: str, seed: int, plant: str | None = None) -> Case:
+def with_values(
+    case: Case,
+    distribution: str,
+    seed: int,
+    scale: float | None = None,
+    special: str | None = None,
+    place: str | None = None,
+) -> Case:
     """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`.
 
-    `plant` is a special value to put in the first input.
+    The other arguments are for the first input's recipe, and are drawn if left out.
     """
     rng = random.Random(seed)
     tensors = case.tensors
     first = next(iter(case.operands))
-    special = first if plant else None
+    marked = first if special else None
     if distribution == "special":
-        special = rng.choice([first, rng.choice(list(tensors))])
+        marked = rng.choice([first, rng.choice(list(tensors))])
         distribution = rng.choice(("integers", "normal", "normal", "offset"))
     recipes = {}
     for name, tensor in tensors.items():
@@ -193,15 +200,15 @@ def with_values(case: Case, distribution: str, seed: int, plant: str | None = No
         if name in case.spec.usually and chosen in ("integers", "normal") and rng.random() < 0.7:
             chosen = case.spec.usually[name]
         options: dict[str, Any] = {"absolute": name in case.spec.non_negative}
-        if name == first and chosen in ("normal", "positive"):
-            options["scale"] = rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625))
+        if name == first and (scale or chosen in ("normal", "positive")):
+            options["scale"] = scale or rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625))
         if tensor.storage.sparse:
             row = math.prod(tensor.shape[len(tensor.shape) - tensor.storage.dense_dims :])
             density = rng.choice((0.0, 0.1, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))
             options |= {"density": density, "run": max(row, 1)}
-        if name == special:
-            value, place = rng.choice([*SPECIALS, "nan", "-inf"]), rng.choice(list(PLACES))
-            options |= {"special": plant or value, "place": place}
+        if name == marked:
+            options["special"] = special or rng.choice([*SPECIALS, "nan", "-inf"])
+            options["place"] = place or rng.choice(list(PLACES))
         recipes[name] = Recipe(chosen, rng.getrandbits(32), **options)
     case = case.with_recipes(recipes)
     return case.with_valid_values() if case.spec.domains else case

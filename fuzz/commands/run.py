@@ -29,7 +29,7 @@ _DEFAULT_SECONDS = 60.0
 _CLOSING_SECONDS = 1.0
 _REPORT_SECONDS = 60
 """How stale the reports of a run that is killed can be. Its summary has every new finding."""
-_STOP_SECONDS = 3
+_STOP_SECONDS = 2
 
 
 def _cores() -> int:

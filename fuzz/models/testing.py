@@ -20,6 +20,8 @@ RECORD = "ULPFUZZ_RECORD"
 def _apply(work: Callable[..., T], model: object, argument: object) -> T:
     if isinstance(model, str | os.PathLike):
         return in_worker(work, os.fspath(model), argument, memory_gib=MEMORY_GIB)
+    if callable(model) and not hasattr(model, "state_dict") and (shared := model()) is model():
+        model = shared  # It is the caller's own, so it must be copied.
     return work(builder(model), argument)
 
 

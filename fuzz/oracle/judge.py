@@ -192,6 +192,11 @@ class Judge:
         beyond = vacuous = finite_beyond = False
         for block in self._blocks(name, actual, traits, ceiling=True):
             failing = block.excess > 1
+            if self.case.outputs[name].dtype == "float16":
+                # Its subnormals are so near that a scale factor often lands among them.
+                failing &= ~(
+                    np.abs(block.actual - block.exact) <= DTYPES["float16"].smallest_normal
+                )
             beyond |= bool(failing.any())
             finite_beyond |= bool((failing & np.isfinite(block.actual)).any())
             if 0 <= (worst := found.worst.index - block.start) < block.exact.size:

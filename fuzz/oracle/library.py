@@ -28,6 +28,13 @@ def _log_gamma(x: Array) -> Array:
     return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)).astype(result.dtype), result)
 
 
+def _complementary_error(x: Array) -> Array:
+    # SciPy's squares x in float64, which costs x² ULP.
+    tail = _special("erfcx")(np.maximum(x, 1)) * np.exp(-np.square(x.astype(np.longdouble)))
+    plain = _special("erfc")(x)
+    return np.where(x > 1, tail.astype(plain.dtype), plain)
+
+
 def _sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
     return np.asarray(np.where(x > 0, 1, small) / (1 + small))
@@ -62,7 +69,9 @@ sin, cos, tan = (_unary(function, periodic=True) for function in (np.sin, np.cos
 asin, acos, atan = map(_unary, (np.arcsin, np.arccos, np.arctan))
 sinh, cosh, tanh = _unary(np.sinh), _unary(np.cosh), _unary(np.tanh, 8)
 asinh, acosh, atanh = map(_unary, (np.arcsinh, np.arccosh, np.arctanh))
-erf, erfc, erfinv = (_unary(_special(name), 8) for name in ("erf", "erfc", "erfinv"))
+erf, erfc, erfinv = (
+    _unary(f, 8) for f in (_special("erf"), _complementary_error, _special("erfinv"))
+)
 erf_beside_one = _unary(_special("erf"), 8, scale=0.5)
 """Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
 lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, _special("digamma")))

@@ -101,7 +101,8 @@ class Rounding(Arithmetic):
         size, radius = np.abs(value), EXACT
         if "flush_subnormals" in self._traits and (dtype := DTYPES[values.dtype.name]).floating:
             subnormal = (size < dtype.smallest_normal) & (size > 0)
-            radius = np.where(subnormal, size, 0) if subnormal.any() else EXACT
+            # Twice, since a comparison takes two of them as equal, and may return either.
+            radius = np.where(subnormal, 2 * size, 0) if subnormal.any() else EXACT
         return self._noted(value, radius, size)
 
     def constant(self, number: float) -> Bounded:

@@ -125,7 +125,8 @@ def _renumbered(case: Case, move: Callable[[int], int | None]) -> dict[str, Any]
 def without_axis(case: Case, dimension: Dimension) -> Case | None:
     """Remove the axes of a dimension of size 1."""
     inputs, params = dict(case.inputs), _with_size(case.params, dimension, None)
-    for name, axis, _ in dimension.places:
+    # From the last, since an einsum may have one dimension twice in an input.
+    for name, axis, _ in sorted(dimension.places, reverse=True):
         tensor = inputs[name]
         if tensor.shape[axis] != 1 or len(tensor.shape) == 1:
             return None

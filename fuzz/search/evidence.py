@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from ulpfuzz.oracle.judge import Judge
@@ -34,11 +35,14 @@ def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure 
     kinds = (failure.kind,) if failure.kind == Verdict.NONDETERMINISTIC else None
     many = max(FLAKY_REPEATS, failure.case.repeats)
 
+    @cache
+    def judge(repeats: int) -> Judge:
+        return Judge(replace(failure.case, repeats=repeats), max_ulp)
+
     def attempt(repeats: int, fresh: bool = True) -> Failure | None:
         if fresh:
             runner.refresh()
-        judge = Judge(replace(failure.case, repeats=repeats), max_ulp)
-        found = [Failure(outcome, failure.output) for outcome in check(runner, judge)]
+        found = [Failure(outcome, failure.output) for outcome in check(runner, judge(repeats))]
         failed = [f for f in found if f.kind.failed and (not kinds or f.kind in kinds)]
         return min(failed, key=lambda f: f.kind.rank, default=None)
 

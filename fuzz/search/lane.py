@@ -15,13 +15,14 @@ from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner, available
 
 from .check import Outcome, check_value_sets
+from .decks import LongDeck, ValueDeck
 from .evidence import HANG_PATIENCE
 from .finding import failures
 from .guide import Guide
 from .investigate import Investigator
 from .known import Standing, recheck
 from .plan import Plan, Position, RunBoard
-from .schedule import Schedule, value_sets
+from .schedule import Schedule, Work, value_sets
 from .siblings import siblings
 from .stream import VALUE_SETS, Stream
 from .tally import Tally
@@ -114,21 +115,33 @@ class _Lane:
     def _explore_for_a_time(self, stream: Stream) -> None:
         plan, schedule = self._plan, Schedule(self._runners)
         self._schedule, guide = schedule, Guide(stream, plan.corpus, plan.learns)
-        numbers, cards = (itertools.count(plan.index, plan.stride) for _ in range(2))
+        decks: dict[Work, LongDeck | ValueDeck] = {
+            Work.LONG: LongDeck(stream),
+            Work.VALUES: ValueDeck(stream),
+        }
+        possible = [Work.DRAWN, *(work for work, deck in decks.items() if deck.cards)]
+        numbers = {work: itertools.count(plan.index, plan.stride) for work in Work}
         while self._seconds_left() > 0:
             self._follow_leads(guide)
-            if stream.deck and schedule.long_is_due():
-                with schedule.long(first_round=(card := next(cards)) < len(stream.deck)):
-                    self._run_all(stream.long(card), schedule.accountable)
-                continue
-            case, runners = guide.draw(number := next(numbers)), schedule.due()
-            cases = stream.value_sets(case, number, value_sets(case, compiled=False))
-            outcomes = self._run_all(cases, runners)
-            guide.observe(outcomes)
-            # A compiled program has cost far more than many further values do.
-            ready = [r for r, own in outcomes.items() if r.backend.compiles and own[0].comparisons]
-            if ready and (count := value_sets(case, compiled=True)) > len(cases):
-                self._run_all(stream.value_sets(case, number, count)[len(cases) :], ready)
+            number = next(numbers[work := schedule.next(possible)])
+            if deck := decks.get(work):
+                with schedule.doing(work, first_round=number < len(deck.cards)):
+                    runners = schedule.accountable if work == Work.LONG else schedule.due()
+                    self._run_all(
+                        deck.deal(number), [r for r in runners if r in schedule.accountable]
+                    )
+            else:
+                with schedule.doing(work):
+                    self._run_drawn(stream, guide, number)
+
+    def _run_drawn(self, stream: Stream, guide: Guide, number: int) -> None:
+        case = guide.draw(number)
+        cases = stream.value_sets(case, number, value_sets(case, compiled=False))
+        guide.observe(outcomes := self._run_all(cases, self._schedule.due()))
+        # A compiled program has cost far more than many further values do.
+        ready = [r for r, own in outcomes.items() if r.backend.compiles and own[0].comparisons]
+        if ready and (count := value_sets(case, compiled=True)) > len(cases):
+            self._run_all(stream.value_sets(case, number, count)[len(cases) :], ready)
 
     def _follow_leads(self, guide: Guide) -> None:
         """A fault is often in another backend too, or in the ops that share its code."""
@@ -181,7 +194,7 @@ class _Lane:
             runner.patience = 1
             for outcome in outcomes:
                 self._tally.count_outcome(runner.backend.name, outcome)
-            investigator.explored(time.monotonic() - start)
+            investigator.explored(running := time.monotonic() - start)
             if runner.backend.accountable:
                 # One config that fails alike on several value sets is one hit.
                 failed = (
@@ -189,7 +202,7 @@ class _Lane:
                 )
                 for failure in {(f.output, f.kind, f.glaring): f for f in failed}.values():
                     investigator.triage(failure, saved)
-            self._schedule.charge(runner, time.monotonic() - start)
+            self._schedule.charge(runner, running, time.monotonic() - start - running)
         return result
 
 

@@ -1,20 +1,28 @@
-"""Sharing a timed run between backends, so that a slow one never holds up a fast one."""
+"""Sharing a timed run between kinds of work, so that a slow one never holds up a fast one."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 
 from ulpfuzz.backends.base import has_sparse
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
-_COMPILER_SHARE = 0.25
+
+class Work(Enum):
+    DRAWN = auto()
+    LONG = auto()
+    VALUES = auto()
+
+
+_SHARES = {Work.DRAWN: (0.6, 0.6), Work.LONG: (0.28, 0.05), Work.VALUES: (0.12, 0.03)}
+"""Of the exploring: while a deck is gone through for the first time, and afterwards."""
+_HEAD_START = 5
+"""Seconds of drawn cases before the first long one. Small ones find the first faults sooner."""
+_COMPILER_SHARE = 0.22
 _NAIVE_SHARE = 0.005
-_LONG_SHARE, _LATER_LONG_SHARE = 0.35, 0.08
-"""While the deck of long cases is gone through for the first time, and afterwards."""
-_LONG_DELAY = 15
-"""Seconds before the first long case. Small ones find the first faults sooner."""
-_EAGER_VALUES, _COMPILED_VALUES = (4, 1 << 15), (64, 1 << 17)
+_EAGER_VALUES, _COMPILED_VALUES = (3, 1 << 14), (64, 1 << 16)
 """The most value sets for a config, and the most work that they may add up to."""
 
 
@@ -26,17 +34,18 @@ def value_sets(case: Case, compiled: bool) -> int:
 
 class Schedule:
     """Eager backends run every case. One that compiles, or that is only there for comparison, sits
-    out while it has had more than its share of the time, shrinking included. So do long cases.
+    out while it has had more than its share of the time, shrinking included.
     """
 
     def __init__(self, runners: Sequence[Runner]) -> None:
-        self._spent = dict.fromkeys(runners, 0.0)
-        self._start, self._in_long = time.monotonic(), False
-        self._next_long = self._start + _LONG_DELAY
+        self._spent, self._start = dict.fromkeys(runners, 0.0), time.monotonic()
+        self._turns = dict.fromkeys(Work, 0.0) | {Work.LONG: _HEAD_START}
+        self._work, self._shrinking = Work.DRAWN, 0.0
         self.accountable = [r for r in runners if r.backend.accountable] or list(runners)
 
-    def charge(self, runner: Runner, seconds: float) -> None:
-        self._spent[runner] += 0 if self._in_long else seconds
+    def charge(self, runner: Runner, running: float, shrinking: float) -> None:
+        self._spent[runner] += shrinking + running * (self._work != Work.LONG)
+        self._shrinking += shrinking
 
     def due(self) -> list[Runner]:
         elapsed, accountable = time.monotonic() - self._start, self.accountable
@@ -49,13 +58,13 @@ class Schedule:
             or spent <= (slow_share if runner in accountable else _NAIVE_SHARE) * elapsed
         ]
 
-    def long_is_due(self) -> bool:
-        return time.monotonic() > self._next_long
+    def next(self, possible: Sequence[Work]) -> Work:
+        return min(possible, key=self._turns.__getitem__)
 
     @contextmanager
-    def long(self, first_round: bool) -> Iterator[None]:
-        start, self._in_long = time.monotonic(), True
+    def doing(self, work: Work, first_round: bool = True) -> Iterator[None]:
+        start, self._work, self._shrinking = time.monotonic(), work, 0.0
         yield
-        share = _LONG_SHARE if first_round else _LATER_LONG_SHARE
-        self._next_long += (time.monotonic() - start) / share
-        self._in_long = False
+        seconds = time.monotonic() - start - self._shrinking
+        self._turns[work] += seconds / _SHARES[work][not first_round]
+        self._work = Work.DRAWN

@@ -9,7 +9,6 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.choices import Choices, Source, strategy_for
 from ulpfuzz.strategies.draw import (
     CHAIN,
-    LONG,
     LONGEST,
     VALUE_WEIGHTS,
     cell_weights,
@@ -17,9 +16,6 @@ from ulpfuzz.strategies.draw import (
     select,
     with_values,
 )
-from ulpfuzz.strategies.ops import OPS
-
-from . import edits
 
 VALUE_SETS = 4
 """New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
@@ -30,17 +26,6 @@ _DISTRIBUTIONS, _CUMULATIVE = (
     list(itertools.accumulate(VALUE_WEIGHTS.values())),
 )
 _BUFFER = 2048
-_LONG_TRIES = 30
-_LONG_VALUES = (
-    ("constant", None),
-    ("offset", None),
-    ("normal", "nan"),
-    ("normal", "-inf"),
-    ("positive", "nan"),
-)
-"""What long sums get wrong: drift, cancellation, and a special value lost between lanes."""
-_WEIGHT_PER_CARD = 4
-
 
 Cell = tuple[str, str]
 """An op, or all chains, and a dtype."""
@@ -75,14 +60,6 @@ class Stream:
         self._seed, self._menu, self._sample = seed, select(ops, dtypes), _sampler()
         weights = cell_weights(self._menu)
         self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
-        self.deck = [
-            (op, dtype)
-            for op, own in self._menu.items()
-            if op in OPS and OPS[op].accumulates
-            for dtype in own * -(-OPS[op].weight // _WEIGHT_PER_CARD)
-        ]
-        """Long cases cost too much to leave to chance, so each op and dtype takes its turn."""
-        Random(seed).shuffle(self.deck)
 
     def random(self, purpose: str, number: int) -> Random:
         return Random(f"{self._seed}/{purpose}/{number}")
@@ -94,10 +71,11 @@ class Stream:
     def cell(self, rng: Random) -> Cell:
         return rng.choices(self.cells, cum_weights=self._cumulative)[0]
 
-    def draw(self, rng: Random, cell: Cell) -> Case:
-        return self._sample(
-            rng, lambda source: draw_case(Choices(source, LONGEST), *cell, self._menu[cell[0]])
-        )
+    def draw(self, rng: Random, cell: Cell, size_class: int | None = None) -> Case:
+        def build(source: Source) -> Case:
+            return draw_case(Choices(source, LONGEST, size_class), *cell, self._menu[cell[0]])
+
+        return self._sample(rng, build)
 
     def revalued(self, case: Case, rng: Random) -> Case:
         (name,) = rng.choices(_DISTRIBUTIONS, cum_weights=_CUMULATIVE)
@@ -115,18 +93,3 @@ class Stream:
         """One config with its first `count` sets of values."""
         rng = self.random("config", number)
         return self.value_sets(self.draw(rng, self.cell(rng)), number, count)
-
-    def long(self, number: int) -> list[Case]:
-        """A config for the next card of the deck, in which an output has very many terms."""
-        rng, (op, dtype) = self.random("long", number), self.deck[number % len(self.deck)]
-        for _ in range(_LONG_TRIES):
-            case = self._sample(
-                rng, lambda source: draw_case(Choices(source, LONGEST, LONG), op, dtype, [dtype])
-            )
-            dense = not any(tensor.storage.sparse for tensor in case.inputs.values())
-            if dense and edits.extents(case)[0] >= LONG and 0 < case.work <= 8 * LONG:
-                return [
-                    with_values(case, name, rng.getrandbits(32), plant)
-                    for name, plant in _LONG_VALUES
-                ]
-        return []

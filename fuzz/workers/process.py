@@ -34,6 +34,8 @@ class Nursery:
     def __init__(self, modules: Sequence[str], python: str) -> None:
         self._command = [python, str(Path(__file__).resolve().with_name("child.py"))]
         self._modules = modules
+        self.environments: dict[str, str] = {}
+        """By probe. One takes seconds, and serves all backends of the framework."""
         self._parents: dict[int, subprocess.Popen[bytes]] = {}
         self._start()
 

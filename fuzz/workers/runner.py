@@ -106,20 +106,21 @@ class Runner:
         self._contrast.deadline, self._contrast.patience = self.deadline, self.patience
         return self._contrast
 
-    @cached_property
+    @property
     def environment(self) -> str:
         """The framework's own account of itself, as its bug reports ask for it."""
-        worker = self._new_worker()
-        try:
-            return str(
-                self._call(worker, _ENVIRONMENT_TIMEOUT, "environment", str(self.backend.probe))[
+        accounts, probe = self._nursery.environments, str(self.backend.probe)
+        if probe not in accounts:
+            worker = self._new_worker()
+            try:
+                accounts[probe] = self._call(worker, _ENVIRONMENT_TIMEOUT, "environment", probe)[
                     "text"
                 ]
-            )
-        except (WorkerDied, WorkerTimedOut):
-            return ""
-        finally:
-            worker.close()
+            except (WorkerDied, WorkerTimedOut):
+                accounts[probe] = ""
+            finally:
+                worker.close()
+        return accounts[probe]
 
     def refresh(self) -> None:
         """Run the next case in a process that has run nothing."""

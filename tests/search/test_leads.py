@@ -1,10 +1,17 @@
 """What a timed run tries beside its random draws."""
 
+import random
+from dataclasses import replace
+
 from support import case, cycle
 
 from ulpfuzz.search import edits
+from ulpfuzz.search.decks import LongDeck, ValueDeck
+from ulpfuzz.search.mutation import mutated
 from ulpfuzz.search.siblings import siblings
 from ulpfuzz.search.stream import Stream
+from ulpfuzz.strategies.draw import with_values
+from ulpfuzz.strategies.values import SPECIALS
 
 
 def test_a_case_is_recast_in_its_ops_other_ranks():
@@ -17,9 +24,30 @@ def test_a_case_is_recast_in_its_ops_other_ranks():
 
 
 def test_each_op_and_dtype_gets_a_long_case_in_turn():
-    stream = Stream(1, ["sum", "relu", "dot"], ["float16", "float32"])
-    long = [stream.long(number)[0] for number in range(len(stream.deck))]
+    deck = LongDeck(Stream(1, ["sum", "relu", "dot"], ["float16", "float32"]))
+    long = [deck.deal(number)[0] for number in range(len(deck.cards))]
     assert sorted((c.op, c.dtype) for c in long) == [
         (op, dtype) for op in ("dot", "sum") for dtype in ("float16", "float32")
     ]
     assert all(edits.extents(c)[0] >= 65504 for c in long)
+
+
+def test_one_config_meets_every_special_value():
+    cases = ValueDeck(Stream(1, ["sum"], ["float32"])).deal(0)
+    assert len({c.config for c in cases}) == 1
+    assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
+
+
+def test_new_values_reach_every_step_of_a_chain():
+    chain = case("neg+add", input=[1], other_2=[2])
+    before, other = chain.steps[1].inputs["other"], with_values(chain, "normal", 1)
+    assert before != other.steps[1].inputs["other"] == other.inputs["other_2"]
+
+
+def test_a_mutation_is_valid_and_names_the_network_only_for_its_own_config():
+    stream, rng = Stream(1, ["conv2d"], None), random.Random(1)
+    inputs = {"input": cycle((1, 2, 5, 5), [1]), "weight": cycle((2, 2, 3, 3), [1])}
+    parent = replace(case("conv2d", **inputs), network="net")
+    children = [child for _ in range(60) if (child := mutated(parent, stream, rng))]
+    assert len({child.config for child in children}) > 15
+    assert all((child.network == "net") == (child.config == parent.config) for child in children)

@@ -17,6 +17,7 @@ def _top(case: Case) -> Formula:
     lines = [
         "found = jax.lax.top_k(jnp.moveaxis(input, {dim}, -1), {k})",
         "output, indices = (jnp.moveaxis(x, -1, {dim}) for x in found)",
+        'indices = indices.astype("int64")',
     ]
     return Formula([filled(line, case) for line in lines], indexed=True)
 

@@ -23,6 +23,8 @@ from . import calls, tensors
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
 _CONTRASTS = {"aten": ("vectorised", "aten:default"), "mkldnn": ("instruction set", "mkldnn:sse41")}
+_OWN_CONVOLUTION = "slow_conv"
+"""In an error, it shows that PyTorch's own kernel ran, and not the library."""
 _NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
@@ -45,6 +47,8 @@ class PyTorch(Backend):
         r"expected sizes of 'self' and 'other' to match",
         r"Expected input tensors to have the same shape",
         r"addmm: matrices expected",
+        # The backward pass of our own `to_dense` cannot hold a gradient in a batched format.
+        r"Expect the same number of specified elements per batch",
     )
 
     def __init__(self, name: str, *settings: str, **environment: str) -> None:
@@ -127,6 +131,7 @@ class _OneDnn(PyTorch):
         r"^RuntimeError: Input type \(Mkldnn|unsupported tensor layout: Mkldnn",
         r"unsupported memory format option ChannelsLast",
         r"input size is not divisible by the output size is not supported",
+        _OWN_CONVOLUTION,
     )
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
@@ -160,6 +165,7 @@ class _Library(PyTorch):
     """A library whose name shows in the operators that PyTorch's profiler records."""
 
     traits = frozenset({"fast_conv"})
+    refusals = (*PyTorch.refusals, _OWN_CONVOLUTION)
 
     def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
         return list(outputs) if any(self.library in kernel for kernel in kernels) else []

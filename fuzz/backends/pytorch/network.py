@@ -62,9 +62,9 @@ def _role(name: str, tensor: torch.Tensor) -> str:
 
 class TorchNetwork(Network):
     def __init__(self, model: Any) -> None:
-        """`model` is a module, which is copied, or a callable that returns one."""
+        """`model` is a module, which is copied, or a callable that returns a new one."""
         with self._apart():
-            module = copy.deepcopy(model if isinstance(model, nn.Module) else model())
+            module = copy.deepcopy(model) if isinstance(model, nn.Module) else model()
         if not isinstance(module, nn.Module):
             raise UsageError(f"expected a torch.nn.Module; found {type(module).__name__}")
         self._module, self.version = module.cpu().eval(), f"torch {torch.__version__}"
