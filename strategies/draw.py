@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 LONGEST = 1 << 22
-LONG = 65504
+LONG = 65536
 
 _DTYPE_WEIGHTS = {"float32": 9, "float64": 3, "bfloat16": 4, "float16": 4, "int32": 1, "int64": 2}
 VALUE_WEIGHTS = {
@@ -197,7 +197,9 @@ def with_values(
         # A second tensor of large or wide values mostly drowns what the first would show.
         follows = name == first or distribution in ("integers", "positive") or rng.random() < 0.5
         chosen = distribution if follows else "normal"
-        if name in case.spec.usually and chosen in ("integers", "normal") and rng.random() < 0.7:
+        # One value outside the domain spoils all of a result that has many terms.
+        plain = chosen in ("integers", "normal") or case.spec.accumulates
+        if name in case.spec.usually and plain and not scale and rng.random() < 0.8:
             chosen = case.spec.usually[name]
         options: dict[str, Any] = {"absolute": name in case.spec.non_negative}
         if name == first and (scale or chosen in ("normal", "positive")):

@@ -92,6 +92,11 @@ def _uniform_share(bits: Array, shared: int, dtype: DType) -> Array:
     return _uniform(bits)
 
 
+def _unit(bits: Array, shared: int, dtype: DType) -> Array:
+    signs = 1.0 - 2.0 * (bits & np.uint64(1))
+    return np.asarray(signs * (1 + _bell(bits) * (1 / 64 if dtype.floating else 1 / 5)))
+
+
 DISTRIBUTIONS: dict[str, Callable[[Array, int, DType], Array]] = {
     "integers": _integers,
     "normal": _normal,
@@ -101,6 +106,7 @@ DISTRIBUTIONS: dict[str, Callable[[Array, int, DType], Array]] = {
     "wide": _wide,
     "extreme": _extreme,
     "uniform": _uniform_share,
+    "unit": _unit,
 }
 
 SPECIALS: dict[str, Callable[[DType], float]] = {

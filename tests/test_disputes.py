@@ -157,6 +157,7 @@ def test_4_every_recipe_keeps_its_bytes():
         "wide": "f6d0901b789d6176",
         "extreme": "4c14efa178fd0d24",
         "uniform": "cb0d56f44454e70b",
+        "unit": "17fa561a3445f9a6",
     }
 
 

@@ -16,7 +16,7 @@ from ulpfuzz.triage import corpus
 def test_the_public_names_exist_and_are_these():
     assert sorted(ulpfuzz.__all__) == [
         *("BackendMissing", "Case", "CaseError", "Result", "Shrunk", "Tensor", "UsageError"),
-        *("Verdict", "check", "draw_case", "load_case", "save_case", "shrink"),
+        *("Verdict", "assert_snapshot", "check", "draw_case", "load_case", "save_case", "shrink"),
     ]
     assert all(getattr(home, name) for home in (ulpfuzz, strategies) for name in home.__all__)
 
@@ -24,7 +24,7 @@ def test_the_public_names_exist_and_are_these():
 def test_every_shipped_case_opens():
     cases, errors = corpus.load_all([str(corpus.shipped())], 1 << 28)
     assert not errors
-    assert len(cases) == len(list((ROOT / "corpus").rglob("*.json"))) > 100
+    assert len(cases) == len(list((ROOT / "corpus").glob("*/**/*.json"))) > 100
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):

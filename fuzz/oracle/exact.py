@@ -67,7 +67,7 @@ class Exact(Arithmetic):
 
     def tally(self, x: Bounded, add_up: Linear) -> list[Array]:
         undefined = EXACT if x.radius is EXACT else add_up(x.radius)
-        return [add_up(x.value), add_up(np.abs(x.value)), undefined]
+        return [add_up(x.value), add_up(np.asarray(np.abs(x.value), x.value.dtype)), undefined]
 
     def summed(self, tally: list[Array], terms: int, final: bool) -> Bounded:
         value, size, undefined = tally

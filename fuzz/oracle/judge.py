@@ -101,6 +101,13 @@ class Judge:
         expected = self._expected(frozenset(), False)[1]["output"]
         return isinstance(expected, Bounded) and bool(expected.radius.any())
 
+    @property
+    def undefined(self) -> bool:
+        """Whether any result at all would be right."""
+        with np.errstate(all="ignore"):
+            outputs = self._expected(frozenset(), False)[1].values()
+            return not any((getattr(x, "usual", x).radius < np.inf).any() for x in outputs)
+
     def compare(self, name: str, actual: Array, dtype: str, traits: frozenset[str]) -> Comparison:
         """Judge the output `name`. `dtype` is the one it had in the backend."""
         if name not in self.case.outputs:

@@ -107,7 +107,11 @@ def reciprocal_backward(grad: Bounded, input: Bounded) -> Bounded:
 
 def sinc(input: Bounded) -> Bounded:
     angle = math.pi * input
-    return steps.where(input.value == 0, input.lift(1), lib.sin(angle) / angle)
+    ratio = lib.sin(angle) / angle
+    # At a whole number it is exactly 0, which a rounded pi would miss.
+    roots = (input.value % 1 == 0) & np.isfinite(ratio.value)
+    ratio = steps.where(roots, ratio.exactly(np.zeros(ratio.shape)).widened(ratio.radius), ratio)
+    return steps.where(input.value == 0, input.lift(1), ratio)
 
 
 def sinc_backward(grad: Bounded, input: Bounded) -> Bounded:

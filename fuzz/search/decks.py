@@ -1,13 +1,16 @@
 """What is too rare or too costly to leave to chance, so that each op and dtype takes its turn."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from random import Random
 
+from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.storage import FORMATS, Storage
 
 from . import edits
 from .stream import Cell, Stream
@@ -33,10 +36,21 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
 
 
-class _Deck:
+Hand = list[list[Case]]
+"""Some configs, each with its value sets."""
+
+
+def _small(case: Case) -> bool:
+    return case.size in _SMALL and case.work < _MOST_WORK
+
+
+class Deck(ABC):
     def __init__(self, stream: Stream, cards: list[Cell]) -> None:
         self._stream, self.cards = stream, cards
         stream.random(type(self).__name__, 0).shuffle(cards)
+
+    @abstractmethod
+    def deal(self, number: int) -> Hand: ...
 
     def _config(
         self, number: int, fits: Callable[[Case], bool], size_class: int | None
@@ -48,7 +62,7 @@ class _Deck:
         return next(filter(fits, dense), None), rng
 
 
-class LongDeck(_Deck):
+class LongDeck(Deck):
     """Configs in which an output has more terms than float16 can count."""
 
     def __init__(self, stream: Stream) -> None:
@@ -59,38 +73,67 @@ class LongDeck(_Deck):
         # Length hurts the wide and the exact dtypes least, and their references cost most.
         self.cards.sort(key=lambda cell: not 0 < DTYPES[cell[1]].max_exponent < 1023)
 
-    def deal(self, number: int) -> list[Case]:
+    def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:
             return edits.extents(case)[0] >= LONG and 0 < case.work <= 6 * LONG
 
         case, rng = self._config(number, fits, LONG)
-        return (
+        if case is None:
+            return []
+        return [
             [
                 with_values(case, name, rng.getrandbits(32), special=special)
                 for name, special in _LONG_VALUES
             ]
-            if case
-            else []
-        )
+        ]
 
 
-class ValueDeck(_Deck):
+class ValueDeck(Deck):
     """One small config on every class of values."""
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream, [cell for cell in stream.cells if cell[0] in OPS])
 
-    def deal(self, number: int) -> list[Case]:
+    def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:
-            combines = edits.extents(case)[0] > 1 or not case.spec.accumulates
-            return case.size in _SMALL and case.work < _MOST_WORK and combines
+            return _small(case) and (edits.extents(case)[0] > 1 or not case.spec.accumulates)
 
         case, rng = self._config(number, fits, None)
-        return (
-            [
-                with_values(case, name, rng.getrandbits(32), scale, special, place)
-                for name, scale, special, place in _VALUE_CLASSES
-            ]
-            if case
-            else []
-        )
+        if case is None:
+            return []
+        defined: list[Case] = []
+        undefined: list[Case] = []
+        for name, scale, special, place in _VALUE_CLASSES:
+            own = with_values(case, name, rng.getrandbits(32), scale, special, place)
+            (
+                undefined if (special or name == "extreme") and Judge(own).undefined else defined
+            ).append(own)
+        # Where the result is undefined, only a crash can show. One such case is enough for that.
+        return [defined + rng.sample(undefined, min(len(undefined), 1))]
+
+
+class StorageDeck(Deck):
+    """One small config with each input, and then all, in every sparse format."""
+
+    def __init__(self, stream: Stream) -> None:
+        cells = [cell for cell in stream.cells if cell[0] in OPS and OPS[cell[0]].sparse_inputs]
+        super().__init__(stream, [c for c in cells for _ in range(-(-OPS[c[0]].weight // 3))])
+
+    def deal(self, number: int) -> Hand:
+        def fits(case: Case) -> bool:
+            return _small(case) and max(len(t.shape) for t in case.inputs.values()) in (2, 3)
+
+        case, rng = self._config(number, fits, None)
+        if case is None:
+            return []
+        names, hand = [name for name in case.spec.sparse_inputs if name in case.inputs], []
+        for chosen, format in itertools.product(
+            dict.fromkeys([*zip(names), tuple(names)]), FORMATS[1:]
+        ):
+            own: Case | None = case
+            for name in chosen:
+                own = own and edits.with_tensor(
+                    own, name, storage=Storage(format), strides=None, offset=0
+                )
+            hand += [[with_values(own, "integers", rng.getrandbits(32))]] if own else []
+        return hand

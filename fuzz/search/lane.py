@@ -15,7 +15,7 @@ from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner, available
 
 from .check import Outcome, check_value_sets
-from .decks import LongDeck, ValueDeck
+from .decks import LongDeck, StorageDeck, ValueDeck
 from .evidence import HANG_PATIENCE
 from .finding import failures
 from .guide import Guide
@@ -115,9 +115,10 @@ class _Lane:
     def _explore_for_a_time(self, stream: Stream) -> None:
         plan, schedule = self._plan, Schedule(self._runners)
         self._schedule, guide = schedule, Guide(stream, plan.corpus, plan.learns)
-        decks: dict[Work, LongDeck | ValueDeck] = {
+        decks = {
             Work.LONG: LongDeck(stream),
             Work.VALUES: ValueDeck(stream),
+            Work.STORAGE: StorageDeck(stream),
         }
         possible = [Work.DRAWN, *(work for work, deck in decks.items() if deck.cards)]
         numbers = {work: itertools.count(plan.index, plan.stride) for work in Work}
@@ -126,10 +127,8 @@ class _Lane:
             number = next(numbers[work := schedule.next(possible)])
             if deck := decks.get(work):
                 with schedule.doing(work, first_round=number < len(deck.cards)):
-                    runners = schedule.accountable if work == Work.LONG else schedule.due()
-                    self._run_all(
-                        deck.deal(number), [r for r in runners if r in schedule.accountable]
-                    )
+                    for cases in deck.deal(number):
+                        self._run_all(cases, schedule.due_for_a_card())
             else:
                 with schedule.doing(work):
                     self._run_drawn(stream, guide, number)

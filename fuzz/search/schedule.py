@@ -14,9 +14,15 @@ class Work(Enum):
     DRAWN = auto()
     LONG = auto()
     VALUES = auto()
+    STORAGE = auto()
 
 
-_SHARES = {Work.DRAWN: (0.6, 0.6), Work.LONG: (0.28, 0.05), Work.VALUES: (0.12, 0.03)}
+_SHARES = {
+    Work.DRAWN: (0.55, 0.55),
+    Work.LONG: (0.28, 0.05),
+    Work.VALUES: (0.12, 0.03),
+    Work.STORAGE: (0.05, 0.02),
+}
 """Of the exploring: while a deck is gone through for the first time, and afterwards."""
 _HEAD_START = 5
 """Seconds of drawn cases before the first long one. Small ones find the first faults sooner."""
@@ -57,6 +63,13 @@ class Schedule:
             if runner in fast
             or spent <= (slow_share if runner in accountable else _NAIVE_SHARE) * elapsed
         ]
+
+    def due_for_a_card(self) -> list[Runner]:
+        if self._work == Work.LONG:
+            return self.accountable
+        due = [runner for runner in self.due() if runner in self.accountable]
+        # Each format is a program of its own.
+        return [r for r in due if not (r.backend.compiles and self._work == Work.STORAGE)] or due
 
     def next(self, possible: Sequence[Work]) -> Work:
         return min(possible, key=self._turns.__getitem__)

@@ -181,6 +181,7 @@ OPS = (
     replace(
         _pairs("kl_div", reduction=_BY_BATCH, log_target=(kinds.flag(), (False, True))),
         non_negative=("target",),
+        usually={"target": "uniform"},
     ),
     _over_classes("nll_loss"),
     _over_classes("cross_entropy", label_smoothing=kinds.number(0.0, low=0)),

@@ -169,14 +169,20 @@ OPS = (
         for name in ("amax", "amin")
     ),
     *(_over_one(name, check=_check_position, draw=_draw_one_axis) for name in ("argmax", "argmin")),
-    _over_one("prod", check=_check_one_axis, draw=partial(_draw_one_axis, may_be_empty=True)),
+    _over_one(
+        "prod",
+        check=_check_one_axis,
+        draw=partial(_draw_one_axis, may_be_empty=True),
+        usually={"input": "unit"},
+    ),
     _op(
         "vector_norm",
         check=_check_norm,
         draw=_draw_norm,
         params={"ord": kinds.number(2, infinite=True), **_PARAMS},
     ),
-    *(_along(name, check=_check_scan, dtypes=NUMBERS) for name in ("cumsum", "cumprod")),
+    _along("cumsum", check=_check_scan, dtypes=NUMBERS),
+    _along("cumprod", check=_check_scan, dtypes=NUMBERS, usually={"input": "unit"}),
     *(_along(name, check=_check_softmax) for name in ("softmax", "log_softmax")),
     _op(
         "logsumexp",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from support import case, cycle
 
 from ulpfuzz.search import edits
-from ulpfuzz.search.decks import LongDeck, ValueDeck
+from ulpfuzz.search.decks import LongDeck, StorageDeck, ValueDeck
 from ulpfuzz.search.mutation import mutated
 from ulpfuzz.search.siblings import siblings
 from ulpfuzz.search.stream import Stream
@@ -25,7 +25,7 @@ def test_a_case_is_recast_in_its_ops_other_ranks():
 
 def test_each_op_and_dtype_gets_a_long_case_in_turn():
     deck = LongDeck(Stream(1, ["sum", "relu", "dot"], ["float16", "float32"]))
-    long = [deck.deal(number)[0] for number in range(len(deck.cards))]
+    long = [deck.deal(number)[0][0] for number in range(len(deck.cards))]
     assert sorted((c.op, c.dtype) for c in long) == [
         (op, dtype) for op in ("dot", "sum") for dtype in ("float16", "float32")
     ]
@@ -33,9 +33,20 @@ def test_each_op_and_dtype_gets_a_long_case_in_turn():
 
 
 def test_one_config_meets_every_special_value():
-    cases = ValueDeck(Stream(1, ["sum"], ["float32"])).deal(0)
+    (cases,) = ValueDeck(Stream(1, ["sum"], ["float32"])).deal(0)
     assert len({c.config for c in cases}) == 1
     assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
+
+
+def test_one_config_meets_every_sparse_format():
+    hand = StorageDeck(Stream(1, ["relu"], ["float32"])).deal(0)
+    assert [c.inputs["input"].storage.format for (c,) in hand] == [
+        "coo",
+        "csr",
+        "csc",
+        "bsr",
+        "bsc",
+    ]
 
 
 def test_new_values_reach_every_step_of_a_chain():
