@@ -8,7 +8,6 @@ from random import Random
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
-from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
@@ -16,9 +15,11 @@ from . import edits
 from .stream import Cell, Stream
 
 _TRIES = 30
-_WEIGHT_PER_CARD = 5
-_LONG_VALUES = (("constant", None), ("offset", None), ("normal", "nan"))
-"""What long sums get wrong: drift, cancellation, and a special value lost between lanes."""
+_WEIGHT_PER_CARD = 2
+_LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
+"""Length hurts the wide and the exact dtypes least, and their references cost most."""
+_LONG_VALUES = (("constant", None, None), ("integers", 0.35, None), ("normal", None, "nan"))
+"""Sums drift when their terms repeat, and a special value gets lost between lanes."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
 _BACKGROUNDS = (("normal", 1.0), ("positive", 256.0), ("positive", -256.0))
 _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
@@ -67,23 +68,28 @@ class LongDeck(Deck):
 
     def __init__(self, stream: Stream) -> None:
         long = [(op, dtype) for op, dtype in stream.cells if op in OPS and OPS[op].accumulates]
-        super().__init__(
-            stream, [c for c in long for _ in range(-(-OPS[c[0]].weight // _WEIGHT_PER_CARD))]
-        )
-        # Length hurts the wide and the exact dtypes least, and their references cost most.
-        self.cards.sort(key=lambda cell: not 0 < DTYPES[cell[1]].max_exponent < 1023)
+        # Drift is plainest in float32, so there an op with many configs gets more turns.
+        turns = {
+            c: -(-OPS[c[0]].weight // _WEIGHT_PER_CARD) if c[1] == "float32" else 1 for c in long
+        }
+        super().__init__(stream, [cell for cell in long for _ in range(turns[cell])])
+        self.cards.sort(key=lambda cell: _LONG_ORDER.get(cell[1], len(_LONG_ORDER)))
 
     def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:
             return edits.extents(case)[0] >= LONG and 0 < case.work <= 6 * LONG
 
-        case, rng = self._config(number, fits, LONG)
+        # Given several outputs, a kernel may vectorise across them, and take each sum in order.
+        case, rng = self._config(
+            number, lambda case: fits(case) and edits.extents(case)[1] > 1, LONG
+        )
+        case = case or self._config(number, fits, LONG)[0]
         if case is None:
             return []
         return [
             [
-                with_values(case, name, rng.getrandbits(32), special=special)
-                for name, special in _LONG_VALUES
+                with_values(case, name, rng.getrandbits(32), scale, special)
+                for name, scale, special in _LONG_VALUES
             ]
         ]
 

@@ -49,6 +49,17 @@ def _nested(a: frozenset[str], b: frozenset[str]) -> bool:
     return a <= b or b <= a
 
 
+def _names(finding: Finding, *axes: Axis) -> frozenset[str]:
+    """Of its triggers, without their values, and without which input is sparse."""
+    return frozenset(t.name.rpartition(".")[2] for t in finding.triggers if t.axis in axes)
+
+
+def _one_layout_more(a: Finding, b: Finding) -> bool:
+    """Whether one is the other's fault of layout, in a case that needs more to reach it."""
+    fewer = min(a, b, key=lambda finding: len(_path(finding)))
+    return "layout" in _names(fewer, Axis.PATH) and _nested(_path(a), _path(b))
+
+
 def _needs(finding: Finding) -> frozenset[str]:
     terms, outputs = edits.extents(finding.case)
     roles = {"terms"} if terms > 1 else {"outputs"} if outputs > 1 else set()
@@ -70,15 +81,26 @@ def same_fault(a: Finding, b: Finding) -> bool:
     kinds = {a.kind, b.kind}
     # An accumulator that is too narrow both rounds and overflows.
     overflows = (_by_overflow(a) or _by_overflow(b)) and kinds <= _NUMERICAL
-    if len(kinds) > 1 and not overflows:
+    # But an infinity from many ordinary values is news beside a rounding.
+    long = any(_by_overflow(f) and "size" in f.keys(Axis.DATA) for f in (a, b))
+    if len(kinds) > 1 and (not overflows or (long and Verdict.IMPRECISE in kinds)):
         return False
     if kinds == {Verdict.IMPRECISE} and _NARROW in _path(a) & _path(b):
         # A kernel that rounds to 16 bits on its plain path shows that on the others too.
-        return _nested(*(canonical(f.keys(Axis.PATH, Axis.MODE)) for f in (a, b)))
-    if _path(a) != _path(b) and not _one_stand_in(a, b):
+        return _nested(*(_names(f, Axis.PATH, Axis.MODE) for f in (a, b)))
+    if (overflows or kinds == {Verdict.IMPRECISE}) and _NARROW not in _path(a) ^ _path(b):
+        # A long sum drifts, and a product overflows, in float32 and float64 alike.
+        by_data = all(
+            "non-finite" not in _names(f, Axis.PATH) and f.keys(Axis.DATA) for f in (a, b)
+        )
+        if by_data and (overflows or all("size" in f.keys(Axis.DATA) for f in (a, b))):
+            return _nested(*(_names(f, Axis.PATH, Axis.MODE) for f in (a, b)))
+    if not (_path(a) == _path(b) or _one_stand_in(a, b) or _one_layout_more(a, b)):
         return False
     if overflows or Verdict.IMPRECISE in kinds:
         return a.keys(Axis.MODE) == b.keys(Axis.MODE)
+    if kinds == {Verdict.EXTREMAL} and _names(a, Axis.MODE) == _names(b, Axis.MODE):
+        return True
     if a.comparison.problem.partition(" ")[0] != b.comparison.problem.partition(" ")[0]:
         return False
     first, second = (f.keys(Axis.MODE, Axis.ARGUMENT) for f in (a, b))
@@ -86,12 +108,13 @@ def same_fault(a: Finding, b: Finding) -> bool:
     if first != second and not (located and _nested(first, second)):
         return False
     slight, glaring = sorted((a, b), key=lambda finding: finding.glaring)
-    if slight.glaring != glaring.glaring and "size" in glaring.keys(Axis.DATA) - slight.keys(
-        Axis.DATA
-    ):
+    longer = glaring.case.size >= 4 * max(slight.case.size, 2) and "size" in glaring.keys(Axis.DATA)
+    if slight.glaring != glaring.glaring and longer and "size" not in slight.keys(Axis.DATA):
         return False
     if located or a.kind != Verdict.WRONG:
         return True
+    if all(f.comparison.worst and math.isnan(f.comparison.worst.actual) for f in (a, b)):
+        return True  # The size at which cancellation gives a NaN depends on the values.
     sizes = sorted(max(f.case.size, 4) for f in (a, b))
     similar = sizes[1] <= _SIZE_RATIO * sizes[0] or not (a.shrunk and b.shrunk)
     return similar and _nested(_needs(a), _needs(b))

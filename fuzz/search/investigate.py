@@ -115,6 +115,18 @@ class Investigator:
         due = count.bit_count() == 1 and failure.case.config != self._last_config
         # A saved case that merely looks like a finding may be the only example of a second fault.
         due = (due and self._allowance > 0) or (saved and not self._runner.backend.compiles)
+        if (
+            suspect
+            and failure.glaring
+            and not self._known[op][suspect].keys(Axis.PATH, Axis.MODE, Axis.DTYPE)
+        ):
+            # It explains every failure of its op, so each new set of flags deserves a look.
+            self._seen[flags := (suspect, _flags(failure.case))] += 1
+            due |= (
+                self._seen[flags] <= 2
+                and failure.kind == Verdict.WRONG
+                and not self._runner.backend.compiles
+            )
         if likely and not due:
             self._board.hit(likely)
             return likely
@@ -283,6 +295,11 @@ class Investigator:
 def _seconds(failure: Failure) -> float:
     """For shrinking in a run. The mildest kinds are the commonest, and get less."""
     return _MILD_SHRINK_SECONDS if failure.kind.rank >= Verdict.IMPRECISE.rank else _SHRINK_SECONDS
+
+
+def _flags(case: Case) -> frozenset[str]:
+    modes = (f.trigger.key for f in features(case) if f.trigger.axis == Axis.MODE)
+    return frozenset(modes) - {"gradients"}
 
 
 def _bucket(failure: Failure, fine: bool) -> tuple[object, ...]:

@@ -137,7 +137,8 @@ _op = partial(Op, dtypes=NUMBERS, weight=6, accumulates=True)
 
 def _product(name: str, names: tuple[str, ...], ranks: Shape, weight: int = 2) -> Op:
     """With three inputs, the first is added to the product of the others."""
-    left, right = (2, 96, 2048)[-ranks[0] :], (2, 2048, 96)[int(ranks[1] < 3) :][: ranks[1]]
+    terms = 2304 if ranks[0] > 1 else 1 << 17
+    left, right = (2, 96, terms)[-ranks[0] :], (2, terms, 96)[int(ranks[1] < 3) :][: ranks[1]]
     return _op(
         name,
         names,

@@ -180,7 +180,7 @@ _PADDING = kinds.integer(None, low=-(2**31))
 _table = partial(
     Op,
     dimensions=_embedding_dimensions,
-    large=Config({"input": (256, 100), "weight": (16, 8)}, {}, {"input": "int64"}),
+    large=Config({"input": (2048, 100), "weight": (16, 8)}, {}, {"input": "int64"}),
     batched=False,
     accumulates=True,
 )

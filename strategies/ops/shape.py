@@ -92,6 +92,7 @@ OPS = (
             "mode": kinds.one_of(*_SLACK),
             "value": kinds.number(None, infinite=True),
         },
+        batched=False,
         large=Config({"input": (8, 16, 48, 48)}, {"pad": (2, 2, 2, 2), "mode": "reflect"}),
         dtypes=NUMBERS,
         weight=5,

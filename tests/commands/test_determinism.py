@@ -55,4 +55,4 @@ def test_every_op_has_a_case_large_enough_to_split_across_threads(op):
     problem = large_case(op, "float32")
     problem.check_values()
     assert problem.size >= 200_000
-    assert problem.grad_output is not None
+    assert (problem.grad_output is None) == op.startswith("arg")

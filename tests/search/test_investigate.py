@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from support import case, cycle, kernel_file, run_without_ulpfuzz, ulpfuzz
 
-from ulpfuzz import check, save_case, shrink
+from ulpfuzz import check, reference, save_case, shrink
 from ulpfuzz.commands.closing import close
 from ulpfuzz.commands.settings import Settings
 from ulpfuzz.reference import activation
@@ -101,6 +101,7 @@ def test_a_bug_of_ours_is_no_finding_and_the_run_goes_on(tmp_path, monkeypatch):
 
     relu, calls = activation.relu, itertools.count()
     monkeypatch.setattr(activation, "relu", broken_once)
+    monkeypatch.setattr(reference, "_find", reference._find.__wrapped__)  # Past its cache.
     ledger = Ledger(tmp_path, print)
     run_lane(Plan(seed=1, cases=120, ops=["relu"], backends=["naive"]), ledger)
     assert (ledger.tally.cases, ledger.news) == (120, 0)

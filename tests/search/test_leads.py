@@ -26,7 +26,7 @@ def test_a_case_is_recast_in_its_ops_other_ranks():
 def test_each_op_and_dtype_gets_a_long_case_in_turn():
     deck = LongDeck(Stream(1, ["sum", "relu", "dot"], ["float16", "float32"]))
     long = [deck.deal(number)[0][0] for number in range(len(deck.cards))]
-    assert sorted((c.op, c.dtype) for c in long) == [
+    assert sorted({(c.op, c.dtype) for c in long}) == [
         (op, dtype) for op in ("dot", "sum") for dtype in ("float16", "float32")
     ]
     assert all(edits.extents(c)[0] >= 65504 for c in long)
