@@ -4,6 +4,7 @@ import runpy
 
 from support import ROOT
 
+from ulpfuzz.report.faults import causes
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.triage.corpus import shipped_support
 from ulpfuzz.triage.knownfile import load_known
@@ -18,9 +19,9 @@ def test_the_table_has_every_op():
     assert list(shipped_support()["ops"]) == list(OPS)
 
 
-def test_every_shipped_fault_has_an_entry_with_a_cause():
+def test_every_cause_has_a_shipped_case_and_a_reason():
     entries = load_known(["shipped"], 1 << 28)
-    assert {entry.id for entry in entries} == {
-        p.stem for p in (ROOT / "corpus" / "faults").iterdir()
-    }
+    firsts = {own[0].id for own in causes(entries)}
+    assert firsts == {path.stem for path in (ROOT / "corpus" / "faults").iterdir()}
+    assert len(firsts) >= 50
     assert all(entry.case and entry.versions and "review" not in entry.reason for entry in entries)

@@ -13,6 +13,7 @@ from .arithmetic import Arithmetic
 from .bounded import Bounded, Choice, blocks
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
 from .rounding import Rounding
+from .target import Target
 from .ulp import spacing
 from .verdict import Comparison, Element, Verdict
 
@@ -21,7 +22,6 @@ _MAP_ROWS, _MAP_COLUMNS = 16, 48
 _HELD_WHOLE = 1 << 21
 """A larger output is only ever judged a block at a time."""
 _FLUSHES = frozenset({"flush_subnormals"})
-_greatest = np.maximum.reduce
 
 
 @dataclass(frozen=True)
@@ -42,50 +42,13 @@ class _Block:
         return Element(self.start + int(position), exact, actual, budget, ulp)
 
 
-class _Target:
-    """What all backends' results for one output are held to."""
-
-    def __init__(self, exact: Array, budget: Array, ulp: Array, trivial: bool) -> None:
-        self._exact, self._budget, self._ulp, self._trivial = exact, budget, ulp, trivial
-        self._last: tuple[bytes, Comparison] | None = None
-
-    @classmethod
-    def of(cls, expected: Bounded, dtype: DType) -> "_Target | None":
-        """None unless all of it is finite, and a pass would be decided."""
-        exact = expected.value.ravel()
-        ulp, largest = spacing(exact, dtype), _greatest(np.abs(exact))
-        budget = expected.radius.ravel() + ulp
-        if not largest + _greatest(budget) < np.inf or 0 < largest < np.minimum.reduce(budget):
-            return None
-        return cls(exact, budget, ulp, bool(largest == 0))
-
-    def passed(self, actual: Array) -> Comparison | None:
-        bits = actual.tobytes()
-        if self._last and self._last[0] == bits:  # Routes and backends often agree.
-            return self._last[1]
-        errors = np.abs(actual - self._exact)
-        excess = errors / self._budget
-        if not excess[at := int(excess.argmax())] <= 1:
-            return None
-        numbers = (float(array[at]) for array in (self._exact, actual, self._budget, self._ulp))
-        found = Comparison(
-            Verdict.PASS,
-            float(excess[at]),
-            Element(at, *numbers),
-            trivial=self._trivial,
-            largest_error=float(_greatest(errors)),
-        )
-        self._last = bits, found
-        return found
-
-
 class Judge:
     """Judges the outputs of one case, evaluating its reference once for each set of traits."""
 
     def __init__(self, case: Case, max_ulp: float | None = None) -> None:
         self.case, self._max_ulp = case, max_ulp
         self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
-        self._targets: dict[tuple[str, frozenset[str]], _Target | None] = {}
+        self._targets: dict[tuple[str, frozenset[str]], Target | None] = {}
 
     def _expected(self, traits: frozenset[str], ceiling: bool) -> tuple[Arithmetic, Expected]:
         if (traits, ceiling) not in self._evaluated:
@@ -128,7 +91,7 @@ class Judge:
             return self._graded(name, actual, traits, found) if found.failures else found
 
     def _clear_pass(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
-        """The common case in a few steps: an output that is finite and within a finite budget."""
+        """None says nothing: the output then takes the long way."""
         # A trait only widens the budget, so a result well within the plain one needs no other.
         spared = traits == _FLUSHES and (traits, False) not in self._evaluated
         own = frozenset() if spared and (frozenset(), False) in self._evaluated else traits
@@ -138,7 +101,7 @@ class Judge:
                 DTYPES[self.case.outputs[name].dtype],
             )
             plain = isinstance(expected, Bounded) and dtype.floating and self._max_ulp is None
-            self._targets[name, own] = _Target.of(expected, dtype) if plain else None  # type: ignore[arg-type]
+            self._targets[name, own] = Target.of(expected, dtype) if plain else None  # type: ignore[arg-type]
         target = self._targets[name, own]
         return target.passed(portable(actual).ravel()) if target else None
 

@@ -155,7 +155,8 @@ def hypot(input: Bounded, other: Bounded) -> Bounded:
 
 def hypot_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
     output = steps.undefined_unless_finite(stored(hypot(input, other)))
-    return _unbroadcast(input, other, grad * (input / output), grad * (other / output))
+    first, second = (steps.either(grad * (x / output), grad * x / output) for x in (input, other))
+    return _unbroadcast(input, other, first, second)
 
 
 def xlogy(input: Bounded, other: Bounded) -> Bounded:

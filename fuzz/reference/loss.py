@@ -10,6 +10,7 @@ from ulpfuzz.oracle import library as lib
 from ulpfuzz.oracle.bounded import Bounded
 from ulpfuzz.oracle.steps import (
     choose,
+    either,
     in_any_order,
     saturating,
     spread_over,
@@ -121,7 +122,9 @@ def _logit_entropy(input: Bounded, target: Bounded, pos_weight: Optional) -> Bou
 def _logit_slopes(input: Bounded, target: Bounded, pos_weight: Optional) -> tuple[Bounded, Bounded]:
     boost = _boost(target, pos_weight)
     towards_target = (pos_weight or 1) * soft_positive_part(-input) - soft_positive_part(input)
-    return boost * (saturating(lib.logistic(input)) - 1) + (1 - target), towards_target
+    chance, positive = saturating(lib.logistic(input)), target * (pos_weight or 1)
+    forms = boost * (chance - 1) + (1 - target), (positive + 1 - target) * chance - positive
+    return either(*forms), towards_target
 
 
 binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_backward = _pairwise(

@@ -56,7 +56,7 @@ def document(entries: Sequence[Entry]) -> str:
         f" Its {len(entries)} entries have {len(found)} causes. The causes are model-labelled: a"
         " model read each case and its triggers, and named the likely cause from what the kernel"
         " does, without reading its source. None has been confirmed upstream. All were seen on an"
-        " AVX2 CPU.",
+        " AVX-512 CPU without bfloat16 instructions.",
     ]
     for kind in KINDS:
         if own := [cause for cause in found if cause[0].kind == kind]:

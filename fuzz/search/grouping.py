@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
 
 from . import edits
 from .features import Feature, data_features, features
@@ -215,3 +217,20 @@ def better(a: Finding, b: Finding) -> bool:
         )
 
     return cost(a) < cost(b)
+
+
+def flags(case: Case) -> frozenset[str]:
+    modes = (f.trigger.key for f in features(case) if f.trigger.axis == Axis.MODE)
+    return frozenset(modes) - {"gradients"}
+
+
+def bucket(failure: Failure, fine: bool) -> tuple[object, ...]:
+    """Failures in one bucket are probably one fault."""
+    case = failure.case
+    firm = [f for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE)]
+    paths = frozenset(f.trigger.name + f.subject for f in firm)
+    coarse = case.op, failure.output, failure.kind, failure.glaring, DTYPES[case.dtype].narrow
+    if not fine:
+        return *coarse, paths - {"gradients", "keepdim"}
+    source = next(iter(case.inputs.values())).data
+    return *coarse, case.size.bit_length() // 4, getattr(source, "distribution", None)

@@ -5,15 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Protocol
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import edits, grouping
+from .board import Board
 from .check import check
 from .evidence import (
     TOO_LARGE_TO_FLIP,
@@ -34,22 +33,6 @@ _MILD_SHRINK_SECONDS = 3.0
 _RECHECK_SHARE = 0.1
 _PROBING_SHARE = 0.05
 _SHARE_OF_TIME_LEFT = 0.6
-
-
-class Board(Protocol):
-    """Where findings are kept, perhaps in another process."""
-
-    def findings(self, backend: str, op: str) -> dict[str, Finding]: ...
-
-    def add(self, finding: Finding, seen: int) -> str | None:
-        """Record a new finding, unless its op has more than the `seen` it was compared with."""
-
-    def hit(self, id: str, better: Finding | None = None) -> None: ...
-
-    def used_by(self, id: str, network: str) -> None:
-        """Note that a finding shows on a config of this model."""
-
-    def unconfirmed(self, backend: str, case: Case, kind: Verdict) -> None: ...
 
 
 class Investigator:
@@ -109,7 +92,7 @@ class Investigator:
         with impatient(self._runner, failure):
             failure, suspect = self._beyond_known(failure, saved or self._probing > 0)
         self._probing -= 0 if saved else time.monotonic() - start
-        bucket = suspect, *_bucket(failure, fine=suspect is not None)
+        bucket = suspect, *grouping.bucket(failure, fine=suspect is not None)
         self._seen[bucket] += 1
         count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
         due = count.bit_count() == 1 and failure.case.config != self._last_config
@@ -121,7 +104,7 @@ class Investigator:
             and not self._known[op][suspect].keys(Axis.PATH, Axis.MODE, Axis.DTYPE)
         ):
             # It explains every failure of its op, so each new set of flags deserves a look.
-            self._seen[flags := (suspect, _flags(failure.case))] += 1
+            self._seen[flags := (suspect, grouping.flags(failure.case))] += 1
             due |= (
                 self._seen[flags] <= 2
                 and failure.kind == Verdict.WRONG
@@ -295,20 +278,3 @@ class Investigator:
 def _seconds(failure: Failure) -> float:
     """For shrinking in a run. The mildest kinds are the commonest, and get less."""
     return _MILD_SHRINK_SECONDS if failure.kind.rank >= Verdict.IMPRECISE.rank else _SHRINK_SECONDS
-
-
-def _flags(case: Case) -> frozenset[str]:
-    modes = (f.trigger.key for f in features(case) if f.trigger.axis == Axis.MODE)
-    return frozenset(modes) - {"gradients"}
-
-
-def _bucket(failure: Failure, fine: bool) -> tuple[object, ...]:
-    """Failures in one bucket are probably one fault."""
-    case = failure.case
-    firm = [f for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE)]
-    paths = frozenset(f.trigger.name + f.subject for f in firm)
-    coarse = case.op, failure.output, failure.kind, failure.glaring, DTYPES[case.dtype].narrow
-    if not fine:
-        return *coarse, paths - {"gradients", "keepdim"}
-    source = next(iter(case.inputs.values())).data
-    return *coarse, case.size.bit_length() // 4, getattr(source, "distribution", None)

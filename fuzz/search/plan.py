@@ -7,7 +7,7 @@ from typing import Protocol
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Limits
 
-from .investigate import Board
+from .board import Board
 from .known import Entry, Standing
 from .tally import Tally
 

@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from support import command, kernel_file, ulpfuzz
+from support import DATA, command, kernel_file, ulpfuzz
 
 from ulpfuzz.search.cluster import assign
 
@@ -50,6 +50,13 @@ def test_merged_shards_are_the_whole_run_without_duplicates(tmp_path):
     assert ulpfuzz("accept", "out", "--known", "known.toml", cwd=tmp_path).status == 0
     partial = ulpfuzz("merge", 1, "--out", "half", cwd=tmp_path)
     assert partial.status == 3 and "shard 2/2 is missing" in partial.stderr
+
+
+def test_an_output_folder_of_format_1_is_merged_and_accepted(tmp_path):
+    done = ulpfuzz("merge", DATA / "run_format1", "--out", "out", cwd=tmp_path)
+    assert (done.status, done.statuses) == (1, ["new"])
+    assert ulpfuzz("accept", DATA / "run_format1", "--known", "k.toml", cwd=tmp_path).status == 0
+    assert done.findings[0]["id"] in (tmp_path / "k.toml").read_text()
 
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "2"])

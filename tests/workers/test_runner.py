@@ -1,5 +1,6 @@
 """Workers end when they must, and the next case gets a new one."""
 
+import json
 import os
 import signal
 import subprocess
@@ -72,4 +73,4 @@ def relu(input):
         os.kill(run.pid, number)
         assert run.wait(60) == status
     assert eventually(lambda: not Path("/proc", (tmp_path / "pid").read_text()).exists())
-    assert (tmp_path / "out" / "summary.json").exists() == (number != signal.SIGKILL)
+    assert json.loads((tmp_path / "out" / "summary.json").read_text())["complete"] is False

@@ -1,0 +1,48 @@
+"""The common case of judging, in a few steps: a finite output that is within a finite budget."""
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array, DType
+
+from .bounded import Bounded
+from .ulp import spacing
+from .verdict import Comparison, Element, Verdict
+
+_greatest = np.maximum.reduce
+
+
+class Target:
+    """What all backends' results for one output are held to."""
+
+    def __init__(self, exact: Array, budget: Array, ulp: Array, trivial: bool) -> None:
+        self._exact, self._budget, self._ulp, self._trivial = exact, budget, ulp, trivial
+        self._last: tuple[bytes, Comparison] | None = None
+
+    @classmethod
+    def of(cls, expected: Bounded, dtype: DType) -> "Target | None":
+        """None unless all of it is finite, and a pass would be decided."""
+        exact = expected.value.ravel()
+        ulp, largest = spacing(exact, dtype), _greatest(np.abs(exact))
+        budget = expected.radius.ravel() + ulp
+        if not largest + _greatest(budget) < np.inf or 0 < largest < np.minimum.reduce(budget):
+            return None
+        return cls(exact, budget, ulp, bool(largest == 0))
+
+    def passed(self, actual: Array) -> Comparison | None:
+        bits = actual.tobytes()
+        if self._last and self._last[0] == bits:  # Routes and backends often agree.
+            return self._last[1]
+        errors = np.abs(actual - self._exact)
+        excess = errors / self._budget
+        if not excess[at := int(excess.argmax())] <= 1:
+            return None
+        numbers = (float(array[at]) for array in (self._exact, actual, self._budget, self._ulp))
+        found = Comparison(
+            Verdict.PASS,
+            float(excess[at]),
+            Element(at, *numbers),
+            trivial=self._trivial,
+            largest_error=float(_greatest(errors)),
+        )
+        self._last = bits, found
+        return found
