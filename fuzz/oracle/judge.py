@@ -14,7 +14,7 @@ from .bounded import Bounded, Choice, blocks
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
 from .rounding import Rounding
 from .target import Target
-from .ulp import spacing
+from .ulp import budget_of, spacing
 from .verdict import Comparison, Element, Verdict
 
 SAMPLES = 8
@@ -69,7 +69,8 @@ class Judge:
         """Whether any result at all would be right."""
         with np.errstate(all="ignore"):
             outputs = self._expected(frozenset(), False)[1].values()
-            return not any((getattr(x, "usual", x).radius < np.inf).any() for x in outputs)
+            usual = (x.usual if isinstance(x, Choice) else x for x in outputs)
+            return not any((x.radius < np.inf).any() for x in usual)
 
     def compare(self, name: str, actual: Array, dtype: str, traits: frozenset[str]) -> Comparison:
         """Judge the output `name`. `dtype` is the one it had in the backend."""
@@ -217,7 +218,11 @@ def _measure(
         )
     ulp = spacing(exact, dtype)
     # No value of the dtype is sure to be nearer than half an ULP.
-    budget = radius + ulp if max_ulp is None else np.where(defined, max(max_ulp, 0.5) * ulp, np.inf)
+    budget = (
+        budget_of(radius, ulp, dtype)
+        if max_ulp is None
+        else np.where(defined, max(max_ulp, 0.5) * ulp, np.inf)
+    )
     excess = np.abs(actual - exact) / budget
     if not excess.max() <= 0.5:
         size = np.abs(exact)

@@ -76,6 +76,8 @@ erf_beside_one = _unary(_special("erf"), 8, scale=0.5)
 """Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
 lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, _special("digamma")))
 """Libraries are only absolutely accurate near the roots of these."""
+log_of_exp = _unary(np.positive)
+"""x, which a kernel may get back from a logarithm, with that function's allowance."""
 decay = _unary(np.exp, flushes=True)
 """exp(x) for a negative x, which a kernel may get as 1 / (1 + exp(-x))."""
 logistic = _unary(_sigmoid, 5, flushes=True)

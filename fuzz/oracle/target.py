@@ -5,7 +5,7 @@ import numpy as np
 from ulpfuzz.strategies.dtypes import Array, DType
 
 from .bounded import Bounded
-from .ulp import spacing
+from .ulp import budget_of, spacing
 from .verdict import Comparison, Element, Verdict
 
 _greatest = np.maximum.reduce
@@ -23,7 +23,7 @@ class Target:
         """None unless all of it is finite, and a pass would be decided."""
         exact = expected.value.ravel()
         ulp, largest = spacing(exact, dtype), _greatest(np.abs(exact))
-        budget = expected.radius.ravel() + ulp
+        budget = budget_of(expected.radius.ravel(), ulp, dtype)
         if not largest + _greatest(budget) < np.inf or 0 < largest < np.minimum.reduce(budget):
             return None
         return cls(exact, budget, ulp, bool(largest == 0))

@@ -13,6 +13,11 @@ def spacing(exact: Array, dtype: DType) -> Array:
     return np.asarray(np.ldexp(exact.dtype.type(dtype.unit), np.frexp(size)[1]))
 
 
+def budget_of(radius: Array, ulp: Array, dtype: DType) -> Array:
+    """A result anywhere within the radius is still to be rounded, also where the exact one is 0."""
+    return np.asarray(radius * (1 + dtype.unit) + ulp)
+
+
 def ulp_distance(actual: Array, exact: Array, dtype: DType) -> Array:
     """How many ULPs of `dtype` lie between the two. Equal infinities and two NaNs are 0 apart."""
     with np.errstate(all="ignore"):

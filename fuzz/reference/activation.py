@@ -168,10 +168,10 @@ def _sigmoid_slope(x: Bounded) -> Bounded:
 
 def soft_positive_part(x: Bounded) -> Bounded:
     """log(1 + exp(x))"""
-    return positive_part(x) + saturating(lib.log1p(lib.exp(-magnitude(x))))
+    return lib.log_of_exp(positive_part(x)) + saturating(lib.log1p(lib.exp(-magnitude(x))))
 
 
-def _softplus_slope(x: Bounded) -> Bounded:
+def soft_slope(x: Bounded) -> Bounded:
     """The sigmoid, which a kernel may get as exp(x - output)."""
     return saturating(lib.decay(x - stored(soft_positive_part(x))))
 
@@ -181,7 +181,7 @@ silu, silu_backward = with_slope(
     lambda x: x * _sigmoid(x), lambda x: _sigmoid(x) * (1 + x * (1 - _sigmoid(x)))
 )
 logsigmoid, logsigmoid_backward = with_slope(
-    lambda x: -soft_positive_part(-x), lambda x: _softplus_slope(-x)
+    lambda x: -soft_positive_part(-x), lambda x: soft_slope(-x)
 )
 
 
@@ -209,7 +209,7 @@ def softplus(input: Bounded, beta: float, threshold: float) -> Bounded:
 
 
 def softplus_backward(grad: Bounded, input: Bounded, beta: float, threshold: float) -> Bounded:
-    return choose(input * beta, threshold, grad * _softplus_slope(input * beta), grad, kink=True)
+    return choose(input * beta, threshold, grad * soft_slope(input * beta), grad, kink=True)
 
 
 def mish(input: Bounded) -> Bounded:
@@ -218,7 +218,7 @@ def mish(input: Bounded) -> Bounded:
 
 def mish_backward(grad: Bounded, input: Bounded) -> Bounded:
     gate = lib.tanh(soft_positive_part(input))
-    return grad * (gate + input * _softplus_slope(input) * (1 - gate * gate))
+    return grad * (gate + input * soft_slope(input) * (1 - gate * gate))
 
 
 def _gelu_gate(input: Bounded, approximate: str) -> Bounded:

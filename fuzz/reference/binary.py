@@ -73,7 +73,11 @@ def _modulo(function: Operator, mode: str) -> tuple[Operator, Callable[..., Grad
         # The lowest integer divided by -1 overflows, and hardware traps on its remainder too.
         result = function(input, other)
         if np.dtype(input.arithmetic.dtype).kind == "f":
-            return result
+            # A rest that may be flushed to zero may also escape the change of sign.
+            rest = lib.fmod(input, other) + 0
+            return steps.undefined_where(
+                (rest.value != 0) & (np.abs(rest.value) <= rest.radius) & (mode == "floor"), result
+            )
         return result.widened(div(input, other, mode).radius)
 
     def backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:

@@ -22,7 +22,7 @@ from ulpfuzz.oracle.steps import (
 )
 from ulpfuzz.strategies.dtypes import Array
 
-from .activation import soft_positive_part
+from .activation import soft_positive_part, soft_slope
 from .elementwise import Gradients, clipped, inverse, magnitude
 from .reduce import log_softmax, log_softmax_backward
 
@@ -124,7 +124,11 @@ def _logit_slopes(input: Bounded, target: Bounded, pos_weight: Optional) -> tupl
     towards_target = (pos_weight or 1) * soft_positive_part(-input) - soft_positive_part(input)
     chance, positive = saturating(lib.logistic(input)), target * (pos_weight or 1)
     forms = boost * (chance - 1) + (1 - target), (positive + 1 - target) * chance - positive
-    return either(*forms), towards_target
+    by_softplus = either(
+        (1 - target) - boost * soft_slope(-input),
+        (1 - target) * soft_slope(input) - positive * soft_slope(-input),
+    )
+    return either(either(*forms), by_softplus), towards_target
 
 
 binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_backward = _pairwise(

@@ -27,6 +27,16 @@ def _by_overflow(finding: Finding) -> bool:
     return finding.kind == Verdict.EXTREMAL and finite
 
 
+def _narrow(finding: Finding) -> bool:
+    return DTYPES[finding.case.dtype].narrow
+
+
+def _held_in_16_bits(finding: Finding) -> bool:
+    """Whether a gradient fails only on some values in 16 bits, at either end of their range."""
+    plain = finding.keys(Axis.DTYPE, Axis.PATH, Axis.DATA) == {_NARROW, "values"}
+    return plain and finding.output.startswith("grad_")
+
+
 def canonical(keys: Iterable[str]) -> frozenset[str]:
     # A fault in any order of axes shrinks to either, by the rank that it was found in.
     return frozenset(key.lower().replace("channels_last", "permuted") for key in keys)
@@ -81,13 +91,15 @@ def same_fault(a: Finding, b: Finding) -> bool:
         one_message = gist(a.comparison.problem) == gist(b.comparison.problem)
         return a.kind == b.kind and bool(one_path or one_message)
     kinds = {a.kind, b.kind}
+    if _held_in_16_bits(a) and _held_in_16_bits(b) and kinds == {Verdict.WRONG}:
+        return a.keys(Axis.MODE) == b.keys(Axis.MODE)
     # An accumulator that is too narrow both rounds and overflows.
     overflows = (_by_overflow(a) or _by_overflow(b)) and kinds <= _NUMERICAL
     # But an infinity from many ordinary values is news beside a rounding.
     long = any(_by_overflow(f) and "size" in f.keys(Axis.DATA) for f in (a, b))
     if len(kinds) > 1 and (not overflows or (long and Verdict.IMPRECISE in kinds)):
         return False
-    if kinds == {Verdict.IMPRECISE} and _NARROW in _path(a) & _path(b):
+    if kinds == {Verdict.IMPRECISE} and _narrow(a) and _narrow(b):
         # A kernel that rounds to 16 bits on its plain path shows that on the others too.
         return _nested(*(_names(f, Axis.PATH, Axis.MODE) for f in (a, b)))
     if (overflows or kinds == {Verdict.IMPRECISE}) and _NARROW not in _path(a) ^ _path(b):

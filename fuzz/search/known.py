@@ -142,7 +142,18 @@ def recheck(entry: Entry, runners: Sequence[Runner], max_ulp: float | None) -> S
     finding = replace(finding, files=repro_of(runner, failure), saved=True)
     # A compiler would add a second to each entry of a long list, every night.
     others = [r for r in runners if r is not runner and not r.backend.compiles]
-    return entry.status_of(with_context(runner, others, finding, judge))
+    standing = entry.status_of(finding := with_context(runner, others, finding, judge))
+    larger = standing.status == Status.WORSE and finding.kind == entry.kind
+    if larger and _varies(runner, failure, max_ulp):
+        known = replace(finding, ceiling=math.inf)
+        return Standing(Status.FLAKY, "its error differs from run to run", known)
+    return standing
+
+
+def _varies(runner: Runner, failure: Failure, max_ulp: float | None) -> bool:
+    """Whether a fresh worker gives other values, as when a kernel reads stray memory."""
+    again = confirm(runner, failure, max_ulp)
+    return again is None or repr(again.comparison.worst) != repr(failure.comparison.worst)
 
 
 def _repeated(case: Case) -> Case:

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support import case, cycle, drawn
+from support import case, cycle, drawn, run_without_ulpfuzz
 
-from ulpfuzz import BackendMissing, Tensor, check
+from ulpfuzz import BackendMissing, Tensor, check, shrink
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description
 from ulpfuzz.search.support import support
@@ -102,6 +102,17 @@ def test_tensorflow_runs_its_own_depthwise_convolution_deterministically():
     source = next(BUILT_IN["tensorflow"].programs(depthwise, "", Description())).source
     assert "depthwise_conv2d" in source and "enable_op_determinism" in source
     assert check(depthwise, ["tensorflow"])[0].verdict == "pass"
+
+
+def test_a_tensorflow_repro_runs_by_itself(tmp_path):
+    present("tensorflow")
+    # A vectorised exp is not correctly rounded on all of these.
+    many = case("exp", input=np.linspace(0.1, 9, 4000))
+    (script := tmp_path / "repro.py").write_text(
+        shrink(many, "tensorflow", max_ulp=0.5, seconds=1).repro
+    )
+    done = run_without_ulpfuzz(script)
+    assert done.returncode == 1 and "expected:" in done.stdout
 
 
 @pytest.mark.parametrize(("backend", "mark"), [("mkldnn:sse41", "sse41"), ("mkldnn:avx2", "avx2")])

@@ -66,6 +66,7 @@ class OnnxRuntime(Backend):
     refusals = (
         r"^NotImplemented",
         r"^InvalidGraph: .*Type Error: Type 'tensor",
+        r"Integer (modulo|division) by zero",  # Even where the output is empty.
         r"output_padding \(\d+\) may be too large",
         r"CPU execution provider: \w+ data type is not supported",
         r"fallback to CPU EP has been explicitly disabled",

@@ -80,6 +80,8 @@ def _program(case: Case, call: str, wanted: list[str]) -> Program:
         ]
     else:
         body.append(f"output = {call}")
-    source = function("run", tensors, [*body, f"return {by_name(['output', *gradients])}"])
+    body.append(f"results = {by_name(['output', *gradients])}")
+    body.append("return {name: tf.convert_to_tensor(x).numpy() for name, x in results.items()}")
+    source = function("run", tensors, body)
     arguments = {name: portable(tensor.array) for name, tensor in tensors.items()}
     return Program(source, arguments, DENSE_FALLBACK if has_sparse(case) else "")

@@ -85,6 +85,8 @@ def _convolution(case: Case) -> str:
     rank, stride, dilation = len(weight) - 2, list(params["stride"]), list(params["dilation"])
     unless(len(shape) == len(weight) and shape[0], "it needs a batch")
     unless(DTYPES[case.dtype].floating, "it has no integer convolution")
+    biased = "bias" in case.inputs and DTYPES[case.dtype].narrow
+    unless(not biased, "its bias is a second op, which would round to 16 bits again")
     unless(max(stride) == 1 or max(dilation) == 1, "it takes a stride or a dilation, not both")
     sides = [[0, 0], *([w.before, w.after] for w in conv_windows(shape, weight, params)), [0, 0]]
     padded, filters = (

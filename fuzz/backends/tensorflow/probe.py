@@ -21,7 +21,7 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
 
 
 def export(value: Any) -> tuple[Any, str]:
-    array = np.asarray(tf.convert_to_tensor(value).numpy())
+    array = np.asarray(value)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array, array.dtype.name
 
 
