@@ -96,7 +96,7 @@ def load(path: Path) -> Snapshot:
     try:
         data = json.loads(read_text(path))
         if data["format"] != FORMAT:
-            raise ValueError(f"it has format {data['format']}, and this version reads {FORMAT}")
+            raise ValueError(f"it has format {data['format']!r}, and this version reads {FORMAT}")
         passes = tuple(
             Pass(float(p["level"]), _expectations(p["layers"]), _expectations(p["outputs"]))
             for p in data["passes"]
@@ -107,7 +107,7 @@ def load(path: Path) -> Snapshot:
             or not all(own.outputs and 0 < own.level < math.inf for own in passes)
             or any(one.file for one in inputs)
         ):
-            raise ValueError("it has no outputs, or its inputs are not generated")
+            raise ValueError("expected generated inputs, and passes with a level and outputs")
         weights = {name: _weight(row, len(passes)) for name, row in data["weights"].items()}
         return Snapshot(str(data["recorded_with"]), inputs, weights, passes)
     except OSError as error:

@@ -30,9 +30,9 @@ def _log_gamma(x: Array) -> Array:
 
 def _complementary_error(x: Array) -> Array:
     # SciPy's squares x in float64, which costs x² ULP.
-    tail = _special("erfcx")(np.maximum(x, 1)) * np.exp(-np.square(x.astype(np.longdouble)))
+    tail = _special("erfcx")(np.maximum(x, 0.5)) * np.exp(-np.square(x.astype(np.longdouble)))
     plain = _special("erfc")(x)
-    return np.where(x > 1, tail.astype(plain.dtype), plain)
+    return np.where(x > 0.5, tail.astype(plain.dtype), plain)
 
 
 def _sigmoid(x: Array) -> Array:

@@ -1,6 +1,7 @@
 """The page of known faults: the entries that share a reason are one cause."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -18,8 +19,8 @@ _LISTED = 8
 def causes(entries: Sequence[Entry]) -> list[list[Entry]]:
     """From the gravest, each with its smallest case of that kind first."""
 
-    def order(entry: Entry) -> tuple[int, int, str]:
-        return entry.kind.rank, entry.case.size if entry.case else 0, entry.id
+    def order(entry: Entry) -> tuple[int, float, str]:
+        return entry.kind.rank, entry.case.size if entry.case else math.inf, entry.id
 
     groups: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=order):

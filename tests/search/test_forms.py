@@ -39,10 +39,14 @@ def test_the_forms_of_an_op(problem, others):
     assert [form.name for form in forms(problem)] == ["as given", *others]
 
 
+def small(case):
+    return case.work < 1000
+
+
 def test_every_form_is_the_same_problem():
     seen = set()
     with available(["naive"], Limits()) as (runner,):
-        for problem in drawn(250, keep=lambda case: case.work < 1000):
+        for problem in [*drawn(250, keep=small), *drawn(40, ["group_norm"], keep=small)]:
             judge = Judge(problem)
             for form in forms(problem):
                 assert not check_form(runner, judge, form).verdict.failed, (form.name, problem)

@@ -66,7 +66,6 @@ class OnnxRuntime(Backend):
     refusals = (
         r"^NotImplemented",
         r"^InvalidGraph: .*Type Error: Type 'tensor",
-        r"Integer (modulo|division) by zero",  # Even where the output is empty.
         r"output_padding \(\d+\) may be too large",
         r"CPU execution provider: \w+ data type is not supported",
         r"fallback to CPU EP has been explicitly disabled",
@@ -76,6 +75,11 @@ class OnnxRuntime(Backend):
         self.name, self.option = f"onnxruntime:{variant}".rstrip(":"), variant
         self.contrast = None if variant else ("optimiser", "onnxruntime:noopt")
         self.traits = frozenset({"fast_conv"} if variant == "cuda" else ())
+
+    def refuses(self, error: str, case: Case, program: Program) -> bool:
+        # It checks an integer divisor even where there is nothing to divide.
+        unused = "by zero" in error and 0 in case.outputs["output"].shape
+        return unused or super().refuses(error, case, program)
 
     def shares_programs(self, case: Case) -> bool:
         return not (has_sparse(case) or has_nan(case))
