@@ -65,7 +65,7 @@ def measure(
     cases: int | None = None,
     lanes: int = 1,
     known: Sequence[str] = (),
-    learns: bool = True,
+    learns: bool = False,
     ops: Sequence[str] | None = OPS,
 ) -> Measured:
     deadline, samples, ours = seconds and time.monotonic() + seconds, [], psutil.Process()

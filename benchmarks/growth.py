@@ -52,7 +52,7 @@ def _corpus(folder: Path, count: int) -> None:
 def growth() -> str:
     rows = [
         [
-            "`ulpfuzz --help`, the best of five",
+            "ulpfuzz --help, the best of five",
             f"{min(_command('--help')[0] for _ in range(5)):.2f} s",
             "",
         ]

@@ -32,9 +32,9 @@ def speed() -> str:
         )
         measured = {"baseline": ([n / found.seconds for n in counts], _quantiles(found.sizes))}
         names = (*EAGER, "jax") if jax else EAGER
-        runs = {"`--time 60s`": measure(names, 1, _SECONDS, known=["shipped"])}
+        runs = {"for 60 s": measure(names, 1, _SECONDS, known=["shipped"])}
         if not jax:
-            runs["`--cases 6000`"] = measure(names, 1, cases=6000, known=["shipped"])
+            runs["on 6,000 cases"] = measure(names, 1, cases=6000, known=["shipped"])
         for name, own in runs.items():
             rates = (
                 own.per_cpu_second(*names),

@@ -1,4 +1,4 @@
-"""What a timed run draws next: more of what has been fruitful, and less of what is known."""
+"""What a timed run draws next: near the corpus, and if it learns, more of what was fruitful."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence

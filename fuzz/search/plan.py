@@ -37,8 +37,8 @@ class Plan:
     index: int = 0
     stride: int = 1
     """Its configs have the numbers `index`, `index + stride`, and so on."""
-    learns: bool = True
-    """Whether a timed run steers by what it has seen. The benchmark compares both."""
+    learns: bool = False
+    """Whether a timed run steers by what it has seen. Off until the benchmark shows a gain."""
     resumes: Position | None = None
     """Where a lost lane had come to, if this one stands in for it."""
 
