@@ -70,5 +70,6 @@ def run_campaign(plan: Plan, lanes: int, board: RunBoard, tick: Tick) -> None:
                         connection.send(result)
         except (EOFError, ConnectionError):
             # The run's stop signal may have come before the lane could ignore it.
-            if lane.fate() and board.progress(Tally()):
-                raise InternalError(f"a lane {lane.fate()}") from None
+            fate = lane.fate()
+            if board.progress(Tally()):
+                raise InternalError(f"a lane {fate}") from None

@@ -111,9 +111,10 @@ class ValueDeck(Deck):
         undefined: list[Case] = []
         for name, scale, special, place in _VALUE_CLASSES:
             own = with_values(case, name, rng.getrandbits(32), scale, special, place)
-            (
-                undefined if (special or name == "extreme") and Judge(own).undefined else defined
-            ).append(own)
+            if (special or name == "extreme") and Judge(own).undefined:
+                undefined.append(own)
+            else:
+                defined.append(own)
         # Where the result is undefined, only a crash can show. One such case is enough for that.
         return [defined + rng.sample(undefined, min(len(undefined), 1))]
 
