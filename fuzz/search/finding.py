@@ -10,11 +10,13 @@ from enum import Enum, auto
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
 
 from .check import Outcome, gravest
 
 GLARING = 256
 """An error of this many budgets is no matter of rounding."""
+NARROW = "dtype=16-bit"
 
 
 class Axis(Enum):
@@ -152,6 +154,11 @@ class Finding:
     @property
     def glaring(self) -> bool:
         return self.comparison.excess >= GLARING
+
+    @property
+    def rounds(self) -> bool:
+        """Whether arithmetic in 16 bits explains it."""
+        return self.kind == Verdict.IMPRECISE and DTYPES[self.case.dtype].narrow
 
     @property
     def flaky(self) -> bool:

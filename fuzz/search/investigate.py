@@ -26,6 +26,7 @@ from .evidence import (
 from .features import Feature, features
 from .finding import Axis, Failure, Finding, failures, gravest_of
 from .problem import Problem
+from .sameness import apart_in_value, same_fault
 from .shrink import shrink
 
 _SHRINK_SECONDS = 10.0
@@ -239,10 +240,10 @@ class Investigator:
     def _same(self, problem: Problem, finding: Finding, old: Finding, cut_short: bool) -> bool:
         if cut_short and grouping.shared_triggers(problem.best, old) is not None:
             return True
-        if not grouping.same_fault(finding, old):
+        if not same_fault(finding, old):
             return False
         with suppress(OutOfTime):
-            return not grouping.apart_in_value(problem, finding, old)
+            return not apart_in_value(problem, finding, old)
         return True
 
     def replay(self, case: Case) -> Failure:

@@ -18,7 +18,7 @@ from .check import check
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
 from .features import triggers_named
 from .finding import VARIANT_TRIGGERS, Axis, Failure, Finding, Trigger
-from .grouping import canonical
+from .sameness import canonical
 
 _DATA = frozenset({"size", "values"})
 

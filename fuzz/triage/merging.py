@@ -11,10 +11,10 @@ from typing import Any
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.report import summary
 from ulpfuzz.report.summary import Record
-from ulpfuzz.search import grouping
 from ulpfuzz.search.features import triggers_named
 from ulpfuzz.search.finding import Finding
 from ulpfuzz.search.known import Status
+from ulpfuzz.search.sameness import same_fault
 from ulpfuzz.search.tally import COUNTS, Cell, Tally
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
@@ -49,7 +49,7 @@ class _Sighting:
         # A run has compared its new findings with its known list already.
         listed = any("reason" in own.record for own in (self, other))
         exact = (a.case, a.output) == (b.case, b.output)
-        return exact or (not listed and grouping.same_fault(a, b))
+        return exact or (not listed and same_fault(a, b))
 
 
 def _within(run: Path, name: str) -> Path:

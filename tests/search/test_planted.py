@@ -85,6 +85,12 @@ def test_two_faults_in_one_op_are_two_findings(tmp_path):
     assert sorted(f["op"] for f in findings) == sorted(["sum", "var", "tanh", "relu"] * 2)
 
 
+def test_one_fault_with_many_symptoms_is_one_finding(tmp_path):
+    floats = "float32,float64,float16,bfloat16"
+    findings = fuzz(tmp_path, "many_symptoms", 2400, "--dtypes", floats).findings
+    assert sorted(f["op"] for f in findings) == ["atan2", "cosh", "hypot", "prelu"]
+
+
 def test_planted_gradient_faults_are_caught(tmp_path):
     findings = fuzz(tmp_path, "planted_gradients", 1600, "--dtypes", "float32").findings
     narrow = "--ops", "linear", "--dtypes", "bfloat16"
