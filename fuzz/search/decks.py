@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from random import Random
 
 from ulpfuzz.oracle.judge import Judge
@@ -20,6 +20,8 @@ _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
 """Length hurts the wide and the exact dtypes least, and their references cost most."""
 _LONG_VALUES = (("constant", None, None), ("integers", 0.35, None), ("normal", None, "nan"))
 """Sums drift when their terms repeat, and a special value gets lost between lanes."""
+_VALUE_ORDER = {"float32": 0, "float16": 1, "bfloat16": 1}
+"""A short run should meet wrong results before it meets hundreds of 16-bit roundings."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
 _BACKGROUNDS = (("normal", 1.0), ("positive", 256.0), ("positive", -256.0))
 _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
@@ -46,9 +48,11 @@ def _small(case: Case) -> bool:
 
 
 class Deck(ABC):
-    def __init__(self, stream: Stream, cards: list[Cell]) -> None:
+    def __init__(self, stream: Stream, cards: list[Cell], order: Mapping[str, int]) -> None:
+        """`order` ranks the dtypes that come first."""
         self._stream, self.cards = stream, cards
         stream.random(type(self).__name__, 0).shuffle(cards)
+        cards.sort(key=lambda cell: order.get(cell[1], len(order)))
 
     @abstractmethod
     def deal(self, number: int) -> Hand: ...
@@ -72,8 +76,7 @@ class LongDeck(Deck):
         turns = {
             c: -(-OPS[c[0]].weight // _WEIGHT_PER_CARD) if c[1] == "float32" else 1 for c in long
         }
-        super().__init__(stream, [cell for cell in long for _ in range(turns[cell])])
-        self.cards.sort(key=lambda cell: _LONG_ORDER.get(cell[1], len(_LONG_ORDER)))
+        super().__init__(stream, [cell for cell in long for _ in range(turns[cell])], _LONG_ORDER)
 
     def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:
@@ -95,10 +98,10 @@ class LongDeck(Deck):
 
 
 class ValueDeck(Deck):
-    """One small config on every class of values."""
+    """One small config on every class of values. In the first round, it has gradients."""
 
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream, [cell for cell in stream.cells if cell[0] in OPS])
+        super().__init__(stream, [cell for cell in stream.cells if cell[0] in OPS], _VALUE_ORDER)
 
     def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:
@@ -107,6 +110,8 @@ class ValueDeck(Deck):
         case, rng = self._config(number, fits, None)
         if case is None:
             return []
+        if number < len(self.cards):
+            case = edits.with_gradients(case)
         defined: list[Case] = []
         undefined: list[Case] = []
         for name, scale, special, place in _VALUE_CLASSES:
@@ -124,7 +129,7 @@ class StorageDeck(Deck):
 
     def __init__(self, stream: Stream) -> None:
         cells = [cell for cell in stream.cells if cell[0] in OPS and OPS[cell[0]].sparse_inputs]
-        super().__init__(stream, [c for c in cells for _ in range(-(-OPS[c[0]].weight // 3))])
+        super().__init__(stream, [c for c in cells for _ in range(-(-OPS[c[0]].weight // 3))], {})
 
     def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:

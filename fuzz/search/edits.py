@@ -170,6 +170,14 @@ def with_dtype(case: Case, dtype: str) -> Case | None:
     return _rebuilt(case, inputs, case.params)
 
 
+def with_gradients(case: Case) -> Case:
+    """With a `grad_output`, if any input has a gradient."""
+    if case.grad_output is not None or not case.differentiable:
+        return case
+    shape, dtype = case.outputs["output"]
+    return replace(case, grad_output=Tensor(dtype, shape, Recipe("normal", 0)))
+
+
 @_validated
 def with_tensor(case: Case, name: str, **changes: Any) -> Case | None:
     tensor = case.tensors[name]

@@ -150,7 +150,9 @@ class _Lane:
                 finding = investigator.leads.pop()
                 if finding.case.work <= _LARGE:
                     guide.found(finding)
-                    self._run_all([finding.case], [other for other in eager if other is not runner])
+                    # The roundings are too many to compile, and the value deck meets them anyway.
+                    others = eager if finding.rounds else self._schedule.accountable
+                    self._run_all([finding.case], [r for r in others if r is not runner])
                     distant = runner in eager and finding.kind != Verdict.IMPRECISE
                     for case in siblings(finding.case, distant):
                         if selects(self._menu, case.op, case.dtype):

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from ulpfuzz.strategies import layouts
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.tensor import Tensor
-from ulpfuzz.strategies.values import Recipe
 
 from . import edits
 from .stream import Stream
@@ -65,8 +63,7 @@ def _parameter(case: Case, stream: Stream, rng: random.Random) -> Case | None:
 def _gradients(case: Case, stream: Stream, rng: random.Random) -> Case | None:
     if case.grad_output is not None or not case.differentiable:
         return replace(case, threads=1 if case.threads > 1 else 2)
-    shape, dtype = case.outputs["output"]
-    return replace(case, grad_output=Tensor(dtype, shape, Recipe("normal", 0)))
+    return edits.with_gradients(case)
 
 
 _MUTATIONS: dict[Callable[[Case, Stream, random.Random], Case | None], int] = {

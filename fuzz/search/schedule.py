@@ -18,15 +18,15 @@ class Work(Enum):
 
 
 _SHARES = {
-    Work.DRAWN: (0.55, 0.55),
-    Work.LONG: (0.28, 0.05),
-    Work.VALUES: (0.12, 0.03),
-    Work.STORAGE: (0.05, 0.02),
+    Work.DRAWN: (0.47, 0.47),
+    Work.LONG: (0.26, 0.04),
+    Work.VALUES: (0.23, 0.05),
+    Work.STORAGE: (0.04, 0.02),
 }
 """Of the exploring: while a deck is gone through for the first time, and afterwards."""
 _HEAD_START = 5
 """Seconds of drawn cases before the first long one. Small ones find the first faults sooner."""
-_COMPILER_SHARE = 0.22
+_COMPILER_SHARE = 0.14
 _NAIVE_SHARE = 0.005
 _EAGER_VALUES, _COMPILED_VALUES = (3, 1 << 14), (64, 1 << 16)
 """The most value sets for a config, and the most work that they may add up to."""
@@ -40,17 +40,18 @@ def value_sets(case: Case, compiled: bool) -> int:
 
 class Schedule:
     """Eager backends run every case. One that compiles, or that is only there for comparison, sits
-    out while it has had more than its share of the time, shrinking included.
+    out while it has had more than its share of the time, shrinking included. Long cases and the
+    first round of values are for all backends, and count against no share.
     """
 
     def __init__(self, runners: Sequence[Runner]) -> None:
         self._spent, self._start = dict.fromkeys(runners, 0.0), time.monotonic()
         self._turns = dict.fromkeys(Work, 0.0) | {Work.LONG: _HEAD_START}
-        self._work, self._shrinking = Work.DRAWN, 0.0
+        self._work, self._for_all, self._shrinking = Work.DRAWN, False, 0.0
         self.accountable = [r for r in runners if r.backend.accountable] or list(runners)
 
     def charge(self, runner: Runner, running: float, shrinking: float) -> None:
-        self._spent[runner] += shrinking + running * (self._work != Work.LONG)
+        self._spent[runner] += 0 if self._for_all else shrinking + running
         self._shrinking += shrinking
 
     def due(self) -> list[Runner]:
@@ -65,7 +66,7 @@ class Schedule:
         ]
 
     def due_for_a_card(self) -> list[Runner]:
-        if self._work == Work.LONG:
+        if self._for_all:
             return self.accountable
         due = [runner for runner in self.due() if runner in self.accountable]
         # Each format is a program of its own.
@@ -77,7 +78,8 @@ class Schedule:
     @contextmanager
     def doing(self, work: Work, first_round: bool = True) -> Iterator[None]:
         start, self._work, self._shrinking = time.monotonic(), work, 0.0
+        self._for_all = work == Work.LONG or (work == Work.VALUES and first_round)
         yield
         seconds = time.monotonic() - start - self._shrinking
         self._turns[work] += seconds / _SHARES[work][not first_round]
-        self._work = Work.DRAWN
+        self._work, self._for_all = Work.DRAWN, False
