@@ -1,9 +1,12 @@
 """What is too rare or too costly to leave to chance, so that each op and dtype takes its turn."""
 
-import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice, product
 from random import Random
+
+import numpy as np
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
@@ -14,12 +17,14 @@ from ulpfuzz.strategies.storage import FORMATS, Storage
 from . import edits
 from .stream import Cell, Stream
 
-_TRIES = 30
+_TRIES, _CANDIDATES = 30, 6
 _WEIGHT_PER_CARD = 2
 _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
 """Length hurts the wide and the exact dtypes least, and their references cost most."""
-_LONG_VALUES = (("constant", None, None), ("integers", 0.35, None), ("normal", None, "nan"))
+_LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
 """Sums drift when their terms repeat, and a special value gets lost between lanes."""
+_INEXACT = (1.1, 1.3, 1.7)
+"""Constants whose sums round at every step. They stay above zero in an integer dtype."""
 _VALUE_ORDER = {"float32": 0, "float16": 1, "bfloat16": 1}
 """A short run should meet wrong results before it meets hundreds of 16-bit roundings."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
@@ -30,7 +35,7 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
     *(("normal", scale, None, None) for scale in (2.0**-12, 0.25, 4.0, 32.0)),
     *(
         (*background, special, place)
-        for background, special, place in itertools.product(
+        for background, special, place in product(
             _BACKGROUNDS, ("nan", "inf", "-inf"), ("first", "scattered")
         )
     ),
@@ -47,6 +52,18 @@ def _small(case: Case) -> bool:
     return case.size in _SMALL and case.work < _MOST_WORK
 
 
+def _several_outputs(case: Case) -> bool:
+    """A kernel may then vectorise across them, and take each sum in order."""
+    return edits.extents(case)[1] > 1
+
+
+def _richness(case: Case) -> tuple[bool, int]:
+    """A parameter, an optional input or a broadcast one each add code that may fail."""
+    output = math.prod(case.outputs["output"].shape)
+    reused = sum(case.inputs[name].size < output for name in case.differentiable)
+    return _several_outputs(case), len(case.changed_params) + len(case.inputs) + reused
+
+
 class Deck(ABC):
     def __init__(self, stream: Stream, cards: list[Cell], order: Mapping[str, int]) -> None:
         """`order` ranks the dtypes that come first."""
@@ -57,14 +74,15 @@ class Deck(ABC):
     @abstractmethod
     def deal(self, number: int) -> Hand: ...
 
-    def _config(
-        self, number: int, fits: Callable[[Case], bool], size_class: int | None
-    ) -> tuple[Case | None, Random]:
+    def _configs(
+        self, number: int, fits: Callable[[Case], bool], size_class: int | None = None
+    ) -> tuple[Iterator[Case], Random]:
+        """Dense ones, drawn on demand. There may be none."""
         rng = self._stream.random(f"{type(self).__name__} card", number)
         cell = self.cards[number % len(self.cards)]
         drawn = (self._stream.draw(rng, cell, size_class) for _ in range(_TRIES))
         dense = (c for c in drawn if not any(t.storage.sparse for t in c.inputs.values()))
-        return next(filter(fits, dense), None), rng
+        return filter(fits, dense), rng
 
 
 class LongDeck(Deck):
@@ -82,33 +100,32 @@ class LongDeck(Deck):
         def fits(case: Case) -> bool:
             return edits.extents(case)[0] >= LONG and 0 < case.work <= 6 * LONG
 
-        # Given several outputs, a kernel may vectorise across them, and take each sum in order.
-        case, rng = self._config(
-            number, lambda case: fits(case) and edits.extents(case)[1] > 1, LONG
-        )
-        case = case or self._config(number, fits, LONG)[0]
-        if case is None:
+        configs, rng = self._configs(number, fits, LONG)
+        if (case := max(islice(configs, _CANDIDATES), key=_several_outputs, default=None)) is None:
             return []
-        return [
-            [
-                with_values(case, name, rng.getrandbits(32), scale, special)
-                for name, scale, special in _LONG_VALUES
-            ]
+        drawn = [
+            with_values(case, name, rng.getrandbits(32), scale, special)
+            for name, scale, special in _LONG_VALUES
         ]
+        constants = {name: np.array([rng.choice(_INEXACT)]) for name in case.operands}
+        return [list(filter(None, [edits.with_numbers(drawn[0], constants), *drawn]))]
 
 
 class ValueDeck(Deck):
     """One small config on every class of values. In the first round, it has gradients."""
 
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream, [cell for cell in stream.cells if cell[0] in OPS], _VALUE_ORDER)
+        cells = [cell for cell in stream.cells if cell[0] in OPS]
+        # An op that accumulates has more paths than one config takes.
+        again = [(op, dtype) for op, dtype in cells if dtype == "float32" and OPS[op].accumulates]
+        super().__init__(stream, cells + again, _VALUE_ORDER)
 
     def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:
             return _small(case) and (edits.extents(case)[0] > 1 or not case.spec.accumulates)
 
-        case, rng = self._config(number, fits, None)
-        if case is None:
+        configs, rng = self._configs(number, fits)
+        if (case := max(islice(configs, _CANDIDATES), key=_richness, default=None)) is None:
             return []
         if number < len(self.cards):
             case = edits.with_gradients(case)
@@ -135,13 +152,11 @@ class StorageDeck(Deck):
         def fits(case: Case) -> bool:
             return _small(case) and max(len(t.shape) for t in case.inputs.values()) in (2, 3)
 
-        case, rng = self._config(number, fits, None)
-        if case is None:
+        configs, rng = self._configs(number, fits)
+        if (case := next(configs, None)) is None:
             return []
         names, hand = [name for name in case.spec.sparse_inputs if name in case.inputs], []
-        for chosen, format in itertools.product(
-            dict.fromkeys([*zip(names), tuple(names)]), FORMATS[1:]
-        ):
+        for chosen, format in product(dict.fromkeys([*zip(names), tuple(names)]), FORMATS[1:]):
             own: Case | None = case
             for name in chosen:
                 own = own and edits.with_tensor(

@@ -62,7 +62,8 @@ def better(a: Finding, b: Finding) -> bool:
     """Whether `a` should replace `b` as the example of a fault that both show."""
     if b.ceiling is not None:
         # Other values move an error by any factor. It is news if it turns wrong, or glaring.
-        worse = a.kind == Verdict.WRONG and (b.kind.rank > a.kind.rank or a.glaring > b.glaring)
+        glares = a.glaring and not b.glaring and a.case.dtype == b.case.dtype
+        worse = a.kind == Verdict.WRONG and (glares or b.kind.rank > a.kind.rank)
         return (worse and a.error_ulps > b.ceiling) or (a.kind == Verdict.CRASH != b.kind)
 
     def cost(finding: Finding) -> tuple[object, ...]:

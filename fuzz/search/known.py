@@ -14,6 +14,7 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
+from . import edits
 from .check import check
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
 from .features import triggers_named
@@ -151,9 +152,14 @@ def recheck(entry: Entry, runners: Sequence[Runner], max_ulp: float | None) -> S
 
 
 def _varies(runner: Runner, failure: Failure, max_ulp: float | None) -> bool:
-    """Whether a fresh worker gives other values, as when a kernel reads stray memory."""
+    """Whether it gives other values in another state, as when a kernel reads stray memory."""
     again = confirm(runner, failure, max_ulp)
-    return again is None or repr(again.comparison.worst) != repr(failure.comparison.worst)
+    if again is None or repr(again.comparison.worst) != repr(failure.comparison.worst):
+        return True
+    # Fresh workers are all alike, so leave other values in the memory that this one has freed.
+    runner.execute(edits.with_plain_values(failure.case, 0) or failure.case)
+    routes = (Failure(o, failure.output) for o in check(runner, Judge(failure.case, max_ulp)))
+    return all(repr(f.comparison.worst) != repr(failure.comparison.worst) for f in routes)
 
 
 def _repeated(case: Case) -> Case:

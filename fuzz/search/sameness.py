@@ -254,17 +254,22 @@ def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
     if a.config != b.config or a.size != len(a.inputs) or a.size != b.size:
         return False
 
-    def passes(values: dict[str, Array]) -> bool:
+    def clear(values: dict[str, Array]) -> bool:
         case = edits.with_numbers(a, values)
-        return case is not None and all(f.kind == Verdict.PASS for f in problem.routes(case))
+        routes = problem.routes(case) if case else []
+        # A slight error comes and goes with the rounding, and leaves results near their budget.
+        return bool(routes) and all(
+            f.kind == Verdict.PASS and (not slight or problem.gone(f)) for f in routes
+        )
 
+    slight = not (finding.glaring or other.glaring)
     start, end = ({name: edits.numbers(t) for name, t in c.tensors.items()} for c in (a, b))
     mirrored = {name: np.copysign(values, end[name]) for name, values in start.items()}
     if problem.failing(edits.with_numbers(a, mirrored), may_change=False):
         start = mirrored
     right = sum(
-        passes({k: np.sinh(np.arcsinh(start[k]) * t + np.arcsinh(end[k]) * (1 - t)) for k in end})
+        clear({k: np.sinh(np.arcsinh(start[k]) * t + np.arcsinh(end[k]) * (1 - t)) for k in end})
         for t in np.linspace(0, 1, _BLENDS + 2)[1:-1]
     )
     # A slight error and a glaring one need less of a gap between them than two alike do.
-    return right > (1 if finding.glaring != other.glaring else _BLENDS // 2)
+    return right > (1 if finding.glaring != other.glaring else _BLENDS // 2 + slight)

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
 
 from . import edits, passes, value_passes
 from .check import check
@@ -31,6 +33,9 @@ _CONFIG: Sequence[Pass] = (
     passes.drop_axes,
     passes.merge_axes,
 )
+_ONCE: Sequence[Pass] = (passes.drop_steps, passes.undo_features, passes.plainer_dtype)
+_CONFIG_SHARE = 0.8
+"""Of the time. Without the rest, a case that is cut short would list thousands of random values."""
 
 
 def _until_stuck(problem: Problem, steps: Sequence[Pass]) -> None:
@@ -41,18 +46,33 @@ def _until_stuck(problem: Problem, steps: Sequence[Pass]) -> None:
             step(problem)
 
 
+def _shrink_config(problem: Problem) -> Sequence[Pass]:
+    """Returns the passes that are worth another try once the values are simpler."""
+    steps = _CONFIG
+    if problem.case.work > _LARGE:
+        passes.cut_all_dimensions(problem)
+        passes.halve_dimensions(problem)
+    if problem.runner.backend.compiles and problem.best.kind == Verdict.IMPRECISE:
+        # Each try is a compile, and a rounding needs the same dtype and flags at every size.
+        for step in _ONCE:
+            step(problem)
+        steps = [step for step in steps if step not in _ONCE]
+    _until_stuck(problem, steps)
+    return steps
+
+
 def shrink(problem: Problem, seconds: float) -> bool:
     """Leave the simplest case in `problem.best`. False if time ran out first."""
-    problem.deadline = time.monotonic() + seconds
+    start, steps = time.monotonic(), None
     try:
-        if problem.case.work > _LARGE:
-            passes.cut_all_dimensions(problem)
-            passes.halve_dimensions(problem)
-        _until_stuck(problem, _CONFIG)
+        problem.deadline = start + seconds * _CONFIG_SHARE
+        with suppress(TimeIsUp):
+            steps = _shrink_config(problem)
+        problem.deadline = start + seconds
         value_passes.amplify(problem)
         value_passes.simplify_values(problem)
         simplified = problem.case
-        _until_stuck(problem, _CONFIG)
+        _until_stuck(problem, steps or _CONFIG)
         if problem.case != simplified:
             value_passes.simplify_values(problem)
     except TimeIsUp:
