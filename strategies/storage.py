@@ -74,7 +74,9 @@ class Storage:
                 half = values // 2
             else:
                 half = (values / 2).astype(values.dtype)
-                half[~np.isfinite(values) | (half + half != values)] = 0
+                # A backend that flushes subnormals would lose both halves of a small normal.
+                normal = np.abs(half) >= np.finfo(values.dtype).smallest_normal
+                half[~(np.isfinite(values) & normal) | (half + half != values)] = 0
             indices = np.concatenate([indices, indices[:, ::-1]], axis=1)
             values = np.concatenate([values - half, half[::-1]])
         return {"indices": indices, "values": values}

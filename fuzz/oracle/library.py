@@ -54,6 +54,11 @@ def _binary(
     return pointwise(lambda a, b: a.arithmetic.combine(function, a, b))
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    # np.power takes a square root for one exponent of 0.5, which differs at -inf and -0.
+    return np.asarray(np.float_power(base, exponent), np.result_type(base, exponent))
+
+
 def _whole_power(base: int, exponent: int) -> int | None:
     return None if exponent < 0 or (abs(base) > 1 and exponent > 64) else base**exponent
 
@@ -83,7 +88,7 @@ decay = _unary(np.exp, flushes=True)
 logistic = _unary(_sigmoid, 5, flushes=True)
 """1 / (1 + exp(-x)), with the allowance of its three steps."""
 
-power = _binary(np.power, integers=_whole_power)
+power = _binary(_power, integers=_whole_power)
 atan2, hypot = _binary(np.arctan2), _binary(np.hypot)
 fmod = _binary(np.fmod, 0, jumps=True, integers=_truncated_remainder)
 remainder = _binary(np.remainder, 1, jumps=True, integers=lambda a, b: a % b if b else None)

@@ -73,10 +73,19 @@ def _logarithm(
     return lambda input: function(input), lambda grad, input: grad / divisor(input)
 
 
+def _logarithm_in_base(
+    function: Callable[[Bounded], Bounded], unit: float
+) -> tuple[Callable[..., Bounded], Callable[..., Bounded]]:
+    def backward(grad: Bounded, input: Bounded) -> Bounded:
+        return either(grad / (input * unit), grad / unit / input)
+
+    return lambda input: function(input), backward
+
+
 log, log_backward = _logarithm(lib.log, lambda x: x)
-log2, log2_backward = _logarithm(lib.log2, lambda x: x * _LN2)
-log10, log10_backward = _logarithm(lib.log10, lambda x: x * _LN10)
 log1p, log1p_backward = _logarithm(lib.log1p, lambda x: x + 1)
+log2, log2_backward = _logarithm_in_base(lib.log2, _LN2)
+log10, log10_backward = _logarithm_in_base(lib.log10, _LN10)
 
 
 def logit(input: Bounded) -> Bounded:

@@ -37,6 +37,7 @@ TIED = case(
         (case("exp", input=[80]), [inf], "wrong"),
         (case("exp", input=[1]), [nan], "wrong"),
         (case("log", input=[0, -1]), [-inf, nan], "pass"),
+        (case("pow", input=[[-inf]], exponent=[0.5]), [[inf]], "pass"),
         (case("sum", input=[1e8, 1, -1e8]), 0, "undecided"),
         (case("sum", input=[1e8, 1, -1e8]), 100, "wrong"),
         (case("sum", input=[4000, 1, -4000]), 1 + 4 * EPS, "wrong"),
@@ -115,6 +116,12 @@ def test_tied_maxima_share_one_gradient(shares, expected):
 def test_a_trait_allows_what_would_otherwise_fail(trait, problem, answer):
     assert verdict(problem, answer) == "wrong"
     assert verdict(problem, answer, traits=[trait]) == "pass"
+
+
+def test_a_gradient_may_divide_in_either_order():
+    problem = case("log10", grad=[2e-38], input=[1e-17])
+    assert verdict(problem, [0], "grad_input") == "wrong"
+    assert verdict(problem, [0], "grad_input", ["flush_subnormals"]) == "undecided"
 
 
 def test_max_ulp_replaces_the_budget_in_both_directions():
