@@ -18,10 +18,12 @@ from . import edits
 from .check import check
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
 from .features import triggers_named
-from .finding import VARIANT_TRIGGERS, Axis, Failure, Finding, Trigger
+from .finding import GLARING, VARIANT_TRIGGERS, Axis, Failure, Finding, Trigger
 from .sameness import canonical
 
 _DATA = frozenset({"size", "values"})
+_FAR_BEYOND_SLIGHT = 4 * GLARING
+"""Budgets. The ceiling that `accept` gives a slight error stays below this."""
 
 
 class Status(StrEnum):
@@ -109,7 +111,14 @@ class Entry:
         if note := self.worsened(finding):
             return Standing(Status.WORSE, note, finding)
         status = Status.FLAKY if finding.flaky else Status.KNOWN
-        return Standing(status, finding=replace(finding, ceiling=self.max_ulp))
+        ceiling = math.inf if self._accepts_nonsense(finding) else self.max_ulp
+        return Standing(status, finding=replace(finding, ceiling=ceiling))
+
+    def _accepts_nonsense(self, finding: Finding) -> bool:
+        """Then no other case is worse, even if stray memory makes its own look slight tonight."""
+        if self.kind != Verdict.WRONG or (worst := finding.comparison.worst) is None:
+            return False
+        return self.max_ulp * worst.ulp > abs(worst.exact) / 2 + _FAR_BEYOND_SLIGHT * worst.budget
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ _BLENDS = 7
 _MANY = 256
 _SLIGHT = 0.25
 """Of the right value. A mistake of logic is seldom nearer."""
+_BARELY = 16
+"""Budgets. An error below this comes and goes with the last bits of an argument."""
 _NUMERICAL = {Verdict.WRONG, Verdict.IMPRECISE, Verdict.EXTREMAL}
 _SPELLINGS = {"channels_last": "permuted", "bilinear": "linear", "trilinear": "linear"}
 """Names that depend on the rank in which a fault was found."""
@@ -64,6 +66,17 @@ def _by_data(finding: Finding) -> bool:
     return numeric and bool(finding.keys(Axis.DATA))
 
 
+def _overflowed(finding: Finding) -> bool:
+    return math.isinf(_worst(finding).actual) and math.isfinite(_worst(finding).exact)
+
+
+def _through_floats(finding: Finding) -> bool:
+    """Whether an integer is as near as one that was computed in floating point."""
+    worst, unit = _worst(finding), 2.0**-23
+    near = abs(worst.actual - worst.exact) <= unit * abs(worst.exact)
+    return near and not DTYPES[finding.case.dtype].floating
+
+
 def _out_of_range(finding: Finding) -> bool:
     """Whether it needs values whose products overflow or underflow in the working precision."""
     if finding.kind != Verdict.WRONG or not _by_data(finding):
@@ -86,7 +99,9 @@ def _held_in_16_bits(finding: Finding) -> bool:
         infinite = "non-finite=inf" in finding.keys(Axis.PATH) and math.isinf(worst.exact)
         return infinite and finding.case.dtype == "float16" and math.isnan(worst.actual)
     if not math.isfinite(worst.actual):
-        return finding.case.size < _MANY  # From many ordinary values, an infinity is news.
+        # From many ordinary values, an infinity is news, unless the result is nearly one.
+        edge = abs(worst.exact) > (1 - _SLIGHT) * DTYPES[finding.case.dtype].largest
+        return finding.case.size < _MANY or edge
     near = abs(worst.actual - worst.exact) < _SLIGHT * abs(worst.exact)
     tiny = abs(worst.exact) < DTYPES["float16"].smallest_normal ** 0.5
     lost = worst.actual == 0 and (tiny or finding.output.startswith("grad_"))
@@ -120,10 +135,16 @@ def _computes_in_the_narrower_dtype(a: Finding, b: Finding) -> bool | None:
 
 
 def _computes_in_16_bits(a: Finding, b: Finding) -> bool | None:
-    if not (_held_in_16_bits(a) and _held_in_16_bits(b)):
-        return None
-    modes = a.kind == b.kind or _nested(_keys(a, Axis.MODE), _keys(b, Axis.MODE))
-    return modes and _one_needs_no_more(a, b)
+    return _one_needs_no_more(a, b) if _held_in_16_bits(a) and _held_in_16_bits(b) else None
+
+
+def _outgrows_float16(a: Finding, b: Finding) -> bool | None:
+    """A sum that is held in float16 overflows, by many terms or by large ones."""
+    both = all(
+        f.case.dtype == "float16" and NARROW in _path(f) and _by_data(f) and _overflowed(f)
+        for f in (a, b)
+    )
+    return True if both and _one_needs_no_more(a, b) else None
 
 
 def _leaves_the_range(a: Finding, b: Finding) -> bool | None:
@@ -221,6 +242,7 @@ _RULES: Sequence[Callable[[Finding, Finding], bool | None]] = (
     _raises,
     _computes_in_the_narrower_dtype,
     _computes_in_16_bits,
+    _outgrows_float16,
     _leaves_the_range,
     _drifts,
     _loses_digits,
@@ -247,7 +269,9 @@ def apart_in_value(problem: Problem, finding: Finding, other: Finding) -> bool:
     pair, a, b = (finding, other), finding.case, other.case
     if not all(f.kind == Verdict.WRONG and f.keys(Axis.DATA) == {"values"} for f in pair):
         return False
-    if all(map(_out_of_range, pair)) or all(map(_held_in_16_bits, pair)):
+    if any(all(map(sort, pair)) for sort in (_out_of_range, _held_in_16_bits, _through_floats)):
+        return False
+    if all(f.comparison.excess < _BARELY for f in pair):
         return False
     if not any(math.isfinite(_worst(f).actual) for f in pair):
         return False

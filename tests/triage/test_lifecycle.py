@@ -82,6 +82,14 @@ def test_a_larger_error_is_worse_until_it_is_accepted_and_comments_stay(folder):
     assert night(folder, GLARING).status == 0
 
 
+def test_a_glaring_fault_is_no_worse_for_looking_slight_on_its_own_case(folder):
+    night(folder, GLARING)
+    accept(folder)
+    varying = "result * (0.5 if result.size > 1 else 1 - 1e-14)"
+    done = night(folder, GLARING.replace("result * 0.5", varying))
+    assert (done.status, done.statuses) == (0, ["known"])
+
+
 def test_a_repaired_kernel_is_fixed_and_its_case_guards_against_a_return(folder):
     done = night(folder, "")
     assert (done.status, done.statuses) == (0, ["fixed"])
