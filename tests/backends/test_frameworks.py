@@ -152,7 +152,7 @@ def test_aten_runs_no_library():
 
 def test_duplicates_do_not_make_subnormals_of_a_normal():
     small = cycle((1,), [1.5e-38], storage=Storage("coo", duplicates=True))
-    (result,) = check(case("div", input=[1], other=small), ["jax"])
+    (result,) = check(case("mul", input=[1e30], other=small), ["jax"])
     assert result.verdict == "pass"
 
 
