@@ -25,7 +25,7 @@ _LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
 """Sums drift when their terms repeat, and a special value gets lost between lanes."""
 _INEXACT = (1.1, 1.3, 1.7)
 """Constants whose sums round at every step. They stay above zero in an integer dtype."""
-_VALUE_ORDER = {"float32": 0, "float16": 1, "bfloat16": 1}
+_VALUE_ORDER = {"float32": 0, "int64": 0, "float16": 1, "bfloat16": 1}
 """A short run should meet wrong results before it meets hundreds of 16-bit roundings."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
 _BACKGROUNDS = (("normal", 1.0), ("positive", 256.0), ("positive", -256.0))

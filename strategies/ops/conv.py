@@ -102,9 +102,12 @@ def _draw(draw: Choices, dtype: str, rank: int, transposed: bool) -> Config:
     kernel = [draw.pick((1, 2, 3) if small else (1, 2, 3, 3, 3, 4, 5, 7)) for _ in space]
     if draw.chance(30):
         kernel = kernel[:1] * rank
+    # On so narrow an input, whole windows lie in the padding.
+    if cramped := draw.chance(10):
+        space[-1] = 1
 
     def per_axis(percent: int, low: int, high: int) -> list[int]:
-        varied = draw.chance(percent)
+        varied = cramped or draw.chance(percent)
         return [draw.integer(low, high) if varied else low for _ in space]
 
     stride, dilation, padding = per_axis(45, 1, 3), per_axis(30, 1, 3), per_axis(55, 0, 3)
