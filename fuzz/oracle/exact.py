@@ -57,7 +57,7 @@ class Exact(Arithmetic):
 
     def product(self, x: Bounded, fold: Fold, terms: int) -> Bounded:
         # int64 wraps, which is harmless wherever no order of the factors overflows.
-        sizes = np.maximum(np.abs(x.value).astype(np.float64), 1)
+        sizes = np.maximum(np.abs(x.value.astype(np.float64)), 1)
         overflows = fold(np.add, np.log2(sizes)) >= math.log2(self._largest) - 1e-9
         value = np.asarray(fold(np.multiply, x.value.astype(np.int64))).astype(object)
         return self._narrowed(value, np.asarray(overflows))

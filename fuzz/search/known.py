@@ -186,6 +186,9 @@ def _passed(entry: Entry, passed: Failure, version: str) -> Standing:
     for then, now in places:
         if then and then.lower() != now.lower():
             return Standing.not_run(f"its case passes on {now}, but it was seen on {then}")
+    if entry.kind == passed.outcome.verdict == Verdict.WRONG:
+        # A stray value may spoil one output tonight, and another tomorrow.
+        return Standing.not_run(f"its case is now wrong in {passed.outcome.output}")
     if entry.case and entry.case.repeats > 1 and entry.case.threads > 1:
         return Standing(Status.FLAKY, "it did not show this time; a race need not")
     return Standing(Status.FIXED, "its case passes on the same kernel")

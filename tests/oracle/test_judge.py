@@ -55,6 +55,8 @@ TIED = case(
         (case("logsumexp", params={"dim": 0}, input=[-inf, -inf]), -inf, "pass"),
         (case("sum", "float16", input=[60000, 60000, -60000]), inf, "extremal"),
         (case("sum", "int64", input=[2**53 + 1, 0]), 2**53, "wrong"),
+        (case("prod", "int64", input=2**40), 2**40, "pass"),
+        (case("cumprod", "int64", params={"dim": 0}, input=2**40), 2**40 + 1, "wrong"),
         (case("add", "int64", input=[2**63 - 2], other=[1]), [2**63 - 1], "pass"),
         (case("add", "int64", input=[2**63 - 1], other=[1]), [5], "undecided"),
         (

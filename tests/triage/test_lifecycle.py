@@ -108,6 +108,24 @@ def test_a_case_that_is_not_run_on_the_same_kernel_is_not_fixed(folder):
     assert (finding["status"], "jit:avx512" in finding["note"]) == ("not run", True)
 
 
+def test_a_fault_that_moves_to_another_output_is_not_fixed(tmp_path):
+    source = """
+def neg(input):
+    return -input + {}
+
+def neg_backward(grad_output, input):
+    return -grad_output + {}
+"""
+    options = "--cases", 40, "--seed", 1, "--dtypes", "float32", "--workers", 1
+    ulpfuzz("run", "--backends", kernel_file(tmp_path, source.format(0, 1)), *options, cwd=tmp_path)
+    (entry,) = accept(tmp_path)
+    options = *options, "--known", "known.toml"
+    backend = kernel_file(tmp_path, source.format(1, 0))
+    done = ulpfuzz("run", "--backends", backend, *options, cwd=tmp_path)
+    (old,) = (finding for finding in done.findings if finding["id"] == entry["id"])
+    assert (old["status"], old["note"]) == ("not run", "its case is now wrong in output")
+
+
 def test_a_known_fault_that_comes_and_goes_is_flaky(folder):
     counted = "relu.calls = getattr(relu, 'calls', 0) + 1\n    "
     sometimes = counted + SLIGHT.replace(":", " and relu.calls % 3 == 0:")
