@@ -138,6 +138,9 @@ def recheck(entry: Entry, runners: Sequence[Runner], max_ulp: float | None) -> S
     assert entry.case is not None
     judge = Judge(entry.case, max_ulp)
     routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
+    if any(route.kind.rank < entry.kind.rank for route in routes):
+        runner.refresh()  # An earlier entry's case may have corrupted its memory.
+        routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
     own = next((f for f in routes if f.outcome.execution.route == entry.route), routes[0])
     failure = own if own.kind.failed else min(routes, key=lambda route: route.kind.rank)
     if not failure.kind.failed:

@@ -167,12 +167,15 @@ class Ledger:
 
     def hit(self, id: str, better: Finding | None = None) -> None:
         self.hits[id] += 1
-        if better is not None:
-            old = self._standings[id]
-            news = old.status.news
-            self._record(
-                id, replace(old, finding=better) if news else self._entries[id].status_of(better)
-            )
+        if better is None:
+            return
+        old = self._standings[id]
+        if not old.status.news:
+            self._record(id, self._entries[id].status_of(better))
+        elif old.status == Status.NEW:
+            self._record(id, replace(old, finding=better))
+        elif note := self._entries[id].worsened(better):
+            self._record(id, Standing(Status.WORSE, note, better))
 
     def _record(self, id: str, standing: Standing) -> None:
         finding, old = standing.finding, self._standings.get(id)

@@ -1,5 +1,6 @@
 """The life of a finding: new, accepted, known, worse, fixed."""
 
+import json
 import shutil
 import tomllib
 
@@ -88,6 +89,32 @@ def test_a_glaring_fault_is_no_worse_for_looking_slight_on_its_own_case(folder):
     varying = "result * (0.5 if result.size > 1 else 1 - 1e-14)"
     done = night(folder, GLARING.replace("result * 0.5", varying))
     assert (done.status, done.statuses) == (0, ["known"])
+
+
+def entry_by_hand(op, values, **keys):
+    inputs = {"input": {"dtype": "float64", "shape": [len(values)], "values": values}}
+    case = json.dumps({"format": 1, "op": op, "inputs": inputs})
+    keys |= {"id": op, "backend": "mine", "op": op, "reason": "x", "case": case}
+    return "[[known]]\n" + "".join(f"{key} = {json.dumps(v)}\n" for key, v in keys.items())
+
+
+def test_a_worse_finding_keeps_the_case_that_is_worse(folder):
+    keys = {"kind": "wrong", "triggers": ["dtype=float64"], "max_ulp": 120}
+    (folder / "known.toml").write_text(entry_by_hand("relu", [77.0, 77.0], **keys))
+    done = night(folder, SLIGHT.replace("1e-14", "np.where(input == 77, 3e-14, 1e-14)"))
+    (finding,) = done.findings
+    assert (finding["status"], finding["error_ulps"] > 120) == ("worse", True)
+
+
+def test_an_entry_is_not_worse_for_what_another_left_in_the_worker(tmp_path):
+    spoils = "\ndef neg(input):\n    relu.spoilt = True\n    return -input\n"
+    fault = f"if hasattr(relu, 'spoilt'): import os; os.abort()\n    {SLIGHT}"
+    entries = (entry_by_hand(op, [1.0], kind="wrong") for op in ("neg", "relu"))
+    (tmp_path / "known.toml").write_text("".join(entries))
+    backend = kernel_file(tmp_path, KERNEL.format(fault) + spoils)
+    options = "--known", "known.toml", "--cases", 1, "--seed", 1, "--workers", 1
+    done = ulpfuzz("run", "--backends", backend, *options, cwd=tmp_path)
+    assert {f["id"]: f["status"] for f in done.findings} == {"neg": "fixed", "relu": "known"}
 
 
 def test_a_repaired_kernel_is_fixed_and_its_case_guards_against_a_return(folder):
