@@ -56,8 +56,8 @@ def document(entries: Sequence[Entry]) -> str:
         "`make docs` generates this page from `corpus/known.toml`."
         f" Its {len(entries)} entries have {len(found)} causes. The causes are model-labelled: a"
         " model read each case and its triggers, and named the likely cause from what the kernel"
-        " does, without reading its source. None has been confirmed upstream. All were seen on an"
-        " AVX-512 CPU without bfloat16 instructions.",
+        " does, without reading its source. None has been confirmed upstream. They were seen on"
+        " two AVX-512 CPUs, one with bfloat16 instructions, so some do not show on every machine.",
     ]
     for kind in KINDS:
         if own := [cause for cause in found if cause[0].kind == kind]:
