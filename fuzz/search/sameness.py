@@ -77,14 +77,19 @@ def _through_floats(finding: Finding) -> bool:
     return near and not DTYPES[finding.case.dtype].floating
 
 
+def _magnitudes(finding: Finding) -> Array:
+    """Of its floating inputs, without the zeros."""
+    floats = (t for t in finding.case.tensors.values() if DTYPES[t.dtype].floating)
+    sizes = np.abs(np.concatenate([[0.0], *map(edits.numbers, floats)]))
+    return np.asarray(sizes[sizes > 0])
+
+
 def _out_of_range(finding: Finding) -> bool:
     """Whether it needs values whose products overflow or underflow in the working precision."""
     if finding.kind != Verdict.WRONG or not _by_data(finding):
         return finding.kind == Verdict.EXTREMAL and _by_data(finding)
     working = DTYPES["float64" if finding.case.dtype == "float64" else "float32"]
-    floats = (t for t in finding.case.tensors.values() if DTYPES[t.dtype].floating)
-    sizes = np.abs(np.concatenate([[0.0], *map(edits.numbers, floats)]))
-    sizes, limit = sizes[sizes > 0], working.largest**0.25
+    sizes, limit = _magnitudes(finding), working.largest**0.25
     return "values" in finding.keys(Axis.DATA) and bool(
         ((sizes > limit) | (sizes < 1 / limit)).any()
     )
@@ -105,7 +110,9 @@ def _held_in_16_bits(finding: Finding) -> bool:
     near = abs(worst.actual - worst.exact) < _SLIGHT * abs(worst.exact)
     tiny = abs(worst.exact) < DTYPES["float16"].smallest_normal ** 0.5
     lost = worst.actual == 0 and (tiny or finding.output.startswith("grad_"))
-    return "values" in finding.keys(Axis.DATA) and (near or lost or _out_of_range(finding))
+    subnormal = bool((_magnitudes(finding) < DTYPES[finding.case.dtype].smallest_normal).any())
+    explained = near or lost or subnormal or _out_of_range(finding)
+    return "values" in finding.keys(Axis.DATA) and explained
 
 
 def _dies(a: Finding, b: Finding) -> bool | None:
@@ -151,6 +158,15 @@ def _leaves_the_range(a: Finding, b: Finding) -> bool | None:
     """A formula that overflows in a step also underflows there, in float32 and float64 alike."""
     both = _out_of_range(a) and _out_of_range(b)
     return _one_needs_no_more(a, b) if both and NARROW not in _path(a) ^ _path(b) else None
+
+
+def _overflows_in_every_dtype(a: Finding, b: Finding) -> bool | None:
+    """A step that overflows float32 near its largest number does so in float16 near its own."""
+    both = all(_by_data(f) and not math.isfinite(_worst(f).actual) for f in (a, b))
+    narrow, wide = sorted((a, b), key=lambda finding: NARROW not in _path(finding))
+    edge = abs(_worst(wide).exact) > _SLIGHT * DTYPES[wide.case.dtype].largest
+    alike = both and _held_in_16_bits(narrow) and (edge or _out_of_range(wide))
+    return True if alike and _one_needs_no_more(a, b) else None
 
 
 def _drifts(a: Finding, b: Finding) -> bool | None:
@@ -244,6 +260,7 @@ _RULES: Sequence[Callable[[Finding, Finding], bool | None]] = (
     _computes_in_16_bits,
     _outgrows_float16,
     _leaves_the_range,
+    _overflows_in_every_dtype,
     _drifts,
     _loses_digits,
     _mishandles_nan_and_infinity,

@@ -38,6 +38,12 @@ def prelu(input, weight):
     return _result(np.where(x > 0, x + 0 * slope, x * slope), input, weight)
 
 
+def sqrt(input):
+    """Twice the input is held in the dtype's own range, and overflows in each."""
+    (x,) = _wide(input)
+    return _result(np.where(_result(2 * x, input) == np.inf, np.inf, np.sqrt(x)), input)
+
+
 def cosh(input):
     """Some dozen ULP off far from zero, on both sides and in both wide dtypes."""
     (x,) = _wide(input)

@@ -3,7 +3,9 @@
 import statistics
 
 import pytest
-from support import KERNELS, run_without_ulpfuzz, ulpfuzz
+from support import KERNELS, case, run_without_ulpfuzz, ulpfuzz
+
+from ulpfuzz.strategies.casefile import to_text
 
 PLANTED = {
     "sum": ("wrong", {"size"}),
@@ -88,7 +90,17 @@ def test_two_faults_in_one_op_are_two_findings(tmp_path):
 def test_one_fault_with_many_symptoms_is_one_finding(tmp_path):
     floats = "float32,float64,float16,bfloat16"
     findings = fuzz(tmp_path, "many_symptoms", 2400, "--dtypes", floats).findings
-    assert sorted(f["op"] for f in findings) == ["atan2", "cosh", "hypot", "prelu"]
+    assert sorted(f["op"] for f in findings) == ["atan2", "cosh", "hypot", "prelu", "sqrt"]
+
+
+def test_a_step_that_overflows_in_each_dtype_is_one_finding(tmp_path):
+    cases = case("sqrt", "float16", input=[6e4]), case("sqrt", "float32", input=[3e38])
+    (tmp_path / "saved").mkdir()
+    for number, own in enumerate(cases):
+        (tmp_path / "saved" / f"{number}.json").write_text(to_text(own))
+    options = "--corpus", "saved", "--ops", "sqrt"
+    (finding,) = fuzz(tmp_path, "many_symptoms", 1, *options).findings
+    assert finding["hits"] >= 2
 
 
 def test_planted_gradient_faults_are_caught(tmp_path):
