@@ -27,7 +27,11 @@ def _samples(op: str) -> list[Case]:
         if case.size <= _LARGEST and all(tensor.size for tensor in case.inputs.values()):
             plain = {name: Tensor(t.dtype, t.shape, t.data) for name, t in case.inputs.items()}
             found.append(with_values(Case(op, plain, case.params), "positive", 0))
-    return sorted(found, key=lambda case: (len(case.changed_params), len(case.inputs)))
+    found.sort(key=lambda case: (len(case.changed_params), len(case.inputs)))
+    if found and "bias" in found[0].inputs:  # Adding it may be all that a backend composes.
+        bare = {name: tensor for name, tensor in found[0].inputs.items() if name != "bias"}
+        found.insert(0, Case(op, bare, found[0].params))
+    return found
 
 
 def _programs(runner: Runner, cases: Iterator[Case | None]) -> Iterator[Program]:
