@@ -171,7 +171,8 @@ class Rounding(Arithmetic):
         # Floor division subtracts the remainder first, and rounds to the nearest whole number.
         reach = 2 * ratio.radius + (4 * ratio.radius >= 1)
         low, high = whole(ratio.value - reach), whole(ratio.value + reach)
-        radius = np.where(value * b.value == a.value, 0, np.maximum(value - low, high - value))
+        divides = np.fmod(a.value, b.value) == 0
+        radius = np.where(divides, 0, np.maximum(value - low, high - value))
         if a.radius is not EXACT or b.radius is not EXACT:
             radius = np.maximum(value - low, high - value)
         # Python's floor division and the floor of a quotient differ at infinities.

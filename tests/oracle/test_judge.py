@@ -55,6 +55,11 @@ TIED = case(
         (case("logsumexp", params={"dim": 0}, input=[-inf, -inf]), -inf, "pass"),
         (case("sum", "float16", input=[60000, 60000, -60000]), inf, "extremal"),
         (case("sum", "int64", input=[2**53 + 1, 0]), 2**53, "wrong"),
+        (
+            case("floor_divide", "float64", input=5.665688482413371e115, other=1.4895214641418653),
+            3.8036971059543976e115,
+            "pass",
+        ),
         (case("prod", "int64", input=2**40), 2**40, "pass"),
         (case("cumprod", "int64", params={"dim": 0}, input=2**40), 2**40 + 1, "wrong"),
         (case("add", "int64", input=[2**63 - 2], other=[1]), [2**63 - 1], "pass"),
