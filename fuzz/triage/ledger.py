@@ -129,10 +129,13 @@ class Ledger:
         return {id: f for id, f in found if f and (f.backend, f.case.op) == (backend, op)}
 
     def _entry_for(self, finding: Finding) -> Entry | None:
-        """Among those with no failing case of their own, which would have told faults apart."""
+        """Among those whose own case has not shown their fault, and so cannot tell faults apart."""
         for id, entry in self._entries.items():
             standing = self._standings[id]
-            if standing.status == Status.FIXED or (standing.finding and entry.case):
+            own = standing.finding if entry.case else None
+            # Corrupt memory need not crash every time.
+            shown = own and (entry.kind != Verdict.CRASH or own.kind == Verdict.CRASH)
+            if standing.status == Status.FIXED or shown:
                 continue
             kinds = {entry.kind, finding.kind}
             alike = len(kinds) == 1 or (kinds == set(_NUMERICAL) and finding.kind == Verdict.WRONG)

@@ -106,6 +106,15 @@ def test_a_worse_finding_keeps_the_case_that_is_worse(folder):
     assert (finding["status"], finding["error_ulps"] > 120) == ("worse", True)
 
 
+def test_a_known_crash_stays_known_when_its_own_case_is_only_wrong(folder):
+    keys = {"kind": "crash", "triggers": ["dtype=float64"]}
+    (folder / "known.toml").write_text(entry_by_hand("relu", [1.0], **keys))
+    crash = "if input.dtype == np.float64 and input.size > 32: import os; os.abort()"
+    done = night(folder, f"{SLIGHT}\n    {crash}", "--dtypes", "float64", "--cases", 60)
+    assert done.status == 0
+    assert "crash" in [finding["kind"] for finding in done.findings]
+
+
 def test_an_entry_is_not_worse_for_what_another_left_in_the_worker(tmp_path):
     spoils = "\ndef neg(input):\n    relu.spoilt = True\n    return -input\n"
     fault = f"if hasattr(relu, 'spoilt'): import os; os.abort()\n    {SLIGHT}"
