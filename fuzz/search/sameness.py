@@ -100,7 +100,10 @@ def _held_in_16_bits(finding: Finding) -> bool:
     if finding.rounds or NARROW not in finding.keys(Axis.DTYPE):
         return finding.rounds
     worst = _worst(finding)
-    if not _by_data(finding):  # An overflow that meets an input's opposite infinity.
+    if not _by_data(finding):
+        if all(math.isfinite(tensor.magnitude) for tensor in finding.case.tensors.values()):
+            return finding.kind == Verdict.EXTREMAL  # A parameter or a constant overflows a step.
+        # An overflow that meets an input's opposite infinity.
         infinite = "non-finite=inf" in finding.keys(Axis.PATH) and math.isinf(worst.exact)
         return infinite and finding.case.dtype == "float16" and math.isnan(worst.actual)
     if not math.isfinite(worst.actual):

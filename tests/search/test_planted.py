@@ -103,6 +103,17 @@ def test_a_step_that_overflows_in_each_dtype_is_one_finding(tmp_path):
     assert finding["hits"] >= 2
 
 
+def test_a_16_bit_step_that_a_parameter_overflows_is_one_finding_with_its_rounding(tmp_path):
+    rounds = case("layer_norm", "float16", params={"normalized_shape": [2]}, input=[1000, 1000.5])
+    tiny_eps = {"normalized_shape": [1], "eps": 1e-12}
+    overflows = case("layer_norm", "float16", params=tiny_eps, input=[1.0])
+    (tmp_path / "saved").mkdir()
+    for number, own in enumerate((rounds, overflows)):
+        (tmp_path / "saved" / f"{number}.json").write_text(to_text(own))
+    (finding,) = fuzz(tmp_path, "narrow_norm", 1, "--corpus", "saved").findings
+    assert finding["hits"] >= 2
+
+
 def test_planted_gradient_faults_are_caught(tmp_path):
     findings = fuzz(tmp_path, "planted_gradients", 1600, "--dtypes", "float32").findings
     narrow = "--ops", "linear", "--dtypes", "bfloat16"
