@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, product
 from random import Random
@@ -64,6 +65,19 @@ def _richness(case: Case) -> tuple[bool, int]:
     return _several_outputs(case), len(case.changed_params) + len(case.inputs) + reused
 
 
+def _one_16_bit_card_first(cards: list[Cell]) -> list[Cell]:
+    """The two dtypes share most faults, so no op gets its second before each has had one."""
+    narrow = [place for place, (_, dtype) in enumerate(cards) if dtype in ("float16", "bfloat16")]
+    dealt: Counter[str] = Counter()
+    turn = {}
+    for place in narrow:
+        op = cards[place][0]
+        turn[place] = dealt[op]
+        dealt[op] += 1
+    moved = dict(zip(narrow, sorted(narrow, key=turn.__getitem__), strict=True))
+    return [cards[moved.get(place, place)] for place in range(len(cards))]
+
+
 class Deck(ABC):
     def __init__(self, stream: Stream, cards: list[Cell], order: Mapping[str, int]) -> None:
         """`order` ranks the dtypes that come first."""
@@ -119,6 +133,7 @@ class ValueDeck(Deck):
         # An op that accumulates has more paths than one config takes.
         again = [(op, dtype) for op, dtype in cells if dtype == "float32" and OPS[op].accumulates]
         super().__init__(stream, cells + again, _VALUE_ORDER)
+        self.cards = _one_16_bit_card_first(self.cards)
 
     def deal(self, number: int) -> Hand:
         def fits(case: Case) -> bool:

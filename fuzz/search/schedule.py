@@ -18,9 +18,9 @@ class Work(Enum):
 
 
 _SHARES = {
-    Work.DRAWN: (0.42, 0.42),
-    Work.LONG: (0.28, 0.04),
-    Work.VALUES: (0.26, 0.05),
+    Work.DRAWN: (0.36, 0.36),
+    Work.LONG: (0.26, 0.04),
+    Work.VALUES: (0.34, 0.05),
     Work.STORAGE: (0.04, 0.02),
 }
 """Of the exploring: while a deck is gone through for the first time, and afterwards."""

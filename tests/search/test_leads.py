@@ -38,6 +38,16 @@ def test_one_config_meets_every_special_value():
     assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
 
 
+def test_every_op_meets_one_16_bit_dtype_before_any_meets_the_other():
+    cards = ValueDeck(Stream(1, None, None)).cards
+    narrow = [(op, dtype) for op, dtype in cards if dtype in ("float16", "bfloat16")]
+    ops = {op for op, _ in narrow}
+    first = narrow[: len(ops)]
+    assert {op for op, _ in first} == ops
+    assert {dtype for _, dtype in first} == {"float16", "bfloat16"}
+    assert len(narrow) == 2 * len(ops)
+
+
 def test_one_config_meets_every_sparse_format():
     hand = StorageDeck(Stream(1, ["relu"], ["float32"])).deal(0)
     assert [c.inputs["input"].storage.format for (c,) in hand] == [
