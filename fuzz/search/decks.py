@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, product
 from random import Random
@@ -12,6 +11,7 @@ import numpy as np
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
@@ -67,15 +67,10 @@ def _richness(case: Case) -> tuple[bool, int]:
 
 def _one_16_bit_card_first(cards: list[Cell]) -> list[Cell]:
     """The two dtypes share most faults, so no op gets its second before each has had one."""
-    narrow = [place for place, (_, dtype) in enumerate(cards) if dtype in ("float16", "bfloat16")]
-    dealt: Counter[str] = Counter()
-    turn = {}
-    for place in narrow:
-        op = cards[place][0]
-        turn[place] = dealt[op]
-        dealt[op] += 1
-    moved = dict(zip(narrow, sorted(narrow, key=turn.__getitem__), strict=True))
-    return [cards[moved.get(place, place)] for place in range(len(cards))]
+    narrow = [cell for cell in cards if DTYPES[cell[1]].narrow]
+    first_dtype = dict(reversed(narrow))
+    in_turn = iter(sorted(narrow, key=lambda cell: cell[1] != first_dtype[cell[0]]))
+    return [next(in_turn) if DTYPES[cell[1]].narrow else cell for cell in cards]
 
 
 class Deck(ABC):
