@@ -10,11 +10,11 @@ from typing import Any
 
 import psutil
 
-from ulpfuzz.search.campaign import run_campaign
-from ulpfuzz.search.plan import Plan
+from ulpfuzz.campaign.local import run_campaign
+from ulpfuzz.campaign.plan import Plan
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.strategies.case import MAX_ELEMENTS
-from ulpfuzz.triage.knownfile import load_known
-from ulpfuzz.triage.ledger import Ledger
 
 from .scope import DTYPES, OPS
 

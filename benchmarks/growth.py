@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from ulpfuzz import Case, Tensor, save_case
+from ulpfuzz.generation.stream import Stream
 from ulpfuzz.report.markdown import table
-from ulpfuzz.search.stream import Stream
 from ulpfuzz.strategies.values import Recipe
 
 from .campaign import measure

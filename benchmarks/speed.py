@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ulpfuzz.generation.stream import Stream
 from ulpfuzz.report.markdown import table
-from ulpfuzz.search.stream import Stream
 
 from . import baseline
 from .campaign import measure

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from ulpfuzz.commands.ops import measure_support
-from ulpfuzz.commands.settings import Settings
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.report import faults, ops
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.triage.knownfile import load_known
 
 ROOT = Path(__file__).parent.parent
 SUPPORT = ROOT / "corpus" / "support.json"

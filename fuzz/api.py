@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from . import checking
 from .backends import BUILT_IN
+from .findings import evidence
+from .findings.finding import Failure, gravest_of
+from .generation.stream import Stream
 from .oracle.judge import Judge
 from .oracle.verdict import Verdict
 from .report import words
-from .search import check as checking
-from .search import evidence
-from .search import shrink as shrinking
-from .search.finding import Failure, gravest_of
-from .search.problem import Problem
-from .search.stream import Stream
+from .shrinking import shrinker as shrinking
+from .shrinking.problem import Problem
 from .strategies.case import Case
 from .workers.runner import Limits, Runner, available
 

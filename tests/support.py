@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ulpfuzz import Case, Tensor
-from ulpfuzz.search.stream import Stream
+from ulpfuzz.generation.stream import Stream
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests" / "kernels"

@@ -13,9 +13,9 @@ import torch
 from support import ROOT, kernel_file, ulpfuzz
 
 from ulpfuzz import check, load_case, save_case
+from ulpfuzz.files.corpus import locate
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.values import DISTRIBUTIONS, Recipe
-from ulpfuzz.triage.corpus import locate
 
 WINOGRAD = ROOT / "examples" / "winograd.py"
 GRADIENT_CASES = sorted(locate("batch_norm_gradient").glob("*.json"))

@@ -4,10 +4,10 @@ import runpy
 
 from support import ROOT
 
+from ulpfuzz.files.corpus import shipped_support
+from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.report.faults import causes
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.triage.corpus import shipped_support
-from ulpfuzz.triage.knownfile import load_known
 
 
 def test_the_generated_pages_are_current():

@@ -10,7 +10,7 @@ from support import ROOT
 
 import ulpfuzz
 from ulpfuzz import strategies
-from ulpfuzz.triage import corpus
+from ulpfuzz.files import corpus
 
 
 def test_the_public_names_exist_and_are_these():

@@ -12,7 +12,7 @@ import typer
 def dispatch(command: str, given: dict[str, Any], **extra: Any) -> None:
     """Run a command's module, imported only now, and turn its errors into exit statuses."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    from ulpfuzz.commands.settings import SHARED, settings_for
+    from ulpfuzz.files.settings import SHARED, settings_for
     from ulpfuzz.strategies.errors import UsageError
     from ulpfuzz.workers.runner import BackendMissing
 

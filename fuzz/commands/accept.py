@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from ulpfuzz.files.accepting import KnownList
+from ulpfuzz.files.folder import read_summary
+from ulpfuzz.files.knownfile import SHIPPED
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.known import Status
 from ulpfuzz.report import terminal, words
-from ulpfuzz.search.known import Status
 from ulpfuzz.strategies.errors import UsageError, unknown
-from ulpfuzz.triage.accepting import KnownList
-from ulpfuzz.triage.folder import read_summary
-from ulpfuzz.triage.knownfile import SHIPPED
 
-from .closing import CLEAN
-from .settings import Settings
+from .harness import CLEAN
 
 
 def accept(

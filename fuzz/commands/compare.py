@@ -10,25 +10,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.analyses.upgrade import Change, differences
 from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.checking import gravest
+from ulpfuzz.files import corpus
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.triage import Investigator
+from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, upgrade, words
-from ulpfuzz.search.check import gravest
-from ulpfuzz.search.investigate import Investigator
-from ulpfuzz.search.stream import Stream
-from ulpfuzz.search.upgrade import Change, differences
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
-from ulpfuzz.triage import corpus
-from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.process import InternalError
 from ulpfuzz.workers.runner import BackendMissing, Runner, available
 
-from .closing import INCOMPLETE, complain, exit_status
-from .settings import Settings
+from .harness import INCOMPLETE, complain, exit_status
 
 _DRAWN = 1000
 """How many cases are drawn if none are given."""

@@ -8,23 +8,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.analyses.determinism import Column, columns
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.checking import expects_determinism
+from ulpfuzz.files import corpus
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.evidence import FLAKY_REPEATS
+from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import determinism as report
 from ulpfuzz.report import terminal
-from ulpfuzz.search.check import expects_determinism
-from ulpfuzz.search.determinism import Column, columns
-from ulpfuzz.search.evidence import FLAKY_REPEATS
-from ulpfuzz.search.investigate import Investigator
 from ulpfuzz.strategies.draw import large_case, select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.triage import corpus
-from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
 
-from .closing import exit_status
-from .settings import Settings
+from .harness import exit_status
 
 _LEGEND = "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
 

@@ -6,15 +6,15 @@ from importlib.metadata import version
 import numpy as np
 
 from ulpfuzz.backends import BUILT_IN, DEFAULT, plugins
+from ulpfuzz.checking import check, gravest
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
-from ulpfuzz.search.check import check, gravest
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.tensor import Tensor
 from ulpfuzz.workers.runner import Limits, started
 
-from .closing import CLEAN, INCOMPLETE
+from .harness import CLEAN, INCOMPLETE
 
 
 def doctor() -> int:

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from ulpfuzz.analyses.explanation import estimate, find_case, gather, recorded
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.importers.export import benchdnn_line, miopen_line
 from ulpfuzz.importers.problems import Unrepresentable
 from ulpfuzz.oracle.judge import Judge
@@ -10,11 +12,9 @@ from ulpfuzz.report.terminal import make_console, say
 from ulpfuzz.report.words import printable
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.triage.accounts import estimate, find_case, gather, recorded
 from ulpfuzz.workers.runner import available
 
-from .closing import CLEAN
-from .settings import Settings
+from .harness import CLEAN
 
 
 def explain(settings: Settings, name: str, numeric: bool, step: float | None) -> int:

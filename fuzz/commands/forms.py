@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ulpfuzz.analyses import forms as equivalent
+from ulpfuzz.checking import Outcome
+from ulpfuzz.files import corpus
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
-from ulpfuzz.search import forms as equivalent
-from ulpfuzz.search.check import Outcome
-from ulpfuzz.triage import corpus
 from ulpfuzz.workers.runner import available
 
-from .closing import exit_status
-from .settings import Settings
+from .harness import exit_status
 
 _LEGEND = "\nEach figure is the largest absolute error, against the exact result, of that output."
 

@@ -4,15 +4,15 @@ import hashlib
 import sys
 from pathlib import Path
 
+from ulpfuzz.files.corpus import write_beside
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.importers.log import read_log
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import decode
-from ulpfuzz.triage.corpus import write_beside
 
-from .closing import BAD_INPUT, CLEAN, complain
-from .settings import Settings
+from .harness import BAD_INPUT, CLEAN, complain
 
 
 def import_log(settings: Settings, log: str) -> int:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ulpfuzz.files.merging import Merged
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.report import markdown, terminal
 from ulpfuzz.report.summary import fails
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.triage.merging import Merged
 
-from .closing import CLEAN, FINDINGS, INCOMPLETE, complain
-from .settings import Settings
+from .harness import CLEAN, FINDINGS, INCOMPLETE, complain
 
 
 def merge(settings: Settings, runs: Sequence[str], kinds_given: bool) -> int:

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.known import recheck
+from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.models.inputs import parse
 from ulpfuzz.models.judging import Account
 from ulpfuzz.models.layers import captured
 from ulpfuzz.models.loading import name_of
 from ulpfuzz.report import terminal
 from ulpfuzz.report.model import show_layers
-from ulpfuzz.search.investigate import Investigator
-from ulpfuzz.search.known import recheck
-from ulpfuzz.triage.knownfile import load_known
-from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
 
-from .closing import close
-from .settings import Settings
+from .harness import close
 
 
 def model_check(

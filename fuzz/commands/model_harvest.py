@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.models.inputs import parse
 from ulpfuzz.models.judging import Account
 from ulpfuzz.models.layers import captured, without_values
@@ -13,8 +14,7 @@ from ulpfuzz.report.model import show_unjudged
 from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.files import write_whole
 
-from .closing import CLEAN, INCOMPLETE, complain
-from .settings import Settings
+from .harness import CLEAN, INCOMPLETE, complain
 
 
 def model_harvest(

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.models import snapshot as snapshots
 from ulpfuzz.models.inputs import parse
 from ulpfuzz.models.loading import in_worker
 from ulpfuzz.models.snapshotfile import save
 from ulpfuzz.report import words
 
-from .closing import CLEAN
-from .settings import Settings
+from .harness import CLEAN
 
 
 def model_record(

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.models import snapshot as snapshots
 from ulpfuzz.models.loading import in_worker
 from ulpfuzz.models.snapshotfile import load
 from ulpfuzz.report import words
 
-from .closing import CLEAN, FINDINGS
-from .settings import Settings
+from .harness import CLEAN, FINDINGS
 
 
 def model_verify(settings: Settings, model: str, snapshot: str) -> int:

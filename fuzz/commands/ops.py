@@ -3,18 +3,18 @@
 import json
 from typing import Any
 
+from ulpfuzz.analyses.support import support
+from ulpfuzz.files.corpus import shipped_support
+from ulpfuzz.files.settings import Settings
 from ulpfuzz.report import ops as report
 from ulpfuzz.report import terminal, words
-from ulpfuzz.search.support import support
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.ops.params import REQUIRED
 from ulpfuzz.strategies.ops.spec import Op
-from ulpfuzz.triage.corpus import shipped_support
 from ulpfuzz.workers.runner import available
 
-from .closing import CLEAN
-from .settings import Settings
+from .harness import CLEAN
 
 
 def _entry(op: Op, backends: object) -> dict[str, Any]:

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.files import corpus
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.known import recheck
+from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal
-from ulpfuzz.search.investigate import Investigator
-from ulpfuzz.search.known import recheck
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.triage import corpus
-from ulpfuzz.triage.knownfile import load_known
-from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
 
-from .closing import BAD_INPUT, close, complain
-from .settings import Settings
+from .harness import BAD_INPUT, close, complain
 
 
 def replay(settings: Settings, paths: Sequence[str] | None) -> int:

@@ -9,19 +9,19 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from ulpfuzz.campaign.cluster import run_on_cluster
+from ulpfuzz.campaign.local import run_campaign
+from ulpfuzz.campaign.plan import Plan
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.files.corpus import load_all
+from ulpfuzz.files.folder import make_folder
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.generation.stream import VALUE_SETS
 from ulpfuzz.report import terminal, words
-from ulpfuzz.search.campaign import run_campaign
-from ulpfuzz.search.cluster import run_on_cluster
-from ulpfuzz.search.plan import Plan
-from ulpfuzz.search.stream import VALUE_SETS
 from ulpfuzz.strategies.draw import select, selects
-from ulpfuzz.triage.corpus import load_all
-from ulpfuzz.triage.folder import make_folder
-from ulpfuzz.triage.knownfile import load_known
-from ulpfuzz.triage.ledger import Ledger
 
-from .closing import close
-from .settings import Settings
+from .harness import close
 
 _WORKER_BYTES = 3 << 29
 """Each holds its own copy of every framework."""

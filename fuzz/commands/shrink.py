@@ -1,17 +1,17 @@
 """`ulpfuzz shrink`."""
 
+from ulpfuzz.analyses.explanation import find_case
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.checking import check
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.finding import gravest_of
+from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal
-from ulpfuzz.search.check import check
-from ulpfuzz.search.finding import gravest_of
-from ulpfuzz.search.investigate import Investigator
 from ulpfuzz.strategies.casefile import load_case
-from ulpfuzz.triage.accounts import find_case
-from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import available
 
-from .closing import close
-from .settings import Settings
+from .harness import close
 
 _DEFAULT_SECONDS = 60.0
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from ulpfuzz.oracle.heap import keep_freed_memory
+from ulpfuzz.arithmetic.heap import keep_freed_memory
+from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.checking import Outcome, check, gravest
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.finding import failures
+from ulpfuzz.findings.known import recheck
+from ulpfuzz.findings.triage import Investigator
+from ulpfuzz.generation.sweep import SWEPT_DTYPES, SWEPT_OPS, sweep_cases
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, words
-from ulpfuzz.search.check import Outcome, check, gravest
-from ulpfuzz.search.finding import failures
-from ulpfuzz.search.investigate import Investigator
-from ulpfuzz.search.known import recheck
-from ulpfuzz.search.sweep import SWEPT_DTYPES, SWEPT_OPS, sweep_cases
 from ulpfuzz.strategies.errors import UsageError, unknown
-from ulpfuzz.triage.knownfile import load_known
-from ulpfuzz.triage.ledger import Ledger
 from ulpfuzz.workers.runner import Runner, available
 
-from .closing import close
-from .settings import Settings
+from .harness import close
 
 _LEGEND = (
     "\nA number is how many of the 65,536 values are beyond their budget, in the worst output."

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ulpfuzz.backends.network import Call
+from ulpfuzz.checking import check
+from ulpfuzz.findings.finding import Failure, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.search.check import check
-from ulpfuzz.search.finding import Failure, gravest_of
 from ulpfuzz.workers.runner import Runner
 
 _SILENT = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)

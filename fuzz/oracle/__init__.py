@@ -1,1 +1,1 @@
-"""Who is right: bounded arithmetic, ULP distance and verdicts."""
+"""Verdicts: a backend's outputs against the reference."""

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ulpfuzz.arithmetic.bounded import BLOCK, Bounded, Choice, Deferred
+from ulpfuzz.arithmetic.exact import Exact
+from ulpfuzz.arithmetic.plain import Arithmetic
+from ulpfuzz.arithmetic.rounding import Rounding
+from ulpfuzz.arithmetic.steps import in_any_order, stored, undefined_unless_finite
 from ulpfuzz.reference import backward_of, forward_of
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape
 from ulpfuzz.strategies.tensor import Tensor
-
-from .arithmetic import Arithmetic
-from .bounded import BLOCK, Bounded, Choice, Deferred
-from .exact import Exact
-from .rounding import Rounding
-from .steps import in_any_order, stored, undefined_unless_finite
 
 Expected = dict[str, Bounded | Choice]
 """By output name. Each has its output's elements in row-major order, but maybe not its shape."""

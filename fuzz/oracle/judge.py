@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ulpfuzz.arithmetic.bounded import Bounded, Choice, blocks
+from ulpfuzz.arithmetic.plain import Arithmetic
+from ulpfuzz.arithmetic.rounding import Rounding
+from ulpfuzz.arithmetic.ulp import budget_of, spacing
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, portable
 
-from .arithmetic import Arithmetic
-from .bounded import Bounded, Choice, blocks
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
-from .rounding import Rounding
 from .target import Target
-from .ulp import budget_of, spacing
 from .verdict import Comparison, Element, Verdict
 
 SAMPLES = 8

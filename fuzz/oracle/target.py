@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.ulp import budget_of, spacing
 from ulpfuzz.strategies.dtypes import Array, DType
 
-from .bounded import Bounded
-from .ulp import budget_of, spacing
 from .verdict import Comparison, Element, Verdict
 
 _greatest = np.maximum.reduce

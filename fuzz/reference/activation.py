@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ulpfuzz.oracle import library as lib
-from ulpfuzz.oracle.bounded import Bounded, Choice
-from ulpfuzz.oracle.steps import (
+from ulpfuzz.arithmetic import library as lib
+from ulpfuzz.arithmetic.bounded import Bounded, Choice
+from ulpfuzz.arithmetic.steps import (
     choose,
     in_any_order,
     joined,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.library import exp
-from ulpfuzz.oracle.steps import (
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.library import exp
+from ulpfuzz.arithmetic.steps import (
     centre,
     in_any_order,
     matrix_product,

@@ -5,10 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulpfuzz.oracle import library as lib
-from ulpfuzz.oracle import steps
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import in_any_order, spread_over, stored, sum_to, undefined_where, where
+from ulpfuzz.arithmetic import library as lib
+from ulpfuzz.arithmetic import steps
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.steps import (
+    in_any_order,
+    spread_over,
+    stored,
+    sum_to,
+    undefined_where,
+    where,
+)
 from ulpfuzz.strategies.dtypes import Array
 
 from .elementwise import Gradients, inverse, magnitude

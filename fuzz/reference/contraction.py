@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ulpfuzz.oracle.arithmetic import Dot
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import contract, in_any_order, undefined_where
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.plain import Dot
+from ulpfuzz.arithmetic.steps import contract, in_any_order, undefined_where
 from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.ops.contraction import labels_of
 

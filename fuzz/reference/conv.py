@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.oracle.arithmetic import Dot
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import contract
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.plain import Dot
+from ulpfuzz.arithmetic.steps import contract
 from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.ops.conv import conv_windows
 from ulpfuzz.strategies.ops.windows import Window

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulpfuzz.oracle import steps
-from ulpfuzz.oracle.bounded import Bounded, Choice
+from ulpfuzz.arithmetic import steps
+from ulpfuzz.arithmetic.bounded import Bounded, Choice
 
 Gradients = dict[str, Bounded]
 

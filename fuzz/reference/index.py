@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
-from ulpfuzz.oracle.steps import (
+from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.steps import (
     in_any_order,
     joined,
     multiplied,

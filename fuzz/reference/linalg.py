@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import in_any_order, matrix_product, sum_to
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.steps import in_any_order, matrix_product, sum_to
 
 from .elementwise import Gradients
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import undefined_where, where, zero
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.steps import undefined_where, where, zero
 from ulpfuzz.strategies.dtypes import Array
 
 from .elementwise import Gradients

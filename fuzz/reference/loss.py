@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.oracle import library as lib
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import (
+from ulpfuzz.arithmetic import library as lib
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.steps import (
     choose,
     either,
     in_any_order,

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.library import rsqrt
-from ulpfuzz.oracle.steps import centre, in_any_order, sum_to, zero
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.library import rsqrt
+from ulpfuzz.arithmetic.steps import centre, in_any_order, sum_to, zero
 from ulpfuzz.strategies.dtypes import Shape
 
 Outputs = dict[str, Bounded]

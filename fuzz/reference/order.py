@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
-from ulpfuzz.oracle.steps import undefined_where
+from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.steps import undefined_where
 from ulpfuzz.strategies.dtypes import Array
 
 from .selection import added_at, positions_along

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
-from ulpfuzz.oracle.steps import accumulate, any_between, where, zero
+from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.steps import accumulate, any_between, where, zero
 from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.pool import pool_windows
 from ulpfuzz.strategies.ops.windows import Window

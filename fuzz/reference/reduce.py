@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import EXACT, Bounded, Choice
-from ulpfuzz.oracle.library import exp, log, power, sqrt
-from ulpfuzz.oracle.steps import (
+from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.library import exp, log, power, sqrt
+from ulpfuzz.arithmetic.steps import (
     accumulate,
     any_between,
     centre,

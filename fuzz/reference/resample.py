@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import (
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.steps import (
     choose,
     joined,
     undefined_unless_finite,

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ulpfuzz.oracle.arithmetic import Fold
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import accumulate
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.plain import Fold
+from ulpfuzz.arithmetic.steps import accumulate
 from ulpfuzz.strategies.dtypes import Array, Shape
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ulpfuzz.oracle.bounded import Bounded
-from ulpfuzz.oracle.steps import where
+from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.steps import where
 from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.shape import margins
 

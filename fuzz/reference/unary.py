@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ulpfuzz.oracle import library as lib
-from ulpfuzz.oracle import steps
-from ulpfuzz.oracle.bounded import Bounded, Choice
-from ulpfuzz.oracle.steps import either, in_any_order, stored, undefined_where
+from ulpfuzz.arithmetic import library as lib
+from ulpfuzz.arithmetic import steps
+from ulpfuzz.arithmetic.bounded import Bounded, Choice
+from ulpfuzz.arithmetic.steps import either, in_any_order, stored, undefined_where
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
 from .elementwise import clipped, flat, inside, inverse, kinked, magnitude, with_slope

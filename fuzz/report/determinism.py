@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from ulpfuzz.search.determinism import Column, depends_on_threads
+from ulpfuzz.analyses.determinism import Column, depends_on_threads
 from ulpfuzz.strategies.case import Case
 
 from . import words

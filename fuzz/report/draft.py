@@ -4,11 +4,11 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ulpfuzz.findings.finding import Axis, Finding
 from ulpfuzz.importers.export import miopen_line
 from ulpfuzz.importers.primitives import benchdnn_line
 from ulpfuzz.importers.problems import Unrepresentable
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.search.finding import Axis, Finding
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.tensor import Tensor

@@ -8,8 +8,8 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
+from ulpfuzz.checking import Outcome
 from ulpfuzz.oracle.verdict import Element, Verdict
-from ulpfuzz.search.check import Outcome
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import short_numbers
 

@@ -5,8 +5,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ulpfuzz.findings.known import Entry
 from ulpfuzz.oracle.verdict import KINDS
-from ulpfuzz.search.known import Entry
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import short_numbers
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from ulpfuzz.search.known import Status
+from ulpfuzz.findings.known import Status
 
 from . import words
 from .summary import Record, fails

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ulpfuzz.search.known import Status
+from ulpfuzz.findings.known import Status
 
 from . import words
 from .summary import Record, fails, statuses

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from ulpfuzz.search.known import Status
-from ulpfuzz.search.tally import BANDS
+from ulpfuzz.campaign.tally import BANDS
+from ulpfuzz.findings.known import Status
 from ulpfuzz.strategies.dtypes import DTYPES
 
 from . import words

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ulpfuzz.campaign.tally import BANDS, COUNTS, Tally, band
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.grouping import cause
+from ulpfuzz.findings.known import Entry, Standing, Status
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.search.finding import Finding
-from ulpfuzz.search.grouping import cause
-from ulpfuzz.search.known import Entry, Standing, Status
-from ulpfuzz.search.tally import BANDS, COUNTS, Tally, band
 
 from . import words
 

@@ -12,10 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ulpfuzz.campaign.tally import Tally
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.known import Status
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.search.finding import Finding
-from ulpfuzz.search.known import Status
-from ulpfuzz.search.tally import Tally
 
 from . import words
 from .summary import grouped

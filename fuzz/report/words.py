@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.verdict import Comparison, Verdict
-from ulpfuzz.search.finding import Finding
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Shape
 from ulpfuzz.strategies.tensor import Tensor

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.arithmetic.rounding import TRAITS
 from ulpfuzz.backends import BUILT_IN, DEFAULT, resolve
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.backends.kernel_file.backend import KernelFile
-from ulpfuzz.oracle.rounding import TRAITS
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array

@@ -8,14 +8,14 @@ import pytest
 from support import case, cycle, drawn, run_without_ulpfuzz
 
 from ulpfuzz import BackendMissing, Tensor, check, shrink
+from ulpfuzz.analyses.support import support
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description
-from ulpfuzz.search.support import support
+from ulpfuzz.files.corpus import shipped_support
+from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.strategies import Storage
 from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.ops import FAMILIES, OPS
-from ulpfuzz.triage.corpus import shipped_support
-from ulpfuzz.triage.knownfile import load_known
 from ulpfuzz.workers.runner import Limits, available
 
 SHIPPED = {

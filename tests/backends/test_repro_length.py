@@ -6,8 +6,8 @@ from support import drawn
 
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description, Unsupported
+from ulpfuzz.findings.repro import repro_files
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
-from ulpfuzz.report.repro import repro_files
 
 WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 

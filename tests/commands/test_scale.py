@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 from support import DATA, command, kernel_file, ulpfuzz
 
-from ulpfuzz.search.cluster import assign
+from ulpfuzz.campaign.cluster import assign
 
 TWO_FAULTS = """
 def neg(input):

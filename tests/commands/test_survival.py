@@ -13,7 +13,7 @@ import pytest
 from support import command, kernel_file, ulpfuzz
 
 from ulpfuzz import load_case
-from ulpfuzz.triage.corpus import write_beside
+from ulpfuzz.files.corpus import write_beside
 
 FAULTY = """
 import os, time

@@ -8,7 +8,8 @@ import pytest
 from support import drawn
 
 from ulpfuzz import Case, Tensor
-from ulpfuzz.oracle import bounded, expected
+from ulpfuzz.arithmetic import bounded
+from ulpfuzz.oracle import expected
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.values import Recipe

@@ -13,7 +13,7 @@ from reference.definitions import DEFINITIONS
 from support import drawn
 
 from ulpfuzz import Tensor
-from ulpfuzz.oracle.bounded import Choice
+from ulpfuzz.arithmetic.bounded import Choice
 from ulpfuzz.oracle.expected import arithmetic_for, evaluate
 
 mp.mp.dps = 50

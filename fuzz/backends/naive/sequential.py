@@ -4,8 +4,8 @@ import pickle
 
 import numpy as np
 
-from ulpfuzz.oracle.arithmetic import Arithmetic
-from ulpfuzz.oracle.bounded import Choice
+from ulpfuzz.arithmetic.bounded import Choice
+from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.oracle.expected import arithmetic_for, evaluate, working_dtype
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 

@@ -1,0 +1,1 @@
+"""Checks that are not a search: determinism, equivalent forms, upgrades, explanations."""

@@ -1,0 +1,320 @@
+"""The error analysis of floating-point steps. docs/budget.md gives the reason for each rule."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
+
+from .bounded import EXACT, Bounded, pointwise
+from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
+from .ulp import spacing
+
+TRAITS = ("flush_subnormals", "tf32", "fast_conv")
+
+SUM_CAP = 1024
+"""Any order of summation passes up to this many terms. Uncapped, a mean may be 1% off and pass."""
+
+_FOLDED_MEAN = 4
+_FAST_CONV = 16
+_NARROW_TILES = 4
+"""Matrix hardware takes transformed tiles in 16 bits, which rounds each once more."""
+_SATURATION = 4
+_SHORT_STRETCH = 0.25
+_TF32_UNIT = 2.0**-10
+"""TF32 has 11 bits, and hardware may truncate to them."""
+_greatest = np.maximum.reduce
+
+
+class Rounding(Arithmetic):
+    """The budget's model of a correct kernel, or with `ceiling` the model of a careless one."""
+
+    def __init__(self, storage: DType, traits: Collection[str], ceiling: bool = False) -> None:
+        super().__init__(np.longdouble if storage.name == "float64" else np.float64)
+        accurate = DTYPES["float32"] if storage.narrow else storage
+        working = storage if ceiling else accurate
+        self._storage, self._traits, self._ceiling = storage, traits, ceiling
+        self._working, self._largest = working, working.largest
+        # Where nothing is wider than the case, the reference rounds as much as the kernel does.
+        self._unit = working.unit * (1 if np.finfo(self.dtype).eps < working.unit else 2)
+        flushed = accurate.smallest_normal if "flush_subnormals" in traits else 0
+        self._tiny = max(working.smallest_subnormal, flushed)
+        self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
+        self.transforms = "fast_conv" in traits
+        self._fused = False
+        """Whether this is a chain, where a scale may be folded into a sum's whole numbers."""
+        self._unusual = False
+        """Whether a value or radius has left the finite range, so that steps must look for it."""
+        self.overflowed = False
+        """Whether a finite value has exceeded the working precision's range."""
+
+    def _noted(self, value: Array, radius: Array, size: Array) -> Bounded:
+        self._note(size, _greatest(size, None, initial=0) + _greatest(radius, None, initial=0))
+        return Bounded(value, radius, self)
+
+    def _note(self, size: Array, reach: float) -> None:
+        """`reach` is at least the largest of `size` and its radius together."""
+        if not reach <= self._largest:
+            self._unusual = True
+            self.overflowed |= bool(((size > self._largest) & (size < np.inf)).any())
+
+    def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
+        size, exact = np.abs(value), carried is EXACT
+        radius = size + 0 if exact else size + carried
+        self._note(size, _greatest(radius, None, initial=0) * 2)
+        radius *= self._unit * roundings
+        radius += self._tiny * roundings
+        if not exact:
+            radius += carried
+        result = Bounded(np.asarray(value), np.asarray(radius), self)
+        return self._settled(result, carried) if self._unusual else result
+
+    def _settled(self, x: Bounded, carried: Array) -> Bounded:
+        """An infinity or NaN is exact, unless an operand could have been anything."""
+        if not self._unusual:
+            return x
+        exact = np.where(carried < np.inf, 0, np.inf)
+        return Bounded(x.value, np.where(np.isfinite(x.value), x.radius, exact), self)
+
+    def _radius(self, x: Bounded) -> Array:
+        """The radius of `x` as an operand: unbounded where a kernel may have overflowed."""
+        if not self._unusual:
+            return x.radius
+        lost = np.isfinite(x.value) & (np.abs(x.value) + x.radius > self._largest)
+        return np.where(lost | np.isnan(x.radius), np.inf, x.radius)
+
+    def _scaled(self, radius: Array, factor: Array) -> Array:
+        return np.where(radius == 0, 0, radius * factor) if self._unusual else radius * factor
+
+    def for_dtype(self, storage: DType) -> Arithmetic:
+        inner = self if storage == self._storage else Rounding(storage, self._traits, self._ceiling)
+        inner._fused = True
+        return inner
+
+    def adopted(self, x: Bounded) -> Bounded:
+        value = np.asarray(x.value, self.dtype)
+        radius = np.where(np.isfinite(value), x.radius, np.inf)
+        return self._noted(value, np.asarray(radius, self.dtype), np.abs(value))
+
+    def input(self, values: Array) -> Bounded:
+        value = np.asarray(portable(values), self.dtype)
+        size, radius = np.abs(value), EXACT
+        if "flush_subnormals" in self._traits and (dtype := DTYPES[values.dtype.name]).floating:
+            subnormal = (size < dtype.smallest_normal) & (size > 0)
+            # Twice, since a comparison takes two of them as equal, and may return either.
+            radius = np.where(subnormal, 2 * size, 0) if subnormal.any() else EXACT
+        return self._noted(value, radius, size)
+
+    def constant(self, number: float) -> Bounded:
+        x = self._exactly(np.asarray(number))
+        if number == 0:
+            return self.with_implicit_zeros(x)
+        if abs(number) <= 256 and number * 4 == int(number * 4) and abs(number * 4) <= 256:
+            return x
+        return self._step(x.value, EXACT)
+
+    def with_implicit_zeros(self, x: Bounded) -> Bounded:
+        """A kernel may skip these zeros, so their product with an infinity or NaN is undefined."""
+        return x.widened(np.where(x.value == 0, self._negligible, 0))
+
+    @property
+    def _negligible(self) -> Array:
+        return np.asarray(np.ldexp(self.dtype(1), np.finfo(self.dtype).minexp * 3 // 4))
+
+    def converted(self, x: Bounded) -> Bounded:
+        error = np.abs(portable(self._storage.round(x.value)) - x.value)
+        widened = x.widened(np.where(np.isfinite(x.value), error, 0))
+        return self._noted(widened.value, widened.radius, np.abs(x.value))
+
+    def stored(self, x: Bounded) -> Bounded:
+        size = np.abs(x.value)
+        ulp = np.where(size > self._storage.largest, np.inf, spacing(x.value, self._storage))
+        widened = x.widened(np.where(np.isfinite(size), np.maximum(ulp, self._tiny), 0))
+        return self._noted(widened.value, widened.radius, size)
+
+    def saturating(self, x: Bounded) -> Bounded:
+        return x.widened(np.asarray(_SATURATION * self._unit)) if self._ceiling else x
+
+    def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:
+        # No partial product exceeds `reach`, and none that underflows is magnified by more.
+        reach = self.dtype(terms)
+        for factor in factors:
+            reach *= max(factor.peak, 1)
+        self.overflowed |= bool(reach > self._largest)
+        lost = reach > self._accurate.largest
+        slack = np.asarray(np.inf if lost else reach * self._accurate_tiny * len(factors))
+        return pointwise(Bounded.widened)(result, slack)
+
+    def add(self, a: Bounded, b: Bounded) -> Bounded:
+        return self._step(a.value + b.value, self._radius(a) + self._radius(b))
+
+    def multiply(self, a: Bounded, b: Bounded) -> Bounded:
+        ra, rb, carried = self._radius(a), self._radius(b), EXACT
+        if ra is not EXACT:
+            carried = self._scaled(ra, np.abs(b.value) + rb)
+        if rb is not EXACT:
+            carried = carried + self._scaled(rb, np.abs(a.value))
+        return self._step(a.value * b.value, carried)
+
+    def divide(self, a: Bounded, b: Bounded) -> Bounded:
+        value, ra, rb = a.value / b.value, self._radius(a), self._radius(b)
+        if ra is EXACT and rb is EXACT:
+            return self._step(value, EXACT)
+        moved = ra + np.where(rb == 0, 0, rb * np.abs(value))
+        room = np.abs(b.value) - rb
+        carried = np.where(room > 0, moved / room, np.where(ra + rb == 0, 0, np.inf))
+        return self._step(value, carried)
+
+    def quotient(self, a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded:
+        ratio = self.divide(a, b)
+        value = whole(ratio.value)
+        # Floor division subtracts the remainder first, and rounds to the nearest whole number.
+        reach = 2 * ratio.radius + (4 * ratio.radius >= 1)
+        low, high = whole(ratio.value - reach), whole(ratio.value + reach)
+        divides = np.fmod(a.value, b.value) == 0
+        radius = np.where(divides, 0, np.maximum(value - low, high - value))
+        if a.radius is not EXACT or b.radius is not EXACT:
+            radius = np.maximum(value - low, high - value)
+        # Python's floor division and the floor of a quotient differ at infinities.
+        defined = np.isfinite(ratio.value) & np.isfinite(b.value) & (self._radius(ratio) < np.inf)
+        return Bounded(np.asarray(value), np.where(defined, radius, np.inf), self)
+
+    def centre(self, x: Bounded, mean: Bounded) -> Bounded:
+        folded = (np.abs(x.value) + np.abs(mean.value)) * (_FOLDED_MEAN * self._unit)
+        if self._unusual:
+            folded = np.where(np.isfinite(folded), folded, 0)
+        return self._step(x.value - mean.value, self._radius(x) + self._radius(mean) + folded)
+
+    def apply(self, function: Function, x: Bounded) -> Bounded:
+        value, radius, carried = function.apply(x.value), self._radius(x), EXACT
+        if radius is not EXACT:
+            low, high = function.apply(x.value - radius), function.apply(x.value + radius)
+            moved = np.maximum(np.abs(value - low), np.abs(high - value))
+            moved = np.where((low != low) & (high != high), 0, moved)  # All outside the domain.
+            known = radius < (_SHORT_STRETCH if function.periodic else np.inf)
+            carried = np.where(radius == 0, 0, np.where(known, moved, np.inf))
+        # One ULP is at most two roundings. A function that exists only in float64 doubles that.
+        ulps = function.ulps * (1 if value.dtype == self.dtype else 2)
+        if function.scale:
+            carried = carried + np.fmax(function.scale - np.abs(value), 0) * (2 * ulps * self._unit)
+        result = self._step(np.asarray(value, self.dtype), carried, 2 * ulps)
+        if self._unusual:
+            limit = np.isinf(x.value) & (radius == 0) & (value == 0)
+            result = Bounded(result.value, np.where(limit, 0, result.radius), self)
+        return (
+            result.widened(np.asarray(self._working.smallest_normal))
+            if function.flushes
+            else result
+        )
+
+    def combine(self, function: Function2, a: Bounded, b: Bounded) -> Bounded:
+        value, ra, rb, carried = (
+            function.apply(a.value, b.value),
+            self._radius(a),
+            self._radius(b),
+            EXACT,
+        )
+        if ra is not EXACT or rb is not EXACT:
+            corners = (
+                function.apply(a.value + i * ra, b.value + j * rb) for i in (-1, 1) for j in (-1, 1)
+            )
+            moved = np.max([np.abs(corner - value) for corner in corners], axis=0)
+            known = (ra + rb < np.inf) & (not function.jumps)
+            carried = np.where(ra + rb == 0, 0, np.where(known, moved, np.inf))
+        return self._step(np.asarray(value, self.dtype), carried, 2 * function.ulps)
+
+    def product(self, x: Bounded, fold: Fold, terms: int) -> Bounded:
+        value, radius, size = fold(np.multiply, x.value), self._radius(x), np.abs(x.value)
+        carried = fold(np.multiply, size + radius) - np.abs(value) if radius is not EXACT else EXACT
+        # In some order, all the large factors meet first, or all the small ones.
+        logs = np.log(np.where((size > 0) & (size < np.inf), size, 1))
+        high, low = fold(np.add, np.maximum(logs, 0)), fold(np.add, np.minimum(logs, 0))
+        self.overflowed |= bool((high >= np.log(self._largest)).any())
+        lost = high >= np.log(self._accurate.largest) - 1
+        lost |= ~np.isfinite(value) & (low < np.log(self._accurate.smallest_normal))
+        underflow = np.exp(high) * self._tiny * terms
+        own = np.abs(value) * np.expm1(terms * self._unit) + underflow
+        return self._step(
+            value, np.where(lost, np.inf, np.where(np.isfinite(value), carried + own, 0))
+        )
+
+    def sum(self, values: Array, axes: Shape) -> Array:
+        return np.asarray(values.sum(axes, keepdims=True))
+
+    def _size(self, x: Bounded) -> Array:
+        size = np.abs(x.value)
+        return np.where(np.isfinite(size), size, 0) if self._unusual else size
+
+    def _whole(self, x: Bounded) -> bool:
+        exact = x.radius is EXACT or x.radius.max(initial=0) <= self._negligible
+        return bool(exact and (x.value == np.rint(x.value)).all())
+
+    def tally(self, x: Bounded, add_up: Linear) -> list[Array]:
+        radius = self._radius(x)
+        carried = EXACT if radius is EXACT else add_up(radius)
+        return [add_up(x.value), add_up(self._size(x)), carried, np.array(not self._whole(x))]
+
+    def _growth(self, terms: int) -> float:
+        return (terms if self._ceiling else min(terms, SUM_CAP)) * self._unit
+
+    def summed(self, tally: list[Array], terms: int, final: bool) -> Bounded:
+        value, size, carried, fractional = tally
+        reach = size + carried
+        own = reach * self._growth(terms) + np.where(reach > 0, terms * self._tiny, 0)
+        if final and not self._fused and not fractional.any():
+            own = np.where(size < 1 / self._unit, 0, own)
+        result = self._noted(np.asarray(value), np.asarray(carried + own), size)
+        if not self._unusual:
+            return result
+        # In some order, a partial sum is as large as the sizes together.
+        lost = np.where(reach + own > self._largest, np.inf, 0)
+        return self._settled(result.widened(lost), carried + lost)
+
+    def _carried(self, product: Bilinear, a: Bounded, b: Bounded, unit: float) -> Array:
+        """How far the operands' radii move a contraction. Each operand is also `unit` off."""
+        sa, sb, ra, rb, carried = (
+            self._size(a),
+            self._size(b),
+            self._radius(a),
+            self._radius(b),
+            EXACT,
+        )
+        if unit:
+            ra, rb = ra + unit * sa, rb + unit * sb
+        if self._unusual:
+            pairs = (
+                (np.isinf(ra), np.ones(b.shape)),
+                (np.ones(a.shape), np.isinf(rb)),
+                (ra > 0, ~np.isfinite(b.value)),
+                (~np.isfinite(a.value), rb > 0),
+            )
+            hits = sum(product(x.astype(float), y.astype(float), np.matmul) for x, y in pairs)
+            carried = np.where(hits > 0, np.inf, 0)
+            ra, rb = np.where(np.isinf(ra), 0, ra), np.where(np.isinf(rb), 0, rb)
+        if ra is not EXACT:
+            carried = carried + product(ra, sb + rb, np.matmul)
+        if rb is not EXACT:
+            carried = carried + product(sa, rb, np.matmul)
+        return carried
+
+    def tally_products(
+        self, product: Bilinear, a: Bounded, b: Bounded, terms: int, convolution: bool
+    ) -> list[Array]:
+        value = product(a.value, b.value, np.matmul)
+        size = product(self._size(a), self._size(b), np.matmul)
+        tf32 = "tf32" in self._traits and self._storage.name == "float32"
+        carried = self._carried(product, a, b, _TF32_UNIT if tf32 else 0)
+        whole = self._whole(a) and self._whole(b) and not tf32
+        if convolution and self.transforms:
+            peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
+            tiles = _NARROW_TILES * self._storage.unit * self._storage.narrow
+            # The transforms accumulate in float32 under either model, or no result could be wrong.
+            growth = self._growth(terms) * self._accurate.unit / self._working.unit
+            spread = (_FAST_CONV * growth + tiles) * terms * peak
+            lost = not _FAST_CONV * terms * peak < self._accurate.largest
+            lost |= _FAST_CONV * max(a.peak, b.peak) > self._storage.largest
+            # A tile that underflows is multiplied by the other operand's largest.
+            floor = max(self._storage.smallest_subnormal, self._tiny)
+            spread += _FAST_CONV * terms * floor * (a.peak + b.peak)
+            carried, whole = carried + (np.inf if lost else spread), False
+        return [value, size, carried, np.array(not whole)]

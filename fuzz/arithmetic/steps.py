@@ -1,0 +1,243 @@
+"""The vocabulary of references, beyond the operators of `Bounded`."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array, Shape
+
+from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, pointwise
+from .plain import Bilinear, Fold, Linear
+
+_LEAST_STEP = 256
+"""Terms of a matrix product that are taken at a time. Fewer would starve BLAS."""
+
+
+@pointwise
+def centre(x: Bounded, mean: Bounded) -> Bounded:
+    """`x - mean`, which a kernel may fold into a scale and a shift."""
+    return x.arithmetic.centre(x, mean)
+
+
+@pointwise
+def stored(x: Bounded) -> Bounded:
+    return x.arithmetic.stored(x)
+
+
+@pointwise
+def saturating(x: Bounded) -> Bounded:
+    return x.arithmetic.saturating(x)
+
+
+@pointwise
+def quotient(a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded:
+    return a.arithmetic.quotient(a, b, whole)
+
+
+@pointwise
+def without_rounding(function: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """Apply a function that never rounds and never magnifies a difference, such as abs."""
+    result = x.exactly(function(x.value))
+    return result if x.radius is EXACT else result.widened(x.radius)
+
+
+@pointwise
+def undefined_unless_finite(x: Bounded) -> Bounded:
+    finite = np.isfinite(x.value)
+    return x if finite.all() else x.widened(np.where(finite, 0, np.inf))
+
+
+@pointwise
+def spread_over(x: Bounded, like: Bounded) -> Bounded:
+    """Broadcast `x` to the shape of `like`."""
+    return x.rearranged(lambda a: np.broadcast_to(a, like.shape))
+
+
+@pointwise
+def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool = False) -> Bounded:
+    """One of two results, by the side of `edge` that `x` is on. If in doubt, anything between.
+
+    For a gradient at a `kink`, `x` is in doubt on the edge itself too. A NaN is not above it.
+    """
+    threshold = (
+        x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
+    )
+    high, slack = x.value > threshold.value, x.radius + threshold.radius
+    value = np.asarray(np.where(high, above.value, up_to.value), x.arithmetic.dtype)
+    radius = np.where(high, above.radius, up_to.radius)
+    if value.dtype.kind == "f":
+        doubt = ~(np.abs(x.value - threshold.value) > slack) & (kink | (slack != 0))
+        if doubt.any():
+            gap = np.abs(above.value - up_to.value) / 2 + np.maximum(above.radius, up_to.radius)
+            radius = np.where(doubt, np.where(np.isnan(x.value), np.inf, gap), radius)
+            value = np.where(doubt & (gap < np.inf), above.value / 2 + up_to.value / 2, value)
+    return Bounded(value, np.broadcast_to(radius, value.shape), x.arithmetic)
+
+
+def where(condition: Array, a: Bounded, b: Bounded) -> Bounded:
+    """By a condition that no rounding can change."""
+    value = np.asarray(np.where(condition, a.value, b.value), a.arithmetic.dtype)
+    if a.radius is EXACT and b.radius is EXACT:
+        return Bounded(value, EXACT, a.arithmetic)
+    return Bounded(
+        value, np.broadcast_to(np.where(condition, a.radius, b.radius), value.shape), a.arithmetic
+    )
+
+
+def undefined_where(condition: Array, x: Bounded) -> Bounded:
+    return x.widened(np.where(condition, np.inf, 0)) if condition.any() else x
+
+
+@pointwise
+def stepped(function: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """Apply a rising function that never rounds but has jumps, such as floor."""
+    if x.value.dtype.kind != "f" and function is not np.sign:
+        return x  # An integer is whole already.
+    result = x.exactly(function(x.value))
+    if x.radius is EXACT:
+        return result
+    low, high = function(x.value - x.radius), function(x.value + x.radius)
+    return result.widened(
+        np.where(x.radius == 0, 0, np.maximum(result.value - low, high - result.value))
+    )
+
+
+@pointwise
+def picking(function: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> Bounded:
+    """Apply a function that never rounds or magnifies a difference, such as the larger of two."""
+    result = a.exactly(function(a.value, b.value))
+    return (
+        result
+        if a.radius is EXACT and b.radius is EXACT
+        else result.widened(np.maximum(a.radius, b.radius))
+    )
+
+
+@pointwise
+def either(first: Bounded, second: Bounded) -> Bounded:
+    """Two textbook forms of one result. A kernel may use either."""
+    radius = np.broadcast_to(np.maximum(first.radius, second.radius), first.shape)
+    return Bounded(first.value, radius, first.arithmetic)
+
+
+@pointwise
+def within_domain(gradient: Bounded, output: Bounded) -> Bounded:
+    """A function has no slope where it has no value."""
+    return undefined_where(np.isnan(output.value), gradient)
+
+
+def joined(parts: Sequence[Bounded], axis: int) -> Bounded:
+    value = np.concatenate([part.value for part in parts], axis)
+    radius = np.concatenate([np.broadcast_to(part.radius, part.shape) for part in parts], axis)
+    return Bounded(value, radius if radius.any() else EXACT, parts[0].arithmetic)
+
+
+def zero(like: Bounded) -> Bounded:
+    return like.exactly(np.zeros(()))
+
+
+def multiplied(x: Bounded, fold: Fold, terms: int) -> Bounded:
+    return x.arithmetic.product(x, fold, terms)
+
+
+def in_any_order(result: Bounded, *factors: Bounded | float | None, terms: int = 1) -> Bounded:
+    """Allow for a kernel that multiplies these factors of `result` in another order.
+
+    That rounds no worse, but a partial product may overflow or underflow where ours does not.
+    """
+    present = [result.lift(factor) for factor in factors if factor is not None]
+    return result.arithmetic.in_any_order(result, present, max(terms, 1))
+
+
+def sum_to(x: Bounded, shape: Shape) -> Bounded:
+    """Undo a broadcast from `shape`, as a gradient does."""
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    return x.sum(tuple(a for a in range(x.ndim) if padded[a] != x.shape[a]), final=True)
+
+
+def accumulate(
+    add_up: Linear, x: Bounded, terms: int, start: Bounded | None = None, final: bool = False
+) -> Bounded:
+    """Sums of up to `terms` elements each: the op's result, if `final` or added to a `start`."""
+    tally = x.arithmetic.tally(x, add_up)
+    return (
+        _with_start(tally, terms, x, start) if start else x.arithmetic.summed(tally, terms, final)
+    )
+
+
+def _added(first: list[Array], second: list[Array]) -> list[Array]:
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
+def contract(
+    product: Bilinear,
+    a: Bounded,
+    b: Bounded,
+    terms: int,
+    start: Bounded | None = None,
+    convolution: bool = False,
+) -> Bounded:
+    """Sums of `terms` products that are the op's result. `start` is one more term."""
+    if start and convolution and a.arithmetic.transforms:
+        start = undefined_unless_finite(start)
+    return _with_start(
+        a.arithmetic.tally_products(product, a, b, terms, convolution), terms, a, start
+    )
+
+
+def _with_start(tally: list[Array], terms: int, like: Bounded, start: Bounded | None) -> Bounded:
+    if start is not None:
+        tally, terms = _added(tally, like.arithmetic.tally(start, np.asarray)), terms + 1
+    return like.arithmetic.summed(tally, terms, final=True)
+
+
+def matrix_product(
+    a: Bounded, b: Bounded, start: Bounded | None = None, batch: Shape | None = None
+) -> Bounded:
+    """`start + a @ b`, summed over the batch axes that broadcast from `batch`, if it is given."""
+    full = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    padded = full if batch is None else (1,) * (len(full) - len(batch)) + batch
+    axes = tuple(axis for axis, size in enumerate(full) if padded[axis] != size)
+
+    def product(x: Array, y: Array, dot: Callable[[Array, Array], Array]) -> Array:
+        return a.arithmetic.sum(dot(x, y), axes) if axes else dot(x, y)
+
+    length, terms = a.shape[-1], a.shape[-1] * math.prod(full[axis] for axis in axes)
+    step = length
+    if isinstance(a, Deferred) or isinstance(b, Deferred):
+        step = max(BLOCK * length // max(math.prod(a.shape), math.prod(b.shape)), _LEAST_STEP)
+    every, tally = (slice(None),) * max(a.ndim, b.ndim), None
+    for first in range(0, max(length, 1), max(step, 1)):
+        part = slice(first, first + step)
+        left, right = a.block((*every, part)), b.block((*every, part, slice(None)))
+        more = a.arithmetic.tally_products(product, left, right, terms, False)
+        tally = more if tally is None else _added(tally, more)
+    assert tally is not None
+    return _with_start(tally, terms, a, start)
+
+
+def any_between(low: Bounded, high: Bounded, total: Bounded | None = None) -> Bounded | Choice:
+    """Any value from `low` to `high` is right, provided that the values add up to `total`.
+
+    `total` is 1 long in the axes that it sums over.
+    """
+    bottom, top = np.minimum(low.value, high.value), np.maximum(low.value, high.value)
+    if np.array_equal(bottom, top, equal_nan=True):
+        return high
+    radius = np.broadcast_to(np.maximum(low.radius, high.radius), top.shape)
+    radius = np.where(np.isfinite(top - bottom), radius, np.inf)
+
+    def nearest(actual: Array) -> Bounded:
+        value = np.clip(np.nan_to_num(actual), bottom, top)
+        if total is not None:
+            axes = tuple(axis for axis, size in enumerate(total.shape) if size == 1)
+            noise = high.arithmetic.stored(Bounded(value, radius, high.arithmetic)).radius
+            slack = total.radius + noise.sum(axes, keepdims=True)
+            missing = total.value - value.sum(axes, keepdims=True)
+            missing = np.where(np.abs(missing) > slack, missing, 0)
+            room = np.where(missing > 0, top - value, value - bottom)
+            value = value + np.nan_to_num(missing * room / room.sum(axes, keepdims=True))
+        return Bounded(np.asarray(value), radius, high.arithmetic)
+
+    return Choice(nearest(low.value), nearest)

@@ -1,0 +1,106 @@
+"""What a run has covered."""
+
+import bisect
+import hashlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from ulpfuzz.checking import Outcome
+from ulpfuzz.findings.finding import GLARING
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies.case import Case
+
+_EXACT_UP_TO = 200_000
+COUNTS = (
+    "compared",
+    "unsupported",
+    "undecided",
+    "gradients",
+    "passed",
+    "trivial",
+    "repeated",
+    "varied",
+    "sparse_kernel",
+    "dense_fallback",
+)
+
+
+BANDS = (0, 1 / 16, 1 / 4, 1 / 2, 1, 16, GLARING)
+"""The upper ends of the bands of error, in budgets. One more band has the rest."""
+
+
+def band(excess: float) -> int:
+    return bisect.bisect_left(BANDS, excess)
+
+
+@dataclass
+class Cell:
+    """One op on one backend in one dtype."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    kernels: set[str] = field(default_factory=set)
+    bands: Counter[int] = field(default_factory=Counter)
+    closest: float = 0
+    """The largest error that passed, in budgets."""
+
+    def add(self, other: "Cell") -> None:
+        self.counts.update(other.counts)
+        self.bands.update(other.bands)
+        self.kernels |= other.kernels
+        self.closest = max(self.closest, other.closest)
+
+
+@dataclass
+class Tally:
+    cases: int = 0
+    backends: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    cells: defaultdict[tuple[str, str, str], Cell] = field(
+        default_factory=lambda: defaultdict(Cell)
+    )
+    """By op, backend and dtype."""
+    _configs: set[int] = field(default_factory=set)
+    _sampling: int = 1
+    """Past a limit, only one config in this many is remembered, so that memory stays flat."""
+
+    @property
+    def configs(self) -> int:
+        return len(self._configs) * self._sampling
+
+    def count_case(self, case: Case, value_sets: int = 1) -> None:
+        self.cases += value_sets
+        self._configs.add(int.from_bytes(hashlib.sha1(repr(case.config).encode()).digest()[:8]))
+
+    def count_outcome(self, backend: str, outcome: Outcome) -> None:
+        counts, verdict, execution = self.backends[backend], outcome.verdict, outcome.execution
+        decided = verdict not in (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
+        counts["compared" if decided else verdict.value] += 1
+        if verdict == Verdict.PASS:
+            counts["passed"] += 1
+            counts["trivial"] += all(c.trivial for c in outcome.comparisons.values())
+        if decided and execution.program:
+            counts["repeated"] += outcome.case.repeats > 1
+            counts["gradients"] += any(name.startswith("grad_") for name in outcome.comparisons)
+            counts["varied"] += bool(outcome.varied)
+            if execution.program.storage:
+                counts[execution.program.storage.replace(" ", "_")] += 1
+        cell = self.cells[outcome.case.op, backend, outcome.case.dtype]
+        cell.counts["compared" if decided else verdict.value] += 1
+        cell.kernels.update(execution.kernels)
+        if decided and outcome.comparisons:
+            excess = max(comparison.excess for comparison in outcome.comparisons.values())
+            cell.bands[band(excess)] += 1
+            cell.closest = max(cell.closest, excess) if excess <= 1 else cell.closest
+
+    def kernels(self, backend: str) -> set[str]:
+        return {k for key, cell in self.cells.items() if key[1] == backend for k in cell.kernels}
+
+    def add(self, other: "Tally") -> None:
+        self.cases += other.cases
+        for backend, counts in other.backends.items():
+            self.backends[backend].update(counts)
+        for key, cell in other.cells.items():
+            self.cells[key].add(cell)
+        self._configs |= {digest for digest in other._configs if digest % self._sampling == 0}
+        while len(self._configs) > _EXACT_UP_TO:
+            self._sampling *= 2
+            self._configs = {digest for digest in self._configs if digest % self._sampling == 0}

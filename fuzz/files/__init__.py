@@ -1,0 +1,1 @@
+"""What users keep on disk: run folders, corpora, known lists and settings."""

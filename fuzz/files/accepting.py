@@ -1,0 +1,150 @@
+"""Writing a run's findings into `known.toml`, and leaving the rest of the file as it was."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Table
+
+from ulpfuzz.findings.known import Entry, Status, hardware_of, release_of
+from ulpfuzz.report import words
+from ulpfuzz.shrinking.features import triggers_named
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.casefile import load_case, to_text
+from ulpfuzz.strategies.files import write_whole
+
+from . import corpus
+from .knownfile import FORMAT, TABLE, entries_of
+from .tomlfile import TomlFile, plain_key
+
+_HEADER = (
+    f"# Faults that ulpfuzz reports as known. See docs/nightly.md in ulpfuzz.\nformat = {FORMAT}\n"
+)
+_NO_REASON = "accepted without review"
+_HEADROOM = 2
+"""The same case on the same kernel gives the same error. This allows for another CPU's."""
+_INLINE = 1000
+"""A longer case goes into a file of its own."""
+
+Record = Mapping[str, Any]
+"""A finding, as `summary.json` has it."""
+
+
+class KnownList:
+    def __init__(self, path: Path, max_elements: int) -> None:
+        self._path, self._max_elements = path, max_elements
+        file = TomlFile.read(path) if path.exists() else TomlFile(path, _HEADER, {})
+        self._crlf = path.exists() and b"\r\n" in path.read_bytes()
+        self._document, self._added = tomlkit.parse(file.text), ""
+        tables: Any = self._document.get(TABLE, ())
+        self._held: list[tuple[Entry, Table]] = list(
+            zip(entries_of(file, max_elements), tables, strict=True)
+        )
+        self._ids = {entry.id for entry, _ in self._held}
+
+    def accept(
+        self,
+        run: Path,
+        summary: Record,
+        chosen: Sequence[Record],
+        remarks: Mapping[str, str],
+        by_id: bool,
+    ) -> dict[str, str]:
+        """What was done with each chosen finding.
+
+        `remarks` are a reason and a url. They replace an entry's own only if it was chosen `by_id`.
+        """
+        amends = dict(remarks) if by_id else {}
+        # The run has compared its findings with these entries, and with more than their triggers.
+        consulted = {found["id"] for found in summary["findings"] if "reason" in found}
+        done = {}
+        for found in chosen:
+            version = summary["backends"].get(found["backend"], {}).get("version", "")
+            own = [t for e, t in self._held if e.id == found["id"] and e.id in consulted]
+            if found["status"] in (Status.FIXED, Status.NOT_RUN) or not found.get("case"):
+                case = None
+            else:
+                case = load_case(run / found["case"], max_elements=self._max_elements)
+            if own:
+                changes = self._changes(found, case, version) | amends
+                done[found["id"]] = "updated" if _update(own[0], changes) else "unchanged"
+            elif case is None:
+                done[found["id"]] = "unchanged"
+            elif twin := self._twin(found, case, version, consulted):
+                done[found["id"]] = "updated" if _update(twin, amends) else "unchanged"
+            else:
+                self._add(found, case, version, remarks)
+                done[found["id"]] = "added"
+        return done
+
+    def _twin(self, found: Record, case: Case, version: str, skip: set[str]) -> Table | None:
+        triggers = triggers_named(case, found["triggers"])
+        for entry, table in self._held:
+            named = entry.names(found["backend"], found["op"], found["output"], triggers)
+            alike = named and entry.kind == found["kind"] and not entry.lapse(version)
+            if alike and (entry.id not in skip or entry.case == case):
+                return table
+        return None
+
+    def _changes(self, found: Record, case: Case | None, version: str) -> dict[str, Any]:
+        if found["status"] == Status.FIXED:
+            return {"fixed": True}
+        if case is None or not Status(found["status"]).news:
+            return {}
+        return {"fixed": None, **self._facts(found, case, version)}
+
+    def _facts(self, found: Record, case: Case, version: str) -> dict[str, Any]:
+        """The keys that describe the fault as it is now. None stands for no such key."""
+        release, error = release_of(version), float(found.get("error_ulps", math.inf))
+        steady = math.isfinite(error * _HEADROOM) and case.repeats == 1
+        return {
+            "kind": found["kind"],
+            "triggers": found["triggers"],
+            "versions": release and f">={release}",
+            "max_ulp": float(f"{max(error, 1) * _HEADROOM:.2g}") if steady else math.inf,
+            "kernels": found["kernels"] or None,
+            "route": found["route"],
+            "storage": found["storage"],
+            "hardware": hardware_of(version) or None,
+            "case": self._stored(found["id"], case),
+        }
+
+    def _stored(self, id: str, case: Case) -> object:
+        text = json.dumps(json.loads(to_text(case)))
+        if len(text) <= _INLINE:
+            return tomlkit.string(text, literal=True)
+        folder = self._path.with_name(f"{self._path.stem}-cases")
+        path = corpus.write_beside(folder / f"{id}.json", to_text(case).encode())
+        return f"{folder.name}/{path.name}"
+
+    def _add(self, found: Record, case: Case, version: str, remarks: Mapping[str, str]) -> None:
+        id = found["id"] if "reason" in found else corpus.free_name(found["id"], self._ids)
+        self._ids.add(id)
+        inherited = {key: found[key] for key in ("reason", "url") if found.get(key)}
+        values = {"id": id, "reason": _NO_REASON, **inherited, **remarks}
+        values |= {key: found[key] for key in ("backend", "op", "output")}
+        values |= self._facts(found, case, version)
+        body = tomlkit.dumps({key: value for key, value in values.items() if value is not None})
+        self._added += f"\n[[{TABLE}]]\n# {words.printable(found['symptom'], 200)}\n{body}"
+
+    def save(self) -> None:
+        text = tomlkit.dumps(self._document)
+        text += "\n" * (not text.endswith("\n")) + self._added
+        if self._added and self._document.get(TABLE) == []:
+            text = text.replace(f"{TABLE} = []", "", 1)
+        write_whole(self._path.resolve(), text.replace("\n", "\r\n") if self._crlf else text)
+
+
+def _update(table: Table, changes: Mapping[str, Any]) -> bool:
+    """Whether anything changed. A key keeps its spelling, its place and its comment."""
+    spelt, before = {plain_key(key): key for key in table}, table.as_string()
+    for key, value in changes.items():
+        name = spelt.get(key, key)
+        if value is None:
+            table.pop(name, None)
+        elif table.get(name) != value:
+            table[name] = value
+    return table.as_string() != before

@@ -1,0 +1,99 @@
+"""The files of an output folder."""
+
+import itertools
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.report import draft, junit, markdown, page, summary, words
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.casefile import to_text
+from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.files import read_text, write_whole
+
+from .corpus import write_beside
+
+DEFAULT_PARENT = Path("ulpfuzz-out")
+
+
+def make_folder(path: Path | None) -> Path:
+    """The folder that was asked for, or a new one named after the time."""
+    try:
+        if path is not None:
+            path.mkdir(parents=True, exist_ok=True)
+            return path
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        for suffix in itertools.chain([""], (f"-{n}" for n in itertools.count(2))):
+            try:
+                (path := DEFAULT_PARENT / f"{stamp}{suffix}").mkdir(parents=True)
+            except FileExistsError:
+                continue
+            return path
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be used as a folder: {error.strerror}") from None
+    raise AssertionError("the names never run out")
+
+
+def case_text(finding: Finding) -> str:
+    return to_text(finding.case, note=f"{finding.kind}: {words.printable(words.headline(finding))}")
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    path = run / "summary.json" if run.is_dir() else run
+    try:
+        data: dict[str, Any] = json.loads(read_text(path))
+        known_format = data["format"] == summary.FORMAT and isinstance(data["findings"], list)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError):
+        known_format = False
+    if not known_format:
+        raise UsageError(f"{path}: not a summary of a run, in format {summary.FORMAT}")
+    return data
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._written: set[Path] = set()
+
+    def write_finding(self, id: str, finding: Finding) -> None:
+        files = {"case.json": case_text(finding), **(finding.files or {})}
+        for name, content in {**files, "issue.md": draft.draft(finding)}.items():
+            self._write(self.path / "findings" / id / name, content)
+
+    def rewrite_draft(self, id: str, finding: Finding) -> None:
+        """For a finding that is already written, and no longer holds its files."""
+        folder = self.path / "findings" / id
+        files = {"repro.py": read_text(folder / "repro.py")}
+        files |= {path.name: "" for path in folder.glob("*.npy")}
+        self._write(folder / "issue.md", draft.draft(replace(finding, files=files)))
+
+    def write_case(self, id: str, case: Case) -> None:
+        self._write(self.path / "findings" / id / "case.json", to_text(case))
+
+    def _write(self, path: Path, content: str | bytes) -> None:
+        """A different file from an earlier run stays, under a numbered name."""
+        data = content.encode() if isinstance(content, str) else content
+        if path not in self._written and path.is_file() and (old := path.read_bytes()) != data:
+            write_beside(path.with_name(f"{path.stem}.earlier{path.suffix}"), old)
+        self._written.add(path)
+        write_whole(path, data)
+
+    def set_aside(self, subfolder: str, case: Case) -> Path:
+        return write_beside(self.path / subfolder / f"{case.op}.json", to_text(case).encode())
+
+    def write_summary(self, data: Mapping[str, Any]) -> None:
+        write_whole(self.path / "summary.json", json.dumps(data, indent=1) + "\n")
+
+    def write_reports(self, data: Mapping[str, Any], cells: list[dict[str, Any]]) -> None:
+        """All are made from the two JSON files alone."""
+        coverage = {"format": summary.FORMAT, "cells": cells}
+        write_whole(self.path / "coverage.json", json.dumps(coverage) + "\n")
+        write_whole(self.path / "junit.xml", junit.junit(data, cells))
+        write_whole(self.path / "summary.md", markdown.markdown(data))
+        write_whole(self.path / "report.html", page.page(data, cells))

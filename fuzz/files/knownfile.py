@@ -1,0 +1,184 @@
+"""Reading `known.toml`."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from ulpfuzz.findings.finding import VARIANT_TRIGGERS
+from ulpfuzz.findings.known import Entry
+from ulpfuzz.oracle.verdict import KINDS, Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.casefile import from_json, load_case
+from ulpfuzz.strategies.errors import CaseError, UsageError, unknown
+from ulpfuzz.strategies.ops.chain import op_named
+from ulpfuzz.strategies.ops.spec import Op
+
+from . import corpus
+from .tomlfile import TomlFile, plain_key, refuse
+
+FORMAT = 1
+TABLE = "known"
+SHIPPED = "shipped"
+_REQUIRED = ("backend", "op", "kind", "reason")
+_TRIGGERS = (
+    *("size", "values", "gradients", "threads", "deterministic", "mixed dtypes", "empty axis"),
+    *("duplicates", "explicit_zeros", "dense_dims", "block", "route", "layout", "non-finite"),
+)
+_DTYPE_TRIGGERS = ("dtype=16-bit", "dtype=float64", "dtype=integer")
+
+
+def _text(found: object) -> str:
+    if not isinstance(found, str) or not found.strip():
+        raise refuse(found, "some text in quotes")
+    return found.strip()
+
+
+def _optional_text(found: object) -> str:
+    return "" if found == "" else _text(found)
+
+
+def _texts(found: object) -> tuple[str, ...]:
+    if not isinstance(found, list):
+        raise refuse(found, 'a list, such as ["size"]')
+    return tuple(map(_text, found))
+
+
+def _one_of(what: str, valid: Sequence[str], found: object) -> str:
+    if (name := _text(found).lower()) not in valid:
+        raise UsageError(unknown(what, found, valid))
+    return name
+
+
+def _op(found: object) -> str:
+    try:
+        return op_named(_text(found).lower()).name
+    except CaseError as error:
+        raise UsageError(error.problem) from None
+
+
+def _id(found: object) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,150}", _text(found), re.ASCII):  # It names a folder.
+        raise refuse(found, "letters, digits, '.', '+', '-' and '_'")
+    return _text(found)
+
+
+def _versions(found: object) -> str:
+    try:
+        SpecifierSet(text := _optional_text(found))
+    except InvalidSpecifier:
+        raise refuse(found, "a range such as '>=2.13,<2.15' or '==2.13.*'") from None
+    return text
+
+
+def _ceiling(found: Any) -> float:
+    if type(found) not in (int, float) or not found >= 0:
+        raise refuse(found, "a number of ULPs, or inf, without quotes")
+    return float(found)
+
+
+def _flag(found: object) -> bool:
+    if not isinstance(found, bool):
+        raise refuse(found, "true or false, without quotes")
+    return found
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "id": _id,
+    "backend": _text,
+    "op": _op,
+    "output": lambda found: _text(found).lower(),
+    "kind": lambda found: Verdict(_one_of("kind", [kind.value for kind in KINDS], found)),
+    "triggers": _texts,
+    "reason": _text,
+    "url": _optional_text,
+    "versions": _versions,
+    "max_ulp": _ceiling,
+    "kernels": _texts,
+    "route": _optional_text,
+    "storage": _optional_text,
+    "hardware": _optional_text,
+    "fixed": _flag,
+    "case": _text,
+}
+
+
+def _trigger(op: Op, text: str) -> str:
+    key = re.sub(r"\s*=\s*", "=", text)
+    name = key.lower().partition("=")[0]
+    if name == "dtype" and "dtype" not in op.params:
+        return _one_of("trigger", _DTYPE_TRIGGERS, key)
+    own = *op.params, *op.optional, *(f"{input}.storage" for input in op.inputs)
+    _one_of(f"{op.name} trigger", (*own, *_TRIGGERS, *VARIANT_TRIGGERS), name)
+    return key
+
+
+def _case(text: str, folder: Path, max_elements: int) -> Case:
+    if not text.startswith("{"):
+        return load_case(folder / text, max_elements=max_elements)
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"not valid JSON: {error}") from None
+    return from_json(data, max_elements)
+
+
+def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: int) -> Entry:
+    fields: dict[str, Any] = {"output": "output", "triggers": ()}
+    spelt = {plain_key(key): key for key in table}
+
+    def blaming(key: str) -> Any:
+        return file.blaming(spelt.get(key, key), TABLE, position)
+
+    for key, original in spelt.items():
+        with blaming(key):
+            fields[key] = _READERS[_one_of("key", list(_READERS), key)](table[original])
+    for key in _REQUIRED:
+        with blaming(key):
+            if key not in fields:
+                raise UsageError(f"missing; each entry needs {', '.join(_REQUIRED)}")
+    op = op_named(fields["op"])
+    with blaming("triggers"):
+        fields["triggers"] = tuple(_trigger(op, text) for text in fields["triggers"])
+    with blaming("output"):
+        outputs = "output", "indices", *op.without_gradient, *(f"grad_{n}" for n in op.inputs)
+        if fields["kind"] != Verdict.ERROR:  # That may be an output that the op does not have.
+            _one_of(f"{op.name} output", outputs, fields["output"])
+    if "case" in fields:
+        with blaming("case"):
+            fields["case"] = _case(fields["case"], file.path.parent, max_elements)
+            if fields["case"].op != op.name:
+                raise refuse(fields["case"].op, f"a case of {op.name}")
+    fields.setdefault("id", re.sub(r"[^\w.-]", "_", f"{fields['backend']}-{op.name}", flags=re.A))
+    return Entry(**fields)
+
+
+def entries_of(file: TomlFile, max_elements: int) -> list[Entry]:
+    """One for each table, in order."""
+    for key, value in file.data.items():
+        with file.blaming(key):
+            if key not in ("format", TABLE):
+                raise UsageError(f"unknown key; each entry starts with a line [[{TABLE}]]")
+            if key == "format" and value != FORMAT:
+                raise refuse(value, f"{FORMAT}; a later format needs a later ulpfuzz")
+            if key == TABLE and not (type(value) is list and all(type(v) is dict for v in value)):
+                raise UsageError(f"each entry starts with a line [[{TABLE}]], in double brackets")
+    tables = enumerate(file.data.get(TABLE, ()))
+    return [_entry(file, position, table, max_elements) for position, table in tables]
+
+
+def load_known(names: Sequence[str], max_elements: int) -> list[Entry]:
+    """The entries of some files. Of two files' entries with one id, the later holds."""
+    result: dict[str, Entry] = {}
+    for name in names:
+        path = corpus.shipped() / "known.toml" if name == SHIPPED else Path(name)
+        own: dict[str, Entry] = {}
+        for entry in entries_of(TomlFile.read(path), max_elements):
+            id = corpus.free_name(entry.id, own)
+            own[id] = replace(entry, id=id)
+        result |= own
+    return list(result.values())

@@ -1,0 +1,207 @@
+"""The settings that commands share, from flags and a config file."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ulpfuzz.backends import resolve
+from ulpfuzz.oracle.verdict import KINDS, Verdict
+from ulpfuzz.strategies.case import MAX_ELEMENTS
+from ulpfuzz.strategies.draw import select
+from ulpfuzz.strategies.errors import UsageError, unknown
+from ulpfuzz.workers.runner import MEMORY_GIB, TIMEOUT, Limits
+
+from .folder import make_folder
+from .knownfile import SHIPPED
+from .tomlfile import TomlFile, plain_key, refuse
+
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(ms|sec|s|min|m|h|d)\s*"
+_TABLE = "tool.ulpfuzz"
+
+
+@dataclass(frozen=True)
+class Settings:
+    time: float | None = None
+    cases: int | None = None
+    seed: int | None = None
+    ops: Sequence[str] | None = None
+    dtypes: Sequence[str] | None = None
+    backends: Sequence[str] | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    shard: tuple[int, int] | None = None
+    known: Sequence[str] = ()
+    corpus: str | None = None
+    around: Sequence[str] = ()
+    fail_on: Sequence[str] = tuple(kind for kind in KINDS if kind != Verdict.EXTREMAL)
+    out: str | None = None
+    max_ulp: float | None = None
+    max_elements: int = MAX_ELEMENTS
+    timeout: float = TIMEOUT
+    max_memory: float = MEMORY_GIB
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.timeout, self.max_memory)
+
+    def make_out(self) -> Path:
+        return make_folder(None if self.out is None else Path(self.out))
+
+
+def duration(found: object) -> float:
+    spelt = str(found).strip().lower()
+    spelt += "s" if re.fullmatch(r"[\d.]+", spelt) else ""
+    seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(_PART, spelt))
+    if not re.fullmatch(f"(?:{_PART})+", spelt) or not 0 < seconds < math.inf:
+        raise refuse(found, "a time such as 90s, 5m or 1h30m")
+    return seconds
+
+
+def _number(kind: type, low: float, high: float = math.inf) -> Callable[[Any, Path], Any]:
+    def read(found: Any, folder: Path) -> Any:
+        if type(found) not in (int, kind) or not low <= found <= high or found == math.inf:
+            limits = f"{low} or more" if high == math.inf else f"{low} to {high}"
+            raise refuse(found, f"{'an integer' if kind is int else 'a finite number'}, {limits}")
+        return found
+
+    return read
+
+
+def _texts(found: object) -> list[str]:
+    items: list[Any] = found if isinstance(found, list) else [found]
+    if not all(isinstance(item, str) and item.strip() and "\0" not in item for item in items):
+        raise refuse(found, "some text in quotes, or a list of them")
+    return items
+
+
+def _names(found: object) -> list[str]:
+    names = [name.strip() for item in _texts(found) for name in item.split(",") if name.strip()]
+    if not names:
+        raise refuse(found, "one or more names")
+    return names
+
+
+def _ops(found: object, folder: Path) -> list[str]:
+    select(names := [name.lower() for name in _names(found)], None)
+    return names
+
+
+def _dtypes(found: object, folder: Path) -> list[str]:
+    select(None, names := [name.lower() for name in _names(found)])
+    return names
+
+
+def _backends(found: object, folder: Path) -> list[str]:
+    names = [str(folder / name) if name.endswith(".py") else name for name in _names(found)]
+    resolve(names)
+    return names
+
+
+def _kinds(found: object, folder: Path) -> list[str]:
+    names, kinds = [name.lower() for name in _names(found)], [kind.value for kind in KINDS]
+    for name in names:
+        if name not in (valid := [*kinds, "all", "none"]):
+            raise UsageError(unknown("kind", name, valid))
+    return [kind for kind in kinds if kind in names or "all" in names]
+
+
+def _shard(found: object, folder: Path) -> tuple[int, int]:
+    parts = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", str(found))
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise refuse(found, "I/N with I from 1 to N, such as 2/4")
+    return int(parts[1]), int(parts[2])
+
+
+def _path(found: object, folder: Path) -> str:
+    if not isinstance(found, str):
+        raise refuse(found, "a path in quotes")
+    return str(folder / Path(_texts(found)[0]).expanduser())
+
+
+_READERS: dict[str, Callable[[Any, Path], Any]] = {
+    "time": lambda found, folder: duration(found),
+    "cases": _number(int, 1),
+    "seed": _number(int, 0),
+    "ops": _ops,
+    "dtypes": _dtypes,
+    "backends": _backends,
+    "workers": _number(int, 1, 1024),
+    "scheduler": lambda found, folder: _names(found)[0],
+    "shard": _shard,
+    "known": lambda found, folder: [n if n == SHIPPED else _path(n, folder) for n in _texts(found)],
+    "corpus": _path,
+    "around": lambda found, folder: [
+        n if n == "networks" else _path(n, folder) for n in _texts(found)
+    ],
+    "fail_on": _kinds,
+    "out": _path,
+    "max_ulp": _number(float, 0),
+    "max_elements": _number(int, 1),
+    "timeout": lambda found, folder: duration(found),
+    "max_memory": _number(float, 0.1),
+}
+"""Each takes a flag's or a file's value, and the folder that its paths start from."""
+_ONLY_RUN = ("time", "cases", "seed", "ops", "dtypes", "out")
+"""Other commands have such flags too, but a file's value is meant for the nightly run."""
+
+
+def _find_config() -> Path | None:
+    """The nearest, up to the root of the repository."""
+    for depth, folder in enumerate((Path.cwd(), *Path.cwd().parents)):
+        relative = Path(*[".."] * depth)
+        if (own := relative / "ulpfuzz.toml").is_file():
+            return own
+        project = relative / "pyproject.toml"
+        if project.is_file() and b"tool.ulpfuzz" in project.read_bytes().replace(b"\0", b""):
+            return project
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    file, values = TomlFile.read(path), {}
+    nested = "tool" in file.data or path.name == "pyproject.toml"
+    with file.blaming("tool"):
+        tools = file.data.get("tool", {})
+        table = (
+            (tools.get("ulpfuzz", {}) if isinstance(tools, dict) else tools)
+            if nested
+            else file.data
+        )
+        if not isinstance(table, dict):
+            raise refuse(table, f"a table, [{_TABLE}]")
+    for key, found in table.items():
+        with file.blaming(key, _TABLE if nested else ""):
+            if (name := plain_key(key)) not in _READERS:
+                raise UsageError(unknown("setting", key, _READERS))
+            if name in values:
+                raise UsageError("is set twice")
+            values[name] = _READERS[name](found, path.parent)
+    return values
+
+
+def settings_for(command: str, flags: Mapping[str, Any], config: str | None) -> Settings:
+    """`flags` has every shared flag that the command takes, as None if it was not given."""
+    path = Path(config) if config else _find_config()
+    values = {
+        name: value
+        for name, value in (_read_config(path) if path else {}).items()
+        if name in flags and (command == "run" or name not in _ONLY_RUN) and command != "ops"
+    }
+    given = {name: found for name, found in flags.items() if found is not None and found != []}
+    if given.keys() & {"time", "cases"}:  # Either says how long the run is.
+        values = {name: value for name, value in values.items() if name not in ("time", "cases")}
+    for name, found in given.items():
+        try:
+            values[name] = _READERS[name](found, Path())
+        except UsageError as error:
+            raise UsageError(f"--{name.replace('_', '-')}: {error}") from None
+    return Settings(**values)
+
+
+SHARED = frozenset(_READERS)

@@ -1,0 +1,161 @@
+"""What stands behind a finding: a fresh worker, its triggers, a repro, and the other backends."""
+
+import os
+import platform
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ulpfuzz.checking import check
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.problem import Problem
+from ulpfuzz.shrinking.shrinker import find_triggers, variant_triggers
+from ulpfuzz.strategies.files import write_whole
+from ulpfuzz.workers.runner import OutOfTime, Runner
+
+from .finding import Failure, Finding, Trigger, Witness
+from .repro import Files, repro_files
+
+MACHINE = "ULPFUZZ_MACHINE"
+"""The environment variable that names this machine in findings, in place of its host name."""
+FLAKY_REPEATS = 30
+HANG_PATIENCE = 0.04
+TOO_LARGE_TO_FLIP = 1 << 23
+
+
+def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure | None:
+    """The failure as a fresh worker gives it. The old worker's memory may have been corrupt.
+
+    A failure that comes and goes is returned with repeats, and one that does not is without.
+    """
+    kinds = (failure.kind,) if failure.kind == Verdict.NONDETERMINISTIC else None
+    many = max(FLAKY_REPEATS, failure.case.repeats)
+
+    @cache
+    def judge(repeats: int) -> Judge:
+        return Judge(replace(failure.case, repeats=repeats), max_ulp)
+
+    def attempt(repeats: int, fresh: bool = True) -> Failure | None:
+        if fresh:
+            runner.refresh()
+        found = [Failure(outcome, failure.output) for outcome in check(runner, judge(repeats))]
+        failed = [f for f in found if f.kind.failed and (not kinds or f.kind in kinds)]
+        return min(failed, key=lambda f: f.kind.rank, default=None)
+
+    if not kinds and (once := attempt(1)):
+        cheap = failure.case.work < 1 << 16 and once.kind != Verdict.HANG
+        if not cheap or all(attempt(1, fresh=False) for _ in range(3)):
+            return once
+    return attempt(many)
+
+
+@contextmanager
+def impatient(runner: Runner, failure: Failure) -> Iterator[None]:
+    """A hang is met many times while it shrinks. Its repro then waits the full time."""
+    before = runner.patience
+    if failure.kind == Verdict.HANG and not runner.backend.compiles:
+        runner.patience = HANG_PATIENCE
+    try:
+        yield
+    finally:
+        runner.patience = before
+
+
+def describe(problem: Problem, shrunk: bool) -> Finding:
+    """The finding for the best failure so far, without its repro."""
+    triggers: tuple[Trigger, ...] | None = None
+    if problem.case.size < TOO_LARGE_TO_FLIP:
+        with suppress(OutOfTime):
+            triggers = find_triggers(problem)
+    return as_finding(problem.runner, problem.best, triggers, shrunk)
+
+
+def with_variants(problem: Problem, finding: Finding) -> Finding:
+    with suppress(OutOfTime), impatient(problem.runner, problem.best):
+        if finding.searched:
+            return replace(finding, triggers=finding.triggers + variant_triggers(problem))
+    return finding
+
+
+def as_finding(
+    runner: Runner, failure: Failure, triggers: tuple[Trigger, ...] | None, shrunk: bool
+) -> Finding:
+    execution = failure.outcome.execution
+    assert execution.program is not None
+    return Finding(
+        runner.backend.name,
+        runner.description.version,
+        replace(failure.case, network="") if failure.case.network else failure.case,
+        failure.output,
+        failure.comparison,
+        triggers or (),
+        execution.kernels,
+        execution.route,
+        execution.program.storage,
+        execution.program.composed,
+        shrunk,
+        searched=triggers is not None,
+        log=tuple(execution.log),
+        machine=os.environ.get(MACHINE) or platform.node(),
+    )
+
+
+def repro_of(runner: Runner, failure: Failure) -> Files:
+    case, ran = failure.case, failure.outcome.execution
+    assert ran.program is not None
+    programs = runner.backend.programs(case, ran.route, runner.description)
+    program = next(p for p in programs if p.source == ran.program.source)
+    timeout = runner.timeout(case)
+    return repro_files(runner.backend, program, case, failure.output, failure.comparison, timeout)
+
+
+def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
+    """Write the repro, and run it in a fresh process."""
+    case, ran = failure.case, failure.outcome.execution
+    files, timeout = repro_of(runner, failure), runner.timeout(case)
+    verdict = Verdict.PASS
+    with tempfile.TemporaryDirectory() as folder, suppress(OutOfTime):
+        for name, content in files.items():
+            write_whole(Path(folder, name), content)
+        verdict, _ = runner.run_script(Path(folder, "repro.py"), timeout * case.repeats + 30)
+    # A hung repro ends itself abruptly.
+    wanted = {Verdict.HANG: Verdict.CRASH}.get(finding.kind, ran.verdict or Verdict.WRONG)
+    if verdict != wanted and finding.kind == Verdict.CRASH and case.repeats == 1:
+        # Whether corrupt memory is noticed depends on the heap, which differs in a script.
+        case = replace(case, repeats=FLAKY_REPEATS)
+        looped = Failure(replace(failure.outcome, case=case), failure.output)
+        return with_repro(runner, replace(finding, case=case), looped)
+    return replace(finding, files=files, reproduced=verdict == wanted)
+
+
+def with_context(
+    runner: Runner, others: Sequence[Runner], finding: Finding, judge: Judge
+) -> Finding:
+    """Add where the error lies, what the other backends give, and the environment."""
+    output, witnesses = finding.output, []
+    indices = [element.index for element in finding.comparison.samples]
+    with suppress(OutOfTime):
+        finding = replace(finding, environment=runner.environment)
+        if finding.case.size >= TOO_LARGE_TO_FLIP:
+            return finding
+        for run in runner.execute(judge.case) if indices else ():
+            if run.route == finding.route and output in run.outputs:
+                grid = judge.error_map(output, run.outputs[output][0], runner.traits)
+                finding = replace(finding, error_map=tuple(map(tuple, grid.tolist())))
+        for other in others:
+            routes = [Failure(outcome, output) for outcome in check(other, judge)]
+            seen = min(routes, key=lambda route: route.kind.rank)
+            if seen.kind != Verdict.UNSUPPORTED:
+                values = (
+                    seen.outcome.execution.outputs[output][0].flat[indices].tolist()
+                    if seen.comparison.worst
+                    else ()
+                )
+                witnesses.append(
+                    Witness(other.backend.name, other.description.version, seen.kind, tuple(values))
+                )
+    return replace(finding, witnesses=tuple(witnesses))

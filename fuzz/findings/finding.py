@@ -1,0 +1,179 @@
+"""A failure, and the finding that it becomes once it is confirmed and explained."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.checking import Outcome, gravest
+from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+
+GLARING = 256
+"""An error of this many budgets is no matter of rounding."""
+NARROW = "dtype=16-bit"
+
+
+class Axis(Enum):
+    """The sorts of trigger, by how firmly they tell one fault from another."""
+
+    DTYPE = auto()
+    PATH = auto()
+    """A layout, storage, route or non-finite value: another code path."""
+    MODE = auto()
+    """A flag or a named mode."""
+    ARGUMENT = auto()
+    """A numeric parameter, an optional input or a setting. Others can often stand in for it."""
+    DATA = auto()
+    """Size or values, which trade against each other."""
+    VARIANT = auto()
+    """An optimiser or instruction set. It depends too much on the machine to name a fault."""
+
+
+VARIANT_TRIGGERS = frozenset(b.contrast[0] for b in BUILT_IN.values() if b.contrast)
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """Something about a case without which its failure vanishes."""
+
+    axis: Axis
+    name: str
+    value: str = ""
+    """The part of its value that identifies a fault."""
+    detail: str = ""
+    """The rest, for people."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}={self.value}" if self.value else self.name
+
+    def __str__(self) -> str:
+        return f"{self.key} ({self.detail})" if self.detail else self.key
+
+
+def gist(message: str) -> str:
+    """An error message without the sizes and names that vary from case to case."""
+    text = re.sub(r"[\[({][^\])}]*[\])}]|-?\d[\d.e+-]*|B?Float|Half|Double", "", message)
+    return " ".join(text.split())[:200]
+
+
+@dataclass(frozen=True)
+class Failure:
+    outcome: Outcome
+    output: str
+
+    @property
+    def case(self) -> Case:
+        return self.outcome.case
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.outcome.of(self.output)
+
+    @property
+    def kind(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def glaring(self) -> bool:
+        return self.comparison.excess >= GLARING
+
+
+def gravest_of(outcomes: list[Outcome]) -> Failure:
+    """The gravest output of the gravest route, whether or not it fails."""
+    outcome = gravest(outcomes)
+    return Failure(outcome, outcome.output)
+
+
+def failures(outcome: Outcome) -> list[Failure]:
+    """A failing forward output, since the others follow from it; or else each failing gradient."""
+    if not outcome.verdict.failed:
+        return []
+    gradients = [name for name in outcome.comparisons if name.startswith("grad_")]
+    others = [name for name in gradients if outcome.of(name).verdict.failed]
+    names = [outcome.output, *(others if outcome.output in gradients else ())]
+    return [Failure(outcome, name) for name in dict.fromkeys(names)]
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What another backend gives on a finding's case."""
+
+    backend: str
+    version: str
+    verdict: Verdict
+    values: tuple[float, ...]
+    """At the elements of the finding's samples. Empty if it gave none."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    backend: str
+    version: str
+    case: Case
+    output: str
+    comparison: Comparison
+    triggers: tuple[Trigger, ...]
+    kernels: tuple[str, ...] = ()
+    route: str = ""
+    storage: str = ""
+    composed: bool = False
+    shrunk: bool = False
+    """Whether shrinking ran to its end."""
+    searched: bool = True
+    """Whether the triggers were looked for. The case may be too large, or the time too short."""
+    files: Mapping[str, str | bytes] | None = None
+    """`repro.py`, and any data that it loads."""
+    reproduced: bool | None = None
+    """Whether `repro.py` failed in a fresh process. None if it was not run."""
+    witnesses: tuple[Witness, ...] = ()
+    error_map: tuple[tuple[float, ...], ...] = ()
+    """See `Judge.error_map`."""
+    log: tuple[str, ...] = ()
+    environment: str = ""
+    ceiling: float | None = None
+    """In ULPs, if a known list accepts it."""
+    saved: bool = False
+    """Whether it came from the corpus, which then needs no copy of it."""
+    machine: str = ""
+    networks: tuple[str, ...] = ()
+    """The models on whose own configs it failed, before shrinking."""
+    shrinking: tuple[float, int] | None = None
+    """The seconds that it took, and the input elements that it started from."""
+
+    @property
+    def kind(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def glaring(self) -> bool:
+        return self.comparison.excess >= GLARING
+
+    @property
+    def rounds(self) -> bool:
+        """Whether arithmetic in 16 bits explains it."""
+        return self.kind == Verdict.IMPRECISE and DTYPES[self.case.dtype].narrow
+
+    @property
+    def flaky(self) -> bool:
+        return self.case.repeats > 1 and self.kind != Verdict.NONDETERMINISTIC
+
+    @property
+    def error_ulps(self) -> float:
+        """Infinite where the failure is not one of values."""
+        return self.comparison.worst.error_ulps if self.comparison.worst else math.inf
+
+    def keys(self, *axes: Axis) -> frozenset[str]:
+        return frozenset(trigger.key for trigger in self.triggers if trigger.axis in axes)
+
+    @property
+    def label(self) -> str:
+        """Names the fault alike in every run that finds the same triggers."""
+        firm = sorted(self.keys(Axis.DTYPE, Axis.PATH, Axis.MODE, Axis.ARGUMENT))
+        digest = hashlib.sha1(repr((self.output, self.kind.value, firm)).encode()).hexdigest()
+        return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', self.backend)}-{self.case.op}-{digest[:4]}"

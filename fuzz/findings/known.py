@@ -1,0 +1,197 @@
+"""Accepted faults: which findings an entry covers, and how it stands after a replay of its case."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from ulpfuzz.checking import check
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.features import triggers_named
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.workers.runner import Runner
+
+from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
+from .finding import GLARING, VARIANT_TRIGGERS, Axis, Failure, Finding, Trigger
+from .identity import canonical
+
+_DATA = frozenset({"size", "values"})
+_FAR_BEYOND_SLIGHT = 4 * GLARING
+"""Budgets. The ceiling that `accept` gives a slight error stays below this."""
+
+
+class Status(StrEnum):
+    """In the order that reports list them."""
+
+    NEW = "new"
+    WORSE = "worse"
+    FLAKY = "flaky"
+    FIXED = "fixed"
+    KNOWN = "known"
+    NOT_RUN = "not run"
+
+    @property
+    def news(self) -> bool:
+        """Whether it can fail a build."""
+        return self in (Status.NEW, Status.WORSE)
+
+
+def release_of(version: str) -> Version | None:
+    """Of a backend's version text, such as "torch 2.13.0+cpu, AVX2". A kernel file has none."""
+    found = re.search(r"\d+(\.\d+)+((a|b|rc|\.dev)\d+)*", version)
+    return Version(found[0]) if found else None
+
+
+def hardware_of(version: str) -> str:
+    return version.partition(", ")[2]
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    backend: str
+    op: str
+    output: str
+    kind: Verdict
+    triggers: tuple[str, ...]
+    reason: str
+    url: str = ""
+    versions: str = ""
+    max_ulp: float = math.inf
+    kernels: tuple[str, ...] = ()
+    route: str = ""
+    storage: str = ""
+    hardware: str = ""
+    fixed: bool = False
+    """Whether it only stays as a regression test."""
+    case: Case | None = None
+
+    def lapse(self, version: str) -> str:
+        """Why it accepts nothing in this version of its backend, if so."""
+        if self.fixed:
+            return "it was marked as fixed"
+        release = release_of(version)
+        if release and not SpecifierSet(self.versions).contains(release, prereleases=True):
+            return f"it is accepted for {self.versions}, and this is {release}"
+        return ""
+
+    def names(self, backend: str, op: str, output: str, triggers: Sequence[Trigger]) -> bool:
+        """Whether a fault has this entry's place and triggers. Its kind and error may differ."""
+        if (backend.lower(), op, output) != (self.backend.lower(), self.op, self.output):
+            return False
+        triggers = [trigger for trigger in triggers if trigger.axis != Axis.VARIANT]
+        own, theirs = (
+            canonical(self.triggers) - VARIANT_TRIGGERS,
+            canonical(t.key for t in triggers),
+        )
+        firm = canonical(t.key for t in triggers if t.axis not in (Axis.ARGUMENT, Axis.DATA))
+        if self.kind == Verdict.IMPRECISE:
+            # Any size, value or number may be what makes a rounding show.
+            return firm <= own and all(key in theirs or "=" not in key for key in own)
+        return own - _DATA == theirs - _DATA and (bool(own - _DATA) or theirs <= own)
+
+    def worsened(self, finding: Finding) -> str:
+        """How a finding exceeds what was accepted, if it does."""
+        if finding.kind.rank < self.kind.rank:
+            return f"it was accepted as {self.kind}"
+        if finding.error_ulps > self.max_ulp:
+            return f"it was accepted up to {self.max_ulp:g} ULP"
+        return ""
+
+    def status_of(self, finding: Finding) -> "Standing":
+        """Of a finding that is this entry's fault."""
+        if note := self.lapse(finding.version):
+            return Standing(Status.NEW, note, finding)
+        if note := self.worsened(finding):
+            return Standing(Status.WORSE, note, finding)
+        status = Status.FLAKY if finding.flaky else Status.KNOWN
+        ceiling = math.inf if self._accepts_nonsense(finding) else self.max_ulp
+        return Standing(status, finding=replace(finding, ceiling=ceiling))
+
+    def _accepts_nonsense(self, finding: Finding) -> bool:
+        """Then no other case is worse, even if stray memory makes its own look slight tonight."""
+        if self.kind != Verdict.WRONG or (worst := finding.comparison.worst) is None:
+            return False
+        return self.max_ulp * worst.ulp > abs(worst.exact) / 2 + _FAR_BEYOND_SLIGHT * worst.budget
+
+
+@dataclass(frozen=True)
+class Standing:
+    status: Status
+    note: str = ""
+    finding: Finding | None = None
+
+    @classmethod
+    def not_run(cls, why: str) -> "Standing":
+        return cls(Status.NOT_RUN, why)
+
+
+def recheck(entry: Entry, runners: Sequence[Runner], max_ulp: float | None) -> Standing:
+    """Replay an entry's case. Its triggers are taken on trust, and it is not shrunk."""
+    runner = next(r for r in runners if r.backend.name.lower() == entry.backend.lower())
+    assert entry.case is not None
+    judge = Judge(entry.case, max_ulp)
+    routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
+    if any(route.kind.rank < entry.kind.rank for route in routes):
+        runner.refresh()  # An earlier entry's case may have corrupted its memory.
+        routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
+    own = next((f for f in routes if f.outcome.execution.route == entry.route), routes[0])
+    failure = own if own.kind.failed else min(routes, key=lambda route: route.kind.rank)
+    if not failure.kind.failed:
+        if own.kind != Verdict.PASS:
+            return Standing.not_run(f"its case is {own.kind} here")
+        if (again := confirm(runner, own, max_ulp)) is None:
+            return _passed(entry, own, runner.description.version)
+        # It has passed once, so it comes and goes.
+        failure = Failure(replace(again.outcome, case=_repeated(again.case)), again.output)
+    triggers = triggers_named(entry.case, entry.triggers)
+    finding = as_finding(runner, failure, triggers, shrunk=True)
+    finding = replace(finding, files=repro_of(runner, failure), saved=True)
+    # A compiler would add a second to each entry of a long list, every night.
+    others = [r for r in runners if r is not runner and not r.backend.compiles]
+    standing = entry.status_of(finding := with_context(runner, others, finding, judge))
+    larger = standing.status == Status.WORSE and finding.kind == entry.kind
+    if larger and _varies(runner, failure, max_ulp):
+        known = replace(finding, ceiling=math.inf)
+        return Standing(Status.FLAKY, "its error differs from run to run", known)
+    return standing
+
+
+def _varies(runner: Runner, failure: Failure, max_ulp: float | None) -> bool:
+    """Whether it gives other values in another state, as when a kernel reads stray memory."""
+    again = confirm(runner, failure, max_ulp)
+    if again is None or repr(again.comparison.worst) != repr(failure.comparison.worst):
+        return True
+    # Fresh workers are all alike, so leave other values in the memory that this one has freed.
+    runner.execute(edits.with_plain_values(failure.case, 0) or failure.case)
+    routes = (Failure(o, failure.output) for o in check(runner, Judge(failure.case, max_ulp)))
+    return all(repr(f.comparison.worst) != repr(failure.comparison.worst) for f in routes)
+
+
+def _repeated(case: Case) -> Case:
+    return replace(case, repeats=max(case.repeats, FLAKY_REPEATS))
+
+
+def _passed(entry: Entry, passed: Failure, version: str) -> Standing:
+    run = passed.outcome.execution
+    assert run.program is not None
+    places = (
+        (", ".join(sorted(entry.kernels)), ", ".join(sorted(run.kernels))),
+        (entry.storage, run.program.storage),
+        (entry.hardware, hardware_of(version)),
+    )
+    for then, now in places:
+        if then and then.lower() != now.lower():
+            return Standing.not_run(f"its case passes on {now}, but it was seen on {then}")
+    if entry.kind == passed.outcome.verdict == Verdict.WRONG:
+        # A stray value may spoil one output tonight, and another tomorrow.
+        return Standing.not_run(f"its case is now wrong in {passed.outcome.output}")
+    if entry.case and entry.case.repeats > 1 and entry.case.threads > 1:
+        return Standing(Status.FLAKY, "it did not show this time; a race need not")
+    return Standing(Status.FIXED, "its case passes on the same kernel")

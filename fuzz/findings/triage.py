@@ -1,0 +1,282 @@
+"""From a failure to a finding: confirm it, shrink it, find its triggers, and group it."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ulpfuzz.checking import check
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.features import Feature, features
+from ulpfuzz.shrinking.problem import Problem
+from ulpfuzz.shrinking.shrinker import shrink
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.workers.runner import OutOfTime, Runner
+
+from . import grouping
+from .evidence import (
+    TOO_LARGE_TO_FLIP,
+    confirm,
+    describe,
+    impatient,
+    with_context,
+    with_repro,
+    with_variants,
+)
+from .finding import Axis, Failure, Finding, failures, gravest_of
+from .identity import apart_in_value, same_fault
+from .registry import Board
+
+_SHRINK_SECONDS = 10.0
+_MILD_SHRINK_SECONDS = 3.0
+_RECHECK_SHARE = 0.1
+_PROBING_SHARE = 0.05
+_SHARE_OF_TIME_LEFT = 0.6
+
+
+class Investigator:
+    """Handles the failures of one backend. Most are repeats, which must cost little."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        board: Board,
+        max_ulp: float | None,
+        peers: Sequence[Runner] = (),
+        on_open: Callable[[Case], None] = lambda case: None,
+    ) -> None:
+        """The `peers` are asked what they make of each finding's case.
+
+        `on_open` is told of a case before it is shrunk.
+        """
+        self._on_open = on_open
+        self._others = [peer for peer in peers if peer is not runner]
+        self._saved = False
+        self._runner, self._board, self._max_ulp = runner, board, max_ulp
+        self._known: dict[str, dict[str, Finding]] = {}
+        self._seen: Counter[object] = Counter()
+        self._resolved: dict[object, str] = {}
+        self._strided: defaultdict[str, set[str]] = defaultdict(set)
+        self._allowance = 1.0
+        """Seconds that may be spent on shrinking failures that look like a known finding."""
+        self._probing = 1.0
+        """Seconds that may be spent on trying such failures without the finding's triggers."""
+        self._last_config: object = None
+        self.leads: list[Finding] = []
+        """New findings, which a run may try elsewhere."""
+        self.hanging_ops: set[str] = set()
+
+    def explored(self, seconds: float) -> None:
+        self._allowance += seconds * _RECHECK_SHARE
+        self._probing += seconds * _PROBING_SHARE
+
+    def triage(self, failure: Failure, saved: bool = False) -> str | None:
+        """The id of the finding that it counts towards. A `saved` case is from the corpus."""
+        return self._credit(self._attributed(failure, saved), failure.case)
+
+    def _credit(self, id: str | None, case: Case) -> str | None:
+        if id and case.network:
+            self._board.used_by(id, case.network)
+        return id
+
+    def _attributed(self, failure: Failure, saved: bool) -> str | None:
+        op, self._saved = failure.case.op, saved
+        if op not in self._known:
+            self._known[op] = self._board.findings(self._runner.backend.name, op)
+        for name, finding in self._known[op].items() if saved else ():
+            if (finding.case, finding.output) == (failure.case, failure.output):
+                self._board.hit(name)
+                return name
+        start = time.monotonic()
+        with impatient(self._runner, failure):
+            failure, suspect = self._beyond_known(failure, saved or self._probing > 0)
+        self._probing -= 0 if saved else time.monotonic() - start
+        bucket = suspect, *grouping.bucket(failure, fine=suspect is not None)
+        self._seen[bucket] += 1
+        count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
+        due = count.bit_count() == 1 and failure.case.config != self._last_config
+        # A saved case that merely looks like a finding may be the only example of a second fault.
+        due = (due and self._allowance > 0) or (saved and not self._runner.backend.compiles)
+        if (
+            suspect
+            and failure.glaring
+            and not self._known[op][suspect].keys(Axis.PATH, Axis.MODE, Axis.DTYPE)
+        ):
+            # It explains every failure of its op, so each new set of flags deserves a look.
+            self._seen[flags := (suspect, grouping.flags(failure.case))] += 1
+            due |= (
+                self._seen[flags] <= 2
+                and failure.kind == Verdict.WRONG
+                and not self._runner.backend.compiles
+            )
+        if likely and not due:
+            self._board.hit(likely)
+            return likely
+        self._on_open(failure.case)
+        self._last_config, start = failure.case.config, time.monotonic()
+        id = self._recheck(failure) if likely else self.investigate(failure, _seconds(failure))
+        if likely and not saved:
+            self._allowance -= time.monotonic() - start
+        if id:
+            self._resolved[bucket] = id
+        return id
+
+    def _recheck(self, failure: Failure) -> str | None:
+        """Shrink what is probably an old finding. It is confirmed only if it proves to be new."""
+        problem, finding = self._shrunk(failure, _seconds(failure))
+        known = self._board.findings(finding.backend, finding.case.op).values()
+        if any(self._same(problem, finding, old, not finding.shrunk) for old in known):
+            return self._record(problem, finding, not finding.shrunk)
+        return self.investigate(problem.best, _seconds(failure))
+
+    def _beyond_known(self, failure: Failure, probe: bool) -> tuple[Failure, str | None]:
+        """The finding that explains a failure, or else the failure without what those explain.
+
+        Unless it may `probe`, a finding explains any failure that has its triggers.
+        """
+        if probe and failure.kind == Verdict.EXTREMAL:
+            problem = Problem(self._runner, failure, self._max_ulp)
+            failure = problem.failing(edits.with_non_finite_as(failure.case, 1)) or failure
+        remaining = dict(self._known[failure.case.op])
+        while True:
+            shared = {
+                id: grouping.shared_triggers(failure, f, self._strided[id])
+                for id, f in remaining.items()
+            }
+            suspects = [id for id in shared if shared[id] is not None]
+            if not suspects:
+                return failure, None
+            suspect = max(suspects, key=lambda id: len(shared[id] or ()))
+            if not (survivor := probe and self._survivor(failure, shared[suspect] or [])):
+                return failure, suspect
+            failure = survivor
+            del remaining[suspect]
+
+    def _survivor(self, failure: Failure, shared: list[list[Feature]]) -> Failure | None:
+        """The failure without one of a finding's triggers, if it does not vanish."""
+        if self._runner.backend.compiles or failure.case.work > 1 << 16:
+            return None
+        problem = Problem(self._runner, failure, self._max_ulp)
+        for alike in shared:
+            case = alike[0].undone()
+            for feature in alike[1:]:
+                again = [f for f in features(case) if f.trigger == feature.trigger] if case else []
+                case = again[0].undone() if again else case
+            if survivor := problem.failing(case, may_change=False):
+                return survivor
+        return None
+
+    def _shrunk(self, failure: Failure, seconds: float) -> tuple[Problem, Finding]:
+        problem, shrunk = Problem(self._runner, failure, self._max_ulp), False
+        for old in self._known.get(failure.case.op, {}).values():
+            if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
+                # Or a glaring failure would shrink into this slight one.
+                problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
+        seconds += min(failure.case.work * 1e-5, 2 * seconds)
+        start = time.monotonic()
+        left = self._runner.deadline - start
+        with impatient(self._runner, failure):
+            with suppress(OutOfTime):
+                shrunk = shrink(problem, min(seconds, left * _SHARE_OF_TIME_LEFT))
+            cost = time.monotonic() - start, failure.case.size
+            return problem, replace(describe(problem, shrunk), shrinking=cost)
+
+    def investigate(self, failure: Failure, seconds: float) -> str | None:
+        """Confirm, shrink for about `seconds` at most, and record. Returns the finding's id."""
+        with impatient(self._runner, failure):
+            confirmed = confirm(self._runner, failure, self._max_ulp)
+        if confirmed is None:
+            self._board.unconfirmed(self._runner.backend.name, failure.case, failure.kind)
+            return None
+        problem, finding = self._shrunk(confirmed, seconds)
+        id = self._credit(self._record(problem, finding, not finding.shrunk), failure.case)
+        if id and finding.kind == Verdict.HANG:
+            self.hanging_ops.add(finding.case.op)
+        for crash in problem.crashes[:1]:
+            self.triage(crash, self._saved)
+        return id
+
+    def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
+        if id := self._filed(problem, finding, cut_short):
+            self._strided[id] |= {t.detail for t in finding.triggers if t.name == "layout"}
+        return id
+
+    def _filed(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
+        runner, op = self._runner, finding.case.op
+        while True:
+            known = self._known[op] = self._board.findings(finding.backend, op)
+            id = next(
+                (id for id, old in known.items() if self._same(problem, finding, old, cut_short)),
+                None,
+            )
+            wanted = id is None or grouping.better(replace(finding, reproduced=True), known[id])
+            if wanted and finding.files is None:
+                finding = with_variants(problem, replace(finding, saved=self._saved))
+                finding = with_repro(runner, finding, problem.best)
+                judge = Judge(problem.case, self._max_ulp)
+                finding = with_context(runner, self._witnesses(finding), finding, judge)
+            if id is not None:
+                better = wanted and grouping.better(finding, known[id])
+                self._board.hit(id, finding if better else None)
+                known[id] = finding if better else known[id]
+                return id
+            in_time = time.monotonic() < runner.deadline
+            if finding.kind == Verdict.HANG and not finding.reproduced and in_time:
+                # Given the full time, it finished: it was only slow.
+                self._board.unconfirmed(finding.backend, finding.case, finding.kind)
+                return None
+            if id := self._board.add(finding, len(known)):
+                known[id] = finding
+                self.leads.append(replace(finding, files=None))
+                return id
+
+    def _witnesses(self, finding: Finding) -> list[Runner]:
+        """The mildest findings are too many to compile a program for each."""
+        mild = finding.kind == Verdict.IMPRECISE
+        return [other for other in self._others if not (mild and other.backend.compiles)]
+
+    def _same(self, problem: Problem, finding: Finding, old: Finding, cut_short: bool) -> bool:
+        if cut_short and grouping.shared_triggers(problem.best, old) is not None:
+            return True
+        if not same_fault(finding, old):
+            return False
+        with suppress(OutOfTime):
+            return not apart_in_value(problem, finding, old)
+        return True
+
+    def replay(self, case: Case) -> Failure:
+        """The gravest result of a saved case. A failure is recorded as it stands."""
+        runner = self._runner
+        large = case.size >= TOO_LARGE_TO_FLIP
+        if large:
+            runner.refresh()  # So that its one run needs no confirming.
+        result = gravest_of(check(runner, Judge(case, self._max_ulp)))
+        if not (result.kind.failed and runner.backend.accountable):
+            return result
+        confirmed = result if large else confirm(runner, result, self._max_ulp)
+        if confirmed is None:
+            self._board.unconfirmed(runner.backend.name, case, result.kind)
+            return gravest_of(check(runner, Judge(case, self._max_ulp)))
+        for failure in failures(confirmed.outcome):
+            self.record(failure)
+        return confirmed
+
+    def record(self, failure: Failure) -> None:
+        """File a confirmed failure as it stands, with its triggers."""
+        for id, old in self._board.findings(self._runner.backend.name, failure.case.op).items():
+            if (old.case, old.output) == (failure.case, failure.output):
+                self._board.hit(id)
+                self._credit(id, failure.case)
+                return
+        problem = Problem(self._runner, failure, self._max_ulp)
+        with impatient(self._runner, failure):
+            finding = describe(problem, shrunk=False)
+        self._credit(self._record(problem, finding, cut_short=False), failure.case)
+
+
+def _seconds(failure: Failure) -> float:
+    """For shrinking in a run. The mildest kinds are the commonest, and get less."""
+    return _MILD_SHRINK_SECONDS if failure.kind.rank >= Verdict.IMPRECISE.rank else _SHRINK_SECONDS

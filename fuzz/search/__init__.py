@@ -1,1 +1,0 @@
-"""Finding faults: checking, scheduling, shrinking and grouping."""

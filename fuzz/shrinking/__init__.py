@@ -1,0 +1,1 @@
+"""Making a failing case smaller and plainer while it still fails."""

@@ -1,0 +1,113 @@
+"""The simplest failure found so far, and the test of whether another case fails in the same way."""
+
+import time
+from dataclasses import replace
+
+from ulpfuzz.checking import Outcome, check
+from ulpfuzz.findings.finding import Failure, gist
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.workers.runner import Runner
+
+_MAY_BECOME = {
+    Verdict.IMPRECISE: (Verdict.WRONG,),
+    Verdict.EXTREMAL: (Verdict.WRONG, Verdict.IMPRECISE),
+}
+_STILL_GLARING = 16
+_CLEAR = 2
+"""Shrinking stops short of the budget's edge, where a failure convinces nobody."""
+_VANISHED = 0.5
+
+
+class TimeIsUp(Exception):
+    pass
+
+
+class Problem:
+    def __init__(self, runner: Runner, failure: Failure, max_ulp: float | None) -> None:
+        self.runner, self.best, self.max_ulp = runner, failure, max_ulp
+        self._glaring = failure.glaring and failure.kind != Verdict.IMPRECISE
+        self._tried: dict[int, list[Outcome]] = {}
+        self.still_glaring = float(_STILL_GLARING)
+        """A glaring error that falls below this many budgets has become another fault."""
+        self.deadline = float("inf")
+        self.crashes: list[Failure] = []
+        """Met on the way, when the failure itself is no crash."""
+
+    @property
+    def case(self) -> Case:
+        return self.best.case
+
+    def routes(self, case: Case) -> list[Failure]:
+        """What each route gives for the output in question, whether or not it fails."""
+        key = hash(case)
+        if key not in self._tried:
+            if time.monotonic() > self.deadline:
+                raise TimeIsUp
+            judge = Judge(case, self.max_ulp)
+            outcomes = check(self.runner, judge)
+            if any(outcome.verdict == Verdict.CRASH for outcome in outcomes):
+                # An earlier attempt may have corrupted that worker's memory. Ask a new one.
+                self.runner.refresh()
+                outcomes = check(self.runner, judge)
+            self._tried[key] = [self._without_arrays(outcome) for outcome in outcomes]
+            if self.best.kind != Verdict.CRASH:
+                self.crashes += [
+                    Failure(o, "output") for o in outcomes if o.verdict == Verdict.CRASH
+                ]
+        return [Failure(replace(o, case=case), self.best.output) for o in self._tried[key]]
+
+    def _without_arrays(self, outcome: Outcome) -> Outcome:
+        """Light enough to remember: the attempts on a large case add up."""
+        run = outcome.execution
+        program = run.program and replace(run.program, arguments={})
+        return replace(outcome, case=self.case, execution=replace(run, program=program, outputs={}))
+
+    def _glares(self, failure: Failure) -> bool:
+        """Whether only a glaring error is this fault. In another dtype, budgets do not compare."""
+        return self._glaring and failure.case.dtype == self.case.dtype
+
+    def _alike(self, failure: Failure, may_change: bool) -> bool:
+        old, new = self.best.comparison, failure.comparison
+        if new.verdict != old.verdict:
+            if not may_change or new.verdict not in _MAY_BECOME.get(old.verdict, ()):
+                return False
+        elif old.verdict in (Verdict.ERROR, Verdict.WRONG) and _nature(old.problem) != _nature(
+            new.problem
+        ):
+            return False
+        return new.excess >= min(
+            old.excess, self.still_glaring if self._glares(failure) else _CLEAR
+        )
+
+    def failing(self, case: Case | None, may_change: bool = True) -> Failure | None:
+        """The failure of `case`, if it is this problem's. With `may_change`, it may worsen."""
+        alike = [f for f in self.routes(case) if self._alike(f, may_change)] if case else []
+        return min(alike, key=lambda failure: failure.kind.rank, default=None)
+
+    def consider(self, case: Case | None, may_change: bool = True) -> bool:
+        """Adopt `case` if it fails in the same way. Passes offer only simpler cases."""
+        if case == self.case or (failure := self.failing(case, may_change)) is None:
+            return False
+        self._glaring = self._glares(failure) or (failure.glaring and failure.kind == Verdict.WRONG)
+        self.best = failure
+        return True
+
+    def gone(self, failure: Failure) -> bool:
+        """Whether a route's result shows the fault to be absent. Unsupported shows nothing."""
+        new, old = failure.comparison, self.best.kind
+        if new.verdict == Verdict.UNSUPPORTED:
+            return False
+        if self.best.outcome.execution.verdict is not None or old == Verdict.NONDETERMINISTIC:
+            return new.verdict != old
+        # Beneath a glaring error, a slight one is another fault.
+        return new.excess < (self.still_glaring if self._glares(failure) else _VANISHED)
+
+    def vanishes(self, case: Case | None) -> bool:
+        ran = [f for f in self.routes(case) if f.kind != Verdict.UNSUPPORTED] if case else []
+        return bool(ran) and all(map(self.gone, ran))
+
+
+def _nature(problem: str) -> str:
+    return problem.partition(" ")[0] if problem.startswith(("shape", "dtype")) else gist(problem)

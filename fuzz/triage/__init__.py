@@ -1,1 +1,0 @@
-"""Keeping what a run finds: the output folder and the corpus."""

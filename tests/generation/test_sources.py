@@ -1,0 +1,74 @@
+"""What a timed run tries beside its random draws."""
+
+import random
+from dataclasses import replace
+
+from support import case, cycle
+
+from ulpfuzz.generation.mutation import mutated
+from ulpfuzz.generation.rounds import LongDeck, StorageDeck, ValueDeck
+from ulpfuzz.generation.siblings import siblings
+from ulpfuzz.generation.stream import Stream
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.draw import with_values
+from ulpfuzz.strategies.values import SPECIALS
+
+
+def test_a_case_is_recast_in_its_ops_other_ranks():
+    pooled = case(
+        "max_pool2d", params={"kernel_size": (1, 2), "padding": (0, 1)}, input=cycle((1, 1, 3), [1])
+    )
+    found = {c.op: (c.inputs["input"].shape, c.params["padding"]) for c in siblings(pooled, False)}
+    assert found == {"max_pool1d": ((1, 3), (1,)), "max_pool3d": ((1, 1, 1, 3), (0, 0, 1))}
+    assert "amin" in {c.op for c in siblings(case("amax", input=[1]), True)}
+
+
+def test_each_op_and_dtype_gets_a_long_case_in_turn():
+    deck = LongDeck(Stream(1, ["sum", "relu", "dot"], ["float16", "float32"]))
+    long = [deck.deal(number)[0][0] for number in range(len(deck.cards))]
+    assert sorted({(c.op, c.dtype) for c in long}) == [
+        (op, dtype) for op in ("dot", "sum") for dtype in ("float16", "float32")
+    ]
+    assert all(edits.extents(c)[0] >= 65504 for c in long)
+
+
+def test_one_config_meets_every_special_value():
+    (cases,) = ValueDeck(Stream(1, ["sum"], ["float32"])).deal(0)
+    assert len({c.config for c in cases}) == 1
+    assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
+
+
+def test_every_op_meets_one_16_bit_dtype_before_any_meets_the_other():
+    cards = ValueDeck(Stream(1, None, None)).cards
+    narrow = [(op, dtype) for op, dtype in cards if dtype in ("float16", "bfloat16")]
+    ops = {op for op, _ in narrow}
+    first = narrow[: len(ops)]
+    assert {op for op, _ in first} == ops
+    assert {dtype for _, dtype in first} == {"float16", "bfloat16"}
+    assert len(narrow) == 2 * len(ops)
+
+
+def test_one_config_meets_every_sparse_format():
+    hand = StorageDeck(Stream(1, ["relu"], ["float32"])).deal(0)
+    assert [c.inputs["input"].storage.format for (c,) in hand] == [
+        "coo",
+        "csr",
+        "csc",
+        "bsr",
+        "bsc",
+    ]
+
+
+def test_new_values_reach_every_step_of_a_chain():
+    chain = case("neg+add", input=[1], other_2=[2])
+    before, other = chain.steps[1].inputs["other"], with_values(chain, "normal", 1)
+    assert before != other.steps[1].inputs["other"] == other.inputs["other_2"]
+
+
+def test_a_mutation_is_valid_and_names_the_network_only_for_its_own_config():
+    stream, rng = Stream(1, ["conv2d"], None), random.Random(1)
+    inputs = {"input": cycle((1, 2, 5, 5), [1]), "weight": cycle((2, 2, 3, 3), [1])}
+    parent = replace(case("conv2d", **inputs), network="net")
+    children = [child for _ in range(60) if (child := mutated(parent, stream, rng))]
+    assert len({child.config for child in children}) > 15
+    assert all((child.network == "net") == (child.config == parent.config) for child in children)
