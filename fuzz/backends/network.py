@@ -79,7 +79,7 @@ class Network(ABC):
 
 def step_towards(level: float, values: Array) -> int:
     """The power of two that brings values near a level, or 0 if they are near it."""
-    finite = np.nan_to_num(values.astype(np.float64), nan=0, posinf=0, neginf=0)
+    finite = np.nan_to_num(np.abs(values).astype(np.float64), nan=0, posinf=0, neginf=0)
     size = math.sqrt(np.square(finite).mean()) if finite.size else 0
     distance = math.log2(level / size) if 0 < size < math.inf else 0
     return round(distance) if abs(distance) > 0.6 else 0

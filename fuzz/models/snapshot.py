@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from ulpfuzz.backends.network import Arrays, Network, Slot
 from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.errors import UsageError
@@ -17,6 +19,7 @@ LEVELS = (2.0, 1 / 32)
 """Strong activations reach where functions saturate. Beside faint ones, an epsilon counts."""
 _PROBES = 4
 _LAYER_SAMPLES, _OUTPUT_SAMPLES = 2, 8
+REAL_PARTS_ONLY = "the snapshot holds no imaginary parts; record it again to have them compared"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class _Run:
     outputs: dict[str, Digest]
     whole: frozenset[str] = field(compare=False)
     """The outputs that hold integers."""
+    has_complex: bool = field(compare=False)
 
     def first(self, condition: Callable[[str, Digest], object], lasting: bool = False) -> str:
         """Where a condition first holds; if `lasting`, from which layer on it always does."""
@@ -34,9 +38,18 @@ class _Run:
         return f"from layer {name} on" if name else "after the last layer"
 
 
-def _run(network: Network, inputs: Arrays) -> _Run:
+def _run(network: Network, inputs: Arrays, imaginary_parts: bool = True) -> _Run:
     seen: list[tuple[str, Digest]] = []
-    outputs = network.run(inputs, lambda name, values: seen.append((name, digest(values))))
+    kinds = set()
+
+    def digested(values: Array) -> Digest:
+        kinds.add(values.dtype.kind)
+        if values.dtype.kind != "c":
+            return digest(values)
+        # The parts share one tolerance, since one of them may be nothing but rounding.
+        return digest(np.stack([values.real, values.imag], -1) if imaginary_parts else values.real)
+
+    outputs = network.run(inputs, lambda name, values: seen.append((name, digested(values))))
     calls, layers = Counter(name for name, _ in seen), {}
     done: Counter[str] = Counter()
     for name, own in seen:
@@ -44,7 +57,8 @@ def _run(network: Network, inputs: Arrays) -> _Run:
         done[name] += 1
         layers[name + f" ({done[name]} of {calls[name]})" * (calls[name] > 1)] = own
     whole = frozenset(name for name, values in outputs.items() if values.dtype.kind in "iub")
-    return _Run(layers, {name: digest(values) for name, values in outputs.items()}, whole)
+    digests = {name: digested(values) for name, values in outputs.items()}
+    return _Run(layers, digests, whole, "c" in kinds)
 
 
 def _filled(
@@ -203,8 +217,10 @@ def verify(build: Callable[[], Network], snapshot: Snapshot) -> Verification:
     verdicts = []
     for number, expected in enumerate(snapshot.passes):
         network.load(_filled(slots, base, weights, number))
-        run = _run(network, arrays(specs, expected.level))
+        run = _run(network, arrays(specs, expected.level), snapshot.imaginary_parts)
         changes, notes, result.layers = _compare(expected, run, renamed)
+        if run.has_complex and not snapshot.imaginary_parts:
+            notes.append(REAL_PARTS_ONLY)
         result.notes += [note for note in notes if note not in result.notes]
         first = (
             i for i, name in enumerate(run.layers) if changes and f" is {name}: " in changes[0]

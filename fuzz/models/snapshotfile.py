@@ -31,6 +31,8 @@ class Snapshot:
     inputs: tuple[Input, ...]
     weights: Mapping[str, Weight]
     passes: tuple[Pass, ...]
+    imaginary_parts: bool = True
+    """Whether it holds them. The first release held only the real part of a complex tensor."""
 
 
 def _lines(rows: Mapping[str, object]) -> str:
@@ -55,6 +57,7 @@ def save(snapshot: Snapshot, path: Path) -> None:
         "format": FORMAT,
         "recorded_with": snapshot.version,
         "inputs": [str(one) for one in snapshot.inputs],
+        "imaginary_parts": snapshot.imaginary_parts,
     }
     body = f'"passes": [\n{passes}\n],\n"weights": {_lines(weights)}'
     try:
@@ -109,7 +112,9 @@ def load(path: Path) -> Snapshot:
         ):
             raise ValueError("expected generated inputs, and passes with a level and outputs")
         weights = {name: _weight(row, len(passes)) for name, row in data["weights"].items()}
-        return Snapshot(str(data["recorded_with"]), inputs, weights, passes)
+        if type(imaginary_parts := data.get("imaginary_parts", False)) is not bool:
+            raise ValueError(f"imaginary_parts: found {imaginary_parts!r}; expected true or false")
+        return Snapshot(str(data["recorded_with"]), inputs, weights, passes, imaginary_parts)
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
     except KeyError as error:

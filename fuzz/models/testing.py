@@ -1,20 +1,31 @@
 """A snapshot test as one call."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.errors import UsageError, shown
 from ulpfuzz.workers.runner import MEMORY_GIB
 
 from . import snapshotfile
 from .inputs import parse
 from .loading import builder, in_worker
-from .snapshot import record, verify
+from .snapshot import REAL_PARTS_ONLY, record, verify
 
 T = TypeVar("T")
 RECORD = "ULPFUZZ_RECORD"
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+
+
+def _asked_to_record() -> bool:
+    found = os.environ.get(RECORD, "")
+    answer = found.strip().lower()
+    if answer and answer not in _YES + _NO:
+        accepted = f"{', '.join(_YES)} to record, or {', '.join(_NO)} to verify"
+        raise UsageError(f"{RECORD}: found {shown(found)}; expected {accepted}")
+    return answer in _YES
 
 
 def _apply(work: Callable[..., T], model: object, argument: object) -> T:
@@ -39,7 +50,7 @@ def assert_snapshot(
         Path(snapshot),
         [parse(t) for t in ([inputs] if isinstance(inputs, str) else inputs)],
     )
-    if os.environ.get(RECORD, "0") not in ("", "0"):
+    if _asked_to_record():
         snapshotfile.save(_apply(record, model, given), path)
     if not path.exists():
         raise UsageError(f"{path}: no such snapshot; run once with {RECORD}=1 to record it")
@@ -49,6 +60,8 @@ def assert_snapshot(
             f"{path}: recorded on {', '.join(map(str, recorded.inputs))}; run once with {RECORD}=1"
         )
     result = _apply(verify, model, recorded)
+    if REAL_PARTS_ONLY in result.notes:
+        warnings.warn(f"{path}: {REAL_PARTS_ONLY}", stacklevel=2)
     if result.changes:
         raise AssertionError(
             "\n".join([f"the model no longer matches {path}", *result.changes, *result.notes])

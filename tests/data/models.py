@@ -86,6 +86,12 @@ def ending_in(function):
     return nn.Sequential(nn.Linear(4, 4), Then(function), nn.Tanh())
 
 
+def spectrum(change=CHANGE):
+    """Its output is complex. The changes leave the real part as it is."""
+    endings = {"": lambda z: z, "conjugate": torch.conj, "real": torch.real}
+    return nn.Sequential(nn.Linear(8, 8), Then(torch.fft.fft), Then(endings[change]))
+
+
 def with_an_unknown_op():
     return ending_in(torch.special.i0)
 

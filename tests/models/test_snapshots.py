@@ -1,5 +1,7 @@
 import json
 import runpy
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,6 +90,57 @@ def test_an_output_that_would_prove_nothing_is_refused(tmp_path, function, why):
 def test_a_missing_snapshot_is_no_pass(tmp_path):
     with pytest.raises(UsageError, match="ULPFUZZ_RECORD=1"):
         assert_snapshot(MODELS["Net"], tmp_path / "absent.json", inputs=["1x3x8x8"])
+
+
+@pytest.mark.parametrize("answer", ["", "0", "false", "False", " OFF ", "no"])
+def test_a_no_does_not_record(snapshots, tmp_path, monkeypatch, answer):
+    path = shutil.copy(snapshots["Net"], tmp_path)
+    monkeypatch.setenv("ULPFUZZ_RECORD", answer)
+    with pytest.raises(AssertionError, match="no longer matches"):
+        assert_snapshot(MODELS["Net"]("epsilon"), path, inputs=INPUTS["Net"])
+    assert Path(path).read_text() == snapshots["Net"].read_text()
+
+
+@pytest.mark.parametrize("answer", ["true", " Yes", "ON"])
+def test_a_yes_records(tmp_path, monkeypatch, answer):
+    monkeypatch.setenv("ULPFUZZ_RECORD", answer)
+    assert_snapshot(torch.nn.Linear(4, 4), tmp_path / "s.json", inputs="3x4")
+    assert (tmp_path / "s.json").exists()
+
+
+def test_neither_a_yes_nor_a_no_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("ULPFUZZ_RECORD", "never")
+    with pytest.raises(UsageError, match=r"ULPFUZZ_RECORD: found 'never'; expected 1, true.* off"):
+        assert_snapshot(torch.nn.Linear(4, 4), tmp_path / "s.json", inputs="3x4")
+    assert not (tmp_path / "s.json").exists()
+
+
+@pytest.mark.parametrize(("before", "after"), [("", "conjugate"), ("", "real"), ("real", "")])
+def test_a_changed_imaginary_part_is_noticed(tmp_path, before, after):
+    path = record(MODELS["spectrum"](before), tmp_path / "s.json", "3x8")
+    with pytest.raises(AssertionError, match="the first layer that moved is 2:"):
+        assert_snapshot(MODELS["spectrum"](after), path)
+
+
+def test_an_imaginary_part_that_is_only_rounding_may_change(tmp_path):
+    def ending_in(function):
+        return torch.nn.Sequential(torch.nn.Linear(7, 7), MODELS["Then"](function))
+
+    there_and_back = ending_in(lambda x: torch.fft.ifft(torch.fft.fft(x * (1 + 2j))) / (1 + 2j))
+    path = record(there_and_back, tmp_path / "s.json", "3x7")
+    assert_snapshot(ending_in(lambda x: x + 0j), path)
+    with pytest.raises(AssertionError, match="the first layer that moved is 1:"):
+        assert_snapshot(ending_in(lambda x: x + 0.01j), path)
+
+
+def test_a_complex_snapshot_of_the_first_release_verifies_its_real_parts_and_says_so():
+    path = DATA / "snapshot_format1_complex.json"
+    with pytest.warns(UserWarning, match="holds no imaginary parts; record it again"):
+        assert_snapshot(MODELS["spectrum"], path)
+    changed = MODELS["spectrum"]()
+    changed[2].function = lambda z: z + 0.01
+    with pytest.warns(UserWarning), pytest.raises(AssertionError, match="that moved is 2:"):
+        assert_snapshot(changed, path)
 
 
 def test_format_1_verifies_on_another_instruction_set_and_sees_a_change(tmp_path):

@@ -45,7 +45,7 @@ _RESIZES = {
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
-    tensor = tensor.detach().cpu().to_dense()
+    tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.float().numpy().astype(ml_dtypes.bfloat16))
     return np.asarray(tensor.numpy())
