@@ -2,13 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array, Shape
+from ulpfuzz.strategies.errors import CaseError
+
+from .base import Unsupported
 
 Arrays = Mapping[str, Array]
 Watch = Callable[[str, Array], None]
@@ -47,6 +51,22 @@ class Call:
     case: Case | None
     reason: str = ""
     """Why there is no case."""
+
+
+@contextmanager
+def declining(op: str) -> Iterator[None]:
+    """Turn a `CaseError`, which is about a case file, into a reason that is about a layer."""
+    try:
+        yield
+    except CaseError as error:
+        match error.field.split("."):
+            case ["params" | "inputs", name]:
+                part = f"this {name}"
+            case ["inputs", name, aspect]:
+                part = f"this {aspect} of {name}"
+            case _:
+                part = "these arguments"
+        raise Unsupported(f"ulpfuzz's {op} does not take {part}") from None
 
 
 class Network(ABC):

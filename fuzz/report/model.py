@@ -25,7 +25,31 @@ def show_unjudged(console: Console, unjudged: Sequence[Record]) -> None:
         terminal.say(console, words.printable(f"  {own['op']}: {share}: {own['reason']}"))
 
 
+def _show_verdict(console: Console, model: Record) -> None:
+    for own in model["first_failures"]:
+        finding = f" [{own['finding']}]" if own.get("finding") else ""
+        line = f"The first layer beyond budget on {own['backend']} is {own['layer']}"
+        line += f" ({own['op']}): {own['verdict']}{finding}"
+        terminal.say(console, Text(words.printable(line, 500), "bold"))
+    if model["first_failures"]:
+        return
+    if not model["judged"]:
+        terminal.say(console, "No layer was judged.")
+    elif model["unjudged"]:
+        terminal.say(console, "No layer that was judged is beyond its budget.")
+    else:
+        terminal.say(console, "No layer is beyond its budget.")
+
+
 def show_layers(console: Console, model: Record, backends: Sequence[str]) -> None:
+    """The verdict and what it leaves out come first, since a real model has hundreds of rows."""
+    _show_verdict(console, model)
+    percent = 100 * model["judged"] // max(model["calls"], 1)  # 999 of 1,000 must not read 100%.
+    judged = f"Judged {model['judged']} of {model['calls']} arithmetic calls ({percent}%)."
+    terminal.say(console, judged + " Not judged:" * bool(model["unjudged"]))
+    show_unjudged(console, model["unjudged"])
+    if not model["layers"]:
+        return
     table = terminal.table("layer", "op", *map(words.printable, backends))
     for row in model["layers"]:
         table.add_row(
@@ -33,19 +57,5 @@ def show_layers(console: Console, model: Record, backends: Sequence[str]) -> Non
             row["op"],
             *(_cell(row["results"][name]) for name in backends),
         )
-    terminal.say(console, "The largest error of each layer, in budgets. Above 1, it fails.\n")
+    terminal.say(console, "\nThe largest error of each layer, in budgets. Above 1, it fails.\n")
     console.print(table)
-    share = model["judged"] / max(model["calls"], 1)
-    rest = " Not judged:" * bool(model["unjudged"])
-    terminal.say(
-        console,
-        f"\nJudged {model['judged']} of {model['calls']} arithmetic calls ({share:.0%}).{rest}",
-    )
-    show_unjudged(console, model["unjudged"])
-    for own in model["first_failures"]:
-        finding = f" [{own['finding']}]" if own.get("finding") else ""
-        line = f"The first layer beyond budget on {own['backend']} is {own['layer']}"
-        line += f" ({own['op']}): {own['verdict']}{finding}"
-        terminal.say(console, Text(words.printable(line, 500), "bold"))
-    if not model["first_failures"]:
-        terminal.say(console, "No layer is beyond its budget.")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
@@ -17,7 +17,9 @@ from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.tensor import Tensor
 
-from ..network import Call
+from ..base import Unsupported, unless
+from ..network import Call, declining
+from .outside import Memory, rounded_tensors, storages
 
 Arguments = dict[str, Any]
 
@@ -28,6 +30,7 @@ _MOVES = re.compile(
     r"|(select|slice)_scatter|randn?\w*|squeeze|unsqueeze|set|resize)"
 )
 """Beside views, the operators that compute nothing."""
+_PYTORCHS_OWN = ("aten", "prim")
 _NOT_CAPTURED = ("to", "transpose")
 _NAMES = {
     "true_divide": "div",
@@ -90,8 +93,14 @@ def _spelt_as_ours(name: str, given: Arguments) -> tuple[str, Arguments]:
 
 def _case(name: str, given: Arguments) -> Case:
     name, given = _spelt_as_ours(name, given)
-    if name not in OPS or name in _NOT_CAPTURED:
-        raise CaseError("", "ulpfuzz has no such op")
+    unless(name in OPS and name not in _NOT_CAPTURED, "ulpfuzz has no such op")
+    with declining(name):
+        case = Case(name, *_inputs_and_params(name, given))
+        case.check_values()
+    return case
+
+
+def _inputs_and_params(name: str, given: Arguments) -> tuple[dict[str, Tensor], Arguments]:
     like = next((v for v in given.values() if isinstance(v, torch.Tensor)), None)
     inputs, params = {}, {}
     for key, value in given.items():
@@ -103,37 +112,95 @@ def _case(name: str, given: Arguments) -> Case:
             inputs[key] = _tensor(value)
         else:
             inputs[key] = _tensor(torch.tensor(value, dtype=torch.result_type(like, value)))  # type: ignore[arg-type]
-    case = Case(name, inputs, params)
-    case.check_values()
-    return case
+    return inputs, params
+
+
+@dataclass
+class _Scope:
+    """One call of a module or of an `autograd.Function`."""
+
+    layer: str
+    listed: bool = False
+    """Whether its work outside the dispatcher has been listed. One kernel shows in several ways."""
 
 
 class Capture(TorchDispatchMode):
-    def __init__(self, layer: Callable[[], str], sink: Callable[[Call], None]) -> None:
+    """Hands `sink` each arithmetic call. `known` holds the tensors that are there at the start."""
+
+    def __init__(self, sink: Callable[[Call], None], known: object) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._layer, self._sink = layer, sink
+        self._sink, self._scopes, self._memory = sink, [_Scope("(top)")], Memory()
+        self._memory.remember(known)
+
+    def enter(self, layer: str, arguments: object) -> None:
+        self._look_at(arguments)
+        self._scopes.append(_Scope(layer or "(top)"))
+
+    def leave(self, result: object) -> None:
+        self._look_at(result)
+        self._scopes.pop()
+
+    def run_function(self, name: str, call: Callable[[], Any], arguments: object) -> Any:
+        """The operators inside are still captured, but they may not be all that it does."""
+        self._look_at(arguments)
+        self._unjudged(name, "it is an autograd.Function")
+        self._scopes.append(_Scope(self._scopes[-1].layer, listed=True))
+        result = call()
+        self.leave((result, arguments))
+        return result
+
+    def list_outside_work(self) -> None:
+        if not (scope := self._scopes[-1]).listed:
+            scope.listed = True
+            self._unjudged(
+                f"custom kernel in {scope.layer}", "it works outside PyTorch's operators"
+            )
+
+    def _look_at(self, tensors: object) -> None:
+        if self._memory.written_outside(tensors):
+            self.list_outside_work()
+
+    def _unjudged(self, name: str, reason: str) -> None:
+        self._sink(Call(self._scopes[-1].layer, name, None, reason))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        kwargs = kwargs or {}
+        if func.is_view and func.namespace == "aten":
+            result = func(*args, **kwargs)
+            # Some, such as `to`, may copy. The rest are spared a checksum of all that they view.
+            if set(storages(result)) - set(storages(args)):
+                self._look_at(args)
+                self._memory.remember(result)
+            return result
+        self._look_at((args, kwargs))
+        if func.namespace in _PYTORCHS_OWN:
+            result = self._operator(func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
+            if rounded_tensors((args, kwargs, result)):
+                self._unjudged(func._schema.name, "it is a custom operator")
+        self._memory.remember((args, kwargs, result))
+        return result
+
+    def _operator(self, func: Any, args: Any, kwargs: Arguments) -> Any:
+        name = func.overloadpacket.__name__.removesuffix("_")
+        if _MOVES.fullmatch(name) or not rounded_tensors((args, kwargs)):
+            result = func(*args, **kwargs)
+            if "empty" in name:
+                self._memory.mark_unwritten(result)
+            return result
         names = ["input" if a.name == "self" else a.name for a in func._schema.arguments]
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        if (
-            func.is_view
-            or _MOVES.fullmatch(name)
-            or not any(t.is_floating_point() for t in tensors)
-        ):
-            return func(*args, **kwargs)
         try:
-            case, reason = _case(name, dict(zip(names, args, strict=False)) | kwargs), ""
-        except (CaseError, TypeError, KeyError) as error:
-            case, reason = None, str(error)
+            # Reading the values here must not count as the model's own export of them.
+            with torch._C.DisableTorchFunction():
+                case, reason = _case(name, dict(zip(names, args, strict=False)) | kwargs), ""
+        except (Unsupported, TypeError, KeyError) as error:
+            case = None
+            reason = str(error) if isinstance(error, Unsupported) else "its arguments are unusual"
             with self:  # It may be made of operators that are ops.
                 if (parts := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return parts
         result = func(*args, **kwargs)
-        # A comparison or a search rounds nothing.
-        if case or any(
-            isinstance(r, torch.Tensor) and r.is_floating_point() for r in tree_leaves(result)
-        ):
-            self._sink(Call(self._layer(), name, case, reason))
+        if case or rounded_tensors(result):  # A comparison or a search rounds nothing.
+            self._sink(Call(self._scopes[-1].layer, name, case, reason))
         return result

@@ -18,17 +18,16 @@ from ulpfuzz.strategies.errors import UsageError
 
 from ..network import MOST_STEPS, Arrays, Call, Network, Port, Slot, Watch, step_towards
 from .capture import Capture, to_numpy
+from .outside import Exports, around_functions
 
 _SHIFTS = ("bias", "mean")
 _VARIANCES = ("var", "variance")
 
 
-def _leaves(value: object, path: str) -> Iterator[tuple[str, Array]]:
+def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
     """The tensors and numbers in any nesting of lists, dicts and dataclasses."""
-    if isinstance(value, torch.Tensor):
-        yield path, to_numpy(value)
-    elif isinstance(value, np.ndarray | int | float):
-        yield path, np.asarray(value)
+    if isinstance(value, torch.Tensor | np.ndarray | int | float):
+        yield path, value
     elif isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, f"{path}.{key}")
@@ -39,6 +38,11 @@ def _leaves(value: object, path: str) -> Iterator[tuple[str, Array]]:
     elif isinstance(value, list | tuple):
         for position, item in enumerate(value):
             yield from _leaves(item, f"{path}[{position}]")
+
+
+def _arrays(value: object, path: str) -> Iterator[tuple[str, Array]]:
+    for place, leaf in _leaves(value, path):
+        yield place, to_numpy(leaf) if isinstance(leaf, torch.Tensor) else np.asarray(leaf)
 
 
 def _to_torch(values: Array) -> torch.Tensor:
@@ -103,8 +107,11 @@ class TorchNetwork(Network):
                 torch.backends.mha.set_fastpath_enabled(fused)
 
     def _forward(self, inputs: Arrays) -> object:
+        return self._call({name: _to_torch(values) for name, values in inputs.items()})
+
+    def _call(self, inputs: Mapping[str, torch.Tensor]) -> object:
         """Inputs go by position for as long as they are in the order of the parameters."""
-        tensors, passed = {name: _to_torch(values) for name, values in inputs.items()}, []
+        tensors, passed = dict(inputs), []
         for position, name in enumerate(list(tensors)):
             if not name.isdigit() and [p.name for p in self.ports[position:][:1]] != [name]:
                 break
@@ -123,23 +130,34 @@ class TorchNetwork(Network):
                         module.register_forward_hook(partial(after, name), with_kwargs=True)
                     )
                     if before:
-                        hooks.enter_context(module.register_forward_pre_hook(partial(before, name)))
+                        hooks.enter_context(
+                            module.register_forward_pre_hook(
+                                partial(before, name), with_kwargs=True
+                            )
+                        )
             yield
 
     def capture(self, inputs: Arrays, sink: Callable[[Call], None]) -> None:
         self.slots(inputs)
-        stack = [""]
+        attributes = [vars(module) for module in self._module.modules()]
+        tensors = {name: _to_torch(values) for name, values in inputs.items()}
+        capture = Capture(sink, known=(attributes, tensors))
 
-        def leave(*_: object) -> None:
-            stack.pop()
+        def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+            capture.enter(name, (args, kwargs))
+
+        def leave(name: str, module: nn.Module, args: Any, kwargs: Any, output: object) -> None:
+            capture.leave([args, kwargs, *(value for _, value in _leaves(output, name))])
 
         # In inference mode, ops such as linear and layer_norm arrive whole.
         with (
-            self._hooked(leave, lambda name, *_: stack.append(name)),
+            self._hooked(leave, enter),
             torch.inference_mode(),
-            Capture(lambda: stack[-1] or "(top)", sink),
+            around_functions(capture.run_function),
+            Exports(capture.list_outside_work),
+            capture,
         ):
-            self._forward(inputs)
+            self._call(tensors)
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         buffers = {
@@ -196,8 +214,8 @@ class TorchNetwork(Network):
                 next(module.children(), None) is None
                 or next(module.parameters(recurse=False), None) is not None
             )
-            for path, values in _leaves(output, name) if name and leaf else ():
+            for path, values in _arrays(output, name) if name and leaf else ():
                 watch(path, values)
 
         with self._hooked(show):
-            return dict(_leaves(self._forward(inputs), "output"))
+            return dict(_arrays(self._forward(inputs), "output"))
