@@ -195,6 +195,14 @@ def test_every_sparse_encoding_densifies_to_its_values():
         assert (result.verdict, result.storage) == ("pass", "dense fallback")
 
 
+@pytest.mark.parametrize("bound", ["min", "max"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
+def test_an_onnx_clamp_with_one_bound_leaves_the_other_side_open(bound, dtype):
+    far = 2**31 - 1 if dtype == "int32" else np.inf
+    problem = case("clamp", dtype, params={bound: 1}, input=[-far, 0, 2, far])
+    assert check(problem, ["onnxruntime"])[0].verdict == "pass"
+
+
 def test_integer_division_by_zero_is_undefined_even_where_it_raises():
     problem = case("div", "int32", params={"rounding_mode": "trunc"}, input=[1], other=[0])
     assert {r.verdict for r in check(problem, ["aten", "onnxruntime"])} == {"undecided"}

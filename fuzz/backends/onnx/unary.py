@@ -1,9 +1,11 @@
 """Functions of one number in ONNX."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
 
 from ..base import unless
 from .node import Node, Writers, plain, scalars
@@ -16,6 +18,8 @@ _TYPE_CODES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 1
 
 
 def clip(case: Case, low: float | None, high: float | None) -> Node:
+    if DTYPES[case.dtype].floating:  # Clip takes an absent bound as the largest finite value.
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
     bounds = {name: value for name, value in (("low", low), ("high", high)) if value is not None}
     inputs = ["input", "low" * (low is not None), *["high"] * (high is not None)]
     return replace(plain("Clip", case), inputs=inputs, constants=scalars(case, **bounds))
