@@ -9,12 +9,14 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
+from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
-from ulpfuzz.strategies.errors import CaseError
 
-from ..base import Unsupported
+from ..base import Unsupported, unless
 from ..network import MOST_STEPS, Arrays, Call, Network, Port, Slot, Watch, step_towards
-from .reading import MOVES, Seen, case_of
+from .agreement import agrees
+from .reading import only_moves, read
+from .reading.seen import Seen
 
 _AFFINE = (None, "gain", "shift")
 _ROLES: dict[str, tuple[str | None, ...]] = {
@@ -43,6 +45,22 @@ _NOT_TENSORS = (
 def _attribute(attribute: Any) -> Any:
     value = helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _operator(node: Any) -> str:
+    return str(node.op_type) if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def _computes(node: Any) -> bool:
+    reduction = next((_attribute(a) for a in node.attribute if a.name == "reduction"), "none")
+    return not only_moves(_operator(node), reduction)
+
+
+def _case(node: Seen, output: Any) -> Case:
+    """Raises `Unsupported`."""
+    found = read(node)
+    unless(agrees(found.case, found.arrange(output)), f"its output is not that of {found.case.op}")
+    return found.case
 
 
 def _port(value: Any) -> Port:
@@ -104,20 +122,16 @@ class OnnxNetwork(Network):
         opsets = {entry.domain or "ai.onnx": entry.version for entry in self._model.opset_import}
         for layer, node in self._nodes.items():
             # Arithmetic on integers here is that of shapes and indices.
-            if node.op_type in MOVES or not any(
-                _floating(values.get(name)) for name in node.output
-            ):
+            if not _computes(node) or not any(_floating(values.get(key)) for key in node.output):
                 continue
-            name = (
-                node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-            )
+            name = _operator(node)
             attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
             seen = Seen(
                 name, [values.get(key) for key in node.input], attributes, opsets.get("ai.onnx", 1)
             )
             try:
-                sink(Call(layer, name, case_of(seen)))
-            except (Unsupported, CaseError, KeyError) as error:
+                sink(Call(layer, name, _case(seen, values.get(node.output[0]))))
+            except Unsupported as error:
                 sink(Call(layer, name, None, str(error)))
 
     def _weights_of(self, node: Any) -> Iterable[tuple[str, str]]:
@@ -164,7 +178,7 @@ class OnnxNetwork(Network):
     def run(self, inputs: Arrays, watch: Watch) -> dict[str, Array]:
         values = self._values(inputs)
         for layer, node in self._nodes.items():
-            if node.op_type not in MOVES and _floating(found := values.get(node.output[0])):
+            if _computes(node) and _floating(found := values.get(node.output[0])):
                 watch(layer, np.asarray(found))
         arrays = ((name, values[name]) for name in self._outputs)
         return {f"output.{name}": found for name, found in arrays if isinstance(found, np.ndarray)}

@@ -1,8 +1,8 @@
 """Runs in a worker: notices arithmetic that PyTorch's dispatcher never sees.
 
-Such a kernel shows itself in one of three ways. It is an `autograd.Function`; it asks for a tensor's
-address or values, as Triton and NumPy do; or it leaves memory that no operator wrote, as a C++
-extension does.
+Such a kernel shows itself in one of three ways. It is an `autograd.Function`; it asks for a
+tensor's address or values, as Triton and NumPy do; or it leaves memory that no operator wrote, as a
+C++ extension does.
 """
 
 import ctypes
