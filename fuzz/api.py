@@ -9,8 +9,8 @@ from pathlib import Path
 
 from . import checking
 from .backends import BUILT_IN
+from .checking import Failure, gravest_of
 from .findings import evidence
-from .findings.finding import Failure, gravest_of
 from .generation.stream import Stream
 from .oracle.judge import Judge
 from .oracle.verdict import Verdict
@@ -18,7 +18,8 @@ from .report import words
 from .shrinking import shrinker as shrinking
 from .shrinking.problem import Problem
 from .strategies.case import Case
-from .workers.runner import Limits, Runner, available
+from .workers.runner import Limits, Runner
+from .workers.starting import available
 
 _workers = ExitStack()
 atexit.register(_workers.close)

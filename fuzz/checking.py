@@ -1,7 +1,8 @@
-"""Running a case on a backend and judging what comes back."""
+"""Running cases on a backend and judging what comes back."""
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -12,8 +13,10 @@ from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.values import Recipe
-from ulpfuzz.workers.runner import Execution, Runner
+from ulpfuzz.workers.runner import Execution, OutOfTime, Runner
 
+GLARING = 256
+"""An error of this many budgets is no matter of rounding."""
 _EXACT_TERMS = 24
 """About this many ones in a sum stay well below 256, where bfloat16 stops counting."""
 
@@ -54,11 +57,47 @@ class Outcome:
 
 
 def gravest(outcomes: Sequence[Outcome]) -> Outcome:
-    return (
-        outcomes[0]
-        if len(outcomes) == 1
-        else min(outcomes, key=lambda outcome: outcome.verdict.rank)
-    )
+    return min(outcomes, key=lambda outcome: outcome.verdict.rank)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One output of an outcome. It is usually one that fails."""
+
+    outcome: Outcome
+    output: str
+
+    @property
+    def case(self) -> Case:
+        return self.outcome.case
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.outcome.of(self.output)
+
+    @property
+    def kind(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def glaring(self) -> bool:
+        return self.comparison.excess >= GLARING
+
+
+def gravest_of(outcomes: Sequence[Outcome]) -> Failure:
+    """The gravest output of the gravest route, whether or not it fails."""
+    outcome = gravest(outcomes)
+    return Failure(outcome, outcome.output)
+
+
+def failures(outcome: Outcome) -> list[Failure]:
+    """A failing forward output, since the others follow from it; or else each failing gradient."""
+    if not outcome.verdict.failed:
+        return []
+    gradients = [name for name in outcome.comparisons if name.startswith("grad_")]
+    others = [name for name in gradients if outcome.of(name).verdict.failed]
+    names = [outcome.output, *(others if outcome.output in gradients else ())]
+    return [Failure(outcome, name) for name in dict.fromkeys(names)]
 
 
 def check(runner: Runner, judge: Judge) -> list[Outcome]:
@@ -66,31 +105,14 @@ def check(runner: Runner, judge: Judge) -> list[Outcome]:
     return [_repeated(runner, judge, execution) for execution in runner.execute(judge.case)]
 
 
-def check_value_sets(runner: Runner, judges: Sequence[Judge]) -> list[Outcome]:
+def check_batch(runner: Runner, judges: Sequence[Judge]) -> list[Outcome]:
     """The gravest outcome of each of some cases that differ only in their values."""
-    found: list[list[Outcome]] = [[] for _ in judges]
-    for route in (routes := runner.routes(judges[0].case)):
-        # Where the values are built into the program, a second set costs what a new config does.
-        own = judges[:1] if route in runner.backend.folding_routes and routes[1:] else judges
-        for outcomes, outcome in zip(found, _on_route(runner, own, route), strict=False):
-            outcomes.append(outcome)
-    return list(map(gravest, found))
-
-
-def _on_route(runner: Runner, judges: Sequence[Judge], route: str) -> list[Outcome]:
-    """The first case finds the program, and the others follow it in one message."""
-    runs: dict[Judge, Execution] = {}
-    alike = [judge for judge in judges if runner.backend.shares_programs(judge.case)]
-    if len(alike) > 1:
-        first = runs[alike[0]] = runner.execute_route(alike[0].case, route)
-        if first.verdict is None:
-            rest = runner.rerun(first, [judge.case for judge in alike[1:]])
-            runs |= dict(zip(alike[1:], rest, strict=False))
-        elif first.verdict == Verdict.UNSUPPORTED and not runner.backend.refuses_by_value:
-            runs = dict.fromkeys(alike, first)
+    if len(judges) == 1:
+        return [gravest(check(runner, judges[0]))]
+    executions = runner.execute_batch([judge.case for judge in judges])
     return [
-        _repeated(runner, judge, runs.get(judge) or runner.execute_route(judge.case, route))
-        for judge in judges
+        gravest([_repeated(runner, judge, execution) for execution in routes])
+        for judge, routes in zip(judges, executions, strict=True)
     ]
 
 
@@ -119,8 +141,10 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
     for _ in range(case.repeats - 1):
         if outcome.execution.verdict is not None or outcome.verdict == Verdict.WRONG:
             break
-        assert first.program is not None
-        again = runner.run(case, first.program, first.route)
+        try:
+            again = runner.execute_again(case, first)
+        except OutOfTime:  # What the batch has shown so far must not be lost.
+            break
         if (changed := differing(first, again)) or again.verdict is not None:
             varied |= dict.fromkeys(changed)
             outcome = gravest([outcome, judged(runner, judge, again)])
@@ -145,8 +169,9 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
     for name in sorted(execution.outputs, key=[*case.outputs, *execution.outputs].index):
         found = judge.compare(name, *execution.outputs[name], runner.traits)
         if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow:
-            wrong = _miscounts(runner, _countable(case, name, execution.route), name)
-            found = replace(found, verdict=Verdict.WRONG) if wrong else found
+            with suppress(OutOfTime):
+                if _miscounts(runner, _countable(case, name, execution.route), name):
+                    found = replace(found, verdict=Verdict.WRONG)
         comparisons[name] = found
     return Outcome(case, execution, comparisons)
 

@@ -40,8 +40,11 @@ class Case:
     """How many times to run it, comparing the bits."""
     network: str = ""
     """The model that uses this config, if it was harvested from one. It is no part of equality."""
+    after: tuple["Case", ...] = ()
+    """The calls that a fresh process makes first, each `repeats` times. They are not judged."""
 
     def __post_init__(self) -> None:
+        self._check_types()
         object.__setattr__(self, "inputs", MappingProxyType(self.spec.read_inputs(self.inputs)))
         object.__setattr__(self, "params", MappingProxyType(self.spec.read_params(self.params)))
         for name, most in (("threads", MAX_THREADS), ("repeats", MAX_REPEATS)):
@@ -58,6 +61,19 @@ class Case:
                 raise CaseError("grad_output.shape", problem)
             if grad.dtype != dtype:
                 raise CaseError("grad_output.dtype", f"found {grad.dtype}; the output is {dtype}")
+
+    def _check_types(self) -> None:
+        for name, found in (("inputs", self.inputs), ("params", self.params)):
+            if not isinstance(found, Mapping):
+                raise CaseError(name, f"found {type(found).__name__}; expected a dict by name")
+        for name, tensor in self.tensors.items():
+            if not isinstance(tensor, Tensor):
+                problem = f"found {type(tensor).__name__}; expected a Tensor: use Tensor.of(values)"
+                raise CaseError(name if name == "grad_output" else f"inputs.{name}", problem)
+        object.__setattr__(self, "after", tuple(self.after))
+        for earlier in self.after:
+            if not isinstance(earlier, Case) or earlier.after:
+                raise CaseError("after", "expected cases that have no `after` of their own")
 
     @cached_property
     def spec(self) -> Op:
@@ -217,7 +233,7 @@ class Case:
 
     @property
     def _identity(self) -> tuple[object, ...]:
-        return self.config, self.repeats, *self.tensors.values()
+        return self.config, self.repeats, self.after, *self.tensors.values()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Case) and self._identity == other._identity
@@ -228,7 +244,7 @@ class Case:
     def __reduce__(self) -> tuple[object, ...]:
         tensors = {name: replace(tensor) for name, tensor in self.tensors.items()}  # Unexpanded.
         grad_output = tensors.pop("grad_output", None)
-        settings = *self._settings, self.network
+        settings = *self._settings, self.network, self.after
         return Case, (self.op, tensors, dict(self.params), grad_output, *settings)
 
 

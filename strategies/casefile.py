@@ -29,7 +29,7 @@ _SETTINGS = {
     "repeats": (int, 1),
     "network": (str, ""),
 }
-_CASE_KEYS = ("format", "op", "params", "inputs", "grad_output", *_SETTINGS, "note")
+_CASE_KEYS = ("format", "op", "params", "inputs", "grad_output", *_SETTINGS, "after", "note")
 _SOURCES = ("values", "cycle", "recipe")
 _SPARSE_KEYS = ("dense_dims", "block", "explicit_zeros", "duplicates")
 _TENSOR_KEYS = ("dtype", "shape", *_SOURCES, "layout", "strides", "offset", "storage")
@@ -130,7 +130,12 @@ def from_json(found: object, max_elements: int = MAX_ELEMENTS) -> Case:
             grad_output = _read_tensor(data["grad_output"])
     op, params = _get(data, "op", str), _get(data, "params", dict, {})
     settings = {key: _get(data, key, kind, default) for key, (kind, default) in _SETTINGS.items()}
-    case = Case(op, inputs, params, grad_output, **settings)
+    after = []
+    for position, entry in enumerate(_get(data, "after", list, [])):
+        with _within(f"after[{position}]"):
+            own = _object(entry, [key for key in _CASE_KEYS if key != "after"])
+            after.append(from_json({"format": FORMAT, **own}, max_elements))
+    case = Case(op, inputs, params, grad_output, after=tuple(after), **settings)
     case.check_size(max_elements)
     case.check_values()
     for name, tensor in case.tensors.items():
@@ -273,4 +278,11 @@ def to_text(case: Case, note: str | None = None) -> str:
     }
     for key, (_, default) in _SETTINGS.items():
         entries[key] = None if getattr(case, key) == default else json.dumps(getattr(case, key))
+    earlier = [f"    {to_line(call)}" for call in case.after]
+    entries["after"] = "[\n" + ",\n".join(earlier) + "\n  ]" if earlier else None
     return "{\n" + ",\n".join(f'  "{k}": {text}' for k, text in entries.items() if text) + "\n}\n"
+
+
+def to_line(case: Case) -> str:
+    """The file's text on one line."""
+    return json.dumps(json.loads(to_text(case)))

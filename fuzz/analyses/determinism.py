@@ -67,7 +67,7 @@ def _column(runner: Runner, case: Case, runs: int, fresh: int) -> Column:
         if number >= runs:
             runner.refresh()
         if number and first.program:
-            execution = runner.run(case, first.program, first.route)
+            execution = runner.execute_again(case, first)
         if execution.verdict is not None:
             return Column(runner.backend, case, runs, {}, execution)
         for name in cells.keys() & execution.outputs.keys():

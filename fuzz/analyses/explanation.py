@@ -6,11 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ulpfuzz.backends import BUILT_IN
-from ulpfuzz.checking import Outcome, check, gravest
+from ulpfuzz.checking import Failure, Outcome, check, gravest
 from ulpfuzz.files import corpus
 from ulpfuzz.files.folder import DEFAULT_PARENT
 from ulpfuzz.findings.evidence import describe, with_variants
-from ulpfuzz.findings.finding import Failure
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import words

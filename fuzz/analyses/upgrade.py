@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ulpfuzz.arithmetic.ulp import furthest_apart
-from ulpfuzz.checking import Outcome, check, differing
-from ulpfuzz.findings.finding import Failure
+from ulpfuzz.checking import Failure, Outcome, check, differing
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.workers.runner import Runner

@@ -63,7 +63,7 @@ class Description:
     traits: frozenset[str] = frozenset()
     """Those that the backend declares at run time."""
     functions: Mapping[str, Any] = field(default_factory=dict)
-    """A kernel file's functions: the keywords that each names, and whether it takes any others."""
+    """A kernel file's functions, each as the fields of `kernel_file.contract.Function`."""
 
 
 class Backend(ABC):
@@ -97,6 +97,13 @@ class Backend(ABC):
     has_deterministic_mode = False
     accountable = True
     """Whether its failures are findings."""
+    attachments: Mapping[str, bytes] = {}
+    """The files that go beside a repro script."""
+
+    @property
+    def script_prelude(self) -> str:
+        """The prelude of a repro script, which must also work on another machine."""
+        return self.prelude
 
     @property
     def probe(self) -> Path:
@@ -105,6 +112,13 @@ class Backend(ABC):
     @abstractmethod
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         """Ways to run the case, best first; a refusal leads to the next. Raises `Unsupported`."""
+
+    def validate(self, description: Description) -> None:  # noqa: B027 - most need no check
+        """Raise `UsageError` if the user's own code cannot be used as it is."""
+
+    def warnings(self, description: Description) -> list[str]:
+        """What the user should know of their code, although it can be used."""
+        return []
 
     def shares_programs(self, case: Case) -> bool:
         """Whether the case's programs serve any values on which this is true as well."""

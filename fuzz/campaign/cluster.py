@@ -15,7 +15,8 @@ from ulpfuzz.backends import DEFAULT, resolve
 from ulpfuzz.findings.evidence import MACHINE
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.process import InternalError
-from ulpfuzz.workers.runner import BackendMissing, Limits, started
+from ulpfuzz.workers.runner import BackendMissing, Limits
+from ulpfuzz.workers.starting import started
 
 from .local import TICK, Desk, Tick, in_time
 from .plan import Plan, Position, RunBoard

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
-from ulpfuzz.checking import Outcome, check_value_sets
+from ulpfuzz.checking import Outcome, check_batch, failures
 from ulpfuzz.findings.evidence import HANG_PATIENCE
-from ulpfuzz.findings.finding import failures
 from ulpfuzz.findings.known import Standing, recheck
 from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.generation.rounds import LongDeck, StorageDeck, ValueDeck
@@ -20,7 +19,8 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
-from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner, available
+from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner
+from ulpfuzz.workers.starting import available
 
 from .guide import Guide
 from .plan import Plan, Position, RunBoard
@@ -191,7 +191,7 @@ class _Lane:
                 continue
             start, investigator = time.monotonic(), self._investigators[runner]
             runner.patience = HANG_PATIENCE if case.op in investigator.hanging_ops else 1
-            outcomes = result[runner] = check_value_sets(runner, judges)
+            outcomes = result[runner] = check_batch(runner, judges)
             runner.patience = 1
             for outcome in outcomes:
                 self._tally.count_outcome(runner.backend.name, outcome)

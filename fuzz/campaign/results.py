@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.checking import Failure
 from ulpfuzz.files.corpus import free_name, write_beside
 from ulpfuzz.files.folder import Folder, case_text
-from ulpfuzz.findings.finding import Failure, Finding
+from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.known import Entry, Standing, Status
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import summary, words

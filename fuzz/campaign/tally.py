@@ -5,8 +5,7 @@ import hashlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from ulpfuzz.checking import Outcome
-from ulpfuzz.findings.finding import GLARING
+from ulpfuzz.checking import GLARING, Outcome
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 

@@ -26,7 +26,8 @@ from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.workers.process import InternalError
-from ulpfuzz.workers.runner import BackendMissing, Runner, available
+from ulpfuzz.workers.runner import BackendMissing, Runner
+from ulpfuzz.workers.starting import available
 
 from .harness import INCOMPLETE, complain, exit_status
 

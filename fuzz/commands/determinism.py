@@ -22,7 +22,7 @@ from ulpfuzz.strategies.draw import large_case, select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import exit_status
 

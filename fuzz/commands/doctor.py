@@ -12,7 +12,8 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.tensor import Tensor
-from ulpfuzz.workers.runner import Limits, started
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import started
 
 from .harness import CLEAN, INCOMPLETE
 

@@ -12,7 +12,7 @@ from ulpfuzz.report.terminal import make_console, say
 from ulpfuzz.report.words import printable
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import CLEAN
 

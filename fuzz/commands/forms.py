@@ -10,7 +10,7 @@ from ulpfuzz.files.settings import Settings
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import exit_status
 

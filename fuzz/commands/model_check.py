@@ -13,7 +13,7 @@ from ulpfuzz.models.layers import captured
 from ulpfuzz.models.loading import name_of
 from ulpfuzz.report import terminal
 from ulpfuzz.report.model import show_layers
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import close
 

@@ -12,7 +12,7 @@ from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.ops.params import REQUIRED
 from ulpfuzz.strategies.ops.spec import Op
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import CLEAN
 

@@ -11,7 +11,7 @@ from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import BAD_INPUT, close, complain
 

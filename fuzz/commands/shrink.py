@@ -2,14 +2,13 @@
 
 from ulpfuzz.analyses.explanation import find_case
 from ulpfuzz.campaign.results import Ledger
-from ulpfuzz.checking import check
+from ulpfuzz.checking import check, gravest_of
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.findings.finding import gravest_of
 from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal
 from ulpfuzz.strategies.casefile import load_case
-from ulpfuzz.workers.runner import available
+from ulpfuzz.workers.starting import available
 
 from .harness import close
 

@@ -6,17 +6,17 @@ from rich.text import Text
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.campaign.results import Ledger
-from ulpfuzz.checking import Outcome, check, gravest
+from ulpfuzz.checking import Outcome, check, failures, gravest
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.findings.finding import failures
 from ulpfuzz.findings.known import recheck
 from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.generation.sweep import SWEPT_DTYPES, SWEPT_OPS, sweep_cases
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.errors import UsageError, unknown
-from ulpfuzz.workers.runner import Runner, available
+from ulpfuzz.workers.runner import Runner
+from ulpfuzz.workers.starting import available
 
 from .harness import close
 

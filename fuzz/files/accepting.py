@@ -1,6 +1,5 @@
 """Writing a run's findings into `known.toml`, and leaving the rest of the file as it was."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from ulpfuzz.findings.known import Entry, Status, hardware_of, release_of
 from ulpfuzz.report import words
 from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import load_case, to_text
+from ulpfuzz.strategies.casefile import load_case, to_line, to_text
 from ulpfuzz.strategies.files import write_whole
 
 from . import corpus
@@ -113,7 +112,7 @@ class KnownList:
         }
 
     def _stored(self, id: str, case: Case) -> object:
-        text = json.dumps(json.loads(to_text(case)))
+        text = to_line(case)
         if len(text) <= _INLINE:
             return tomlkit.string(text, literal=True)
         folder = self._path.with_name(f"{self._path.stem}-cases")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from ulpfuzz.checking import check
+from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.problem import Problem
@@ -17,7 +17,7 @@ from ulpfuzz.shrinking.shrinker import find_triggers, variant_triggers
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
-from .finding import Failure, Finding, Trigger, Witness
+from .finding import Finding, Trigger, Witness
 from .repro import Files, repro_files
 
 MACHINE = "ULPFUZZ_MACHINE"

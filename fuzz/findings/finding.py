@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ulpfuzz.backends import BUILT_IN
-from ulpfuzz.checking import Outcome, gravest
+from ulpfuzz.checking import GLARING
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 
-GLARING = 256
-"""An error of this many budgets is no matter of rounding."""
 NARROW = "dtype=16-bit"
 
 
@@ -60,44 +58,6 @@ def gist(message: str) -> str:
     """An error message without the sizes and names that vary from case to case."""
     text = re.sub(r"[\[({][^\])}]*[\])}]|-?\d[\d.e+-]*|B?Float|Half|Double", "", message)
     return " ".join(text.split())[:200]
-
-
-@dataclass(frozen=True)
-class Failure:
-    outcome: Outcome
-    output: str
-
-    @property
-    def case(self) -> Case:
-        return self.outcome.case
-
-    @property
-    def comparison(self) -> Comparison:
-        return self.outcome.of(self.output)
-
-    @property
-    def kind(self) -> Verdict:
-        return self.comparison.verdict
-
-    @property
-    def glaring(self) -> bool:
-        return self.comparison.excess >= GLARING
-
-
-def gravest_of(outcomes: list[Outcome]) -> Failure:
-    """The gravest output of the gravest route, whether or not it fails."""
-    outcome = gravest(outcomes)
-    return Failure(outcome, outcome.output)
-
-
-def failures(outcome: Outcome) -> list[Failure]:
-    """A failing forward output, since the others follow from it; or else each failing gradient."""
-    if not outcome.verdict.failed:
-        return []
-    gradients = [name for name in outcome.comparisons if name.startswith("grad_")]
-    others = [name for name in gradients if outcome.of(name).verdict.failed]
-    names = [outcome.output, *(others if outcome.output in gradients else ())]
-    return [Failure(outcome, name) for name in dict.fromkeys(names)]
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection
 
+from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Feature, data_features, features
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 
-from .finding import NARROW, Axis, Failure, Finding, gist
+from .finding import NARROW, Axis, Finding, gist
 from .identity import canonical
 
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from ulpfuzz.checking import check
+from ulpfuzz.checking import GLARING, Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import triggers_named
@@ -18,7 +18,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
-from .finding import GLARING, VARIANT_TRIGGERS, Axis, Failure, Finding, Trigger
+from .finding import VARIANT_TRIGGERS, Axis, Finding, Trigger
 from .identity import canonical
 
 _DATA = frozenset({"size", "values"})

@@ -129,7 +129,7 @@ def repro_files(
     timeout: float,
 ) -> Files:
     """`repro.py`, and the arrays that are too large to write into it."""
-    files: Files = {}
+    files: Files = dict(backend.attachments)
     inputs = [
         f"    {name}={_literal(name, array, files)}," for name, array in program.arguments.items()
     ]
@@ -139,7 +139,7 @@ def repro_files(
         f"import {m}\n" for m in ("base64", "faulthandler", "zlib") if f"{m}." in used
     )
     title = f"# {case.op} on {backend.name!r}: {comparison.verdict}. Exits 0 once that is mended."
-    head = [title, *(imports + backend.prelude).split("\n"), "", *program.source.split("\n")]
+    head = [title, *(imports + backend.script_prelude).split("\n"), "", *program.source.split("\n")]
     tail = [*check.split("\n"), "raise SystemExit(0 if right else 1)"]
     lines = [*head, "inputs = dict(", *inputs, ")", *tail]
     if len(lines) > _MOST_LINES:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ulpfuzz.checking import check
+from ulpfuzz.checking import Failure, check, failures, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Feature, features
@@ -26,7 +26,7 @@ from .evidence import (
     with_repro,
     with_variants,
 )
-from .finding import Axis, Failure, Finding, failures, gravest_of
+from .finding import Axis, Finding
 from .identity import apart_in_value, same_fault
 from .registry import Board
 

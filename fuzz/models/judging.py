@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ulpfuzz.backends.network import Call
-from ulpfuzz.checking import check
-from ulpfuzz.findings.finding import Failure, gravest_of
+from ulpfuzz.checking import Failure, check, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.workers.runner import Runner

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ulpfuzz.backends.network import Network
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.process import Nursery, Worker, WorkerDied
+from ulpfuzz.workers.process import ForkServer, Worker, WorkerDied
 
 T = TypeVar("T")
 _FORMS = "file.py:callable, module:callable or file.onnx"
@@ -92,15 +92,15 @@ def _job(
 
 def in_worker(work: Callable[..., T], model: str, *arguments: object, memory_gib: float) -> T:
     """Call `work(builder(model), *arguments)` where a crash or a new rounding mode is safe."""
-    nursery = Nursery((), sys.executable)
+    server = ForkServer((), sys.executable)
     try:
-        worker = Worker(nursery, int(memory_gib * 2**30))
+        worker = Worker(server, int(memory_gib * 2**30))
         reply = worker.call("apply", _job, work, model, arguments, timeout=float("inf"))
         worker.close()
     except WorkerDied as error:
         raise UsageError(f"{model} failed: its process {error}") from None
     finally:
-        nursery.close()
+        server.close()
     if "refused" in reply:
         raise UsageError(reply["refused"])
     result: T = reply["result"]

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from ulpfuzz.analyses.upgrade import Change, Difference
-from ulpfuzz.findings.finding import Failure
+from ulpfuzz.checking import Failure
 
 from . import words
 from .summary import Record

@@ -3,8 +3,8 @@
 import time
 from dataclasses import replace
 
-from ulpfuzz.checking import Outcome, check
-from ulpfuzz.findings.finding import Failure, gist
+from ulpfuzz.checking import Failure, Outcome, check
+from ulpfuzz.findings.finding import gist
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case

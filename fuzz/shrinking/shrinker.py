@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ulpfuzz.checking import check
-from ulpfuzz.findings.finding import Axis, Failure, Trigger
+from ulpfuzz.checking import Failure, check
+from ulpfuzz.findings.finding import Axis, Trigger
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits

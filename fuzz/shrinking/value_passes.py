@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ulpfuzz.findings.finding import Failure
+from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.casefile import period

@@ -1,7 +1,7 @@
 """The program at the far end of a worker's socket. It needs NumPy and a framework, not ulpfuzz.
 
-It starts as a nursery: it imports the framework, runs nothing, and forks a worker on request. So a
-fresh worker costs milliseconds, and no fork follows a framework's threads. `compare` runs it
+It starts as a fork server: it imports the framework, runs nothing, and forks a worker on request.
+So a fresh worker costs milliseconds, and no fork follows a framework's threads. `compare` runs it
 under other interpreters, from Python 3.10 up.
 """
 
@@ -10,6 +10,7 @@ import ctypes
 import functools
 import gc
 import importlib
+import inspect
 import io
 import os
 import pickle
@@ -18,14 +19,16 @@ import runpy
 import signal
 import socket
 import sys
+import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _PROGRAMS_KEPT = 8
 """Compiled programs hold memory: one JAX process that kept them all grew to gigabytes."""
+_FILE_CLOCK_TICK_NS = 10_000_000
 
 
 class _Worker:
@@ -34,10 +37,13 @@ class _Worker:
         self._prelude: dict[str, Any] = {"__name__": "program"}
         self._option = ""
         self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
+        self._inherited, self._started = set(sys.modules), time.time_ns()
 
     def start(self, probe: str, option: str, prelude: str) -> object:
         self._probe, self._option = runpy.run_path(probe), option
         try:
+            # Cached bytecode would hide an edit of a kernel's module within the same second.
+            sys.dont_write_bytecode = True
             exec(prelude, self._prelude)
         except (Exception, SystemExit) as error:
             return {"missing": "".join(traceback.format_exception_only(error)).strip()}
@@ -49,30 +55,41 @@ class _Worker:
         run: Callable[..., Any] = namespace["run"]
         return run
 
-    def run(self, source: str, arguments: dict[str, Any]) -> object:
+    def run(self, batch: list[tuple[str, list[dict[str, Any]]]]) -> Iterator[object]:
+        """Run each program on its sets of values, up to the first on which it raises.
+
+        Each call has a reply of its own, so that the parent knows in which one a worker died.
+        """
+        watch = self._probe["watch"]
+        for source, value_sets in batch:
+            for position, arguments in enumerate(value_sets):
+                # The first call has shown which kernels the program runs.
+                context = self._probe.get("unwatched", watch) if position else watch
+                yield (reply := self._call(source, arguments, context))
+                if "raised" in reply:
+                    break
+
+    def _call(self, source: str, arguments: dict[str, Any], watch: Any) -> dict[str, Any]:
         kernels: list[str] = []
         try:
-            with self._probe["watch"](self._option, kernels):
+            with watch(self._option, kernels):
                 results = self._compiled(source)(**arguments)
                 outputs = {name: self._probe["export"](value) for name, value in results.items()}
         except (Exception, SystemExit) as error:
-            last = traceback.extract_tb(error.__traceback__)[-1]
-            if isinstance(error, NameError | SyntaxError) and last.filename in (
-                "<string>",
-                __file__,
-            ):
+            in_program = traceback.extract_tb(error.__traceback__)[-1].filename
+            if isinstance(error, NameError | SyntaxError) and in_program in ("<string>", __file__):
                 raise
             return {"raised": type(error).__name__, "message": str(error)}
         return {"outputs": outputs, "kernels": kernels, "log": self._probe.get("LOG", [])}
 
-    def rerun(self, source: str, value_sets: list[dict[str, Any]]) -> object:
-        """Run a program that has just run on other values. Its kernels are known by then."""
-        run, export, results = self._compiled(source), self._probe["export"], []
-        quiet = self._probe.get("unwatched") or self._probe["watch"]
-        with contextlib.suppress(Exception, SystemExit), quiet(self._option, []):
-            for arguments in value_sets:
-                results.append({name: export(value) for name, value in run(**arguments).items()})
-        return {"results": results}
+    def outdated(self) -> object:
+        """Whether the file of a module that this worker imported has changed since it started."""
+        own = (sys.modules.get(name) for name in set(sys.modules) - self._inherited)
+        changes = []
+        for module in own:
+            with contextlib.suppress(KeyError, TypeError, OSError):
+                changes.append(os.stat(vars(module)["__file__"]).st_ctime_ns)
+        return {"outdated": max(changes, default=0) > self._started - _FILE_CLOCK_TICK_NS}
 
     def apply(self, function: Callable[..., object], *arguments: object) -> object:
         return function(*arguments)
@@ -94,18 +111,25 @@ class _Worker:
         return {"status": status, "printed": printed.getvalue()}
 
 
+def _replies(method: Callable[..., object], arguments: tuple[object, ...]) -> Iterator[object]:
+    """One reply, or each that a generator yields."""
+    try:
+        if inspect.isgeneratorfunction(method):
+            yield from method(*arguments)
+        else:
+            yield method(*arguments)
+    except Exception:
+        yield {"bug": traceback.format_exc()}
+
+
 def _serve(channel: socket.socket) -> None:
     worker, stream = _Worker(), channel.makefile("rwb")
     while True:
         method, arguments = pickle.load(stream)
-        try:
-            reply = getattr(worker, method)(*arguments)
-        except Exception:
-            reply = {"bug": traceback.format_exc()}
-        del arguments
-        pickle.dump(reply, stream, protocol=5)
-        stream.flush()
-        del reply
+        for reply in _replies(getattr(worker, method), arguments):
+            pickle.dump(reply, stream, protocol=5)
+            stream.flush()
+        arguments = reply = None  # They may be gigabytes.
 
 
 def _die_with_parent() -> None:

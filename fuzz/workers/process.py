@@ -7,8 +7,8 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ class WorkerTimedOut(Exception):
     pass
 
 
-class Nursery:
+class ForkServer:
     """A process that has imported a framework, and forks workers."""
 
     def __init__(self, modules: Sequence[str], python: str) -> None:
@@ -48,7 +48,7 @@ class Nursery:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                # Idle OpenMP threads would spin on the cores of the other lanes.
+                # Idle OpenMP threads would spin on the cores of the other searchers.
                 env={"OMP_WAIT_POLICY": "passive", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,
             )
@@ -98,12 +98,12 @@ def describe_exit(status: int) -> str:
 
 
 class Worker:
-    def __init__(self, nursery: Nursery, memory_limit: int) -> None:
-        self._nursery, self._memory_limit = nursery, memory_limit
+    def __init__(self, server: ForkServer, memory_limit: int) -> None:
+        self._server, self._memory_limit = server, memory_limit
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self.pid = nursery.fork(theirs)
-        self._stream = self._socket.makefile("rwb")
+            self.pid = server.fork(theirs)
+        self._reader, self._writer = self._socket.makefile("rb"), self._socket.makefile("wb")
         self.alive = True
         self._statm = -1
         with suppress(OSError):
@@ -111,25 +111,43 @@ class Worker:
 
     def call(self, method: str, *arguments: object, timeout: float) -> dict[str, Any]:
         """Call a method of the child's `_Worker`. After an exception here, the worker is gone."""
-        try:
-            pickle.dump((method, arguments), self._stream, protocol=5)
-            self._stream.flush()
+        self.send(method, *arguments)
+        return self.receive(timeout)
+
+    def send(self, method: str, *arguments: object) -> None:
+        """If the worker has died, the next `receive` says how."""
+        with self._ending_on_error(), suppress(ConnectionError):
+            pickle.dump((method, arguments), self._writer, protocol=5)
+            self._writer.flush()
+
+    def receive(self, timeout: float) -> dict[str, Any]:
+        """The next reply."""
+        with self._ending_on_error():
             self._await_reply(timeout)
-            reply: dict[str, Any] = pickle.load(self._stream)
+            reply: dict[str, Any] = pickle.load(self._reader)
+        if "bug" in reply:
+            raise InternalError(reply["bug"])
+        return reply
+
+    @contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except (EOFError, OSError, pickle.UnpicklingError):
             raise WorkerDied(describe_exit(self.close())) from None
         except BaseException:
             self.close()
             raise
-        if "bug" in reply:
-            raise InternalError(reply["bug"])
-        return reply
 
     def _await_reply(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        while not select.select([self._socket], [], [], max(min(_POLL, timeout), 0))[0]:
+        # A reply that came right behind the last one is in the buffer, where select cannot see it.
+        self._socket.setblocking(False)
+        buffered = self._reader.peek(1)
+        self._socket.setblocking(True)
+        deadline, wait = time.monotonic() + timeout, max(min(_POLL, timeout), 0)
+        while not buffered and not select.select([self._socket], [], [], wait)[0]:
             if time.monotonic() > deadline:
-                raise WorkerTimedOut(f"gave no answer in {timeout:.2g} s")
+                raise WorkerTimedOut(f"gave no answer in {timeout:.3g} s")
             if self.memory > self._memory_limit:
                 raise WorkerDied(f"used more than {self._memory_limit / 2**30:.3g} GiB of memory")
 
@@ -146,9 +164,10 @@ class Worker:
         if not self.alive:
             return 0
         self.alive = False
-        status = self._nursery.end(self.pid)
+        status = self._server.end(self.pid)
+        self._reader.close()
         with suppress(OSError):
-            self._stream.close()
+            self._writer.close()
         with suppress(OSError):
             os.close(self._statm)
         self._socket.close()

@@ -1,25 +1,21 @@
 """Running cases on one backend, in a worker that is replaced when it dies or grows."""
 
-import sys
+import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.arithmetic.rounding import TRAITS
-from ulpfuzz.backends import BUILT_IN, DEFAULT, resolve
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
-from ulpfuzz.backends.kernel_file.backend import KernelFile
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
-from ulpfuzz.strategies.errors import UsageError, unknown
-from ulpfuzz.strategies.ops import OPS
 
-from .process import InternalError, Nursery, Worker, WorkerDied, WorkerTimedOut
+from .history import NO_PAST, History, Past
+from .process import ForkServer, Worker, WorkerDied, WorkerTimedOut
 
 TIMEOUT = 5.0
 MEMORY_GIB = 8.0
@@ -30,13 +26,16 @@ _SECONDS_PER_STEP = 5e-6
 _GROWTH = 1 << 29
 """A worker is replaced once it holds this many more bytes than it started with."""
 
+Clock = Callable[[], float]
+"""Returns the time in seconds."""
+
 
 class BackendMissing(RuntimeError):
     """A backend that was asked for cannot run on this machine."""
 
 
 class OutOfTime(Exception):
-    """The run's time ended while a case was in a worker, which says nothing about the case."""
+    """The run's time ended before a worker could answer, which says nothing about the case."""
 
 
 @dataclass(frozen=True)
@@ -60,27 +59,46 @@ class Execution:
     kernels: tuple[str, ...] = ()
     log: Sequence[str] = ()
     """What the library itself printed of the kernels."""
+    past: Past = NO_PAST
+    """What its worker had run before."""
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """Cases of a batch that one program can run."""
+
+    route: str
+    cases: Mapping[int, Case]
+    """By position in the batch."""
+    refusals: tuple[str, ...] = ()
+    """Why each of the backend's earlier programs was declined."""
+
+
+_Found = dict[tuple[int, str], Execution]
+"""By position in the batch, and route."""
 
 
 class Runner:
-    def __init__(self, backend: Backend, nursery: Nursery, limits: Limits) -> None:
-        self.backend, self._nursery, self._limits = backend, nursery, limits
+    def __init__(self, backend: Backend, server: ForkServer, limits: Limits) -> None:
+        self.backend, self._server, self._limits = backend, server, limits
         self._worker: Worker | None = None
+        self._history = History()
         self._contrast: Runner | None = None
         self._start_memory = 0
+        self.clock: Clock = time.monotonic
         self.deadline = float("inf")
-        """On the monotonic clock. A call that passes it raises `OutOfTime`."""
+        """On that clock. A call that passes it raises `OutOfTime`."""
         self.patience = 1.0
         """Scales the time limit. Lowered while a known hang is being shrunk."""
 
     def _new_worker(self) -> Worker:
-        return Worker(self._nursery, int(self._limits.memory_gib * 2**30))
+        return Worker(self._server, int(self._limits.memory_gib * 2**30))
 
     def _start(self) -> Description:
-        backend, self._worker = self.backend, self._new_worker()
+        backend, self._worker, self._history = self.backend, self._new_worker(), History()
         arguments = str(backend.probe), backend.option, backend.prelude
         try:
-            found = self._worker.call("start", *arguments, timeout=_START_TIMEOUT)
+            found = self._call(self._worker, _START_TIMEOUT, "start", *arguments)
         except (WorkerDied, WorkerTimedOut) as error:
             return Description(missing=f"its worker {error} while starting")
         self._start_memory = self._worker.memory
@@ -100,27 +118,32 @@ class Runner:
     def contrast(self) -> "Runner | None":
         """For the backend's `contrast` variant, if it has one that works here."""
         if self._contrast is None and self.backend.contrast:
-            self._contrast = Runner(BUILT_IN[self.backend.contrast[1]], self._nursery, self._limits)
+            self._contrast = Runner(BUILT_IN[self.backend.contrast[1]], self._server, self._limits)
         if self._contrast is None or self._contrast.description.missing:
             return None
-        self._contrast.deadline, self._contrast.patience = self.deadline, self.patience
+        self._contrast.clock, self._contrast.deadline = self.clock, self.deadline
+        self._contrast.patience = self.patience
         return self._contrast
 
     @property
     def environment(self) -> str:
         """The framework's own account of itself, as its bug reports ask for it."""
-        accounts, probe = self._nursery.environments, str(self.backend.probe)
-        if probe not in accounts:
+        known, probe = self._server.environments, str(self.backend.probe)
+        if probe not in known:
             worker = self._new_worker()
             try:
-                accounts[probe] = self._call(worker, _ENVIRONMENT_TIMEOUT, "environment", probe)[
-                    "text"
-                ]
+                reply = self._call(worker, _ENVIRONMENT_TIMEOUT, "environment", probe)
+                known[probe] = reply["text"]
             except (WorkerDied, WorkerTimedOut):
-                accounts[probe] = ""
+                known[probe] = ""
             finally:
                 worker.close()
-        return accounts[probe]
+        return known[probe]
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a module that the worker has imported was edited since."""
+        return bool(self._call(self._ready_worker(), _START_TIMEOUT, "outdated")["outdated"])
 
     def refresh(self) -> None:
         """Run the next case in a process that has run nothing."""
@@ -142,81 +165,140 @@ class Runner:
         base = self._limits.timeout * self.backend.slowness
         return base * self.patience + case.work * _SECONDS_PER_STEP
 
-    def _call(
-        self, worker: Worker, timeout: float, method: str, *arguments: object
-    ) -> dict[str, Any]:
-        left = self.deadline - time.monotonic()
+    def _receive(self, worker: Worker, timeout: float) -> dict[str, Any]:
+        left = self.deadline - self.clock()
+        if left <= 0:
+            worker.close()  # Its reply would be taken for the next call's.
+            raise OutOfTime
         try:
-            return worker.call(method, *arguments, timeout=min(timeout, max(left, 0.05)))
+            return worker.receive(min(timeout, left))
         except WorkerTimedOut:
             if left < timeout:
                 raise OutOfTime from None
             raise
 
-    def execute(self, case: Case) -> list[Execution]:
-        """Run the route that the case names, or else every route."""
-        return [self.execute_route(case, route) for route in self.routes(case)]
+    def _call(self, worker: Worker, timeout: float, method: str, *arguments: object) -> Any:
+        worker.send(method, *arguments)
+        return self._receive(worker, timeout)
 
     def routes(self, case: Case) -> tuple[str, ...]:
-        return (
-            (case.route,)
-            if case.route and case.route in self.backend.routes
-            else self.backend.routes
-        )
+        """The route that the case names, or else every route."""
+        named = case.route and case.route in self.backend.routes
+        return (case.route or "",) if named else self.backend.routes
 
-    def execute_route(self, case: Case, route: str) -> Execution:
-        refusal = ""
-        try:
-            for program in self.backend.programs(case, route, self.description):
-                execution = self.run(case, program, route)
-                if execution.verdict != Verdict.UNSUPPORTED:
-                    return execution
-                refusal = execution.message
-        except Unsupported as error:
-            refusal = str(error)
-        return Execution(route, Verdict.UNSUPPORTED, refusal)
+    def execute(self, case: Case) -> list[Execution]:
+        """An execution for each route."""
+        if case.after:
+            self.refresh()
+            for earlier in case.after:
+                self.execute_batch([earlier] * earlier.repeats)
+        return self.execute_batch([case])[0]
 
-    def rerun(self, first: Execution, cases: Sequence[Case]) -> list[Execution]:
-        """Run the program that has just given `first` on other values, in one message.
+    def execute_batch(self, cases: Sequence[Case]) -> list[list[Execution]]:
+        """The executions of each of some cases that differ only in their values.
 
-        The result stops short of a case that raises. After a crash or a hang, it is empty.
+        They go to the worker in one message. Another follows only after an exception or a death.
         """
-        assert first.program is not None
-        programs = [first.program.with_values_of(case) for case in cases]
-        timeout = self.timeout(cases[0]) + len(cases) * cases[0].work * _SECONDS_PER_STEP
-        value_sets = [program.arguments for program in programs]
-        try:
-            reply = self._call(
-                self._ready_worker(), timeout, "rerun", first.program.source, value_sets
-            )
-        except (WorkerDied, WorkerTimedOut):
-            return []
-        return [
-            Execution(first.route, None, "", program, outputs, first.kernels, first.log)
-            for program, found in zip(programs, reply["results"], strict=False)
-            for outputs in [{name: found[name] for name in first.outputs if name in found}]
-        ]
+        routes, batch = self.routes(cases[0]), dict(enumerate(cases))
+        alike = {n: case for n, case in batch.items() if self.backend.shares_programs(case)}
+        groups = [alike, *({n: case} for n, case in batch.items() if n not in alike)]
+        attempts = []
+        for route in routes:
+            # Where the values are built into the program, a second set costs what a config does.
+            folds = route in self.backend.folding_routes and len(routes) > 1
+            attempts += [_Attempt(route, own) for own in ([{0: cases[0]}] if folds else groups)]
+        found: _Found = {}
+        while attempts := [attempt for attempt in attempts if attempt.cases]:
+            attempts = self._send(attempts, found)
+        return [[found[n, route] for route in routes if (n, route) in found] for n in batch]
 
-    def run(self, case: Case, program: Program, route: str) -> Execution:
-        worker, timeout = self._ready_worker(), self.timeout(case)
-        try:
-            reply = self._call(worker, timeout, "run", program.source, dict(program.arguments))
-        except WorkerDied as error:
-            return Execution(route, Verdict.CRASH, f"the worker {error}", program)
-        except WorkerTimedOut as error:
-            return Execution(route, Verdict.HANG, f"the worker {error}", program)
-        if "raised" in reply:
-            message = f"{reply['raised']}: {reply['message']}"
-            refused = self.backend.refuses(message, case, program)
-            return Execution(
-                route, Verdict.UNSUPPORTED if refused else Verdict.ERROR, message, program
+    def _programs(self, attempt: _Attempt) -> list[Program]:
+        """The attempt's program, on each case's values. Raises `Unsupported`."""
+        first, *others = attempt.cases.values()
+        offered = self.backend.programs(first, attempt.route, self.description)
+        if (program := next(itertools.islice(offered, len(attempt.refusals), None), None)) is None:
+            raise Unsupported(*attempt.refusals[-1:])
+        return [program, *map(program.with_values_of, others)]
+
+    def _send(self, attempts: Sequence[_Attempt], found: _Found) -> list[_Attempt]:
+        """Run attempts in one message, add to `found`, and return those that are still to run."""
+        sent = []
+        for attempt in attempts:
+            try:
+                sent.append((attempt, self._programs(attempt)))
+            except Unsupported as error:
+                refused = Execution(attempt.route, Verdict.UNSUPPORTED, str(error))
+                found |= {(position, attempt.route): refused for position in attempt.cases}
+        if not sent:
+            return []
+        worker, pending = self._ready_worker(), []
+        worker.send("run", [(own[0].source, [dict(p.arguments) for p in own]) for _, own in sent])
+        for attempt, programs in sent:
+            runs = self._executions(worker, attempt, programs) if worker.alive else []
+            pending += self._sorted(attempt, runs, found)
+        return pending
+
+    def _executions(
+        self, worker: Worker, attempt: _Attempt, programs: Sequence[Program]
+    ) -> list[Execution]:
+        """Read the replies to an attempt, which end with the first exception or death."""
+        runs: list[Execution] = []
+        for case, program in zip(attempt.cases.values(), programs, strict=True):
+            run = Execution(
+                attempt.route, None, "", program, past=self._history.add(case, attempt.route)
             )
-        proven = self.backend.proven(reply["outputs"], reply["kernels"])
-        if not proven:
-            return Execution(route, Verdict.UNSUPPORTED, f"{self.backend.name} did not compute it")
-        outputs = {name: reply["outputs"][name] for name in proven}
-        kernels = tuple(dict.fromkeys(reply["kernels"]))
-        return Execution(route, None, "", program, outputs, kernels, reply["log"])
+            try:
+                reply = self._receive(worker, self.timeout(case))
+            except WorkerDied as error:
+                return [*runs, replace(run, verdict=Verdict.CRASH, message=f"the worker {error}")]
+            except WorkerTimedOut as error:
+                # A shortened wait is not the limit that the user set.
+                message = f"the worker {error if self.patience >= 1 else 'gave no answer'}"
+                return [*runs, replace(run, verdict=Verdict.HANG, message=message)]
+            if "raised" in reply:
+                message = f"{reply['raised']}: {reply['message']}"
+                refused = self.backend.refuses(message, case, program)
+                verdict = Verdict.UNSUPPORTED if refused else Verdict.ERROR
+                return [*runs, replace(run, verdict=verdict, message=message)]
+            kernels = runs[0].kernels if runs else tuple(reply["kernels"])
+            log = runs[0].log if runs else reply["log"]
+            runs.append(replace(run, outputs=reply["outputs"], kernels=kernels, log=log))
+        return runs
+
+    def _proven(self, run: Execution) -> Execution:
+        """The execution with only those outputs that the backend's own library computed."""
+        if run.verdict is not None:
+            return run
+        if not (proven := self.backend.proven(run.outputs, list(run.kernels))):
+            return Execution(
+                run.route, Verdict.UNSUPPORTED, f"{self.backend.name} did not compute it"
+            )
+        outputs = {name: run.outputs[name] for name in proven}
+        return replace(run, outputs=outputs, kernels=tuple(dict.fromkeys(run.kernels)))
+
+    def _sorted(
+        self, attempt: _Attempt, runs: Sequence[Execution], found: _Found
+    ) -> list[_Attempt]:
+        """Add what is final to `found`. Return the cases that were refused or not reached."""
+        runs, pending = list(map(self._proven, runs)), []
+        if runs and runs[0].verdict == Verdict.UNSUPPORTED and not self.backend.refuses_by_value:
+            return [replace(attempt, refusals=(*attempt.refusals, runs[0].message))]
+        for (position, case), run in zip(attempt.cases.items(), runs, strict=False):
+            if run.verdict == Verdict.UNSUPPORTED:
+                refusals = (*attempt.refusals, run.message)
+                pending.append(_Attempt(attempt.route, {position: case}, refusals))
+            else:
+                found[position, attempt.route] = run
+        unreached = dict(itertools.islice(attempt.cases.items(), len(runs), None))
+        return [*pending, replace(attempt, cases=unreached)]
+
+    def execute_again(self, case: Case, earlier: Execution) -> Execution:
+        """Run the program of an earlier execution of the case once more."""
+        assert earlier.program is not None
+        worker, attempt = self._ready_worker(), _Attempt(earlier.route, {0: case})
+        worker.send("run", [(earlier.program.source, [dict(earlier.program.arguments)])])
+        (run,) = self._executions(worker, attempt, [earlier.program])
+        return self._proven(run)
 
     def run_script(self, path: Path, timeout: float) -> tuple[Verdict, str]:
         """Run a repro in a process of its own. `WRONG` stands for its own exit status of 1."""
@@ -231,53 +313,3 @@ class Runner:
             worker.close()
         verdict = {0: Verdict.PASS, 1: Verdict.WRONG}.get(reply["status"], Verdict.ERROR)
         return verdict, str(reply["printed"] if verdict != Verdict.ERROR else reply["status"])
-
-
-@contextmanager
-def started(
-    backends: Sequence[Backend], limits: Limits, python: str | None = None
-) -> Iterator[list[Runner]]:
-    """A runner for each backend, present or not. Backends of one framework share its import."""
-    nurseries: dict[tuple[str, ...], Nursery] = {}
-    runners = []
-    try:
-        for backend in backends:
-            if backend.modules not in nurseries:
-                nurseries[backend.modules] = Nursery(
-                    backend.modules, python or backend.python() or sys.executable
-                )
-            runners.append(Runner(backend, nurseries[backend.modules], limits))
-        yield runners
-    finally:
-        for runner in runners:
-            with suppress(InternalError):
-                runner.refresh()
-        for nursery in nurseries.values():
-            nursery.close()
-
-
-@contextmanager
-def available(
-    names: Sequence[str] | None, limits: Limits, python: str | None = None
-) -> Iterator[list[Runner]]:
-    """Runners for the named backends, which must all work; by default, for those that do."""
-    with started(resolve(names) if names else DEFAULT, limits, python) as runners:
-        for runner in runners if names else ():
-            _require(runner)
-        yield [runner for runner in runners if not runner.description.missing]
-
-
-def _require(runner: Runner) -> None:
-    backend, description = runner.backend, runner.description
-    if not isinstance(backend, KernelFile):
-        if description.missing:
-            raise BackendMissing(f"{backend.name} is missing: {description.missing}")
-        return
-    if description.missing:
-        raise UsageError(f"{backend.origin}: cannot be loaded: {description.missing}")
-    for trait in description.traits - set(TRAITS):
-        raise UsageError(f"{backend.origin}: TRAITS: {unknown('trait', trait, TRAITS)}")
-    if not any(name in OPS for name in description.functions):
-        names = [name for name in description.functions if not name.startswith("_")]
-        hint = f": {unknown('op', names[-1], OPS)}" if names else ""
-        raise UsageError(f"{backend.origin}: no function is named after an op{hint}")

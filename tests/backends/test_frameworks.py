@@ -16,7 +16,8 @@ from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.strategies import Storage
 from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.ops import FAMILIES, OPS
-from ulpfuzz.workers.runner import Limits, available
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
 
 SHIPPED = {
     (entry.backend, entry.op, entry.kind)

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from support import case, command, kernel_file
 
-from ulpfuzz.workers.runner import Limits, available
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
 
 TRAPS = """
 import ctypes, time

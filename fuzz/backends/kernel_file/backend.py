@@ -1,13 +1,16 @@
 """The backend for a kernel file: functions named after ops, over NumPy arrays."""
 
+import os
 from collections.abc import Collection, Iterator
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
+from ulpfuzz.arithmetic.rounding import TRAITS
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import portable
-from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.layouts import JUNK
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
@@ -21,6 +24,7 @@ from ..base import (
     keywords,
     unless,
 )
+from . import contract
 
 _OPTIONAL_OUTPUTS = ("indices", "running_mean", "running_var")
 _LAY_OUT = f"""\
@@ -32,6 +36,23 @@ def lay_out(values, strides, offset, length):
     return view
 
 """
+_NUMBERS_ONLY = (
+    'if odd := [v for v in result.values() if not np.can_cast(v.dtype, float, "same_kind")]:',
+    '    raise TypeError(f"the kernel returned {odd[0].tolist()!r:.60}, not an array of numbers")',
+)
+_FIND_FILE = """\
+import runpy
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+script = Path(sys.argv[0]).resolve()  # The kernel file is looked for from here, and from above it.
+places = [folder / {path!r} for folder in (Path(), *script.parents)]
+path = next(filter(Path.is_file, places), script.with_name({copy!r}))
+sys.path.append(str(path.parent))
+kernels = runpy.run_path(str(path))"""
 
 
 class KernelFile(Backend):
@@ -51,9 +72,27 @@ class KernelFile(Backend):
             f"sys.path.append({str(path.resolve().parent)!r})\n"
             f"kernels = runpy.run_path({str(path.resolve())!r})"
         )
+        copy = f"{path.stem}.copy.py"
+        self._finder = _FIND_FILE.format(path=os.path.relpath(path), copy=copy)
+        self.attachments = {copy: path.read_bytes()}
+
+    @property
+    def script_prelude(self) -> str:
+        return self._finder
+
+    def validate(self, description: Description) -> None:
+        if description.missing:
+            raise UsageError(f"{self.origin}: cannot be loaded: {description.missing}")
+        for trait in description.traits - set(TRAITS):
+            raise UsageError(f"{self.origin}: TRAITS: {unknown('trait', trait, TRAITS)}")
+        for problem in contract.errors(_functions(description)):
+            raise UsageError(f"{self.origin}: {problem}")
+
+    def warnings(self, description: Description) -> list[str]:
+        return [f"{self.origin}: {text}" for text in contract.warnings(_functions(description))]
 
     def ops(self, description: Description) -> Collection[str]:
-        return description.functions
+        return [name for name in description.functions if name in OPS]
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         forward = _call(case, case.op, (), description)
@@ -77,11 +116,16 @@ class Plugin(KernelFile):
             "import importlib\n\nimport ml_dtypes\nimport numpy as np\n\n"
             f"kernels = vars(importlib.import_module({entry.module!r}))"
         )
+        self._finder = self.prelude
+
+
+def _functions(description: Description) -> dict[str, contract.Function]:
+    return {name: contract.Function(*fields) for name, fields in description.functions.items()}
 
 
 def _call(case: Case, name: str, leading: tuple[str, ...], description: Description) -> str:
-    unless(name in description.functions, f"no function {name}")
-    named, takes_any = description.functions[name]
+    unless(name in description.functions, "the file has no function for the op")
+    named, takes_any, _, _ = contract.Function(*description.functions[name])
     if not takes_any:
         for key in (*leading, *case.inputs, *case.changed_params):
             unless(key in named, f"{name} does not take {key}")
@@ -118,14 +162,15 @@ def _program(case: Case, forward: str, backward: str) -> Program:
         unused = [f"grad_{name}" for name in case.spec.inputs if f"grad_{name}" not in wanted]
         body += [
             f"grads = {backward}",
+            'assert not isinstance(grads, dict) or grads, "the backward pass returned nothing"',
             f"result = result | (grads if isinstance(grads, dict) else {only})",
         ]
     else:
         unused = []
     # A kernel may return what this case has no use for, such as the gradient of an absent bias.
     unused += [name for name in _OPTIONAL_OUTPUTS if name not in case.outputs]
-    body.append(f"return {{k: np.asarray(v) for k, v in result.items() if k not in {unused}}}")
-    source = function("run", tensors, body)
+    body.append(f"result = {{k: np.asarray(v) for k, v in result.items() if k not in {unused}}}")
+    source = function("run", tensors, [*body, *_NUMBERS_ONLY, "return result"])
     return Program(
         _LAY_OUT + source if "lay_out(" in source else source,
         {name: portable(tensor.array) for name, tensor in tensors.items()},

@@ -7,15 +7,25 @@ from typing import Any
 import numpy as np
 
 
+def _function(value: Any) -> tuple[list[str], bool, list[str], str]:
+    """The fields of `contract.Function`."""
+    parameters = inspect.signature(value).parameters.values()
+    single = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    module = str(getattr(value, "__module__", None) or type(value).__module__)
+    return (
+        [p.name for p in single if p.kind != p.POSITIONAL_ONLY],
+        any(p.kind == p.VAR_KEYWORD for p in parameters),
+        [p.name for p in single if p.default is p.empty],
+        "" if module == "<run_path>" else module.partition(".")[0],
+    )
+
+
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
     functions = {}
     for name, value in prelude["kernels"].items():
         if callable(value) and not isinstance(value, type):
             with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
-                parameters = inspect.signature(value).parameters
-                kinds = {parameter.kind for parameter in parameters.values()}
-                named = [k for k, p in parameters.items() if p.kind != p.POSITIONAL_ONLY]
-                functions[name] = named, inspect.Parameter.VAR_KEYWORD in kinds
+                functions[name] = _function(value)
     traits = prelude["kernels"].get("TRAITS", ())
     traits = traits if isinstance(traits, set | frozenset | list | tuple | dict) else [traits]
     return {
@@ -30,8 +40,5 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[Any]:
 
 
 def export(value: Any) -> tuple[Any, str]:
-    if value.dtype.kind in "fiub":
-        return np.array(value, order="C"), value.dtype.name
-    if value.dtype.name == "bfloat16":
-        return value.astype(np.float32, order="C"), "bfloat16"
-    raise TypeError(f"the kernel returned {value.tolist()!r:.60}, not an array of numbers")
+    plain = np.float32 if value.dtype.name == "bfloat16" else value.dtype
+    return np.array(value, plain, order="C"), value.dtype.name

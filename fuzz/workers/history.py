@@ -1,0 +1,42 @@
+"""The calls that a worker has made, kept in case a failure depends on them."""
+
+from dataclasses import dataclass, replace
+
+from ulpfuzz.strategies.case import Case
+
+_MOST_CALLS = 4096
+_MOST_ELEMENTS = 1 << 22
+"""The cases keep their arrays alive."""
+
+
+@dataclass(frozen=True)
+class Past:
+    """The calls before one execution. It shares its list with the history, so it costs nothing."""
+
+    _calls: list[tuple[Case, str]]
+    _count: int
+
+    @property
+    def cases(self) -> list[Case]:
+        """From the oldest, each on the route that it took."""
+        calls = self._calls[: self._count]
+        return [replace(case, route=route or None, repeats=1, after=()) for case, route in calls]
+
+
+NO_PAST = Past([], 0)
+
+
+class History:
+    def __init__(self) -> None:
+        self._calls: list[tuple[Case, str]] = []
+        self._elements = 0
+
+    def add(self, case: Case, route: str) -> Past:
+        """Note a call, and return those before it."""
+        while len(self._calls) >= _MOST_CALLS or self._elements > _MOST_ELEMENTS:
+            # A new list, since earlier executions still point into the old one.
+            self._calls = self._calls[len(self._calls) // 4 + 1 :]
+            self._elements = sum(call.size for call, _ in self._calls)
+        self._calls.append((case, route))
+        self._elements += case.size
+        return Past(self._calls, len(self._calls) - 1)

@@ -1,0 +1,46 @@
+"""Starting the runners for some backends, and refusing those that cannot work."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from ulpfuzz.backends import DEFAULT, resolve
+from ulpfuzz.backends.base import Backend
+
+from .process import ForkServer, InternalError
+from .runner import BackendMissing, Limits, Runner
+
+
+@contextmanager
+def started(
+    backends: Sequence[Backend], limits: Limits, python: str | None = None
+) -> Iterator[list[Runner]]:
+    """A runner for each backend, present or not. Backends of one framework share its import."""
+    servers: dict[tuple[str, ...], ForkServer] = {}
+    runners = []
+    try:
+        for backend in backends:
+            if backend.modules not in servers:
+                interpreter = python or backend.python() or sys.executable
+                servers[backend.modules] = ForkServer(backend.modules, interpreter)
+            runners.append(Runner(backend, servers[backend.modules], limits))
+        yield runners
+    finally:
+        for runner in runners:
+            with suppress(InternalError):
+                runner.refresh()
+        for server in servers.values():
+            server.close()
+
+
+@contextmanager
+def available(
+    names: Sequence[str] | None, limits: Limits, python: str | None = None
+) -> Iterator[list[Runner]]:
+    """Runners for the named backends, which must all work; by default, for those that do."""
+    with started(resolve(names) if names else DEFAULT, limits, python) as runners:
+        for runner in runners if names else ():
+            runner.backend.validate(runner.description)
+            if missing := runner.description.missing:
+                raise BackendMissing(f"{runner.backend.name} is missing: {missing}")
+        yield [runner for runner in runners if not runner.description.missing]
