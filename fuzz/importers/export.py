@@ -11,7 +11,7 @@ from .problems import BatchNorm, Convolution, Unrepresentable, insist
 def _problem(case: Case) -> Convolution | BatchNorm:
     if case.spec.family == "conv":
         return Convolution.of(case)
-    insist("running_mean" in case.spec.inputs, f"the drivers' {case.op} is not supported")
+    insist(case.op == "batch_norm", f"the drivers' {case.op} is not supported")
     return BatchNorm.of(case)
 
 
@@ -55,7 +55,9 @@ def miopen_line(case: Case) -> str:
         flags |= {"-k": problem.filters, "-g": problem.groups, "-b": int(problem.bias)}
         flags |= {"--spatial_dim": len(sizes), "-F": int(not problem.backward), "-m": "conv"}
         if problem.output_padding is not None:
-            flags |= {"-m": "trans", **dict(zip(("-Y", "-X"), problem.output_padding, strict=True))}
+            names, extra = ("--trans_output_pad_d", "-Y", "-X"), problem.output_padding
+            flags |= dict(zip(names[-len(sizes) :], _rank_2_or_3(extra, 0), strict=True))
+            flags["-m"] = "trans"
         flags |= dict.fromkeys(
             ("--in_layout", "--out_layout"), last if problem.channels_last else first
         )
