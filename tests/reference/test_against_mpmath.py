@@ -22,7 +22,7 @@ STEP = mp.mpf(10) ** -20
 DOMAINS = {"acosh": "large", **dict.fromkeys(("log1p", "pow", "xlogy"), "positive")}
 IN_FLOAT64 = (
     "gelu erf erfc erfinv lgamma sinc exp2 log2 log10 selu celu hardsigmoid hardswish logaddexp2"
-    " scaled_dot_product_attention cross_entropy"
+    " scaled_dot_product_attention cross_entropy vector_norm"
 )
 """SciPy's functions stop at float64, and these formulas' constants are Python floats."""
 ANY_WRITE_WINS = ("scatter", "index_put")
