@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 LINK := --editable . --config-settings editable_mode=strict
 SOURCE_FOLDERS := $(addsuffix /.,$(shell find fuzz strategies corpus -type d ! -name __pycache__))
 
-.PHONY: fuzz test lint docs bench install
+.PHONY: fuzz test test-long lint docs bench install
 
 # Exit status 1 means findings, which is what the run is for.
 fuzz: install
@@ -15,6 +15,9 @@ fuzz: install
 # The tests start the command a hundred times, which is much faster with cached bytecode.
 test: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-long: install
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 -m long
 
 lint: install
 	$(BIN)/ruff check .

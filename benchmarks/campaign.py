@@ -1,19 +1,18 @@
 """Running a campaign, and counting the CPU time of all its processes."""
 
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ulpfuzz.campaign.local import run_campaign
+from ulpfuzz.campaign.local import run_here
 from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.campaign.results import Results
 from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.report.summary import summary_of
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 from .scope import DTYPES, OPS
@@ -63,33 +62,29 @@ def measure(
     seed: int,
     seconds: float | None = None,
     cases: int | None = None,
-    lanes: int = 1,
+    searchers: int = 1,
     known: Sequence[str] = (),
-    learns: bool = False,
     ops: Sequence[str] | None = OPS,
 ) -> Measured:
     deadline, samples, ours = seconds and time.monotonic() + seconds, [], psutil.Process()
-    plan = Plan(seed, deadline, cases, ops, ops and DTYPES, backends, learns=learns)
-    with tempfile.TemporaryDirectory() as folder:
-        ledger = Ledger(Path(folder), seed=seed)
-        ledger.expect(
-            load_known(known, MAX_ELEMENTS),
-            lambda e: e.op in OPS and bool(e.case and e.case.dtype in DTYPES),
-        )
+    plan = Plan(seed, deadline, cases, ops, ops and DTYPES, backends)
+    results = Results(seed=seed)
+    results.expect(
+        load_known(known, MAX_ELEMENTS),
+        lambda e: e.op in OPS and bool(e.case and e.case.dtype in DTYPES),
+    )
 
-        def tick() -> bool:
-            tally, now = ledger.tally, time.monotonic()
-            if tally.cases and not (samples and now < samples[-1].wall + _SAMPLE_SECONDS):
-                own = ours.children()
-                workers = [process for lane in own for process in lane.children(recursive=True)]
-                compared = {name: tally.backends[name]["compared"] for name in ledger.versions}
-                cpu = _cpu([ours, *own], reaped=False) + (in_backends := _cpu(workers))
-                if not samples or in_backends >= samples[-1].in_backends:  # Or a lane has ended.
-                    samples.append(
-                        Sample(now, cpu, in_backends, tally.cases, tally.configs, compared)
-                    )
-            return True
+    def tick() -> bool:
+        tally, now = results.tally, time.monotonic()
+        if tally.cases and not (samples and now < samples[-1].wall + _SAMPLE_SECONDS):
+            own = ours.children()
+            workers = [process for searcher in own for process in searcher.children(recursive=True)]
+            compared = {name: tally.backends[name]["compared"] for name in results.versions}
+            cpu = _cpu([ours, *own], reaped=False) + (in_backends := _cpu(workers))
+            if not samples or in_backends >= samples[-1].in_backends:  # Or a searcher has ended.
+                samples.append(Sample(now, cpu, in_backends, tally.cases, tally.configs, compared))
+        return True
 
-        run_campaign(plan, lanes, ledger, tick)
-        assert not ledger.bugs, ledger.bugs[0]
-        return Measured(ledger.summary(True), samples[0], samples[-1])
+    run_here(plan, searchers, results, tick)
+    assert not results.bugs, results.bugs[0]
+    return Measured(summary_of(results, (), True), samples[0], samples[-1])

@@ -74,7 +74,7 @@ def growth() -> str:
                 )
             rows.append([what.format(size), f"{seconds:.1f} s", f"{peak:,.0f} MB"])
     one, two = (
-        measure(EAGER, 1, cases=6000, lanes=n, known=["shipped"]).rate("cases", "wall")
+        measure(EAGER, 1, cases=6000, searchers=n, known=["shipped"]).rate("cases", "wall")
         for n in (1, 2)
     )
     rows.append(

@@ -4,7 +4,7 @@ import atexit
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
+from os import PathLike
 from pathlib import Path
 
 from . import checking
@@ -18,11 +18,15 @@ from .report import words
 from .shrinking import shrinker as shrinking
 from .shrinking.problem import Problem
 from .strategies.case import Case
+from .strategies.errors import UsageError
 from .workers.runner import Limits, Runner
 from .workers.starting import available
 
 _workers = ExitStack()
 atexit.register(_workers.close)
+_started: dict[object, tuple[ExitStack, list[Runner]]] = {}
+
+Backends = Sequence[str | PathLike[str]] | PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,32 +62,37 @@ class Shrunk(Result):
     """The text of a standalone script."""
 
 
-@cache
-def _started(backends: tuple[str, ...], stamps: tuple[object, ...]) -> list[Runner]:
-    return _workers.enter_context(available(backends, Limits()))
-
-
-def _runners(backends: Sequence[str] | None) -> list[Runner]:
-    """Workers last from call to call. A kernel file that has changed gets new ones."""
-    if backends is None:
-        return [runner for runner in _started((), ()) if runner.backend.accountable]
-    names = tuple(map(str, [backends] if isinstance(backends, str) else backends))
+def _runners(backends: Backends | None) -> list[Runner]:
+    """Workers last from call to call. A kernel file gets new ones once its code changes."""
+    listed = [backends] if isinstance(backends, str | PathLike) else backends or ()
+    names = tuple(map(str, listed))
     files = [Path(name) for name in names if name not in BUILT_IN and Path(name).is_file()]
-    return _started(names, tuple((file.resolve(), file.read_bytes()) for file in files))
+    key = names, tuple((file.resolve(), file.read_bytes()) for file in files)
+    if key in _started and files and any(runner.outdated for runner in _started[key][1]):
+        _started.pop(key)[0].close()
+    if key not in _started:
+        stack = _workers.enter_context(ExitStack())
+        _started[key] = stack, stack.enter_context(available(names, Limits()))
+    return [
+        runner for runner in _started[key][1] if backends is not None or runner.backend.accountable
+    ]
+
+
+def _valid(case: object) -> None:
+    if not isinstance(case, Case):
+        advice = "; read a file with load_case" * isinstance(case, str | PathLike)
+        raise UsageError(f"case: found {type(case).__name__}; expected a Case{advice}")
+    case.check_values()
 
 
 def _result(runner: Runner, found: Failure) -> Result:
-    run, worst, output = (
-        found.outcome.execution,
-        found.comparison.worst,
-        found.case.outputs.get(found.output),
-    )
+    run, worst = found.outcome.execution, found.comparison.worst
     return Result(
         case=found.case,
         backend=runner.backend.name,
         verdict=found.kind,
         output=found.output,
-        message=words.symptom(found.comparison, output.dtype if output else found.case.dtype),
+        message=words.failure_symptom(found),
         error_ulps=worst.error_ulps if worst else None,
         budget_ulps=worst.budget_ulps if worst else None,
         kernels=run.kernels,
@@ -103,22 +112,22 @@ def draw_case(
 
 
 def check(
-    case: Case, backends: Sequence[str] | None = None, *, max_ulp: float | None = None
+    case: Case, backends: Backends | None = None, *, max_ulp: float | None = None
 ) -> list[Result]:
     """Run a case on each backend (default: all that are here but `naive`), and judge it.
 
     Raises `UsageError` for an unknown backend, and `BackendMissing` for one that cannot run here.
     """
-    case.check_values()
+    _valid(case)
     judge = Judge(case, max_ulp)
     return [_result(runner, _check(runner, judge)) for runner in _runners(backends)]
 
 
 def shrink(
-    case: Case, backend: str, *, max_ulp: float | None = None, seconds: float = 30
+    case: Case, backend: str | PathLike[str], *, max_ulp: float | None = None, seconds: float = 30
 ) -> Shrunk | None:
     """Shrink a case that fails on `backend`. None if it does not fail in a fresh worker."""
-    case.check_values()
+    _valid(case)
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
     if not found.kind.failed or not (confirmed := evidence.confirm(runner, found, max_ulp)):

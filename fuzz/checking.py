@@ -1,6 +1,7 @@
 """Running cases on a backend and judging what comes back."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -98,6 +99,12 @@ def failures(outcome: Outcome) -> list[Failure]:
     others = [name for name in gradients if outcome.of(name).verdict.failed]
     names = [outcome.output, *(others if outcome.output in gradients else ())]
     return [Failure(outcome, name) for name in dict.fromkeys(names)]
+
+
+def gist(message: str) -> str:
+    """An error message without the sizes and names that vary from case to case."""
+    text = re.sub(r"[\[({][^\])}]*[\])}]|-?\d[\d.e+-]*|B?Float|Half|Double", "", message)
+    return " ".join(text.split())[:200]
 
 
 def check(runner: Runner, judge: Judge) -> list[Outcome]:

@@ -1,11 +1,14 @@
 """What the tests share: building cases, running the command, and finding the test kernels."""
 
 import json
+import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -15,6 +18,8 @@ from ulpfuzz.generation.stream import Stream
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests" / "kernels"
 DATA = ROOT / "tests" / "data"
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["pytest", "typer", "jinja2", "ulpfuzz.api", "ulpfuzz.commands.run"])
 
 
 def case(op, dtype="float32", grad=None, params=None, **inputs):
@@ -66,18 +71,30 @@ def command(*arguments):
     return [sys.executable, "-m", "ulpfuzz", *map(str, arguments)]
 
 
+def _main(arguments, cwd, env, streams):
+    os.chdir(cwd)
+    os.environ.update(env)
+    for number, path in enumerate(streams, start=1):
+        os.dup2(os.open(path, os.O_WRONLY), number)
+    sys.argv[1:] = arguments
+    runpy.run_module("ulpfuzz", run_name="__main__")
+
+
 def ulpfuzz(*arguments, cwd, env=None):
-    """Run the command in `cwd`. Those that write a folder write to `cwd/out`."""
+    """Run the command in `cwd`. Those that write a folder write to `cwd/out`.
+
+    It is forked from a process that has done its imports, which take longer than most commands.
+    """
     writes = arguments[0] in ("run", "replay", "shrink", "determinism", "compare")
     extra = ["--out", "out"] if writes and "--out" not in arguments else []
-    done = subprocess.run(
-        command(*arguments, *extra),
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-    )
-    return Done(done.returncode, done.stdout, done.stderr, Path(cwd, "out"))
+    with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+        words, streams = [*map(str, arguments), *extra], (stdout.name, stderr.name)
+        process = _FORKS.Process(
+            target=_main, args=(words, cwd, {**os.environ, **(env or {})}, streams)
+        )
+        process.start()
+        process.join()
+        return Done(process.exitcode, stdout.read(), stderr.read(), Path(cwd, "out"))
 
 
 def run_without_ulpfuzz(script):

@@ -1,52 +1,44 @@
 """Gathering what `explain` shows."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.checking import Failure, Outcome, check, gravest
-from ulpfuzz.files import corpus
-from ulpfuzz.files.folder import DEFAULT_PARENT
 from ulpfuzz.findings.evidence import describe, with_variants
+from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.report import words
-from ulpfuzz.report.explain import SHOWN, Account, Estimate
+from ulpfuzz.oracle.verdict import Element, Verdict
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.strategies.files import read_text
 from ulpfuzz.workers.runner import Runner
 
 from .numeric import NoForwardPass, finite_difference
 
-
-def find_case(name: str) -> Path:
-    """A case file, a finding's folder, or the id of a finding in the latest run that has it."""
-    path = Path(name)
-    if not path.exists() and len(path.parts) == 1:
-        runs = [Path(), *sorted(DEFAULT_PARENT.glob("*"), reverse=True), *sorted(Path().glob("*/"))]
-        folders = (run / "findings" / name for run in runs)
-        path = next((folder for folder in folders if folder.is_dir()), corpus.locate(name))
-    return path / "case.json" if path.is_dir() else path
+SHOWN = 6
+"""Elements of each output."""
 
 
-def recorded(case_path: Path) -> list[str]:
-    """What its run's summary says of the finding whose case this is, if it is one."""
-    folder = case_path.resolve().parent
-    try:
-        findings = json.loads(read_text(folder.parent.parent / "summary.json"))["findings"]
-        entry = next(entry for entry in findings if entry["id"] == folder.name)
-        lines = [
-            f"Recorded as {entry['kind']} on {entry['backend']}: {entry['symptom']}",
-            f"Its triggers: {', '.join(entry['triggers']) or 'none'}",
-        ]
-        built_in = entry["backend"] in BUILT_IN
-    except (OSError, ValueError, LookupError, TypeError, StopIteration):
-        return []
-    return lines + ["Its kernel file runs only if --backends names it."] * (not built_in)
+@dataclass(frozen=True)
+class Account:
+    """What one route of one backend made of the case."""
+
+    label: str
+    outcome: Outcome
+    elements: dict[str, list[Element]]
+    """By output. Every account has the same indices."""
+    finding: Finding | None = None
+    """If it fails, and is the gravest of its backend's routes."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A gradient by finite differences of one backend's forward pass."""
+
+    label: str
+    values: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    """By output: each shown element's estimate, and the estimate's own error."""
 
 
 def shown_indices(name: str, size: int, outcomes: Sequence[Outcome]) -> list[int]:
@@ -67,7 +59,7 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
         ]
     accounts = []
     for runner, outcome, is_gravest in ran:
-        run, elements, triggers = outcome.execution, {}, None
+        run, elements, finding = outcome.execution, {}, None
         for name, comparison in outcome.comparisons.items():
             if comparison.worst is not None:
                 values = run.outputs[name][0]
@@ -75,10 +67,10 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
                 elements[name] = judge.elements(name, values, runner.traits, indices)
         if outcome.verdict.failed and is_gravest and runner.backend.accountable:
             problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
-            triggers = words.triggers(with_variants(problem, describe(problem, shrunk=False)))
+            finding = with_variants(problem, describe(problem, shrunk=False))
         routed = run.route and outcome.verdict != Verdict.UNSUPPORTED
         label = runner.backend.name + (f" ({run.route})" if routed else "")
-        accounts.append(Account(label, outcome, elements, triggers))
+        accounts.append(Account(label, outcome, elements, finding))
     return accounts
 
 

@@ -1,13 +1,15 @@
-"""A run on a Dask cluster. Each task relays between one lane and the board, which stays here."""
+"""A run on a Dask cluster. Each task relays between one searcher and the results here."""
 
 import itertools
+import logging
 import pickle
 import platform
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -18,15 +20,16 @@ from ulpfuzz.workers.process import InternalError
 from ulpfuzz.workers.runner import BackendMissing, Limits
 from ulpfuzz.workers.starting import started
 
-from .local import TICK, Desk, Tick, in_time
-from .plan import Plan, Position, RunBoard
-from .searcher import LaneProcess
+from .local import TICK, Tick, in_time
+from .plan import Plan
+from .process import FINISHED, SearcherProcess, answer
+from .results import Results
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 30
 _ROLL_CALL_SECONDS = 1.0
 _MOST_STAND_INS = 3
-"""For one lane. A case that kills its whole machine must not go round the cluster."""
+"""For one searcher. A case that kills its whole machine must not go round the cluster."""
 
 Survey = Mapping[str, Mapping[str, str]]
 """By worker and backend: why it is missing there, or an empty string."""
@@ -47,13 +50,13 @@ def _survey(names: Sequence[str], limits: Limits, release: str) -> dict[str, str
 
 
 def _relay(run: str, number: int) -> None:
-    """Runs on a worker, until the lane ends or the run lets go of the task."""
+    """Runs on a worker, until the searcher ends or the run lets go of the task."""
     from distributed import Queue, get_worker, secede
 
     worker = get_worker()
     requests, replies = Queue(run), Queue(f"{run}-{number}")
-    secede()  # So that a stand-in for a lost lane need not wait for this thread.
-    lane = LaneProcess({MACHINE: f"{platform.node()}/{worker.name}"})
+    secede()  # So that a stand-in for a lost searcher need not wait for this thread.
+    searcher = SearcherProcess({MACHINE: f"{platform.node()}/{worker.name}"})
 
     def wanted() -> bool:
         task = worker.state.tasks.get(f"{run}-{number}")
@@ -66,15 +69,17 @@ def _relay(run: str, number: int) -> None:
             if reply is None:
                 with suppress(TimeoutError):
                     reply = replies.get(timeout=1)
-                    lane.connection.send_bytes(reply if planned else _on_this_clock(reply))
+                    searcher.connection.send_bytes(reply if planned else _on_this_clock(reply))
                     planned = True
-            elif lane.connection.poll(1):
-                requests.put([number, lane.connection.recv_bytes()])
+            elif searcher.connection.poll(1):
+                requests.put([number, searcher.connection.recv_bytes()])
                 reply = None
     except (EOFError, ConnectionError):
-        raise InternalError(f"a lane {lane.fate()}") from None
+        raise InternalError(f"a searcher {searcher.fate()}") from None
     finally:
-        lane.end()
+        searcher.end()
+        requests.close()
+        replies.close()
 
 
 def _on_this_clock(message: bytes) -> bytes:
@@ -99,15 +104,26 @@ def assign(survey: Survey) -> dict[str, tuple[str, ...]]:
     return {worker: own for worker, own in result.items() if own}
 
 
+@dataclass(frozen=True)
+class _Task:
+    """One searcher on the cluster."""
+
+    plan: Plan
+    worker: str
+    future: Any
+    replies: Any
+    losses: int
+    """How many were lost before it, with the same plan."""
+
+
 class _Cluster:
-    def __init__(self, client: Any, board: RunBoard, survey: Survey) -> None:
+    def __init__(self, client: Any, results: Results, survey: Survey) -> None:
         from distributed import Queue
 
-        self._client, self._board, self._survey = client, board, survey
+        self._client, self._results, self._survey = client, results, survey
         self._name, self._numbers = f"ulpfuzz-{uuid.uuid4().hex}", itertools.count()
         self._requests = Queue(self._name, client)
-        self.lanes: dict[int, tuple[Desk, str, Any, Any, int]] = {}
-        """By number: its desk, worker, task and queue of replies, and the lanes lost before it."""
+        self.tasks: dict[int, _Task] = {}
         self.lost: list[str] = []
 
     def start(self, plan: Plan, worker: str, losses: int = 0) -> None:
@@ -115,53 +131,48 @@ class _Cluster:
 
         key = f"{self._name}-{(number := next(self._numbers))}"
         replies = Queue(key, self._client)
-        task = self._client.submit(_relay, self._name, number, key=key, workers=[worker])
-        desk = Desk(plan, self._board, plan.resumes or Position())
-        self.lanes[number] = desk, worker, task, replies, losses
+        future = self._client.submit(_relay, self._name, number, key=key, workers=[worker])
+        self.tasks[number] = _Task(plan, worker, future, replies, losses)
 
     def serve(self) -> None:
         try:
             number, message = self._requests.get(timeout=TICK)
         except TimeoutError:
             return
-        if number in self.lanes:
-            desk, _, _, replies, _ = self.lanes[number]
-            plan = None if message else _moved(desk.plan, -time.monotonic())
-            result = plan or desk.answer(pickle.loads(message))
-            if desk.finished:
-                self.end(number)
+        if task := self.tasks.get(number):
+            plan = None if message else _moved(task.plan, -time.monotonic())
+            if (reply := plan or answer(self._results, pickle.loads(message))) is FINISHED:
+                self._end(number)
             else:
-                replies.put(pickle.dumps(result))
+                task.replies.put(pickle.dumps(reply))
 
-    def end(self, number: int) -> None:
-        _, _, task, replies, _ = self.lanes.pop(number)
-        task.cancel()
-        replies.close()
+    def _end(self, number: int) -> None:
+        task = self.tasks.pop(number)
+        task.future.cancel()
+        task.replies.close()
 
-    def roll_call(self) -> None:
-        """Hand what each lost lane had left to a worker with its backends."""
+    def close(self) -> None:
+        for number in list(self.tasks):
+            self._end(number)
+        self._requests.close()
+
+    def replace_lost(self) -> None:
+        """Hand what each lost searcher had left to a worker with its backends."""
         alive = self._client.nthreads()
-        for number, (desk, worker, task, _, losses) in list(self.lanes.items()):
-            if worker in alive and task.status not in ("error", "cancelled", "lost"):
+        for number, task in list(self.tasks.items()):
+            if task.worker in alive and task.future.status not in ("error", "cancelled", "lost"):
                 continue
-            self.end(number)
-            self.lost.append(worker)
-            if desk.entry:
-                self._board.put_back(desk.entry)
-            backends = desk.plan.backends or ()
-            able = [
-                w
-                for w in alive
-                if w in self._survey and not any(map(self._survey[w].get, backends))
-            ]
-            if not able or losses >= _MOST_STAND_INS:
+            self._end(number)
+            self.lost.append(task.worker)
+            backends = task.plan.backends or ()
+            surveyed = [worker for worker in alive if worker in self._survey]
+            able = [w for w in surveyed if not any(map(self._survey[w].get, backends))]
+            if not able or task.losses >= _MOST_STAND_INS:
                 raise BackendMissing(
-                    f"lost {worker}, and no other worker could run {', '.join(backends)}"
+                    f"lost {task.worker}, and no other worker could run {', '.join(backends)}"
                 )
-            busy = [lane[1] for lane in self.lanes.values()]
-            self.start(
-                replace(desk.plan, resumes=desk.position), min(able, key=busy.count), losses + 1
-            )
+            busy = [other.worker for other in self.tasks.values()]
+            self.start(task.plan, min(able, key=busy.count), task.losses + 1)
 
 
 def _connect(address: str) -> Any:
@@ -205,36 +216,37 @@ def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
     return survey
 
 
+def _run(client: Any, plan: Plan, each: int | None, results: Results, tick: Tick) -> list[str]:
+    survey, threads = _surveyed(client, plan, tick), client.nthreads()
+    cluster, assigned = _Cluster(client, results, survey), assign(survey)
+    for backends in dict.fromkeys(assigned.values()):
+        # The workers with one set of backends share the whole plan between them.
+        alike = [worker for worker in assigned if assigned[worker] == backends]
+        places = [worker for worker in alike for _ in range(each or threads.get(worker, 1))]
+        for index, worker in enumerate(places):
+            cluster.start(replace(plan.part(index, len(places)), backends=backends), worker)
+    due = 0.0
+    try:
+        while cluster.tasks and tick() and in_time(plan):
+            cluster.serve()
+            if time.monotonic() > due:
+                cluster.replace_lost()
+                due = time.monotonic() + _ROLL_CALL_SECONDS
+    finally:
+        with suppress(OSError):
+            cluster.close()
+    return list(dict.fromkeys(cluster.lost))
+
+
 def run_on_cluster(
-    address: str, plan: Plan, lanes: int | None, board: RunBoard, tick: Tick
+    address: str, plan: Plan, each: int | None, results: Results, tick: Tick
 ) -> list[str]:
-    """`lanes` is for each worker; by default, one for each of its threads. Returns those lost."""
+    """Each worker runs `each` searchers, or one for each thread. Returns the workers lost."""
+    # Dask logs a lost connection with a traceback, and the error below says it in a line.
     with _connect(address) as client:
-        survey = _surveyed(client, plan, tick)
-        cluster, threads, assigned = (
-            _Cluster(client, board, survey),
-            client.nthreads(),
-            assign(survey),
-        )
-        for backends in dict.fromkeys(assigned.values()):
-            # The workers with one set of backends share the whole plan between them.
-            own = [
-                w
-                for w in assigned
-                if assigned[w] == backends
-                for _ in range(lanes or threads.get(w, 1))
-            ]
-            for index, worker in enumerate(own):
-                cluster.start(replace(plan.part(index, len(own)), backends=backends), worker)
-        due = 0.0
+        for logger in ("distributed", "tornado.application", "asyncio"):
+            logging.getLogger(logger).setLevel(logging.CRITICAL)
         try:
-            while cluster.lanes and tick() and in_time(plan):
-                cluster.serve()
-                if time.monotonic() > due:
-                    cluster.roll_call()
-                    due = time.monotonic() + _ROLL_CALL_SECONDS
-        finally:
-            with suppress(OSError):
-                for number in list(cluster.lanes):
-                    cluster.end(number)
-        return list(dict.fromkeys(cluster.lost))
+            return _run(client, plan, each, results, tick)
+        except (OSError, CancelledError):
+            raise BackendMissing(f"lost the Dask scheduler at {address}") from None

@@ -1,85 +1,81 @@
-"""Sharing a timed run between kinds of work, so that a slow one never holds up a fast one."""
+"""The order of a run's cases: a table of sources, and the share of the run that each gets.
 
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from enum import Enum, auto
+The order depends on the seed alone, and never on a clock. So `--time` and `--cases` explore the
+same cases, and any number of searchers or shards divide them without a gap.
+"""
 
-from ulpfuzz.backends.base import has_sparse
-from ulpfuzz.strategies.case import Case
-from ulpfuzz.workers.runner import Runner
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
+from ulpfuzz.generation.batch import Batch
+from ulpfuzz.generation.drawn import Drawn
+from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
+from ulpfuzz.generation.stream import Cell, Stream
 
-class Work(Enum):
-    DRAWN = auto()
-    LONG = auto()
-    VALUES = auto()
-    STORAGE = auto()
-
-
-_SHARES = {
-    Work.DRAWN: (0.36, 0.36),
-    Work.LONG: (0.26, 0.04),
-    Work.VALUES: (0.34, 0.05),
-    Work.STORAGE: (0.04, 0.02),
-}
-"""Of the exploring: while a deck is gone through for the first time, and afterwards."""
-_HEAD_START = 5
-"""Seconds of drawn cases before the first long one. Small ones find the first faults sooner."""
-_COMPILER_SHARE = 0.14
-_NAIVE_SHARE = 0.005
-_EAGER_VALUES, _COMPILED_VALUES = (3, 1 << 14), (64, 1 << 16)
-"""The most value sets for a config, and the most work that they may add up to."""
+from .plan import Plan
 
 
-def value_sets(case: Case, compiled: bool) -> int:
-    """A sparse program is compiled anew for each count of entries, so more values save nothing."""
-    most, work = _COMPILED_VALUES if compiled and not has_sparse(case) else _EAGER_VALUES
-    return max(min(most, work // max(case.size + case.work // 16, 1)), 1)
+class Source(Protocol):
+    @property
+    def cells(self) -> Sequence[Cell]:
+        """What its first round visits, one in each turn."""
+
+    def batches(self, number: int) -> Iterator[Batch]:
+        """Those of its turn with this number."""
 
 
-class Schedule:
-    """Eager backends run every case. One that compiles, or that is only there for comparison, sits
-    out while it has had more than its share of the time, shrinking included. Long cases and the
-    first round of values are for all backends, and count against no share.
-    """
+@dataclass(frozen=True)
+class Share:
+    source: Callable[[Stream], Source]
+    cases: int
+    """In each turn. Drawn cases fill a turn that has fewer."""
+    seconds: float
+    """What a turn typically takes on the default backends."""
+    first_round: float
+    later: float
+    """Its share of the time, while it visits its cells for the first time and afterwards."""
+    start: float = 0
+    """The seconds before its first turn. Small drawn cases find the first faults soonest."""
 
-    def __init__(self, runners: Sequence[Runner]) -> None:
-        self._spent, self._start = dict.fromkeys(runners, 0.0), time.monotonic()
-        self._turns = dict.fromkeys(Work, 0.0) | {Work.LONG: _HEAD_START}
-        self._work, self._for_all, self._shrinking = Work.DRAWN, False, 0.0
-        self.accountable = [r for r in runners if r.backend.accountable] or list(runners)
 
-    def charge(self, runner: Runner, running: float, shrinking: float) -> None:
-        self._spent[runner] += 0 if self._for_all else shrinking + running
-        self._shrinking += shrinking
+DRAWN = Share(Drawn, cases=3, seconds=0.03, first_round=0.36, later=0.36)
+SHARES = (
+    DRAWN,
+    Share(LongRound, cases=3, seconds=0.5, first_round=0.26, later=0.04, start=5),
+    Share(ValueRound, cases=35, seconds=0.25, first_round=0.34, later=0.05, start=2),
+    Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
+)
 
-    def due(self) -> list[Runner]:
-        elapsed, accountable = time.monotonic() - self._start, self.accountable
-        fast = [runner for runner in accountable if not runner.backend.compiles] or accountable
-        slow_share = _COMPILER_SHARE / max(len(accountable) - len(fast), 1)
-        return [
-            runner
-            for runner, spent in self._spent.items()
-            if runner in fast
-            or spent <= (slow_share if runner in accountable else _NAIVE_SHARE) * elapsed
-        ]
 
-    def due_for_a_card(self) -> list[Runner]:
-        if self._for_all:
-            return self.accountable
-        due = [runner for runner in self.due() if runner in self.accountable]
-        # Each format is a program of its own.
-        return [r for r in due if not (r.backend.compiles and self._work == Work.STORAGE)] or due
+def _order(sources: dict[Share, Source], cases: int | None) -> Iterator[tuple[Share, int, int]]:
+    """Every turn of a run: whose it is, its number among that source's, and its count of cases."""
+    due, taken = {share: share.start for share in sources}, dict.fromkeys(sources, 0)
+    while cases is None or cases > 0:
+        share = min(due, key=due.__getitem__)
+        yield share, taken[share], share.cases if cases is None else min(share.cases, cases)
+        first_round = taken[share] < len(sources[share].cells)
+        due[share] += share.seconds / (share.first_round if first_round else share.later)
+        taken[share] += 1
+        cases = None if cases is None else cases - share.cases
 
-    def next(self, possible: Sequence[Work]) -> Work:
-        return min(possible, key=self._turns.__getitem__)
 
-    @contextmanager
-    def doing(self, work: Work, first_round: bool = True) -> Iterator[None]:
-        start, self._work, self._shrinking = time.monotonic(), work, 0.0
-        self._for_all = work == Work.LONG or (work == Work.VALUES and first_round)
-        yield
-        seconds = time.monotonic() - start - self._shrinking
-        self._turns[work] += seconds / _SHARES[work][not first_round]
-        self._work, self._for_all = Work.DRAWN, False
+def _first_cases(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
+    for batch in batches:
+        yield replace(batch, cases=batch.cases[:count])
+        if (count := count - len(batch.cases)) <= 0:
+            return
+
+
+def turns(plan: Plan, stream: Stream) -> Iterator[Iterator[Batch]]:
+    """The batches of each turn that falls to this plan. A turn draws nothing until it is read."""
+    drawn = Drawn(stream, plan.corpus)
+    sources = {share: drawn if share is DRAWN else share.source(stream) for share in SHARES}
+    sources = {share: source for share, source in sources.items() if source.cells}
+    for position, (share, number, count) in enumerate(_order(sources, plan.cases)):
+        if number % plan.stride == plan.index:
+            filled = itertools.chain(
+                sources[share].batches(number), drawn.endless("fill", position)
+            )
+            yield _first_cases(filled, count)

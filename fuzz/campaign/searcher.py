@@ -1,95 +1,183 @@
-"""A lane in a process of its own, and the messages between it and the board.
+"""One process's share of `ulpfuzz run`: the known list, then the corpus, then the schedule."""
 
-A lane sends a list of calls, and gets the result of the last. Its last call is `FINISHED`.
-"""
-
-import os
-import select
-import signal
-import socket
-import subprocess
-import sys
-import threading
+import itertools
+import math
+import time
 import traceback
-from collections.abc import Callable, Mapping
-from functools import partial
-from multiprocessing.connection import Connection
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.process import InternalError, describe_exit
-from ulpfuzz.workers.runner import BackendMissing
+from ulpfuzz.arithmetic.heap import keep_freed_memory
+from ulpfuzz.backends.base import has_sparse
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.generation.batch import Batch, Origin
+from ulpfuzz.generation.drawn import affordable
+from ulpfuzz.generation.siblings import siblings
+from ulpfuzz.generation.stream import Stream
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import select, selects
+from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
+from ulpfuzz.workers.starting import available
 
-from .loop import run_lane
-from .plan import Plan, RunBoard
+from .loop import Checked, Loop
+from .pacing import Pacing
+from .plan import Plan
+from .results import Results
+from .schedule import turns
+from .tally import Tally
 
-Call = tuple[str, tuple[Any, ...]]
-FINISHED, MARK = "finished", "mark"
-
-
-class LaneProcess:
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        """The process starts by waiting for its plan."""
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
-                # The lanes already fill the cores.
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **(environment or {})},
-            )
-        self.connection = Connection(ours.detach())
-
-    def fate(self) -> str:
-        return describe_exit(self._process.wait())
-
-    def end(self) -> None:
-        """Its workers end when their sockets close."""
-        with self._process:
-            self._process.kill()
-        self.connection.close()
+_REPORT_SECONDS = 0.3
+_WAIT_SECONDS = 0.02
+_LARGE = 1 << 17
+"""Past this much work, the sets of values of a config run one by one, and a finding is not tried
+elsewhere."""
+_SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
+"""What a large case may cost, reference included. It is not started without that much time left."""
+_COMPILED_VALUE_SETS, _COMPILED_WORK = 64, 1 << 16
+_RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
+"""The last seconds of a run are kept for shrinking what the last cases found."""
 
 
-class _RemoteBoard:
-    """Forwards each method call. Those that are frequent and have no result wait for the next."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._calls: list[Call] = []
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        self._calls.append((method, arguments))
-        if method == MARK or (method == "hit" and len(arguments) == 1):
-            return None
-        calls, self._calls = self._calls, []
-        self._connection.send(calls)
-        return self._connection.recv()
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
+def stream_for(plan: Plan, runners: Sequence[Runner]) -> Stream:
+    """It draws only ops that some backend may run."""
+    judged = [runner for runner in runners if runner.backend.accountable]
+    runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
+    ops = [op for op in select(plan.ops, plan.dtypes) if op in runnable]
+    return Stream(plan.seed, ops or plan.ops, plan.dtypes)
 
 
-def _exit_with_parent() -> None:
-    select.select([sys.stdin], [], [])  # The parent never writes, so this is the pipe's end.
-    os._exit(1)
+def _seconds(case: Case) -> float:
+    elements = case.size + math.prod(case.outputs["output"].shape)
+    return elements * _SECONDS_PER_ELEMENT + case.work * _SECONDS_PER_STEP
 
 
-def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # The parent decides when to stop.
-        signal.signal(number, lambda *_: None)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    connection = Connection(int(sys.argv[1]))
-    plan: Plan = connection.recv()
-    board, error = _RemoteBoard(connection), None
-    try:
-        run_lane(plan, cast(RunBoard, board), getattr(board, MARK))
-    except (UsageError, BackendMissing, InternalError) as known:
-        error = known
-    except Exception:
-        error = InternalError(traceback.format_exc())
-    connection.send([(FINISHED, (error,))])
+def _replayed(case: Case) -> Batch:
+    """A network's configs are many, and are there to be fuzzed around."""
+    return Batch([case], Origin.DRAWN if case.network else Origin.SAVED, rare=True)
 
 
-if __name__ == "__main__":
-    main()
+class Searcher:
+    def __init__(self, plan: Plan, runners: Sequence[Runner], results: Results, clock: Clock):
+        self._plan, self._runners, self._results, self._clock = plan, runners, results, clock
+        self._loop = Loop(runners, results, plan.max_ulp, clock, lambda own: self._tally.add(own))
+        self._stream, self._menu = stream_for(plan, runners), select(plan.ops, plan.dtypes)
+        self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
+        self._tally, self._reported, self._going = Tally(), clock(), True
+        self._steps = results.steps_done(plan.name)
+        self._last_start = math.inf
+        if plan.deadline is not None:
+            reserved = min(max(plan.deadline - clock(), 0) * _RESERVED_SHARE, _MOST_RESERVED)
+            self._last_start = plan.deadline - reserved
+            for runner in runners:
+                runner.deadline = plan.deadline
+
+    def search(self) -> None:
+        with suppress(OutOfTime):
+            self._recheck_known()
+            saved = self._plan.corpus[self._plan.index :: self._plan.stride]
+            self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
+            self._take_steps(turns(self._plan, self._stream), True, self._steps - len(saved))
+        self._report()
+
+    def _report(self) -> None:
+        self._going = self._results.progress(self._plan.name, self._steps, self._tally)
+        self._tally, self._reported = Tally(), self._clock()
+
+    def _seconds_left(self) -> float:
+        """Raises `OutOfTime` if there are none."""
+        if self._clock() > self._reported + _REPORT_SECONDS:
+            self._report()
+        if not self._going or (left := self._last_start - self._clock()) <= 0:
+            raise OutOfTime
+        return left
+
+    def _recheck_known(self) -> None:
+        """No searcher goes on until all entries are settled, or it would find their faults anew."""
+        while self._seconds_left():
+            with self._surviving(None):
+                if not self._loop.recheck_next(self._plan.name):
+                    break
+        while self._seconds_left() and self._results.unsettled():
+            time.sleep(_WAIT_SECONDS)
+
+    def _take_steps(self, steps: Iterable[Iterable[Batch]], exploring: bool, done: int) -> None:
+        """`done` of them were taken by a searcher that is lost."""
+        # `--cases` promises that every backend runs every case.
+        paced = exploring and self._plan.cases is None
+        pacing = Pacing(self._runners, self._clock) if paced else None
+        for step in itertools.islice(steps, done, None):
+            for batch in step:
+                due = pacing.due(batch) if pacing else self._runners
+                if not exploring and batch.origin != Origin.SAVED:
+                    due = self._accountable
+                checked = self._run(batch, due)
+                self._tally.explored += len(batch.cases) * (exploring and bool(checked))
+                if pacing:
+                    self._charge(pacing, batch, checked)
+                if exploring:
+                    self._follow_up()
+            self._steps += 1
+
+    def _charge(self, pacing: Pacing, batch: Batch, checked: dict[Runner, Checked]) -> None:
+        """Count each backend's time, and give those that have compiled the config more values."""
+        case = batch.cases[0]
+        compiled = [
+            r for r, own in checked.items() if r.backend.compiles and own.outcomes[0].comparisons
+        ]
+        count = affordable(case, _COMPILED_VALUE_SETS, _COMPILED_WORK) - len(batch.cases)
+        more = {}
+        # A sparse program is compiled anew for each count of entries.
+        if compiled and count > 0 and not (batch.rare or has_sparse(case)):
+            rng = self._stream.random(self._plan.name, self._steps)
+            more = self._run(Batch(self._stream.value_sets(case, rng, count + 1)[1:]), compiled)
+        for runner, own in (*checked.items(), *more.items()):
+            pacing.charge(runner, batch, own.seconds)
+
+    def _follow_up(self) -> None:
+        for runner, triage in self._loop.triage.items():
+            while triage.news:
+                for case, runners in self._relatives(triage.news.pop(), runner):
+                    self._run(Batch([case], Origin.DERIVED), runners)
+
+    def _relatives(self, finding: Finding, own: Runner) -> Iterator[tuple[Case, list[Runner]]]:
+        """A fault is often in another backend too, or in the ops that share its code."""
+        if finding.case.work > _LARGE or finding.case.after:
+            return
+        # The roundings are too many to compile, and the round of values meets them anyway.
+        others = [r for r in self._accountable if not (finding.rounds and r.backend.compiles)]
+        yield finding.case, [runner for runner in others if runner is not own]
+        distant = not own.backend.compiles and finding.kind != Verdict.IMPRECISE
+        for case in siblings(finding.case, distant):
+            if selects(self._menu, case.op, case.dtype):
+                yield case, [own]
+
+    def _run(self, batch: Batch, runners: Sequence[Runner]) -> dict[Runner, Checked]:
+        """Check as much of a batch as there is time for. Returns the last results."""
+        first, checked = batch.cases[0], {}
+        if first.spec.steps and batch.origin != Origin.SAVED:
+            runners = [runner for runner in runners if runner.backend.fuses]
+        step = 1 if first.work > _LARGE else len(batch.cases)
+        for start in range(0, len(batch.cases), step):
+            if self._seconds_left() > _seconds(first):
+                with self._surviving(batch.cases[start]):
+                    part = replace(batch, cases=batch.cases[start : start + step])
+                    checked = self._loop.check(part, runners)
+        return checked
+
+    @contextmanager
+    def _surviving(self, case: Case | None) -> Iterator[None]:
+        """A bug of ours on one case makes the run incomplete, but need not waste the rest of it."""
+        try:
+            yield
+        except (OutOfTime, BackendMissing):
+            raise
+        except Exception:
+            self._results.failed(self._plan.name, case, traceback.format_exc())
+
+
+def search(plan: Plan, results: Results, clock: Clock = time.monotonic) -> None:
+    keep_freed_memory()
+    with available(plan.backends, plan.limits) as runners:
+        Searcher(plan, runners, results, clock).search()

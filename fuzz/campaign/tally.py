@@ -2,6 +2,7 @@
 
 import bisect
 import hashlib
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -32,6 +33,11 @@ def band(excess: float) -> int:
     return bisect.bisect_left(BANDS, excess)
 
 
+def _reason(message: str) -> str:
+    """A refusal without the shapes that vary from case to case."""
+    return re.sub(r"[\[(][\d, ]+[\])]|\b\d+\b", "N", message.partition("\n")[0])[:120].rstrip(": ")
+
+
 @dataclass
 class Cell:
     """One op on one backend in one dtype."""
@@ -41,10 +47,13 @@ class Cell:
     bands: Counter[int] = field(default_factory=Counter)
     closest: float = 0
     """The largest error that passed, in budgets."""
+    refusals: Counter[str] = field(default_factory=Counter)
+    """The reasons for `unsupported`."""
 
     def add(self, other: "Cell") -> None:
         self.counts.update(other.counts)
         self.bands.update(other.bands)
+        self.refusals.update(other.refusals)
         self.kernels |= other.kernels
         self.closest = max(self.closest, other.closest)
 
@@ -52,6 +61,8 @@ class Cell:
 @dataclass
 class Tally:
     cases: int = 0
+    explored: int = 0
+    """Those of them that were neither saved nor given."""
     backends: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     cells: defaultdict[tuple[str, str, str], Cell] = field(
         default_factory=lambda: defaultdict(Cell)
@@ -84,17 +95,35 @@ class Tally:
                 counts[execution.program.storage.replace(" ", "_")] += 1
         cell = self.cells[outcome.case.op, backend, outcome.case.dtype]
         cell.counts["compared" if decided else verdict.value] += 1
+        cell.counts["empty"] += decided and not all(t.size for t in outcome.case.inputs.values())
+        if verdict == Verdict.UNSUPPORTED:
+            cell.refusals[_reason(execution.message)] += 1
         cell.kernels.update(execution.kernels)
         if decided and outcome.comparisons:
             excess = max(comparison.excess for comparison in outcome.comparisons.values())
             cell.bands[band(excess)] += 1
             cell.closest = max(cell.closest, excess) if excess <= 1 else cell.closest
 
+    def count(self, backend: str, case: Case, compared: bool) -> None:
+        """For a command that compares a backend's results with each other."""
+        key = "compared" if compared else "unsupported"
+        self.backends[backend][key] += 1
+        cell = self.cells[case.op, backend, case.dtype]
+        cell.counts[key] += 1
+        cell.refusals.update([] if compared else ["the backend does not run it"])
+
     def kernels(self, backend: str) -> set[str]:
         return {k for key, cell in self.cells.items() if key[1] == backend for k in cell.kernels}
 
+    def refusals(self, backend: str) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for (_, own, _), cell in self.cells.items():
+            total.update(cell.refusals if own == backend else ())
+        return total
+
     def add(self, other: "Tally") -> None:
         self.cases += other.cases
+        self.explored += other.explored
         for backend, counts in other.backends.items():
             self.backends[backend].update(counts)
         for key, cell in other.cells.items():

@@ -180,7 +180,7 @@ def merge(
     max_elements: opt.MaxElements = None,
 ) -> None:
     """Join the output folders of shards, or of any runs, into one report without duplicates."""
-    dispatch("merge", locals(), kinds_given=fail_on is not None)
+    dispatch("merge", locals(), kinds_given=bool(fail_on))
 
 
 @app.command()
@@ -210,12 +210,14 @@ def determinism(
     paths: Annotated[list[str] | None, _paths("a large case of each op")] = None,
     ops: opt.Ops = None,
     dtypes: Annotated[
-        str | None, typer.Option(metavar="A,B", help="[default: float32, or those of the cases]")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="[default: float32, or those of the cases]"),
     ] = None,
     backends: opt.Backends = None,
     threads: Annotated[
-        str, typer.Option(metavar="N,N", help="The thread counts to try.")
-    ] = "1,2,8",
+        list[str] | None,
+        typer.Option(metavar="N,N", help="Thread counts. [default: 1,2,8]"),
+    ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Runs in one process, for each cell.")] = 8,
     fresh: Annotated[int, typer.Option(min=0, help="Further runs, each in a new process.")] = 2,
     fail_on: opt.FailOn = None,
@@ -246,9 +248,11 @@ def forms(
 
 @app.command()
 def sweep(
-    ops: Annotated[str | None, typer.Option(metavar="A,B", help="[default: all unary ops]")] = None,
+    ops: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="[default: all unary ops]")
+    ] = None,
     dtypes: Annotated[
-        str | None, typer.Option(metavar="A,B", help="[default: bfloat16,float16]")
+        list[str] | None, typer.Option(metavar="A,B", help="[default: bfloat16,float16]")
     ] = None,
     backends: opt.Backends = None,
     gradients: Annotated[

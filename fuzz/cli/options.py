@@ -1,4 +1,7 @@
-"""The options that several commands take. `commands.settings` checks their values."""
+"""The options that several commands take. `files.settings` checks their values.
+
+A list may be given with commas, by repeating its flag, or both.
+"""
 
 from typing import Annotated, Any
 
@@ -12,18 +15,19 @@ def _option(metavar: str, help: str) -> Any:
 Cases = Annotated[int | None, _option("N", "How many cases to draw; each runs on every backend.")]
 Seed = Annotated[int | None, _option("N", "[default: random]")]
 Ops = Annotated[
-    str | None, _option("A,B", "See `ulpfuzz ops`; 'chain' is all chains. [default: all]")
+    list[str] | None, _option("A,B", "See `ulpfuzz ops`; 'chain' is all chains. [default: all]")
 ]
-Dtypes = Annotated[str | None, _option("A,B", "[default: all]")]
+Dtypes = Annotated[list[str] | None, _option("A,B", "[default: all]")]
 Backends = Annotated[
-    str | None, _option("A,B", "Names, or paths of kernel files. [default: all that are here]")
+    list[str] | None,
+    _option("A,B", "Names, or paths of kernel files. [default: all that are here]"),
 ]
 Known = Annotated[
     list[str] | None,
     _option("FILE", "A list of accepted faults, or 'shipped' for ulpfuzz's own. May be repeated."),
 ]
 FailOn = Annotated[
-    str | None,
+    list[str] | None,
     _option(
         "KINDS", "The kinds of new finding that exit 1, or 'none'. [default: all but extremal]"
     ),

@@ -4,7 +4,7 @@ import itertools
 import json
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +12,10 @@ from typing import Any
 
 from ulpfuzz.analyses.upgrade import Change, differences
 from ulpfuzz.backends import BUILT_IN
-from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.campaign.loop import Loop
 from ulpfuzz.checking import gravest
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.findings.triage import Investigator
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, upgrade, words
@@ -29,7 +28,7 @@ from ulpfuzz.workers.process import InternalError
 from ulpfuzz.workers.runner import BackendMissing, Runner
 from ulpfuzz.workers.starting import available
 
-from .harness import INCOMPLETE, complain, exit_status
+from .harness import Harness
 
 _DRAWN = 1000
 """How many cases are drawn if none are given."""
@@ -63,65 +62,51 @@ def compare(settings: Settings, paths: Sequence[str] | None, old: str, new: str)
     saved = {path: case for path, case in saved.items() if selects(menu, case.op, case.dtype)}
     count = settings.cases or (0 if paths else _DRAWN)
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
-    console = terminal.make_console()
+    harness = Harness(settings, bad_files, seed=seed if count else None)
+    console, results = harness.console, harness.results
     changes: list[dict[str, Any]] = []
-    with ExitStack() as stack:
+    versions = {}
+    with harness.working(), ExitStack() as stack:
         before = _runners(stack, "--old", old, settings)
         after = _runners(stack, "--new", new, settings)
-        pairs = {name: (before[name], after[name]) for name in after if name in before}
-        ledger = Ledger(settings.make_out(), seed=seed if count else None, fail_on=settings.fail_on)
-        versions = {name: [r.description.version for r in pair] for name, pair in pairs.items()}
-        ledger.introduce({name: second for name, (_, second) in versions.items()})
-        for name, (first, second) in versions.items():
-            terminal.say(console, words.printable(f"{name}: {first} against {second}"))
+        pairs = {after[name]: before[name] for name in after if name in before}
+        loop = harness.loop(list(pairs))
+        for newer, older in pairs.items():
+            name, first, second = newer.backend.name, older.description, newer.description
+            versions[name] = {"old": first.version, "new": second.version}
+            terminal.say(
+                console, words.printable(f"{name}: {first.version} against {second.version}")
+            )
         for name in sorted(before.keys() ^ after.keys()):
             terminal.say(console, f"{name}: left out, since only one environment has it")
-        drawn = (
-            (("", case) for case in _drawn(settings, list(after.values()), seed, count))
-            if count
-            else ()
-        )
-        try:
-            with terminal.Progress(console, None, len(saved) + count) as progress:
-                for path, case in itertools.chain(saved.items(), drawn) if pairs else ():
-                    changes += _compare(
-                        ledger, pairs, path, Judge(case, settings.max_ulp), settings
-                    )
-                    progress.update(ledger.tally, list(pairs), ledger.news)
-        except KeyboardInterrupt:
-            ledger.stopping = True
-    compared = any(ledger.tally.backends[name]["compared"] for name in pairs) or bool(changes)
-    ledger.write_reports(compared and not ledger.stopping)
-    sides = {name: {"old": first, "new": second} for name, (first, second) in versions.items()}
-    report = {"format": 1, "backends": sides, "cases": ledger.tally.cases, "changes": changes}
-    write_whole(ledger.out / "compare.json", json.dumps(report, indent=1) + "\n")
+        drawn = _drawn(settings, list(pairs), seed, count) if count else ()
+        cases = itertools.chain(saved.items(), zip(itertools.repeat(""), drawn))
+        with terminal.Progress(console, None, len(saved) + count) as progress:
+            for path, case in cases if pairs else ():
+                changes += _compare(harness, loop, pairs, path, Judge(case, settings.max_ulp))
+                progress.update(results.tally, list(versions), results.news)
+    report = {"format": 1, "backends": versions, "cases": results.tally.cases, "changes": changes}
+    write_whole(harness.out / "compare.json", json.dumps(report, indent=1) + "\n")
     upgrade.show(console, changes)
-    drawing = f", seed {seed}" if count else ""
-    terminal.say(console, f"{words.count(ledger.tally.cases, 'case')}{drawing}. See {ledger.out}")
-    if ledger.stopping:
-        complain("interrupted; the changes so far are saved")
-        return INCOMPLETE
+    total = words.count(results.tally.cases, "case") + f", seed {seed}" * bool(count)
+    terminal.say(console, f"{total}. See {harness.out}")
     regressed = {c["new"]["verdict"] for c in changes if c["change"] == Change.REGRESSED}
-    return exit_status(bad_files, compared, bool(regressed & set(settings.fail_on)))
+    return harness.finish(failed=bool(regressed & set(settings.fail_on)), whole=bool(count))
 
 
 def _compare(
-    ledger: Ledger,
-    pairs: dict[str, tuple[Runner, Runner]],
-    path: str,
-    judge: Judge,
-    settings: Settings,
+    harness: Harness, loop: Loop, pairs: Mapping[Runner, Runner], path: str, judge: Judge
 ) -> Iterator[dict[str, Any]]:
     """A drawn case has no path until something about it changes."""
-    case = judge.case
-    ledger.tally.count_case(case)
-    for name, (old, new) in pairs.items():
+    case, tally = judge.case, harness.results.tally
+    tally.count_case(case)
+    for new, old in pairs.items():
         outcomes, found = differences(old, new, judge)
-        ledger.tally.count_outcome(name, gravest(outcomes))
+        tally.count_outcome(new.backend.name, gravest(outcomes))
         for difference in found:
             if not path:
-                path = str(ledger.out / "cases" / f"{case.op}-{ledger.tally.cases}.json")
+                path = str(harness.out / "cases" / f"{case.op}-{tally.cases}.json")
                 write_whole(Path(path), to_text(case))
-            yield upgrade.entry(path, name, difference)
+            yield upgrade.entry(path, new.backend.name, difference)
             if difference.change == Change.REGRESSED:
-                Investigator(new, ledger, settings.max_ulp).record(difference.new)
+                loop.triage[new].record(difference.new)

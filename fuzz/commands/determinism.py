@@ -4,17 +4,15 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ulpfuzz.analyses.determinism import Column, columns
-from ulpfuzz.campaign.results import Ledger
 from ulpfuzz.checking import expects_determinism
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.findings.evidence import FLAKY_REPEATS
-from ulpfuzz.findings.triage import Investigator
+from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import determinism as report
 from ulpfuzz.report import terminal
@@ -24,7 +22,7 @@ from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.workers.starting import available
 
-from .harness import exit_status
+from .harness import Harness
 
 _LEGEND = "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
 
@@ -43,11 +41,15 @@ def _counts(text: str) -> list[int]:
 
 
 def determinism(
-    settings: Settings, paths: Sequence[str] | None, threads: str, runs: int, fresh: int
+    settings: Settings,
+    paths: Sequence[str] | None,
+    threads: Sequence[str] | None,
+    runs: int,
+    fresh: int,
 ) -> int:
     if runs + fresh < 2:
         raise UsageError("--runs: comparing needs two runs or more")
-    counts = _counts(threads)
+    counts = _counts(",".join(threads or ["1,2,8"]))
     menu = select(settings.ops, settings.dtypes or (None if paths else ["float32"]))
     cases, bad_files = corpus.load_all(paths or (), settings.max_elements)
     cases = {k: c for k, c in cases.items() if selects(menu, c.op, c.dtype)}
@@ -55,31 +57,27 @@ def determinism(
         cases = {
             f"{op} {dtype}": large_case(op, dtype) for op in menu if op in OPS for dtype in menu[op]
         }
-    console = terminal.make_console()
+    harness = Harness(settings, bad_files, announces=True)
+    console, tally = harness.console, harness.results.tally
     faults: list[Verdict] = []
     cells: list[dict[str, Any]] = []
-    with available(settings.backends, settings.limits) as runners:
-        ledger = Ledger(
-            settings.make_out(), partial(terminal.announce, console), fail_on=settings.fail_on
-        )
-        ledger.introduce({runner.backend.name: runner.description.version for runner in runners})
+    with harness.working(), available(settings.backends, settings.limits) as runners:
+        loop = harness.loop(runners)
         for label in list(cases):
             case = cases.pop(label)  # Its arrays go with it.
             report.show_heading(console, Path(label).stem, case)
-            ledger.tally.count_case(case)
+            tally.count_case(case)
             for runner in (r for r in runners if settings.backends or r.backend.accountable):
                 own = list(columns(runner, case, counts, runs, fresh))
                 report.show_backend(console, own)
                 cells += report.entries(label, own)
-                ledger.tally.backends[runner.backend.name]["compared"] += any(c.cells for c in own)
+                tally.count(runner.backend.name, case, any(c.cells or _fault(c) for c in own))
                 faulty = [column for column in own if _fault(column)]
                 faults += filter(None, map(_fault, faulty))
                 for column in faulty[:1]:
                     repeated = replace(column.case, repeats=FLAKY_REPEATS if column.varies else 1)
-                    Investigator(runner, ledger, settings.max_ulp).replay(repeated)
+                    loop.triage[runner].replay(Judge(repeated, settings.max_ulp))
             text = json.dumps({"format": 1, "cells": cells}, indent=1)
-            write_whole(ledger.out / "determinism.json", text + "\n")
-    ledger.write_summary(complete=True)
-    terminal.say(console, f"{_LEGEND} See {ledger.out}")
-    failed = any(fault in settings.fail_on for fault in faults)
-    return exit_status(bad_files, bool(cells or faults), failed)
+            write_whole(harness.out / "determinism.json", text + "\n")
+    terminal.say(console, f"{_LEGEND} See {harness.out}")
+    return harness.finish(failed=any(fault in settings.fail_on for fault in faults))

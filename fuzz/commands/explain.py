@@ -1,8 +1,12 @@
 """`ulpfuzz explain`."""
 
+import json
 from contextlib import suppress
+from pathlib import Path
 
-from ulpfuzz.analyses.explanation import estimate, find_case, gather, recorded
+from ulpfuzz.analyses.explanation import estimate, gather
+from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.files.corpus import find_case
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.importers.export import benchdnn_line, miopen_line
 from ulpfuzz.importers.problems import Unrepresentable
@@ -12,9 +16,26 @@ from ulpfuzz.report.terminal import make_console, say
 from ulpfuzz.report.words import printable
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.files import read_text
 from ulpfuzz.workers.starting import available
 
 from .harness import CLEAN
+
+
+def _recorded(case_path: Path) -> list[str]:
+    """What its run's summary says of the finding whose case this is, if it is one."""
+    folder = case_path.resolve().parent
+    try:
+        findings = json.loads(read_text(folder.parent.parent / "summary.json"))["findings"]
+        entry = next(entry for entry in findings if entry["id"] == folder.name)
+        lines = [
+            f"Recorded as {entry['kind']} on {entry['backend']}: {entry['symptom']}",
+            f"Its triggers: {', '.join(entry['triggers']) or 'none'}",
+        ]
+        built_in = entry["backend"] in BUILT_IN
+    except (OSError, ValueError, LookupError, TypeError, StopIteration):
+        return []
+    return lines + ["Its kernel file runs only if --backends names it."] * (not built_in)
 
 
 def explain(settings: Settings, name: str, numeric: bool, step: float | None) -> int:
@@ -25,7 +46,7 @@ def explain(settings: Settings, name: str, numeric: bool, step: float | None) ->
     with available(settings.backends, settings.limits) as runners:
         accounts = gather(runners, Judge(case, settings.max_ulp), settings.max_ulp)
         differences = estimate(runners, case, accounts, step) if numeric else None
-    for line in recorded(path):
+    for line in _recorded(path):
         say(console, printable(line))
     show_explanation(console, case, accounts, differences)
     for export in (benchdnn_line, miopen_line):

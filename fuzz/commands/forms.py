@@ -8,11 +8,10 @@ from ulpfuzz.checking import Outcome
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
 from ulpfuzz.workers.starting import available
 
-from .harness import exit_status
+from .harness import Harness
 
 _LEGEND = "\nEach figure is the largest absolute error, against the exact result, of that output."
 
@@ -26,8 +25,9 @@ def _error(outcome: Outcome) -> str:
 
 def forms(settings: Settings, paths: Sequence[str]) -> int:
     cases, bad_files = corpus.load_all(paths, settings.max_elements)
-    verdicts = []
-    with available(settings.backends, settings.limits) as runners:
+    harness, verdicts = Harness(settings, bad_files, writes=False), []
+    with harness.working(), available(settings.backends, settings.limits) as runners:
+        harness.loop(runners)
         rows = terminal.table("case", "form", *(words.printable(r.backend.name) for r in runners))
         for path in list(cases):
             judge = Judge(cases.pop(path), settings.max_ulp)
@@ -39,12 +39,11 @@ def forms(settings: Settings, paths: Sequence[str]) -> int:
                     verdicts += [outcome.verdict] * (
                         runner.backend.accountable or len(runners) == 1
                     )
+                    harness.results.tally.count_outcome(runner.backend.name, outcome)
                     del outcome  # Its arrays may be gigabytes.
                 rows.add_row(
                     "" if position else words.printable(Path(path).stem), form.name, *cells
                 )
-    console = terminal.make_console()
-    console.print(rows)
-    terminal.say(console, _LEGEND)
-    compared = any(verdict.failed or verdict == Verdict.PASS for verdict in verdicts)
-    return exit_status(bad_files, compared, any(v in settings.fail_on for v in verdicts))
+        harness.console.print(rows)
+        terminal.say(harness.console, _LEGEND)
+    return harness.finish(failed=any(verdict in settings.fail_on for verdict in verdicts))

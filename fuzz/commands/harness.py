@@ -1,67 +1,149 @@
-"""The end of a command: its last words, and its exit status."""
+"""What every command that checks cases shares: its results, its folder and its exit status."""
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
-from rich.console import Console
-
-from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.campaign.gaps import gaps
+from ulpfuzz.campaign.loop import Loop
+from ulpfuzz.campaign.results import Results
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.runfolder import RunFolder
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.known import Entry, Standing
+from ulpfuzz.findings.registry import Observer
 from ulpfuzz.report import markdown, terminal, words
-from ulpfuzz.report.summary import fails
+from ulpfuzz.report.summary import Record, fails, summary_of
+from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import CaseError
+from ulpfuzz.workers.runner import Runner
 
 CLEAN, FINDINGS, BAD_INPUT, INCOMPLETE = range(4)
 
 
-def complain(message: object) -> None:
-    print(f"error: {words.printable(str(message), 1000)}", file=sys.stderr)
+def complain(message: object, grade: str = "error") -> None:
+    print(f"{grade}: {words.printable(str(message), 1000)}", file=sys.stderr)
 
 
-def exit_status(bad_files: Sequence[CaseError], compared: bool, failed: bool) -> int:
-    for error in bad_files:
-        complain(error)
-    if bad_files:
-        return BAD_INPUT
-    if not compared and not failed:
-        complain("nothing was compared: no backend ran a case whose result could be decided")
-        return INCOMPLETE
-    return FINDINGS if failed else CLEAN
+class Harness(Observer):
+    """A command supplies cases inside `working`, and then returns `finish()`."""
 
+    def __init__(
+        self,
+        settings: Settings,
+        bad_files: Sequence[CaseError] = (),
+        *,
+        seed: int | None = None,
+        corpus: Path | None = None,
+        writes: bool = True,
+        announces: bool = False,
+    ) -> None:
+        self._settings, self._bad_files, self._announces = settings, bad_files, announces
+        self.known = load_known(settings.known, settings.max_elements)
+        self.console, self.results = terminal.make_console(), Results(self, seed)
+        self.gaps: list[str] = []
+        """Why what was asked for was not all compared."""
+        self.folder: RunFolder | None = None
+        if writes:
+            self.folder = RunFolder(settings.make_out(), self.results, settings.fail_on, corpus)
 
-def close(
-    console: Console, ledger: Ledger, settings: Settings, bad_files: Sequence[CaseError] = ()
-) -> int:
-    judged = [name for name in ledger.versions if name != "naive"] or ledger.versions
-    compared = bool(ledger.hits) or any(ledger.tally.backends[name]["compared"] for name in judged)
-    complete = compared and not ledger.stopping and not ledger.bugs
-    ledger.write_reports(complete)
-    summary = ledger.summary(complete)
-    terminal.show_findings(console, summary["findings"], ledger.out)
-    console.print()
-    console.print(terminal.coverage(ledger.tally, list(ledger.versions)))
-    terminal.say(console, f"\n{markdown.overview(summary)} See {ledger.out / 'report.html'}")
-    if ledger.news:
-        folder = ledger.out / "findings" / summary["findings"][0]["id"]
-        chosen = ["--backends", ",".join(settings.backends)] if settings.backends else []
-        terminal.say(
-            console, "For details:", shlex.join(["ulpfuzz", "explain", str(folder), *chosen])
-        )
-    if ledger.doubts:
-        note = (
-            f"{len(ledger.doubts)} failures did not recur in a fresh worker, and are not findings"
-        )
-        terminal.say(console, f"{note}. See {ledger.out / 'unconfirmed'}")
-    if ledger.unwritable:
-        complain(f"cannot write to {ledger.out}: {ledger.unwritable}; what was saved is whole")
-    elif ledger.bugs:
-        print(ledger.bugs[0], file=sys.stderr)
-        complain(f"ulpfuzz itself failed on {words.count(len(ledger.bugs), 'case')}")
-    elif ledger.stopping:
-        complain("interrupted; the findings so far are saved")
-    else:
-        return exit_status(bad_files, compared, any(fails(summary, f) for f in summary["findings"]))
-    for error in bad_files:
-        complain(error)
-    return INCOMPLETE
+    @property
+    def out(self) -> Path:
+        assert self.folder is not None
+        return self.folder.path
+
+    def recorded(self, id: str, standing: Standing, news: bool) -> None:
+        if self.folder:
+            self.folder.save(id, standing, news)
+        if news and self._announces and standing.finding:
+            terminal.announce(self.console, id, standing.finding)
+
+    def set_aside(self, reason: str, case: Case) -> str:
+        return self.folder.set_aside(reason, case) if self.folder else ""
+
+    def warned(self, warning: str) -> None:
+        complain(warning, "warning")
+
+    def loop(
+        self, runners: Sequence[Runner], selected: Callable[[Entry], bool] | None = None
+    ) -> Loop:
+        """A loop that has replayed the `selected` entries of the known list."""
+        if selected:
+            self.results.expect(self.known, selected)
+        loop = Loop(runners, self.results, self._settings.max_ulp)
+        loop.recheck_known()
+        return loop
+
+    def write_reports(self, complete: bool = False) -> Record:
+        if self.folder is None:
+            return summary_of(self.results, self._settings.fail_on, complete)
+        return self.folder.write_reports(complete)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """However the work ends, each failure that it saw is saved."""
+        try:
+            try:
+                yield
+            finally:
+                self.results.record_open()
+        except KeyboardInterrupt:
+            self.results.stopping = True
+        except BaseException:
+            self.write_reports()
+            raise
+
+    def finish(
+        self, *, failed: bool | None = None, searched: bool = False, whole: bool = True
+    ) -> int:
+        """Write the reports, and return the exit status.
+
+        A command that says itself whether it `failed` has also shown its own results. One that has
+        `searched` owes every named backend a case, and owes every named op one if it was `whole`.
+        """
+        results, settings = self.results, self._settings
+        every_backend = searched and bool(settings.backends)
+        self.gaps = self.gaps or list(gaps(results, settings.ops or (), every_backend, whole))
+        results.extra["gaps"] = self.gaps
+        summary = self.write_reports(not (self.gaps or results.stopping or results.bugs))
+        if failed is None:
+            failed = any(fails(summary, finding) for finding in summary["findings"])
+            self._show(summary, searched)
+        if self.folder:
+            self.folder.close()
+        breakdown = self._breakdown()
+        for problem in (*self._bad_files, *([breakdown] if breakdown else self.gaps)):
+            complain(problem)
+        if breakdown:
+            return INCOMPLETE
+        if self._bad_files:
+            return BAD_INPUT
+        return FINDINGS if failed else INCOMPLETE if self.gaps else CLEAN
+
+    def _breakdown(self) -> str:
+        """Why the command did not run its course, if so."""
+        if self.folder and self.folder.unwritable:
+            return f"cannot write to {self.out}: {self.folder.unwritable}; what was saved is whole"
+        if bugs := self.results.bugs:
+            print(bugs[0], file=sys.stderr)
+            return f"ulpfuzz itself failed on {words.count(len(bugs), 'case')}"
+        return "interrupted; the findings so far are saved" * self.results.stopping
+
+    def _show(self, summary: Record, searched: bool) -> None:
+        console, results, backends = self.console, self.results, self._settings.backends
+        terminal.show_findings(console, summary["findings"], self.out)
+        console.print()
+        console.print(terminal.coverage(results.tally, list(results.backends)))
+        if searched:
+            terminal.show_refusals(console, summary["backends"])
+        terminal.say(console, f"\n{markdown.overview(summary)} See {self.out / 'report.html'}")
+        if results.news:
+            folder = self.out / "findings" / summary["findings"][0]["id"]
+            chosen = ["--backends", ",".join(backends)] if backends else []
+            command = shlex.join(["ulpfuzz", "explain", str(folder), *chosen])
+            terminal.say(console, "For details:", command)
+        if results.doubts:
+            note = f"{words.count(len(results.doubts), 'failure')} did not recur in a fresh worker"
+            terminal.say(console, f"{note}. See {self.out / 'unconfirmed'}")

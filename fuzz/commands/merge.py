@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ulpfuzz.files.merging import Merged
+from ulpfuzz.files.runfolder import locked
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.report import markdown, terminal
 from ulpfuzz.report.summary import fails
@@ -19,10 +20,9 @@ def merge(settings: Settings, runs: Sequence[str], kinds_given: bool) -> int:
     out = settings.make_out()
     if any(out.resolve() == run.resolve() for run in merged.summaries):
         raise UsageError(f"--out: {out} is one of the runs; name another folder")
-    summary, console = (
-        merged.write(out, settings.fail_on if kinds_given else None),
-        terminal.make_console(),
-    )
+    with locked(out):
+        summary = merged.write(out, settings.fail_on if kinds_given else None)
+    console = terminal.make_console()
     terminal.show_findings(console, summary["findings"], out)
     console.print()
     console.print(terminal.coverage(merged.tally, list(summary["backends"])))

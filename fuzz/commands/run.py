@@ -4,24 +4,24 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from ulpfuzz.campaign.cluster import run_on_cluster
-from ulpfuzz.campaign.local import run_campaign
+from ulpfuzz.campaign.gaps import unexplored
+from ulpfuzz.campaign.local import run_here
 from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.results import Ledger
+from ulpfuzz.campaign.results import Results
+from ulpfuzz.campaign.schedule import DRAWN
 from ulpfuzz.files.corpus import load_all
 from ulpfuzz.files.folder import make_folder
-from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.generation.stream import VALUE_SETS
 from ulpfuzz.report import terminal, words
+from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
 
-from .harness import close
+from .harness import Harness
 
 _WORKER_BYTES = 3 << 29
 """Each holds its own copy of every framework."""
@@ -42,12 +42,12 @@ def _cores() -> int:
 
 
 @contextmanager
-def _stop_on_signals(ledger: Ledger) -> Iterator[list[float]]:
+def _stop_on_signals(results: Results) -> Iterator[list[float]]:
     """Yields the times at which signals arrive."""
     times: list[float] = []
 
     def stop(number: int, frame: object) -> None:
-        ledger.stopping = True
+        results.stopping = True
         times.append(time.monotonic())
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -58,65 +58,72 @@ def _stop_on_signals(ledger: Ledger) -> Iterator[list[float]]:
             signal.signal(number, handler)
 
 
-def run(settings: Settings, started: float) -> int:
-    menu = select(settings.ops, settings.dtypes)
-    entries = load_known(settings.known, settings.max_elements)
-    folder = None if settings.corpus is None else make_folder(Path(settings.corpus))
-    saved, bad_files = load_all(
-        [*([str(folder)] if folder else []), *settings.around], settings.max_elements
-    )
-    seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
-    lanes, cases = settings.workers or _cores(), settings.cases
-    seconds = settings.time or (None if cases else _DEFAULT_SECONDS)
+def _plan(settings: Settings, seconds: float | None, started: float, saved: Iterable[Case]) -> Plan:
+    menu, backends = select(settings.ops, settings.dtypes), settings.backends
+    if backends and settings.scheduler:
+        backends = [
+            str(Path(name).resolve()) if name.endswith(".py") else name for name in backends
+        ]
     plan = Plan(
-        seed,
+        secrets.randbelow(10**9) if settings.seed is None else settings.seed,
         None if seconds is None else started + seconds - _CLOSING_SECONDS,
-        cases,
+        settings.cases,
         settings.ops,
         settings.dtypes,
-        settings.backends
-        and [
-            str(Path(n).resolve()) if n.endswith(".py") and settings.scheduler else n
-            for n in settings.backends
-        ],
-        [case for case in dict.fromkeys(saved.values()) if selects(menu, case.op, case.dtype)],
+        backends,
+        [case for case in dict.fromkeys(saved) if selects(menu, case.op, case.dtype)],
         settings.max_ulp,
         settings.limits,
     )
     shard, shards = settings.shard or (1, 1)
-    plan = plan.part(shard - 1, shards)
-    lanes = min(lanes, -(-cases // (VALUE_SETS * shards))) if cases else lanes
-    console = terminal.make_console()
-    announce = partial(terminal.announce, console)
-    ledger = Ledger(settings.make_out(), announce, seed, folder, settings.fail_on)
-    ledger.header |= {"shard": f"{shard}/{shards}"} if settings.shard else {}
-    ledger.expect(entries, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
-    with _stop_on_signals(ledger) as signals:
-        where = settings.scheduler or words.count(lanes, "worker")
-        terminal.say(console, f"Seed {seed}, {where}, writing to {ledger.out}")
-        ledger.write_summary(complete=False)
-        with terminal.Progress(console, seconds, cases) as progress:
-            due = time.monotonic() + _REPORT_SECONDS
+    return plan.part(shard - 1, shards)
 
-            def tick() -> bool:
-                nonlocal due
-                progress.update(ledger.tally, list(ledger.versions), ledger.news)
-                if time.monotonic() > due:
-                    ledger.write_reports(complete=False)
-                    due = time.monotonic() + _REPORT_SECONDS
-                return not signals or (
-                    len(signals) == 1 and time.monotonic() < signals[0] + _STOP_SECONDS
-                )
 
-            try:
-                if settings.scheduler:
-                    lost = run_on_cluster(settings.scheduler, plan, settings.workers, ledger, tick)
-                    ledger.header["lost_workers"] = lost
-                    for worker in lost:
-                        terminal.say(console, f"Lost {worker}; another worker took over")
-                else:
-                    run_campaign(plan, lanes, ledger, tick)
-            except BaseException:
-                ledger.write_reports(complete=False)
-                raise
-        return close(console, ledger, settings, bad_files)
+def _search(harness: Harness, settings: Settings, plan: Plan, seconds: float | None) -> None:
+    console, results = harness.console, harness.results
+    searchers = settings.workers or _cores()
+    if plan.cases:
+        searchers = min(searchers, -(-plan.cases // (DRAWN.cases * plan.stride)))
+    due = time.monotonic() + _REPORT_SECONDS
+    with (
+        _stop_on_signals(results) as signals,
+        terminal.Progress(console, seconds, plan.cases) as progress,
+    ):
+        where = settings.scheduler or words.count(searchers, "worker")
+        terminal.say(console, f"Seed {plan.seed}, {where}, writing to {harness.out}")
+
+        def tick() -> bool:
+            nonlocal due
+            progress.update(results.tally, list(results.backends), results.news)
+            if time.monotonic() > due:
+                harness.write_reports()
+                due = time.monotonic() + _REPORT_SECONDS
+            return not signals or (
+                len(signals) == 1 and time.monotonic() < signals[0] + _STOP_SECONDS
+            )
+
+        if not settings.scheduler:
+            run_here(plan, searchers, results, tick)
+            return
+        lost = run_on_cluster(settings.scheduler, plan, settings.workers, results, tick)
+        results.extra["lost_workers"] = lost
+        for worker in lost:
+            terminal.say(console, f"Lost {worker}; another worker took over")
+
+
+def run(settings: Settings, started: float) -> int:
+    folder = None if settings.corpus is None else make_folder(Path(settings.corpus))
+    saved, bad_files = load_all(
+        [*([str(folder)] if folder else []), *settings.around], settings.max_elements
+    )
+    seconds = settings.time or (None if settings.cases else _DEFAULT_SECONDS)
+    plan = _plan(settings, seconds, started, saved.values())
+    harness = Harness(settings, bad_files, seed=plan.seed, corpus=folder, announces=True)
+    results, menu = harness.results, select(settings.ops, settings.dtypes)
+    results.extra |= {"shard": f"{plan.index + 1}/{plan.stride}"} if settings.shard else {}
+    results.expect(harness.known, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
+    with harness.working():
+        _search(harness, settings, plan, seconds)
+    if not results.tally.explored:
+        harness.gaps.append(unexplored(results, seconds))
+    return harness.finish(searched=True, whole=not settings.shard)

@@ -9,6 +9,7 @@ import tomlkit
 from tomlkit.items import Table
 
 from ulpfuzz.findings.known import Entry, Status, hardware_of, release_of
+from ulpfuzz.findings.registry import free_name
 from ulpfuzz.report import words
 from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.case import Case
@@ -120,7 +121,7 @@ class KnownList:
         return f"{folder.name}/{path.name}"
 
     def _add(self, found: Record, case: Case, version: str, remarks: Mapping[str, str]) -> None:
-        id = found["id"] if "reason" in found else corpus.free_name(found["id"], self._ids)
+        id = found["id"] if "reason" in found else free_name(found["id"], self._ids)
         self._ids.add(id)
         inherited = {key: found[key] for key in ("reason", "url") if found.get(key)}
         values = {"id": id, "reason": _NO_REASON, **inherited, **remarks}

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +13,7 @@ from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.files import write_whole
 
+DEFAULT_PARENT = Path("ulpfuzz-out")
 _NOT_CASES = {"summary.json", "determinism.json", "coverage.json", "compare.json", "support.json"}
 
 
@@ -21,7 +22,7 @@ def shipped() -> Path:
 
 
 def shipped_support() -> dict[str, Any]:
-    """What `search.support` measured on the pinned versions."""
+    """What `analyses.support` measured on the pinned versions."""
     return dict(json.loads((shipped() / "support.json").read_text()))
 
 
@@ -69,7 +70,11 @@ def write_beside(path: Path, content: bytes) -> Path:
     raise AssertionError("the names never run out")
 
 
-def free_name(name: str, taken: Container[str]) -> str:
-    """`name`, or the first of name-2, name-3, ... that is not taken."""
-    numbered = (f"{name}-{n}" for n in itertools.count(2))
-    return next(free for free in itertools.chain([name], numbered) if free not in taken)
+def find_case(name: str) -> Path:
+    """A case file, a finding's folder, or the id of a finding in the latest run that has it."""
+    path = Path(name)
+    if not path.exists() and len(path.parts) == 1:
+        runs = [Path(), *sorted(DEFAULT_PARENT.glob("*"), reverse=True), *sorted(Path().glob("*/"))]
+        folders = (run / "findings" / name for run in runs)
+        path = next((folder for folder in folders if folder.is_dir()), locate(name))
+    return path / "case.json" if path.is_dir() else path

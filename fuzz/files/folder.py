@@ -15,9 +15,7 @@ from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import read_text, write_whole
 
-from .corpus import write_beside
-
-DEFAULT_PARENT = Path("ulpfuzz-out")
+from .corpus import DEFAULT_PARENT, write_beside
 
 
 def make_folder(path: Path | None) -> Path:
@@ -89,6 +87,14 @@ class Folder:
 
     def write_summary(self, data: Mapping[str, Any]) -> None:
         write_whole(self.path / "summary.json", json.dumps(data, indent=1) + "\n")
+
+    def begin(self, data: Mapping[str, Any]) -> None:
+        """If this run is killed, the reports of an earlier one must not speak for it."""
+        for name in ("report.html", "coverage.json"):
+            (self.path / name).unlink(missing_ok=True)
+        self.write_summary(data)
+        write_whole(self.path / "junit.xml", junit.junit(data, []))
+        write_whole(self.path / "summary.md", markdown.markdown(data))
 
     def write_reports(self, data: Mapping[str, Any], cells: list[dict[str, Any]]) -> None:
         """All are made from the two JSON files alone."""

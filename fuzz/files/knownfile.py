@@ -9,9 +9,10 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ulpfuzz.findings.finding import VARIANT_TRIGGERS
 from ulpfuzz.findings.known import Entry
+from ulpfuzz.findings.registry import free_name
 from ulpfuzz.oracle.verdict import KINDS, Verdict
+from ulpfuzz.shrinking.features import EARLIER_CALLS, VARIANT_TRIGGERS
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import from_json, load_case
 from ulpfuzz.strategies.errors import CaseError, UsageError, unknown
@@ -28,6 +29,7 @@ _REQUIRED = ("backend", "op", "kind", "reason")
 _TRIGGERS = (
     *("size", "values", "gradients", "threads", "deterministic", "mixed dtypes", "empty axis"),
     *("duplicates", "explicit_zeros", "dense_dims", "block", "route", "layout", "non-finite"),
+    EARLIER_CALLS,
 )
 _DTYPE_TRIGGERS = ("dtype=16-bit", "dtype=float64", "dtype=integer")
 
@@ -178,7 +180,7 @@ def load_known(names: Sequence[str], max_elements: int) -> list[Entry]:
         path = corpus.shipped() / "known.toml" if name == SHIPPED else Path(name)
         own: dict[str, Entry] = {}
         for entry in entries_of(TomlFile.read(path), max_elements):
-            id = corpus.free_name(entry.id, own)
+            id = free_name(entry.id, own)
             own[id] = replace(entry, id=id)
         result |= own
     return list(result.values())

@@ -12,6 +12,7 @@ from ulpfuzz.campaign.tally import COUNTS, Cell, Tally
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import same_fault
 from ulpfuzz.findings.known import Status
+from ulpfuzz.findings.registry import free_name
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.report import summary
 from ulpfuzz.report.summary import Record
@@ -20,7 +21,6 @@ from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import read_text, write_whole
 
-from .corpus import free_name
 from .folder import Folder, read_summary
 
 _PRECEDENCE = (Status.WORSE, Status.NEW, Status.FLAKY, Status.KNOWN, Status.FIXED, Status.NOT_RUN)

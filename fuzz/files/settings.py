@@ -149,6 +149,19 @@ _ONLY_RUN = ("time", "cases", "seed", "ops", "dtypes", "out")
 """Other commands have such flags too, but a file's value is meant for the nightly run."""
 
 
+def _has_table(project: Path) -> bool:
+    try:
+        return _table_name(TomlFile.read(project).data.get("tool")) is not None
+    except UsageError:
+        # Another tool's broken file is not ours to refuse, unless it may be meant for us too.
+        return b"ulpfuzz" in project.read_bytes().replace(b"\0", b"").lower()
+
+
+def _table_name(tools: object) -> str | None:
+    names = tools if isinstance(tools, dict) else ()
+    return next((name for name in names if plain_key(name) == "ulpfuzz"), None)
+
+
 def _find_config() -> Path | None:
     """The nearest, up to the root of the repository."""
     for depth, folder in enumerate((Path.cwd(), *Path.cwd().parents)):
@@ -156,7 +169,7 @@ def _find_config() -> Path | None:
         if (own := relative / "ulpfuzz.toml").is_file():
             return own
         project = relative / "pyproject.toml"
-        if project.is_file() and b"tool.ulpfuzz" in project.read_bytes().replace(b"\0", b""):
+        if project.is_file() and _has_table(project):
             return project
         if (folder / ".git").exists():
             break
@@ -169,7 +182,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     with file.blaming("tool"):
         tools = file.data.get("tool", {})
         table = (
-            (tools.get("ulpfuzz", {}) if isinstance(tools, dict) else tools)
+            (tools.get(_table_name(tools), {}) if isinstance(tools, dict) else tools)
             if nested
             else file.data
         )

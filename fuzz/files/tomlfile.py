@@ -36,6 +36,8 @@ class TomlFile:
         except UnicodeDecodeError as error:
             line = error.object[: error.start].count(b"\n") + 1
             raise UsageError(f"{path}: line {line}: not UTF-8; save the file as UTF-8") from None
+        except RecursionError:
+            raise UsageError(f"{path}: not valid TOML: it is nested too deeply") from None
         except tomllib.TOMLDecodeError as error:
             problem, _, place = str(error).rpartition(" (at ")
             place = place.rstrip(")").replace("end of document", f"line {len(text.splitlines())}")

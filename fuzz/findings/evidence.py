@@ -9,22 +9,25 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from ulpfuzz.backends.base import Unsupported
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.features import Trigger
 from ulpfuzz.shrinking.problem import Problem
-from ulpfuzz.shrinking.shrinker import find_triggers, variant_triggers
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
-from .finding import Finding, Trigger, Witness
+from .finding import Finding, Witness
 from .repro import Files, repro_files
+from .triggers import find_triggers, variant_triggers
 
 MACHINE = "ULPFUZZ_MACHINE"
 """The environment variable that names this machine in findings, in place of its host name."""
 FLAKY_REPEATS = 30
 HANG_PATIENCE = 0.04
 TOO_LARGE_TO_FLIP = 1 << 23
+_FEW_CALLS = 8
 
 
 def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure | None:
@@ -51,6 +54,20 @@ def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure 
         if not cheap or all(attempt(1, fresh=False) for _ in range(3)):
             return once
     return attempt(many)
+
+
+def confirm_after_history(
+    runner: Runner, failure: Failure, max_ulp: float | None
+) -> Failure | None:
+    """The failure as a fresh worker gives it after some of the calls that the old one had made."""
+    past = failure.outcome.execution.past.cases
+    same_op = [call for call in past if call.op == failure.case.op]
+    for calls in dict.fromkeys(map(tuple, (same_op[-_FEW_CALLS:], same_op, past))):
+        case = replace(failure.case, after=calls, repeats=1)
+        for outcome in check(runner, Judge(case, max_ulp)) if calls else ():
+            if (again := Failure(outcome, failure.output)).kind.failed:
+                return again
+    return None
 
 
 @contextmanager
@@ -110,7 +127,12 @@ def repro_of(runner: Runner, failure: Failure) -> Files:
     programs = runner.backend.programs(case, ran.route, runner.description)
     program = next(p for p in programs if p.source == ran.program.source)
     timeout = runner.timeout(case)
-    return repro_files(runner.backend, program, case, failure.output, failure.comparison, timeout)
+    earlier = []
+    for call in case.after:
+        with suppress(Unsupported, StopIteration):
+            offered = runner.backend.programs(call, runner.routes(call)[0], runner.description)
+            earlier.append((next(iter(offered)), call.repeats))
+    return repro_files(runner.backend, program, failure, timeout, earlier)
 
 
 def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:

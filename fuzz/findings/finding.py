@@ -5,59 +5,14 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
 
-from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.checking import GLARING
 from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 
 NARROW = "dtype=16-bit"
-
-
-class Axis(Enum):
-    """The sorts of trigger, by how firmly they tell one fault from another."""
-
-    DTYPE = auto()
-    PATH = auto()
-    """A layout, storage, route or non-finite value: another code path."""
-    MODE = auto()
-    """A flag or a named mode."""
-    ARGUMENT = auto()
-    """A numeric parameter, an optional input or a setting. Others can often stand in for it."""
-    DATA = auto()
-    """Size or values, which trade against each other."""
-    VARIANT = auto()
-    """An optimiser or instruction set. It depends too much on the machine to name a fault."""
-
-
-VARIANT_TRIGGERS = frozenset(b.contrast[0] for b in BUILT_IN.values() if b.contrast)
-
-
-@dataclass(frozen=True)
-class Trigger:
-    """Something about a case without which its failure vanishes."""
-
-    axis: Axis
-    name: str
-    value: str = ""
-    """The part of its value that identifies a fault."""
-    detail: str = ""
-    """The rest, for people."""
-
-    @property
-    def key(self) -> str:
-        return f"{self.name}={self.value}" if self.value else self.name
-
-    def __str__(self) -> str:
-        return f"{self.key} ({self.detail})" if self.detail else self.key
-
-
-def gist(message: str) -> str:
-    """An error message without the sizes and names that vary from case to case."""
-    text = re.sub(r"[\[({][^\])}]*[\])}]|-?\d[\d.e+-]*|B?Float|Half|Double", "", message)
-    return " ".join(text.split())[:200]
 
 
 @dataclass(frozen=True)
@@ -105,6 +60,10 @@ class Finding:
     """The models on whose own configs it failed, before shrinking."""
     shrinking: tuple[float, int] | None = None
     """The seconds that it took, and the input elements that it started from."""
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.backend, self.case.op, self.output
 
     @property
     def kind(self) -> Verdict:

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Collection
 
-from ulpfuzz.checking import Failure
+from ulpfuzz.checking import Failure, gist
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Feature, data_features, features
+from ulpfuzz.shrinking.features import Axis, Feature, data_features, features
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 
-from .finding import NARROW, Axis, Finding, gist
+from .finding import NARROW, Finding
 from .identity import canonical
 
 
 def shared_triggers(
-    failure: Failure, finding: Finding, strided: Collection[str] = ()
+    failure: Failure | Finding, finding: Finding, strided: Collection[str] = ()
 ) -> list[list[Feature]] | None:
     """For each trigger of a finding, an unshrunk failure's features of that sort.
 

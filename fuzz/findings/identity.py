@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from ulpfuzz.checking import gist
 from ulpfuzz.oracle.verdict import Element, Verdict
+from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
-from .finding import NARROW, Axis, Finding, gist
+from .finding import NARROW, Finding
 
 _SIZE_RATIO = 32
 """Smallest cases that differ by more than this come from different code paths."""

@@ -12,13 +12,13 @@ from packaging.version import Version
 from ulpfuzz.checking import GLARING, Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import triggers_named
+from ulpfuzz.shrinking.features import VARIANT_TRIGGERS, Axis, Trigger, triggers_named
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
-from .finding import VARIANT_TRIGGERS, Axis, Finding, Trigger
+from .finding import Finding
 from .identity import canonical
 
 _DATA = frozenset({"size", "values"})
@@ -132,9 +132,10 @@ class Standing:
         return cls(Status.NOT_RUN, why)
 
 
-def recheck(entry: Entry, runners: Sequence[Runner], max_ulp: float | None) -> Standing:
+def recheck(
+    entry: Entry, runner: Runner, runners: Sequence[Runner], max_ulp: float | None
+) -> Standing:
     """Replay an entry's case. Its triggers are taken on trust, and it is not shrunk."""
-    runner = next(r for r in runners if r.backend.name.lower() == entry.backend.lower())
     assert entry.case is not None
     judge = Judge(entry.case, max_ulp)
     routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]

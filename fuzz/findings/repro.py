@@ -5,10 +5,12 @@ import io
 import math
 import re
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from ulpfuzz.backends.base import Backend, Program
+from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import period, short_numbers
@@ -120,26 +122,52 @@ def _check(case: Case, output: str, comparison: Comparison, timeout: float) -> l
     return [loop, *(f"    {line}" for line in (*lines, "if not right:", "    break"))]
 
 
+def _earlier_calls(calls: Sequence[tuple[Program, int]], files: Files) -> list[str]:
+    lines = []
+    for number, (program, repeats) in enumerate(calls):
+        arguments = ", ".join(
+            f"{name}={_literal(f'{name}_{number}', array, files)}"
+            for name, array in program.arguments.items()
+        )
+        lines += [
+            *program.source.split("\n"),
+            f"for _ in range({repeats}):  # without these calls, the last one is right",
+            "    with contextlib.suppress(Exception):",
+            f"        run({arguments})",
+        ]
+    return lines
+
+
 def repro_files(
     backend: Backend,
     program: Program,
-    case: Case,
-    output: str,
-    comparison: Comparison,
+    failure: Failure,
     timeout: float,
+    earlier: Sequence[tuple[Program, int]] = (),
 ) -> Files:
-    """`repro.py`, and the arrays that are too large to write into it."""
+    """`repro.py`, and the arrays that are too large to write into it.
+
+    `earlier` are the programs of the case's earlier calls, each with its count.
+    """
+    case, output, comparison = failure.case, failure.output, failure.comparison
     files: Files = dict(backend.attachments)
+    before = _earlier_calls(earlier, files)
     inputs = [
         f"    {name}={_literal(name, array, files)}," for name, array in program.arguments.items()
     ]
     check = "\n".join(_check(case, output, comparison, timeout))
-    used = "".join(inputs) + check
+    used = "".join([*inputs, *before]) + check
     imports = "".join(
-        f"import {m}\n" for m in ("base64", "faulthandler", "zlib") if f"{m}." in used
+        f"import {m}\n" for m in ("base64", "contextlib", "faulthandler", "zlib") if f"{m}." in used
     )
     title = f"# {case.op} on {backend.name!r}: {comparison.verdict}. Exits 0 once that is mended."
-    head = [title, *(imports + backend.script_prelude).split("\n"), "", *program.source.split("\n")]
+    head = [
+        title,
+        *(imports + backend.script_prelude).split("\n"),
+        "",
+        *before,
+        *program.source.split("\n"),
+    ]
     tail = [*check.split("\n"), "raise SystemExit(0 if right else 1)"]
     lines = [*head, "inputs = dict(", *inputs, ")", *tail]
     if len(lines) > _MOST_LINES:

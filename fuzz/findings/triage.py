@@ -1,15 +1,14 @@
 """From a failure to a finding: confirm it, shrink it, find its triggers, and group it."""
 
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from ulpfuzz.checking import Failure, check, failures, gravest_of
+from ulpfuzz.checking import Failure, Outcome, check, failures, gravest, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Feature, features
+from ulpfuzz.shrinking.features import Axis, Feature, features
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.shrinking.shrinker import shrink
 from ulpfuzz.strategies import edits
@@ -18,17 +17,21 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import grouping
 from .evidence import (
+    HANG_PATIENCE,
     TOO_LARGE_TO_FLIP,
+    as_finding,
     confirm,
+    confirm_after_history,
     describe,
     impatient,
+    repro_of,
     with_context,
     with_repro,
     with_variants,
 )
-from .finding import Axis, Finding
+from .finding import Finding
 from .identity import apart_in_value, same_fault
-from .registry import Board
+from .registry import Registry
 
 _SHRINK_SECONDS = 10.0
 _MILD_SHRINK_SECONDS = 3.0
@@ -37,25 +40,18 @@ _PROBING_SHARE = 0.05
 _SHARE_OF_TIME_LEFT = 0.6
 
 
-class Investigator:
+class Triage:
     """Handles the failures of one backend. Most are repeats, which must cost little."""
 
     def __init__(
-        self,
-        runner: Runner,
-        board: Board,
-        max_ulp: float | None,
-        peers: Sequence[Runner] = (),
-        on_open: Callable[[Case], None] = lambda case: None,
+        self, runner: Runner, registry: Registry, max_ulp: float | None, peers: Sequence[Runner]
     ) -> None:
-        """The `peers` are asked what they make of each finding's case.
-
-        `on_open` is told of a case before it is shrunk.
-        """
-        self._on_open = on_open
+        """The `peers` are asked what they make of each finding's case."""
+        self.seconds: float | None = None
+        """For shrinking one failure, if the user has set it."""
         self._others = [peer for peer in peers if peer is not runner]
         self._saved = False
-        self._runner, self._board, self._max_ulp = runner, board, max_ulp
+        self._runner, self._registry, self._max_ulp = runner, registry, max_ulp
         self._known: dict[str, dict[str, Finding]] = {}
         self._seen: Counter[object] = Counter()
         self._resolved: dict[object, str] = {}
@@ -65,35 +61,55 @@ class Investigator:
         self._probing = 1.0
         """Seconds that may be spent on trying such failures without the finding's triggers."""
         self._last_config: object = None
-        self.leads: list[Finding] = []
+        self.news: list[Finding] = []
         """New findings, which a run may try elsewhere."""
-        self.hanging_ops: set[str] = set()
+        self._hanging_ops: set[str] = set()
 
-    def explored(self, seconds: float) -> None:
-        self._allowance += seconds * _RECHECK_SHARE
-        self._probing += seconds * _PROBING_SHARE
+    @contextmanager
+    def watching(self, op: str) -> Iterator[None]:
+        """Around a batch. Exploring earns time for second looks, and a known hang is cut short."""
+        runner, start = self._runner, self._runner.clock()
+        runner.patience = HANG_PATIENCE if op in self._hanging_ops else 1
+        try:
+            yield
+        finally:
+            runner.patience, seconds = 1, runner.clock() - start
+            self._allowance += seconds * _RECHECK_SHARE
+            self._probing += seconds * _PROBING_SHARE
 
-    def triage(self, failure: Failure, saved: bool = False) -> str | None:
+    def take(self, failure: Failure, saved: bool = False) -> str | None:
         """The id of the finding that it counts towards. A `saved` case is from the corpus."""
-        return self._credit(self._attributed(failure, saved), failure.case)
+        try:
+            return self._credit(self._attributed(failure, saved), failure.case)
+        except OutOfTime:
+            self._hold(failure)
+            return None
+
+    def _hold(self, failure: Failure) -> Finding:
+        """Have the failure reported as it stands, should the run end now."""
+        finding = as_finding(self._runner, failure, None, shrunk=False)
+        self._registry.open(
+            replace(finding, files=repro_of(self._runner, failure), saved=self._saved)
+        )
+        return finding
 
     def _credit(self, id: str | None, case: Case) -> str | None:
         if id and case.network:
-            self._board.used_by(id, case.network)
+            self._registry.used_by(id, case.network)
         return id
 
     def _attributed(self, failure: Failure, saved: bool) -> str | None:
         op, self._saved = failure.case.op, saved
         if op not in self._known:
-            self._known[op] = self._board.findings(self._runner.backend.name, op)
+            self._known[op] = self._registry.findings(self._runner.backend.name, op)
         for name, finding in self._known[op].items() if saved else ():
             if (finding.case, finding.output) == (failure.case, failure.output):
-                self._board.hit(name)
+                self._registry.hit(name)
                 return name
-        start = time.monotonic()
+        start = self._runner.clock()
         with impatient(self._runner, failure):
             failure, suspect = self._beyond_known(failure, saved or self._probing > 0)
-        self._probing -= 0 if saved else time.monotonic() - start
+        self._probing -= 0 if saved else self._runner.clock() - start
         bucket = suspect, *grouping.bucket(failure, fine=suspect is not None)
         self._seen[bucket] += 1
         count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
@@ -112,25 +128,27 @@ class Investigator:
                 and failure.kind == Verdict.WRONG
                 and not self._runner.backend.compiles
             )
+        due &= not (likely and self._known[op][likely].case.after)
         if likely and not due:
-            self._board.hit(likely)
+            self._registry.hit(likely)
             return likely
-        self._on_open(failure.case)
-        self._last_config, start = failure.case.config, time.monotonic()
-        id = self._recheck(failure) if likely else self.investigate(failure, _seconds(failure))
+        held = self._hold(failure)
+        self._last_config, start = failure.case.config, self._runner.clock()
+        id = self._recheck(failure) if likely else self._investigate(failure)
+        self._registry.close(held.place)
         if likely and not saved:
-            self._allowance -= time.monotonic() - start
+            self._allowance -= self._runner.clock() - start
         if id:
             self._resolved[bucket] = id
         return id
 
     def _recheck(self, failure: Failure) -> str | None:
         """Shrink what is probably an old finding. It is confirmed only if it proves to be new."""
-        problem, finding = self._shrunk(failure, _seconds(failure))
-        known = self._board.findings(finding.backend, finding.case.op).values()
+        problem, finding = self._shrunk(failure)
+        known = self._registry.findings(finding.backend, finding.case.op).values()
         if any(self._same(problem, finding, old, not finding.shrunk) for old in known):
             return self._record(problem, finding, not finding.shrunk)
-        return self.investigate(problem.best, _seconds(failure))
+        return self._investigate(problem.best)
 
     def _beyond_known(self, failure: Failure, probe: bool) -> tuple[Failure, str | None]:
         """The finding that explains a failure, or else the failure without what those explain.
@@ -169,34 +187,41 @@ class Investigator:
                 return survivor
         return None
 
-    def _shrunk(self, failure: Failure, seconds: float) -> tuple[Problem, Finding]:
+    def _shrunk(self, failure: Failure) -> tuple[Problem, Finding]:
         problem, shrunk = Problem(self._runner, failure, self._max_ulp), False
         for old in self._known.get(failure.case.op, {}).values():
             if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
                 # Or a glaring failure would shrink into this slight one.
                 problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
+        seconds = self._seconds(failure)
         seconds += min(failure.case.work * 1e-5, 2 * seconds)
-        start = time.monotonic()
+        start = self._runner.clock()
         left = self._runner.deadline - start
         with impatient(self._runner, failure):
             with suppress(OutOfTime):
                 shrunk = shrink(problem, min(seconds, left * _SHARE_OF_TIME_LEFT))
-            cost = time.monotonic() - start, failure.case.size
+            cost = self._runner.clock() - start, failure.case.size
             return problem, replace(describe(problem, shrunk), shrinking=cost)
 
-    def investigate(self, failure: Failure, seconds: float) -> str | None:
-        """Confirm, shrink for about `seconds` at most, and record. Returns the finding's id."""
-        with impatient(self._runner, failure):
-            confirmed = confirm(self._runner, failure, self._max_ulp)
+    def _confirmed(self, failure: Failure) -> Failure | None:
+        runner, max_ulp = self._runner, self._max_ulp
+        with impatient(runner, failure):
+            confirmed = confirm(runner, failure, max_ulp)
+            confirmed = confirmed or confirm_after_history(runner, failure, max_ulp)
         if confirmed is None:
-            self._board.unconfirmed(self._runner.backend.name, failure.case, failure.kind)
+            self._registry.unconfirmed(runner.backend.name, failure.case, failure.kind)
+        return confirmed
+
+    def _investigate(self, failure: Failure) -> str | None:
+        """Confirm, shrink and record. Returns the finding's id."""
+        if (confirmed := self._confirmed(failure)) is None:
             return None
-        problem, finding = self._shrunk(confirmed, seconds)
+        problem, finding = self._shrunk(confirmed)
         id = self._credit(self._record(problem, finding, not finding.shrunk), failure.case)
         if id and finding.kind == Verdict.HANG:
-            self.hanging_ops.add(finding.case.op)
+            self._hanging_ops.add(finding.case.op)
         for crash in problem.crashes[:1]:
-            self.triage(crash, self._saved)
+            self.take(crash, self._saved)
         return id
 
     def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
@@ -207,7 +232,7 @@ class Investigator:
     def _filed(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
         runner, op = self._runner, finding.case.op
         while True:
-            known = self._known[op] = self._board.findings(finding.backend, op)
+            known = self._known[op] = self._registry.findings(finding.backend, op)
             id = next(
                 (id for id, old in known.items() if self._same(problem, finding, old, cut_short)),
                 None,
@@ -220,17 +245,17 @@ class Investigator:
                 finding = with_context(runner, self._witnesses(finding), finding, judge)
             if id is not None:
                 better = wanted and grouping.better(finding, known[id])
-                self._board.hit(id, finding if better else None)
+                self._registry.hit(id, finding if better else None)
                 known[id] = finding if better else known[id]
                 return id
-            in_time = time.monotonic() < runner.deadline
+            in_time = self._runner.clock() < runner.deadline
             if finding.kind == Verdict.HANG and not finding.reproduced and in_time:
                 # Given the full time, it finished: it was only slow.
-                self._board.unconfirmed(finding.backend, finding.case, finding.kind)
+                self._registry.unconfirmed(finding.backend, finding.case, finding.kind)
                 return None
-            if id := self._board.add(finding, len(known)):
+            if id := self._registry.add(finding, len(known)):
                 known[id] = finding
-                self.leads.append(replace(finding, files=None))
+                self.news.append(replace(finding, files=None))
                 return id
 
     def _witnesses(self, finding: Finding) -> list[Runner]:
@@ -247,36 +272,32 @@ class Investigator:
             return not apart_in_value(problem, finding, old)
         return True
 
-    def replay(self, case: Case) -> Failure:
-        """The gravest result of a saved case. A failure is recorded as it stands."""
+    def replay(self, judge: Judge) -> tuple[Outcome, list[str]]:
+        """A given case's gravest outcome, and its findings. They are recorded as they stand."""
         runner = self._runner
-        large = case.size >= TOO_LARGE_TO_FLIP
+        large = judge.case.size >= TOO_LARGE_TO_FLIP
         if large:
             runner.refresh()  # So that its one run needs no confirming.
-        result = gravest_of(check(runner, Judge(case, self._max_ulp)))
+        result = gravest_of(check(runner, judge))
         if not (result.kind.failed and runner.backend.accountable):
-            return result
-        confirmed = result if large else confirm(runner, result, self._max_ulp)
-        if confirmed is None:
-            self._board.unconfirmed(runner.backend.name, case, result.kind)
-            return gravest_of(check(runner, Judge(case, self._max_ulp)))
-        for failure in failures(confirmed.outcome):
-            self.record(failure)
-        return confirmed
+            return result.outcome, []
+        if (confirmed := result if large else self._confirmed(result)) is None:
+            return gravest(check(runner, judge)), []
+        ids = map(self.record, failures(confirmed.outcome))
+        return confirmed.outcome, list(filter(None, ids))
 
-    def record(self, failure: Failure) -> None:
+    def record(self, failure: Failure) -> str | None:
         """File a confirmed failure as it stands, with its triggers."""
-        for id, old in self._board.findings(self._runner.backend.name, failure.case.op).items():
+        for id, old in self._registry.findings(self._runner.backend.name, failure.case.op).items():
             if (old.case, old.output) == (failure.case, failure.output):
-                self._board.hit(id)
-                self._credit(id, failure.case)
-                return
+                self._registry.hit(id)
+                return self._credit(id, failure.case)
         problem = Problem(self._runner, failure, self._max_ulp)
         with impatient(self._runner, failure):
             finding = describe(problem, shrunk=False)
-        self._credit(self._record(problem, finding, cut_short=False), failure.case)
+        return self._credit(self._record(problem, finding, cut_short=False), failure.case)
 
-
-def _seconds(failure: Failure) -> float:
-    """For shrinking in a run. The mildest kinds are the commonest, and get less."""
-    return _MILD_SHRINK_SECONDS if failure.kind.rank >= Verdict.IMPRECISE.rank else _SHRINK_SECONDS
+    def _seconds(self, failure: Failure) -> float:
+        """For shrinking. The mildest kinds are the commonest, and get less."""
+        mild = failure.kind.rank >= Verdict.IMPRECISE.rank
+        return self.seconds or (_MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS)

@@ -16,10 +16,11 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
+from .batch import Batch
 from .stream import Cell, Stream
 
 _TRIES, _CANDIDATES = 30, 6
-_WEIGHT_PER_CARD = 2
+_WEIGHT_PER_TURN = 2
 _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
 """Length hurts the wide and the exact dtypes least, and their references cost most."""
 _LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
@@ -45,10 +46,6 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
 
 
-Hand = list[list[Case]]
-"""Some configs, each with its value sets."""
-
-
 def _small(case: Case) -> bool:
     return case.size in _SMALL and case.work < _MOST_WORK
 
@@ -65,79 +62,82 @@ def _richness(case: Case) -> tuple[bool, int]:
     return _several_outputs(case), len(case.changed_params) + len(case.inputs) + reused
 
 
-def _one_16_bit_card_first(cards: list[Cell]) -> list[Cell]:
+def _one_16_bit_dtype_first(cells: list[Cell]) -> list[Cell]:
     """The two dtypes share most faults, so no op gets its second before each has had one."""
-    narrow = [cell for cell in cards if DTYPES[cell[1]].narrow]
+    narrow = [cell for cell in cells if DTYPES[cell[1]].narrow]
     first_dtype = dict(reversed(narrow))
     in_turn = iter(sorted(narrow, key=lambda cell: cell[1] != first_dtype[cell[0]]))
-    return [next(in_turn) if DTYPES[cell[1]].narrow else cell for cell in cards]
+    return [next(in_turn) if DTYPES[cell[1]].narrow else cell for cell in cells]
 
 
-class Deck(ABC):
-    def __init__(self, stream: Stream, cards: list[Cell], order: Mapping[str, int]) -> None:
+class Round(ABC):
+    """A source that visits its cells in turn, over and over."""
+
+    def __init__(self, stream: Stream, cells: list[Cell], order: Mapping[str, int]) -> None:
         """`order` ranks the dtypes that come first."""
-        self._stream, self.cards = stream, cards
-        stream.random(type(self).__name__, 0).shuffle(cards)
-        cards.sort(key=lambda cell: order.get(cell[1], len(order)))
+        self._stream, self.cells = stream, cells
+        stream.random(type(self).__name__, 0).shuffle(cells)
+        cells.sort(key=lambda cell: order.get(cell[1], len(order)))
 
     @abstractmethod
-    def deal(self, number: int) -> Hand: ...
+    def batches(self, number: int) -> Iterator[Batch]: ...
 
     def _configs(
         self, number: int, fits: Callable[[Case], bool], size_class: int | None = None
     ) -> tuple[Iterator[Case], Random]:
         """Dense ones, drawn on demand. There may be none."""
-        rng = self._stream.random(f"{type(self).__name__} card", number)
-        cell = self.cards[number % len(self.cards)]
+        rng = self._stream.random(f"{type(self).__name__} turn", number)
+        cell = self.cells[number % len(self.cells)]
         drawn = (self._stream.draw(rng, cell, size_class) for _ in range(_TRIES))
         dense = (c for c in drawn if not any(t.storage.sparse for t in c.inputs.values()))
         return filter(fits, dense), rng
 
 
-class LongDeck(Deck):
+class LongRound(Round):
     """Configs in which an output has more terms than float16 can count."""
 
     def __init__(self, stream: Stream) -> None:
         long = [(op, dtype) for op, dtype in stream.cells if op in OPS and OPS[op].accumulates]
         # Drift is plainest in float32, so there an op with many configs gets more turns.
         turns = {
-            c: -(-OPS[c[0]].weight // _WEIGHT_PER_CARD) if c[1] == "float32" else 1 for c in long
+            c: -(-OPS[c[0]].weight // _WEIGHT_PER_TURN) if c[1] == "float32" else 1 for c in long
         }
         super().__init__(stream, [cell for cell in long for _ in range(turns[cell])], _LONG_ORDER)
 
-    def deal(self, number: int) -> Hand:
+    def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
             return edits.extents(case)[0] >= LONG and 0 < case.work <= 6 * LONG
 
         configs, rng = self._configs(number, fits, LONG)
         if (case := max(islice(configs, _CANDIDATES), key=_several_outputs, default=None)) is None:
-            return []
+            return
         drawn = [
             with_values(case, name, rng.getrandbits(32), scale, special)
             for name, scale, special in _LONG_VALUES
         ]
         constants = {name: np.array([rng.choice(_INEXACT)]) for name in case.operands}
-        return [list(filter(None, [edits.with_numbers(drawn[0], constants), *drawn]))]
+        cases = filter(None, [edits.with_numbers(drawn[0], constants), *drawn])
+        yield Batch(list(cases), rare=True)
 
 
-class ValueDeck(Deck):
+class ValueRound(Round):
     """One small config on every class of values. In the first round, it has gradients."""
 
     def __init__(self, stream: Stream) -> None:
-        cells = [cell for cell in stream.cells if cell[0] in OPS]
+        own = [cell for cell in stream.cells if cell[0] in OPS]
         # An op that accumulates has more paths than one config takes.
-        again = [(op, dtype) for op, dtype in cells if dtype == "float32" and OPS[op].accumulates]
-        super().__init__(stream, cells + again, _VALUE_ORDER)
-        self.cards = _one_16_bit_card_first(self.cards)
+        again = [(op, dtype) for op, dtype in own if dtype == "float32" and OPS[op].accumulates]
+        super().__init__(stream, own + again, _VALUE_ORDER)
+        self.cells = _one_16_bit_dtype_first(self.cells)
 
-    def deal(self, number: int) -> Hand:
+    def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
             return _small(case) and (edits.extents(case)[0] > 1 or not case.spec.accumulates)
 
         configs, rng = self._configs(number, fits)
         if (case := max(islice(configs, _CANDIDATES), key=_richness, default=None)) is None:
-            return []
-        if number < len(self.cards):
+            return
+        if number < len(self.cells):
             case = edits.with_gradients(case)
         defined: list[Case] = []
         undefined: list[Case] = []
@@ -148,29 +148,30 @@ class ValueDeck(Deck):
             else:
                 defined.append(own)
         # Where the result is undefined, only a crash can show. One such case is enough for that.
-        return [defined + rng.sample(undefined, min(len(undefined), 1))]
+        cases = defined + rng.sample(undefined, min(len(undefined), 1))
+        yield Batch(cases, rare=number < len(self.cells))
 
 
-class StorageDeck(Deck):
+class StorageRound(Round):
     """One small config with each input, and then all, in every sparse format."""
 
     def __init__(self, stream: Stream) -> None:
         cells = [cell for cell in stream.cells if cell[0] in OPS and OPS[cell[0]].sparse_inputs]
         super().__init__(stream, [c for c in cells for _ in range(-(-OPS[c[0]].weight // 3))], {})
 
-    def deal(self, number: int) -> Hand:
+    def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
             return _small(case) and max(len(t.shape) for t in case.inputs.values()) in (2, 3)
 
         configs, rng = self._configs(number, fits)
         if (case := next(configs, None)) is None:
-            return []
-        names, hand = [name for name in case.spec.sparse_inputs if name in case.inputs], []
+            return
+        names = [name for name in case.spec.sparse_inputs if name in case.inputs]
         for chosen, format in product(dict.fromkeys([*zip(names), tuple(names)]), FORMATS[1:]):
             own: Case | None = case
             for name in chosen:
                 own = own and edits.with_tensor(
                     own, name, storage=Storage(format), strides=None, offset=0
                 )
-            hand += [[with_values(own, "integers", rng.getrandbits(32))]] if own else []
-        return hand
+            if own:
+                yield Batch([with_values(own, "integers", rng.getrandbits(32))])

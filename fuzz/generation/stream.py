@@ -81,9 +81,9 @@ class Stream:
         (name,) = rng.choices(_DISTRIBUTIONS, cum_weights=_CUMULATIVE)
         return with_values(case, name, rng.getrandbits(32))
 
-    def value_sets(self, case: Case, number: int, count: int) -> list[Case]:
+    def value_sets(self, case: Case, rng: Random, count: int) -> list[Case]:
         """The case, and then its config on other values."""
-        rng, result = self.random("values", number), []
+        result = []
         for position in range(count):
             own = self.revalued(case, rng) if position else case
             result.append(replace(own, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else own)
@@ -92,4 +92,4 @@ class Stream:
     def config(self, number: int, count: int = VALUE_SETS) -> list[Case]:
         """One config with its first `count` sets of values."""
         rng = self.random("config", number)
-        return self.value_sets(self.draw(rng, self.cell(rng)), number, count)
+        return self.value_sets(self.draw(rng, self.cell(rng)), self.random("values", number), count)

@@ -4,11 +4,12 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ulpfuzz.findings.finding import Axis, Finding
+from ulpfuzz.findings.finding import Finding
 from ulpfuzz.importers.export import miopen_line
 from ulpfuzz.importers.primitives import benchdnn_line
 from ulpfuzz.importers.problems import Unrepresentable
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.tensor import Tensor
@@ -156,7 +157,7 @@ def _driver_line(case: Case, driver: Callable[[Case], str]) -> list[str]:
 def draft(finding: Finding) -> str:
     tracker, files = _TRACKERS.get(finding.backend.partition(":")[0], _OWN), finding.files or {}
     fault, repro, environment = (f"### {heading}" for heading in tracker.headings)
-    case, symptom = finding.case, escaped(words.finding_symptom(finding))
+    case, symptom = finding.case, escaped(words.failure_symptom(finding))
     parts = [
         f"# {escaped(_title(finding))}",
         f"<!-- A draft for {tracker.name}. Read it, run it, and look for duplicates first. -->",

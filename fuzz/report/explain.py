@@ -2,42 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from ulpfuzz.checking import Outcome
-from ulpfuzz.oracle.verdict import Element, Verdict
+from ulpfuzz.analyses.explanation import Account, Estimate
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import short_numbers
 
 from . import words
 from .terminal import say, table, verdict_text
-
-SHOWN = 6
-"""Elements of each output."""
-
-
-@dataclass(frozen=True)
-class Account:
-    """What one route of one backend made of the case."""
-
-    label: str
-    outcome: Outcome
-    elements: dict[str, list[Element]]
-    """By output. Every account has the same indices."""
-    triggers: str | None = None
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A gradient by finite differences of one backend's forward pass."""
-
-    label: str
-    values: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
-    """By output: each shown element's estimate, and the estimate's own error."""
 
 
 def _inputs(console: Console, case: Case) -> None:
@@ -106,6 +82,6 @@ def show_explanation(
         if any(name in account.outcome.comparisons for account in accounts):
             _output(console, case, name, accounts, estimate)
     for account in accounts:
-        if account.triggers is not None:
+        if account.finding:
             subject = f"{account.outcome.output} on {account.label}"
-            say(console, f"\nTriggers of {subject}: {account.triggers}")
+            say(console, f"\nTriggers of {subject}: {words.triggers(account.finding)}")

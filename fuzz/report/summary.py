@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ulpfuzz.campaign.results import Results
 from ulpfuzz.campaign.tally import BANDS, COUNTS, Tally, band
+from ulpfuzz.checking import Failure
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.grouping import cause
 from ulpfuzz.findings.known import Entry, Standing, Status
@@ -14,6 +16,7 @@ from ulpfuzz.oracle.verdict import Verdict
 from . import words
 
 FORMAT = 1
+_REFUSALS = 5
 
 Record = Mapping[str, Any]
 """A summary or a part of one, as JSON holds it."""
@@ -34,7 +37,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "case": f"findings/{id}/case.json",
         "repro": f"findings/{id}/repro.py",
         "issue": f"findings/{id}/issue.md",
-        "symptom": words.finding_symptom(finding),
+        "symptom": words.failure_symptom(finding),
         "triggers": [trigger.key for trigger in finding.triggers],
         "group": cause(finding),
         "call": words.call(case),
@@ -95,6 +98,38 @@ def finding_entry(id: str, standing: Standing, entry: Entry | None, hits: int) -
     return record
 
 
+def result_entry(path: str, backend: str, found: Failure) -> dict[str, Any]:
+    """A replayed case's verdict on one backend."""
+    run = found.outcome.execution
+    entry: dict[str, Any] = {"case": path, "backend": backend, "verdict": found.kind}
+    if found.kind != Verdict.UNSUPPORTED and run.program:
+        entry |= {"output": found.output, "route": run.route, "storage": run.program.storage}
+    if found.kind.failed or found.kind == Verdict.UNSUPPORTED:
+        entry["symptom"] = words.failure_symptom(found)
+    compared = found.outcome.comparisons
+    entry["undecided"] = [name for name in compared if compared[name].verdict == Verdict.UNDECIDED]
+    return {key: value for key, value in entry.items() if value}
+
+
+def summary_of(results: Results, fail_on: Sequence[str], complete: bool) -> dict[str, Any]:
+    findings = [
+        finding_entry(id, standing, results.entries.get(id), results.hits[id]) | results.notes[id]
+        for id, standing in results.standings.items()
+    ]
+    return {
+        "format": FORMAT,
+        "seed": results.seed,
+        "complete": complete,
+        "fail_on": list(fail_on),
+        "cases": results.tally.cases,
+        "configs": results.tally.configs,
+        "backends": backend_entries(results.tally, results.versions),
+        "findings": sorted(findings, key=gravity),
+        "unconfirmed": results.doubts,
+        **results.extra,
+    }
+
+
 def gravity(finding: Record) -> tuple[int, int, str]:
     """News first, and within a status the gravest kind first."""
     return list(Status).index(finding["status"]), Verdict(finding["kind"]).rank, finding["id"]
@@ -122,6 +157,7 @@ def backend_entries(tally: Tally, versions: dict[str, str]) -> dict[str, Any]:
         name: {
             **{key: tally.backends[name][key] for key in COUNTS},
             "version": version,
+            "refusals": dict(tally.refusals(name).most_common(_REFUSALS)),
             "kernels": sorted(tally.kernels(name)),
         }
         for name, version in versions.items()

@@ -23,6 +23,7 @@ from .summary import grouped
 _LOG_SECONDS = 15
 _LIVE_SECONDS = 0.25
 _LOG_WIDTH = 200
+_REFUSALS = 2
 _STYLES = {
     Verdict.IMPRECISE: "yellow",
     Verdict.EXTREMAL: "blue",
@@ -68,6 +69,17 @@ def coverage(tally: Tally, backends: list[str]) -> Table:
         numbers = (f"{counts[key]:,}" for key in ("compared", "undecided", "unsupported"))
         result.add_row(words.printable(name), *numbers, trivial)
     return result
+
+
+def show_refusals(console: Console, backends: Mapping[str, Any]) -> None:
+    """The commonest reasons for `unsupported`, of a summary's backends."""
+    rows = table("backend", "unsupported", "because")
+    for name, backend in backends.items():
+        for reason, count in list(backend.get("refusals", {}).items())[:_REFUSALS]:
+            rows.add_row(words.printable(name), f"{count:,}", words.printable(reason))
+    if rows.row_count:
+        console.print()
+        console.print(rows)
 
 
 class Progress:
@@ -137,5 +149,7 @@ def show_findings(console: Console, findings: Sequence[Mapping[str, Any]], out: 
 
 def show_result(console: Console, result: dict[str, Any]) -> None:
     notes = [text for key in ("symptom", "storage") if (text := result.get(key))]
+    if undecided := result.get("undecided"):
+        notes.append(f"not decided: {', '.join(undecided)}")
     line = f"{result['case']} on {result['backend']}" + (f": {'; '.join(notes)}" if notes else "")
     say(console, verdict_text(result["verdict"], 11), words.printable(line, 500))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ulpfuzz.checking import Failure
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
@@ -49,7 +50,7 @@ def symptom(comparison: Comparison, dtype: str) -> str:
     return f"{values}: {ulps(worst.error_ulps)} ULP off, budget {ulps(worst.budget_ulps)}"
 
 
-def finding_symptom(finding: Finding) -> str:
+def failure_symptom(finding: Failure | Finding) -> str:
     output = finding.case.outputs.get(finding.output)
     return symptom(finding.comparison, output.dtype if output else finding.case.dtype)
 
@@ -61,7 +62,7 @@ def _headline(kind: str, backend: str, op: str, output: str, dtype: str | None, 
 
 def headline(finding: Finding) -> str:
     place = finding.backend, finding.case.op, finding.output, finding.case.dtype
-    return _headline(finding.kind, *place, finding_symptom(finding))
+    return _headline(finding.kind, *place, failure_symptom(finding))
 
 
 def recorded_headline(finding: Mapping[str, Any]) -> str:
@@ -78,6 +79,8 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
         notes += [f"on a config of {name}" for name in finding.get("networks", ())]
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
+        cut_short = finding["reproduced"] is None and not finding["shrunk"]
+        notes += ["the run ended before it was confirmed and shrunk"] * cut_short
         notes += filter(None, [finding.get("note")])
     return notes + [f"accepted: {finding.get('reason')}"] * ("reason" in finding)
 

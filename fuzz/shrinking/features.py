@@ -6,20 +6,60 @@ Shrinking undoes those that a failure survives. Those that it does not are its t
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 
 import numpy as np
 
-from ulpfuzz.findings.finding import VARIANT_TRIGGERS, Axis, Trigger
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops.params import REQUIRED
 from ulpfuzz.strategies.storage import DENSE
 
+EARLIER_CALLS = "earlier calls"
 _ROOMY = 4096
 SHORT = 4
 """Up to this many terms or outputs, no kernel has started on its vector loop."""
+
+
+class Axis(Enum):
+    """The sorts of trigger, by how firmly they tell one fault from another."""
+
+    DTYPE = auto()
+    PATH = auto()
+    """A layout, storage, route or non-finite value: another code path."""
+    MODE = auto()
+    """A flag or a named mode."""
+    ARGUMENT = auto()
+    """A numeric parameter, an optional input or a setting. Others can often stand in for it."""
+    DATA = auto()
+    """Size or values, which trade against each other."""
+    VARIANT = auto()
+    """An optimiser or instruction set. It depends too much on the machine to name a fault."""
+
+
+VARIANT_TRIGGERS = frozenset(b.contrast[0] for b in BUILT_IN.values() if b.contrast)
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """Something about a case without which its failure vanishes."""
+
+    axis: Axis
+    name: str
+    value: str = ""
+    """The part of its value that identifies a fault."""
+    detail: str = ""
+    """The rest, for people."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}={self.value}" if self.value else self.name
+
+    def __str__(self) -> str:
+        return f"{self.key} ({self.detail})" if self.detail else self.key
 
 
 @dataclass(frozen=True)
@@ -99,6 +139,10 @@ def _non_finite(case: Case) -> Iterator[Feature]:
 def _settings(case: Case) -> Iterator[Feature]:
     if case.grad_output is not None:
         yield Feature(Trigger(Axis.MODE, "gradients"), partial(replace, case, grad_output=None))
+    if case.after:
+        count = sum(earlier.repeats for earlier in case.after)
+        trigger = Trigger(Axis.PATH, EARLIER_CALLS, detail=str(count))
+        yield Feature(trigger, partial(replace, case, after=()))
     if case.threads > 1:
         trigger = Trigger(Axis.ARGUMENT, "threads", detail=str(case.threads))
         yield Feature(trigger, partial(replace, case, threads=1))

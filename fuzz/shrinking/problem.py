@@ -1,12 +1,11 @@
 """The simplest failure found so far, and the test of whether another case fails in the same way."""
 
-import time
 from dataclasses import replace
 
-from ulpfuzz.checking import Failure, Outcome, check
-from ulpfuzz.findings.finding import gist
+from ulpfuzz.checking import Failure, Outcome, check, gist
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
@@ -18,6 +17,8 @@ _STILL_GLARING = 16
 _CLEAR = 2
 """Shrinking stops short of the budget's edge, where a failure convinces nobody."""
 _VANISHED = 0.5
+_REMEMBERED_ELEMENTS = 1 << 22
+"""The cases that were tried keep their arrays alive."""
 
 
 class TimeIsUp(Exception):
@@ -28,7 +29,10 @@ class Problem:
     def __init__(self, runner: Runner, failure: Failure, max_ulp: float | None) -> None:
         self.runner, self.best, self.max_ulp = runner, failure, max_ulp
         self._glaring = failure.glaring and failure.kind != Verdict.IMPRECISE
-        self._tried: dict[int, list[Outcome]] = {}
+        self._tried: dict[Case, list[Outcome]] = {}
+        self._remembered = 0
+        self.isolated = bool(failure.case.after)
+        """Whether each attempt needs a fresh worker, since the kernel keeps state."""
         self.still_glaring = float(_STILL_GLARING)
         """A glaring error that falls below this many budgets has become another fault."""
         self.deadline = float("inf")
@@ -41,22 +45,27 @@ class Problem:
 
     def routes(self, case: Case) -> list[Failure]:
         """What each route gives for the output in question, whether or not it fails."""
-        key = hash(case)
-        if key not in self._tried:
-            if time.monotonic() > self.deadline:
+        case = in_step(case, self.case)
+        if case not in self._tried:
+            if self.runner.clock() > self.deadline:
                 raise TimeIsUp
+            if self._remembered > _REMEMBERED_ELEMENTS:
+                self._tried, self._remembered = {}, 0
+            self._remembered += case.size
+            if self.isolated:
+                self.runner.refresh()
             judge = Judge(case, self.max_ulp)
             outcomes = check(self.runner, judge)
-            if any(outcome.verdict == Verdict.CRASH for outcome in outcomes):
+            if not self.isolated and any(o.verdict == Verdict.CRASH for o in outcomes):
                 # An earlier attempt may have corrupted that worker's memory. Ask a new one.
                 self.runner.refresh()
                 outcomes = check(self.runner, judge)
-            self._tried[key] = [self._without_arrays(outcome) for outcome in outcomes]
+            self._tried[case] = [self._without_arrays(outcome) for outcome in outcomes]
             if self.best.kind != Verdict.CRASH:
                 self.crashes += [
                     Failure(o, "output") for o in outcomes if o.verdict == Verdict.CRASH
                 ]
-        return [Failure(replace(o, case=case), self.best.output) for o in self._tried[key]]
+        return [Failure(replace(o, case=case), self.best.output) for o in self._tried[case]]
 
     def _without_arrays(self, outcome: Outcome) -> Outcome:
         """Light enough to remember: the attempts on a large case add up."""
@@ -107,6 +116,18 @@ class Problem:
     def vanishes(self, case: Case | None) -> bool:
         ran = [f for f in self.routes(case) if f.kind != Verdict.UNSUPPORTED] if case else []
         return bool(ran) and all(map(self.gone, ran))
+
+
+def in_step(case: Case, before: Case) -> Case:
+    """The case with its new config in those earlier calls that had the config of `before`."""
+    if not case.after or case.after != before.after or case.config == before.config:
+        return case
+    alone, calls = replace(case, after=()), []
+    for seed, earlier in enumerate(case.after):
+        alike = replace(earlier, route=before.route).config == before.config
+        twin = edits.with_plain_values(alone, seed + 1) if alike else None
+        calls.append(replace(twin, repeats=earlier.repeats) if twin else earlier)
+    return replace(case, after=tuple(calls))
 
 
 def _nature(problem: str) -> str:

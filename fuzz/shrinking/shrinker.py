@@ -1,18 +1,11 @@
-"""The order of the shrinking passes, and the search for a failure's triggers."""
+"""The order of the shrinking passes."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from ulpfuzz.checking import Failure, check
-from ulpfuzz.findings.finding import Axis, Trigger
-from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.strategies import edits
 
-from . import passes, value_passes
-from .features import Feature, data_features, features, undone_with_room
+from . import earlier_calls, passes, value_passes
 from .problem import Problem, TimeIsUp
 
 Pass = Callable[[Problem], None]
@@ -50,6 +43,7 @@ def _until_stuck(problem: Problem, steps: Sequence[Pass]) -> None:
 def _shrink_config(problem: Problem) -> Sequence[Pass]:
     """Returns the passes that are worth another try once the values are simpler."""
     steps = _CONFIG
+    earlier_calls.drop_earlier_calls(problem)
     if problem.case.work > _LARGE:
         passes.cut_all_dimensions(problem)
         passes.halve_dimensions(problem)
@@ -64,7 +58,7 @@ def _shrink_config(problem: Problem) -> Sequence[Pass]:
 
 def shrink(problem: Problem, seconds: float) -> bool:
     """Leave the simplest case in `problem.best`. False if time ran out first."""
-    start, steps = time.monotonic(), None
+    start, steps = problem.runner.clock(), None
     try:
         problem.deadline = start + seconds * _CONFIG_SHARE
         with suppress(TimeIsUp):
@@ -81,44 +75,3 @@ def shrink(problem: Problem, seconds: float) -> bool:
     finally:
         problem.deadline = float("inf")
     return True
-
-
-def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
-    """Undo one thing at a time, and keep those without which the failure vanishes."""
-    case = problem.case
-    found = [feature for feature in features(case) if _is_trigger(problem, feature)]
-    # An input must be present for its layout to matter, which is no second trigger.
-    explained = {feature.subject for feature in found if feature.trigger.axis == Axis.PATH}
-    triggers = [f.trigger for f in found if f.trigger.name not in explained]
-    own = problem.best.outcome.execution.route
-    others = [f for f in problem.routes(case) if f.outcome.execution.route != own]
-    if any(map(problem.gone, others)):
-        triggers.append(Trigger(Axis.ARGUMENT, "route", own))
-    if not any(trigger.name == "non-finite" for trigger in triggers):
-        triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
-    return tuple(triggers)
-
-
-def variant_triggers(problem: Problem) -> tuple[Trigger, ...]:
-    """The optimiser or instruction set, if the backend's variant without it gets the case right."""
-    runner, route = problem.runner, problem.best.outcome.execution.route
-    if not runner.backend.contrast or (variant := runner.contrast()) is None:
-        return ()
-    name, without = runner.backend.contrast
-    outcomes = check(variant, Judge(replace(problem.case, route=route or None), problem.max_ulp))
-    gone = all(problem.gone(Failure(outcome, problem.best.output)) for outcome in outcomes)
-    return (Trigger(Axis.VARIANT, name, detail=f"gone on {without}"),) * gone
-
-
-def _is_trigger(problem: Problem, feature: Feature) -> bool:
-    if (undone := feature.undone()) is not None:
-        return problem.vanishes(undone)
-    pairs = undone_with_room(problem.case, feature)
-    verdicts = [problem.vanishes(without) for larger, without in pairs if problem.failing(larger)]
-    return bool(verdicts) and all(verdicts)
-
-
-def _needs(problem: Problem, feature: Feature) -> bool:
-    if feature.trigger.name == "size":
-        return problem.vanishes(feature.undone())
-    return all(problem.vanishes(edits.with_plain_values(problem.case, seed)) for seed in range(3))

@@ -120,7 +120,7 @@ def test_a_cluster_routes_backends_and_survives_a_killed_worker(tmp_path):
         seen = {(f["backend"], f["machine"].partition("/")[2]) for f in done.findings}
         assert done.status == 1 and seen == {("mine", "plain"), ("scarce", "rich")}
 
-        # Both lanes stall on a large case for as long as this file exists.
+        # Both searchers stall on a large case for as long as this file exists.
         (gate := tmp_path / "gate").touch()
         gated = kernel_file(tmp_path, TWO_FAULTS + STALLING.format(gate=str(gate)), "gated")
         line = command(
@@ -132,5 +132,5 @@ def test_a_cluster_routes_backends_and_survives_a_killed_worker(tmp_path):
             gate.unlink()
         summary = json.loads((tmp_path / "lost" / "summary.json").read_text())
     assert process.returncode == 1 and len(summary["lost_workers"]) == 1
-    assert summary["complete"] and 600 <= summary["cases"] < 620  # One config may run twice.
+    assert summary["complete"] and 600 <= summary["cases"] < 700  # A turn may run twice.
     assert sorted(finding["op"] for finding in summary["findings"]) == ["abs", "neg"]

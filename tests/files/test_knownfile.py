@@ -10,8 +10,8 @@ from support import DATA, case
 from ulpfuzz import UsageError
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.files.settings import SHARED, settings_for
-from ulpfuzz.findings.finding import Axis, Trigger
 from ulpfuzz.findings.known import Entry
+from ulpfuzz.shrinking.features import Axis, Trigger
 
 KNOWN = (DATA / "known_format1.toml").read_text()
 CONFIG = 'time = "2m"\ndtypes = ["float32", "bfloat16"]\nknown = "known.toml"\nmax-ulp = 4\n'

@@ -6,13 +6,11 @@ import numpy as np
 from support import case, cycle, kernel_file, run_without_ulpfuzz, ulpfuzz
 
 from ulpfuzz import check, reference, save_case, shrink
-from ulpfuzz.campaign.loop import run_lane
 from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.results import Ledger
-from ulpfuzz.commands.harness import close
+from ulpfuzz.campaign.searcher import search
+from ulpfuzz.commands.harness import Harness
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.reference import activation
-from ulpfuzz.report.terminal import make_console
 
 FLAKY = """
 import random
@@ -52,19 +50,6 @@ def test_a_crash_met_while_shrinking_is_a_finding_of_its_own(tmp_path):
     assert [(f["kind"], f["elements"]) for f in done.findings] == [("crash", 1), ("wrong", 2)]
 
 
-def test_a_failure_that_needs_an_old_worker_is_not_blamed_on_its_case(tmp_path):
-    source = """
-calls = []
-def relu(input):
-    calls.append(1)
-    return np.maximum(input, input.dtype.type(len(calls) > 100))
-"""
-    options = "--cases", 400, "--seed", 1, "--workers", 1
-    done = ulpfuzz("run", "--backends", kernel_file(tmp_path, source), *options, cwd=tmp_path)
-    assert (done.status, done.findings) == (0, [])
-    assert done.summary["unconfirmed"]
-
-
 def test_a_flaky_failure_is_shrunk_with_repeats_and_its_repro_loops(tmp_path):
     options = "--cases", 100, "--seed", 1, "--workers", 1, "--dtypes", "float32"
     done = ulpfuzz("run", "--backends", kernel_file(tmp_path, FLAKY), *options, cwd=tmp_path)
@@ -102,8 +87,8 @@ def test_a_bug_of_ours_is_no_finding_and_the_run_goes_on(tmp_path, monkeypatch):
     relu, calls = activation.relu, itertools.count()
     monkeypatch.setattr(activation, "relu", broken_once)
     monkeypatch.setattr(reference, "_find", reference._find.__wrapped__)  # Past its cache.
-    ledger = Ledger(tmp_path, print)
-    run_lane(Plan(seed=1, cases=120, ops=["relu"], backends=["naive"]), ledger)
-    assert (ledger.tally.cases, ledger.news) == (120, 0)
-    assert "planted" in ledger.bugs[0]
-    assert close(make_console(), ledger, Settings()) == 3
+    harness = Harness(Settings(out=str(tmp_path)))
+    search(Plan(seed=1, cases=120, ops=["relu"], backends=["naive"]), harness.results)
+    assert (harness.results.tally.cases, harness.results.news) == (120, 0)
+    assert "planted" in harness.results.bugs[0]
+    assert harness.finish() == 3

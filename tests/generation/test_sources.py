@@ -6,7 +6,7 @@ from dataclasses import replace
 from support import case, cycle
 
 from ulpfuzz.generation.mutation import mutated
-from ulpfuzz.generation.rounds import LongDeck, StorageDeck, ValueDeck
+from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
 from ulpfuzz.generation.siblings import siblings
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.strategies import edits
@@ -24,8 +24,8 @@ def test_a_case_is_recast_in_its_ops_other_ranks():
 
 
 def test_each_op_and_dtype_gets_a_long_case_in_turn():
-    deck = LongDeck(Stream(1, ["sum", "relu", "dot"], ["float16", "float32"]))
-    long = [deck.deal(number)[0][0] for number in range(len(deck.cards))]
+    source = LongRound(Stream(1, ["sum", "relu", "dot"], ["float16", "float32"]))
+    long = [next(source.batches(number)).cases[0] for number in range(len(source.cells))]
     assert sorted({(c.op, c.dtype) for c in long}) == [
         (op, dtype) for op in ("dot", "sum") for dtype in ("float16", "float32")
     ]
@@ -33,14 +33,15 @@ def test_each_op_and_dtype_gets_a_long_case_in_turn():
 
 
 def test_one_config_meets_every_special_value():
-    (cases,) = ValueDeck(Stream(1, ["sum"], ["float32"])).deal(0)
+    (batch,) = ValueRound(Stream(1, ["sum"], ["float32"])).batches(0)
+    cases = batch.cases
     assert len({c.config for c in cases}) == 1
     assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
 
 
 def test_every_op_meets_one_16_bit_dtype_before_any_meets_the_other():
-    cards = ValueDeck(Stream(1, None, None)).cards
-    narrow = [(op, dtype) for op, dtype in cards if dtype in ("float16", "bfloat16")]
+    cells = ValueRound(Stream(1, None, None)).cells
+    narrow = [(op, dtype) for op, dtype in cells if dtype in ("float16", "bfloat16")]
     ops = {op for op, _ in narrow}
     first = narrow[: len(ops)]
     assert {op for op, _ in first} == ops
@@ -49,8 +50,8 @@ def test_every_op_meets_one_16_bit_dtype_before_any_meets_the_other():
 
 
 def test_one_config_meets_every_sparse_format():
-    hand = StorageDeck(Stream(1, ["relu"], ["float32"])).deal(0)
-    assert [c.inputs["input"].storage.format for (c,) in hand] == [
+    batches = StorageRound(Stream(1, ["relu"], ["float32"])).batches(0)
+    assert [batch.cases[0].inputs["input"].storage.format for batch in batches] == [
         "coo",
         "csr",
         "csc",

@@ -1,0 +1,84 @@
+"""The output folder of a command that is running. Findings are saved as they appear."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ulpfuzz.campaign.results import Results
+from ulpfuzz.findings.known import Standing, Status
+from ulpfuzz.report.summary import Record, cell_entries, summary_of
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.errors import UsageError
+
+from .corpus import write_beside
+from .folder import Folder, case_text
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its holder dies, so none is ever stale."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot lock a folder.
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                problem = "another run is writing there; name another folder with --out"
+                raise UsageError(f"{folder}: {problem}") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class RunFolder:
+    def __init__(
+        self, path: Path, results: Results, fail_on: Sequence[str], corpus: Path | None
+    ) -> None:
+        """New findings also go to `corpus`."""
+        self.path, self._files, self._results = path, Folder(path), results
+        self._fail_on, self._corpus, self._lock = fail_on, corpus, ExitStack()
+        self.unwritable: OSError | None = None
+        self._lock.enter_context(locked(path))
+        with self._writing():
+            self._files.begin(summary_of(results, fail_on, complete=False))
+
+    def close(self) -> None:
+        self._lock.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A full disk ends the run, which can still say what it found."""
+        try:
+            yield
+        except OSError as error:
+            self.unwritable, self._results.stopping = error, True
+
+    def save(self, id: str, standing: Standing, news: bool) -> None:
+        with self._writing():
+            if (finding := standing.finding) is None:
+                if standing.status != Status.NOT_RUN and (case := self._results.entries[id].case):
+                    self._files.write_case(id, case)
+                return
+            self._files.write_finding(id, finding)
+            if news and self._corpus is not None and not finding.saved:
+                write_beside(self._corpus / f"{id}.json", case_text(finding).encode())
+            if standing.status.news:
+                self._files.write_summary(summary_of(self._results, self._fail_on, False))
+
+    def set_aside(self, reason: str, case: Case) -> str:
+        with self._writing():
+            return self._files.set_aside(reason, case).relative_to(self.path).as_posix()
+        return ""
+
+    def write_reports(self, complete: bool) -> Record:
+        """Returns the summary."""
+        summary = summary_of(self._results, self._fail_on, complete)
+        with self._writing():
+            self._files.write_summary(summary)
+            self._files.write_reports(summary, cell_entries(self._results.tally))
+            for id, standing in self._results.standings.items():
+                if standing.finding and standing.finding.networks:
+                    self._files.rewrite_draft(id, standing.finding)
+        return summary

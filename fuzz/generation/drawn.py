@@ -1,0 +1,42 @@
+"""The source of random configs: drawn afresh, or one step away from a case of the corpus."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ulpfuzz.strategies.case import Case
+
+from .batch import Batch
+from .mutation import mutated
+from .stream import Cell, Stream
+
+_MUTATED_SHARE = 0.2
+_VALUE_SETS, _MOST_WORK = 3, 1 << 14
+"""The most sets of values for a config, and the most work that they may add up to."""
+
+
+def affordable(case: Case, most: int, work: int) -> int:
+    """How many sets of values, from 1 to `most`, a config gets for that much work."""
+    return max(min(most, work // max(case.size + case.work // 16, 1)), 1)
+
+
+class Drawn:
+    def __init__(self, stream: Stream, corpus: Sequence[Case] = ()) -> None:
+        self._stream, self._corpus = stream, corpus
+        shuffled = stream.random("first round", 0).sample(stream.cells, len(stream.cells))
+        # float32 is the dtype that a backend is likeliest to take.
+        shuffled.sort(key=lambda cell: cell[1] == "float32")
+        self.cells: Sequence[Cell] = list(dict(shuffled).items())
+        """Each op once. They come first, so that even a short run meets every op."""
+
+    def batches(self, number: int) -> Iterator[Batch]:
+        return self.endless("drawn", number, self.cells[number : number + 1])
+
+    def endless(self, purpose: str, number: int, first: Sequence[Cell] = ()) -> Iterator[Batch]:
+        stream, rng = self._stream, self._stream.random(purpose, number)
+        for cell in itertools.chain(first, itertools.repeat(None)):
+            case = None
+            if self._corpus and not cell and rng.random() < _MUTATED_SHARE:
+                case = mutated(rng.choice(self._corpus), stream, rng)
+            case = case or stream.draw(rng, cell or stream.cell(rng))
+            count = affordable(case, _VALUE_SETS, _MOST_WORK)
+            yield Batch(stream.value_sets(case, rng, count))
