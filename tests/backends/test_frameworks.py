@@ -1,5 +1,6 @@
 """The adapters, on the real frameworks."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 
@@ -15,7 +16,7 @@ from ulpfuzz.files.corpus import shipped_support
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.strategies import Storage
 from ulpfuzz.strategies.draw import with_values
-from ulpfuzz.strategies.ops import FAMILIES, OPS
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
@@ -47,8 +48,25 @@ def ordinary(case):
 
 
 @cache
-def plain_cases(op):
-    return [plain(c) for c in drawn(12, [op], ["float32"], ordinary)]
+def plain_cases(op, count):
+    return [plain(c) for c in drawn(count, [op], ["float32"], ordinary)]
+
+
+def results_until(passes, op, backend):
+    """A backend that declines the first configs is offered more, until it takes one."""
+    results = []
+    for drawn_count, wanted in ((passes, passes), (24, 1), (120, 1)):
+        for problem in plain_cases(op, drawn_count)[len(results) :]:
+            if sum(result.verdict == "pass" for result in results) < wanted:
+                results += check(problem, [backend])
+        if any(result.verdict == "pass" for result in results):
+            break
+    return results
+
+
+def has_in_float32(backend, op):
+    listed = shipped_support()["ops"][op].get(backend, {"dtypes": ()})
+    return backend in ("naive", "aten-cuda") or "float32" in listed["dtypes"]
 
 
 @cache
@@ -65,34 +83,33 @@ def present(backend):
         pytest.skip(reason)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+QUICK = {"naive": 3, "aten": 8, "onnxruntime": 8, "jax": 1, "tensorflow": 3, "aten-cuda": 8}
+
+
 @pytest.mark.parametrize(
     ("backend", "count"),
-    [
-        ("naive", 3),
-        ("aten", 12),
-        ("onnxruntime", 8),
-        ("jax", 1),
-        ("tensorflow", 3),
-        ("aten-cuda", 12),
-    ],
+    [*QUICK.items(), *(pytest.param(backend, 24, marks=pytest.mark.long) for backend in QUICK)],
 )
-def test_plain_cases_pass_unless_the_op_has_a_shipped_fault(backend, count, family):
+def test_plain_cases_of_every_op_pass_unless_it_has_a_shipped_fault(backend, count):
     present(backend)
-    ops = [name for name, op in OPS.items() if op.family == family]
-    results = [check(c, [backend])[0] for op in ops for c in plain_cases(op)[:count]]
+    ops = [op for op in OPS if has_in_float32(backend, op)]
+    results = [result for op in ops for result in results_until(count, op, backend)]
     assert not [r for r in results if r.failed and (backend, r.case.op, r.verdict) not in SHIPPED]
-    if backend.startswith(("aten", "naive")):
-        assert {r.case.op for r in results if r.verdict == "pass"} == set(ops)
+    assert len(ops) > len(OPS) / 2
+    assert {r.case.op for r in results if r.verdict == "pass"} == set(ops)
 
 
-@pytest.mark.parametrize("backend", ["jax", "onnxruntime", "tensorflow"])
+@pytest.mark.parametrize(
+    "backend",
+    ["onnxruntime", *(pytest.param(b, marks=pytest.mark.long) for b in ("jax", "tensorflow"))],
+)
 def test_the_table_of_ops_holds_here(backend):
     present(backend)
     table = shipped_support()["ops"]
     with available([backend], Limits()) as runners:
-        for op in ("conv2d", "fmod", "var"):
-            assert support(op, runners).get(backend) == table[op].get(backend)
+        found = {op: support(op, runners).get(backend) for op in ("conv2d", "fmod", "var")}
+    assert found == {op: table[op].get(backend) for op in found}
+    assert found["conv2d"] and found["fmod"]
 
 
 def test_tensorflow_runs_its_own_depthwise_convolution_deterministically():
@@ -105,6 +122,7 @@ def test_tensorflow_runs_its_own_depthwise_convolution_deterministically():
     assert check(depthwise, ["tensorflow"])[0].verdict == "pass"
 
 
+@pytest.mark.long
 def test_a_tensorflow_repro_runs_by_itself(tmp_path):
     present("tensorflow")
     # A vectorised exp is not correctly rounded on all of these.
@@ -204,15 +222,19 @@ def test_an_onnx_clamp_with_one_bound_leaves_the_other_side_open(bound, dtype):
     assert check(problem, ["onnxruntime"])[0].verdict == "pass"
 
 
-def test_integer_division_by_zero_is_undefined_even_where_it_raises():
+@pytest.mark.parametrize("backend", ["aten", "onnxruntime"])
+def test_integer_division_by_zero_is_undefined_even_where_it_raises(backend):
     problem = case("div", "int32", params={"rounding_mode": "trunc"}, input=[1], other=[0])
-    assert {r.verdict for r in check(problem, ["aten", "onnxruntime"])} == {"undecided"}
+    assert check(problem, [backend])[0].verdict == "undecided"
 
 
 def test_integers_of_any_size_are_exact_or_undefined():
+    verdicts = Counter()
     for problem in drawn(200, dtypes=["int64", "int32"], keep=lambda case: case.work < 3000):
         (result,) = check(with_values(problem, "extreme", 1), ["naive"])
-        assert not result.failed, problem
+        assert result.verdict in ("pass", "undecided"), problem
+        verdicts[result.verdict] += 1
+    assert verdicts["pass"] > 150
     huge = cycle((1, 1, 1), [2**62], "int64")
     roomy = case(
         "conv_transpose2d",
@@ -220,4 +242,4 @@ def test_integers_of_any_size_are_exact_or_undefined():
         input=huge,
         weight=cycle((1, 1, 2, 2), [4], "int64"),
     )
-    assert not check(roomy, ["naive"])[0].failed
+    assert check(roomy, ["naive"])[0].verdict == "pass"

@@ -6,6 +6,7 @@ from support import case
 from ulpfuzz import BackendMissing, check
 
 
+@pytest.mark.long
 def test_a_chain_and_a_gradient_are_compiled():
     problems = case("add+relu", input=[1, -2], other=[1]), case("square", input=[1, 2], grad=[1, 3])
     try:

@@ -2,23 +2,33 @@
 
 from dataclasses import replace
 
+import pytest
 from support import drawn
 
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description, Unsupported
 from ulpfuzz.findings.repro import repro_files
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
+from ulpfuzz.strategies.ops import OPS
 
 WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 
 
-def small(case):
-    return case.size < 3000 and not case.spec.steps
+def one_of_each_op():
+    return [case for op in OPS for case in drawn(1, [op], keep=lambda case: case.size < 300)]
 
 
-def test_every_repro_is_valid_python_of_under_40_lines():
+def many():
+    def small(case):
+        return case.size < 3000 and not case.spec.steps
+
+    return [*drawn(250, keep=small), *drawn(40, ["conv2d"], keep=small)]
+
+
+@pytest.mark.parametrize("cases", [one_of_each_op, pytest.param(many, marks=pytest.mark.long)])
+def test_every_repro_is_valid_python_of_under_40_lines(cases):
     longest = {}
-    for case in [*drawn(250, keep=small), *drawn(40, ["conv2d"], keep=small)]:
+    for case in [*cases(), *drawn(8, ["conv2d"], ["float32"], lambda case: case.size < 300)]:
         for backend in (b for b in BUILT_IN.values() if b.accountable and ":" not in b.name):
             for route in backend.routes:
                 try:

@@ -123,8 +123,11 @@ def test_a_real_fault_is_named_shrunk_and_reproduced_without_ulpfuzz(exists, tmp
         ("jax", case("mul", input=[1e-39], other=[2])),
         ("jax", case("abs", input=[0], grad=[1])),
         ("jax", replace(case("amax", input=[2, 2], grad=1), repeats=2)),
-        ("onnxruntime", case("sum", input=[1e8, 1, -1e8])),
     ],
 )
 def test_a_surprising_but_correct_result_is_not_reported(backend, problem):
-    assert check(problem, [backend])[0].verdict in ("pass", "undecided")
+    assert check(problem, [backend])[0].verdict == "pass"
+
+
+def test_a_sum_that_cancels_is_undecided():
+    assert check(case("sum", input=[1e8, 1, -1e8]), ["onnxruntime"])[0].verdict == "undecided"

@@ -1,11 +1,14 @@
+import runpy
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from support import DATA, kernel_file, ulpfuzz
 
-from ulpfuzz import UsageError, load_case
+from ulpfuzz import UsageError, assert_snapshot, load_case
 from ulpfuzz.backends.onnx.network import OnnxNetwork
+from ulpfuzz.backends.pytorch.network import TorchNetwork
 from ulpfuzz.models.inputs import Input, parse
 from ulpfuzz.oracle.judge import Judge
 
@@ -67,20 +70,11 @@ def test_a_planted_fault_is_traced_to_its_layer_and_shrunk(tmp_path):
     assert done.summary["model"]["judged"] == done.summary["model"]["calls"] == 13
 
 
-def test_what_cannot_be_judged_is_listed_with_its_share(tmp_path):
-    done = ulpfuzz(
-        "model",
-        "check",
-        f"{MODELS}:with_an_unknown_op",
-        "--input",
-        "3x4",
-        "--backends",
-        "aten",
-        "--out",
-        "out",
-        cwd=tmp_path,
-    )
-    assert done.status == 0 and "i0: 1 call, 33.3%" in done.stdout
+def test_an_operator_that_is_no_op_of_ours_is_captured_with_that_reason():
+    network, calls = TorchNetwork(runpy.run_path(str(MODELS))["with_an_unknown_op"]), []
+    network.capture({"0": np.ones((3, 4), np.float32)}, calls.append)
+    assert [(c.name, c.reason) for c in calls if not c.case] == [("i0", "ulpfuzz has no such op")]
+    assert len(calls) == 3
 
 
 def test_a_run_around_harvested_configs_names_the_network(tmp_path):
@@ -115,17 +109,11 @@ def test_each_onnx_node_is_read_as_what_it_computes(tmp_path):
 
 
 def test_an_onnx_snapshot_ignores_the_files_weights_but_not_its_epsilon(tmp_path):
-    def status(action, *more):
-        return ulpfuzz(
-            "model", action, "graph.onnx", "--snapshot", "s.json", *more, cwd=tmp_path
-        ).status
-
-    graph_file(tmp_path)
-    assert status("record", "--input", "2x2x7x7") == 0
-    graph_file(tmp_path, seed=1)
-    assert status("verify") == 0
-    graph_file(tmp_path, eps="1e-6")
-    assert status("verify") == 1
+    arguments = graph_file(tmp_path), "--snapshot", "s.json", "--input", "2x2x7x7"
+    assert ulpfuzz("model", "record", *arguments, cwd=tmp_path).status == 0
+    assert_snapshot(str(graph_file(tmp_path, seed=1)), tmp_path / "s.json")
+    with pytest.raises(AssertionError, match="the first layer that moved is BatchNormalization_1"):
+        assert_snapshot(str(graph_file(tmp_path, eps="1e-6")), tmp_path / "s.json")
 
 
 @pytest.mark.parametrize(

@@ -22,20 +22,30 @@ def evaluated(case):
         return {k: (v.value, np.broadcast_to(v.radius, v.shape)) for k, v in results.items()}
 
 
+def decides_something(case):
+    if not (20 < case.size < 600 and case.work < 5000):
+        return False
+    value, radius = evaluated(case)["output"]
+    return bool((np.isfinite(value) & np.isfinite(radius)).any())
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_blocks_give_the_same_value_and_radius_as_the_whole(op, monkeypatch):
-    cases = drawn(2, [op], ["float32"], lambda case: 20 < case.size < 600 and case.work < 5000)
-    whole = [evaluated(case) for case in cases]
+    cases = drawn(2, [op], ["float32"], decides_something)
+    wholes = [evaluated(case) for case in cases]
     monkeypatch.setattr(bounded, "BLOCK", 16)
     monkeypatch.setattr(expected, "BLOCK", 4)
-    for case, results in zip(cases, whole, strict=True):
-        for name, (value, radius) in evaluated(case).items():
-            known = np.isfinite(results[name][1]) & np.isfinite(value)
-            assert (np.isfinite(radius) == np.isfinite(results[name][1])).all(), case
-            assert (np.abs(value[known] - results[name][0][known]) <= 1e-6 * radius[known]).all(), (
-                case
-            )
-            np.testing.assert_allclose(radius[known], results[name][1][known], rtol=1e-5)
+    for case, whole in zip(cases, wholes, strict=True):
+        in_blocks, compared = evaluated(case), 0
+        assert in_blocks.keys() == whole.keys()
+        for name, (value, radius) in in_blocks.items():
+            whole_value, whole_radius = whole[name]
+            assert (np.isfinite(radius) == np.isfinite(whole_radius)).all(), case
+            known = np.isfinite(whole_radius) & np.isfinite(whole_value)
+            assert (np.abs(value[known] - whole_value[known]) <= 1e-6 * radius[known]).all(), case
+            np.testing.assert_allclose(radius[known], whole_radius[known], rtol=1e-5)
+            compared += known.sum()
+        assert compared, case
 
 
 @pytest.mark.parametrize(
