@@ -7,9 +7,11 @@ from support import drawn
 
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description, Unsupported
+from ulpfuzz.checking import Failure, Outcome
 from ulpfuzz.findings.repro import repro_files
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.workers.runner import Execution
 
 WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 
@@ -35,7 +37,8 @@ def test_every_repro_is_valid_python_of_under_40_lines(cases):
                     program = next(backend.programs(case, route, Description()))
                 except Unsupported:
                     continue
-                files = repro_files(backend, program, replace(case, repeats=2), "output", WRONG, 5)
+                outcome = Outcome(replace(case, repeats=2), Execution(route), {"output": WRONG})
+                files = repro_files(backend, program, Failure(outcome, "output"), 5)
                 compile(files["repro.py"], "repro.py", "exec")
                 assert "ulpfuzz" not in files["repro.py"]
                 lines = files["repro.py"].count("\n")

@@ -226,6 +226,6 @@ def test_70_percent_of_onnxs_node_tests_are_judged_with_no_false_alarm(tmp_path)
                 answer = expected[0]
                 found = Judge(call.case).compare("output", answer, answer.dtype.name, frozenset())
                 assert found.verdict == "pass", test.name
-    print(f"judged {counts['judged']} of {counts['calls']} arithmetic calls")
+    print(f"judged {counts['judged']} of {counts['calls']} arithmetic calls; alarms: {failures}")
     assert counts["judged"] >= 0.7 * counts["calls"] > 400
     assert not failures["onnxruntime"] and failures["aten"] <= ATEN_FAULTS

@@ -86,7 +86,7 @@ def around_functions(around: Callable[[str, Callable[[], Any], object], Any]) ->
     base: Any = torch.autograd.Function.__base__
 
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        original = super(base, cls).apply  # type: ignore[misc]
+        original = super(base, cls).apply
         return around(cls.__name__, lambda: original(*args, **kwargs), (args, kwargs))
 
     base.apply = classmethod(apply)

@@ -3,8 +3,9 @@
 import math
 from functools import partial
 
-import ml_dtypes
 import numpy as np
+
+from ulpfuzz.strategies.dtypes import DTYPES
 
 from ...base import unless
 from .seen import Readers, Reading, Seen, reading
@@ -62,7 +63,7 @@ def _prelu(node: Seen) -> Reading:
 
 def _clip(node: Seen) -> Reading:
     """Exporters write an absent bound as an infinity, or as the largest finite value."""
-    largest = float(ml_dtypes.finfo(node.x.dtype).max)
+    largest = DTYPES[node.x.dtype.name].largest
     low, high = node.setting("min", 1), node.setting("max", 2)
     low = None if low is None or np.ravel(low)[0] <= -largest else float(np.ravel(low)[0])
     high = None if high is None or np.ravel(high)[0] >= largest else float(np.ravel(high)[0])
