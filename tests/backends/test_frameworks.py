@@ -29,6 +29,15 @@ SHIPPED = {
     )
 }
 """The faults that a dense, contiguous float32 case may meet."""
+UNLISTED = {
+    # It multiplies by the vectorised reciprocal, an estimate, which is a shipped fault.
+    ("tensorflow", "log", "grad_input"),
+    # Each of several tied maxima gets the whole gradient.
+    ("tensorflow", "max_pool3d", "grad_input"),
+    # Under jit, an element that is not the maximum gets 6e-8 of the gradient, and not 0.
+    ("jax", "scatter_reduce", "grad_input"),
+}
+"""What the frameworks get wrong by themselves, though the shipped list does not have it."""
 CONV = case(
     "conv2d", input=cycle((2, 3, 8, 8), [1, -2, 3, 0, 1]), weight=cycle((4, 3, 3, 3), [1, 2])
 )
@@ -90,11 +99,12 @@ QUICK = {"naive": 3, "aten": 8, "onnxruntime": 8, "jax": 1, "tensorflow": 3, "at
     ("backend", "count"),
     [*QUICK.items(), *(pytest.param(backend, 24, marks=pytest.mark.long) for backend in QUICK)],
 )
-def test_plain_cases_of_every_op_pass_unless_it_has_a_shipped_fault(backend, count):
+def test_plain_cases_of_every_op_pass_unless_it_has_a_known_fault(backend, count):
     present(backend)
     ops = [op for op in OPS if has_in_float32(backend, op)]
     results = [result for op in ops for result in results_until(count, op, backend)]
-    assert not [r for r in results if r.failed and (backend, r.case.op, r.verdict) not in SHIPPED]
+    new = [r for r in results if r.failed and (backend, r.case.op, r.verdict) not in SHIPPED]
+    assert not [(str(r), r.case) for r in new if (backend, r.case.op, r.output) not in UNLISTED]
     assert len(ops) > len(OPS) / 2
     assert {r.case.op for r in results if r.verdict == "pass"} == set(ops)
 
