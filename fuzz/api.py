@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,12 +11,13 @@ from . import checking
 from .backends import BUILT_IN
 from .checking import Failure, gravest_of
 from .findings import evidence
+from .findings.causes import diagnose
+from .findings.examining import examined, graded
+from .findings.severity import may_be_regraded, severity
 from .generation.stream import Stream
 from .oracle.judge import Judge
 from .oracle.verdict import Verdict
 from .report import words
-from .shrinking import shrinker as shrinking
-from .shrinking.problem import Problem
 from .strategies.case import Case
 from .strategies.errors import UsageError
 from .workers.runner import Limits, Runner
@@ -60,6 +61,8 @@ class Shrunk(Result):
     triggers: tuple[str, ...]
     repro: str
     """The text of a standalone script."""
+    cause: str | None = None
+    severity: str = "high"
 
 
 def _runners(backends: Backends | None) -> list[Runner]:
@@ -104,6 +107,13 @@ def _check(runner: Runner, judge: Judge) -> Failure:
     return gravest_of(checking.check(runner, judge))
 
 
+def _graded(runner: Runner, found: Failure) -> Failure:
+    for failure in filter(may_be_regraded, checking.failures(found.outcome)):
+        if (own := graded(failure, diagnose(runner, failure))).kind.rank < found.kind.rank:
+            return own
+    return found
+
+
 def draw_case(
     seed: int, ops: Sequence[str] | None = None, dtypes: Sequence[str] | None = None
 ) -> Case:
@@ -120,7 +130,9 @@ def check(
     """
     _valid(case)
     judge = Judge(case, max_ulp)
-    return [_result(runner, _check(runner, judge)) for runner in _runners(backends)]
+    return [
+        _result(runner, _graded(runner, _check(runner, judge))) for runner in _runners(backends)
+    ]
 
 
 def shrink(
@@ -132,12 +144,13 @@ def shrink(
     found = _check(runner, Judge(case, max_ulp))
     if not found.kind.failed or not (confirmed := evidence.confirm(runner, found, max_ulp)):
         return None
-    problem = Problem(runner, confirmed, max_ulp)
-    with evidence.impatient(runner, confirmed):
-        finding = evidence.describe(problem, shrinking.shrink(problem, seconds))
+    problem, finding = examined(runner, confirmed, diagnose(runner, confirmed), max_ulp, seconds)
     finding = evidence.with_variants(problem, finding)
     files = evidence.with_repro(runner, finding, problem.best).files or {}
-    triggers = tuple(trigger.key for trigger in finding.triggers)
     return Shrunk(
-        **vars(_result(runner, problem.best)), triggers=triggers, repro=str(files["repro.py"])
+        **vars(replace(_result(runner, problem.best), verdict=finding.kind)),
+        triggers=tuple(trigger.key for trigger in finding.triggers),
+        repro=str(files["repro.py"]),
+        cause=finding.cause.name if finding.cause else None,
+        severity=severity(finding).value,
     )

@@ -245,6 +245,29 @@ def grown(case: Case, extra: int) -> Case | None:
     return _each_cut(case, kept)
 
 
+def resized(case: Case, position: int, size: int) -> Case | None:
+    """Cut one of its `dimensions`, or lengthen it by repeating its values."""
+    result: Case | None = case
+    while result and position < len(now := dimensions(result)) and now[position].size != size:
+        old = now[position].size
+        if not old:
+            return None
+        # In steps, since one edit may grow a case only so far.
+        step = min(size, old * 4)
+        result = cut(result, now[position], [index % old for index in range(step)])
+        if result and [d.size for d in dimensions(result)][position : position + 1] != [step]:
+            return None
+    return result
+
+
+def roomy(case: Case, size: int) -> Case | None:
+    """Bring every dimension that allows it to this size."""
+    result = case
+    for position in range(len(dimensions(case))):
+        result = resized(result, position, size) or result
+    return None if result is case else result
+
+
 def extents(case: Case) -> Shape:
     """How many terms go into an output, and how many outputs there are."""
     sizes = dimensions(case)

@@ -74,6 +74,7 @@ def command(*arguments):
 def _main(arguments, cwd, env, streams):
     os.chdir(cwd)
     os.environ.update(env)
+    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     for number, path in enumerate(streams, start=1):
         os.dup2(os.open(path, os.O_WRONLY), number)
     sys.argv[1:] = arguments

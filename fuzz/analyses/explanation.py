@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ulpfuzz.checking import Failure, Outcome, check, gravest
-from ulpfuzz.findings.evidence import describe, with_variants
+from ulpfuzz.findings.causes import diagnose
+from ulpfuzz.findings.evidence import with_variants
+from ulpfuzz.findings.examining import described, graded
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Element, Verdict
@@ -67,7 +69,9 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
                 elements[name] = judge.elements(name, values, runner.traits, indices)
         if outcome.verdict.failed and is_gravest and runner.backend.accountable:
             problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
-            finding = with_variants(problem, describe(problem, shrunk=False))
+            diagnosis = diagnose(runner, problem.best)
+            finding = with_variants(problem, described(problem, diagnosis, shrunk=False))
+            outcome = graded(problem.best, diagnosis).outcome
         routed = run.route and outcome.verdict != Verdict.UNSUPPORTED
         label = runner.backend.name + (f" ({run.route})" if routed else "")
         accounts.append(Account(label, outcome, elements, finding))

@@ -15,6 +15,8 @@ TRAITS = ("flush_subnormals", "tf32", "fast_conv")
 SUM_CAP = 1024
 """Any order of summation passes up to this many terms. Uncapped, a mean may be 1% off and pass."""
 
+_FEW_TERMS = 16
+"""A sum of so few terms counts as a formula's steps, and not as an accumulator."""
 _FOLDED_MEAN = 4
 _FAST_CONV = 16
 _NARROW_TILES = 4
@@ -27,12 +29,22 @@ _greatest = np.maximum.reduce
 
 
 class Rounding(Arithmetic):
-    """The budget's model of a correct kernel, or with `ceiling` the model of a careless one."""
+    """The budget's model of a correct kernel, or with `ceiling` the model of a careless one.
+
+    Three more traits model causes, and no backend may declare them. With "steps:DTYPE", each step
+    is rounded to that dtype and long sums stay wide. With "sums:DTYPE", the sums are rounded too.
+    With "long_sums", a sum of any length may be taken in order.
+    """
 
     def __init__(self, storage: DType, traits: Collection[str], ceiling: bool = False) -> None:
         super().__init__(np.longdouble if storage.name == "float64" else np.float64)
         accurate = DTYPES["float32"] if storage.narrow else storage
-        working = storage if ceiling else accurate
+        narrowed = dict(trait.split(":") for trait in traits if ":" in trait)
+        ceiling |= "sums" in narrowed
+        working = DTYPES[
+            narrowed.get("sums") or narrowed.get("steps") or (storage if ceiling else accurate).name
+        ]
+        self._narrow_steps = "steps" in narrowed
         self._storage, self._traits, self._ceiling = storage, traits, ceiling
         self._working, self._largest = working, working.largest
         # Where nothing is wider than the case, the reference rounds as much as the kernel does.
@@ -133,7 +145,11 @@ class Rounding(Arithmetic):
         return self._noted(widened.value, widened.radius, size)
 
     def saturating(self, x: Bounded) -> Bounded:
-        return x.widened(np.asarray(_SATURATION * self._unit)) if self._ceiling else x
+        return (
+            x.widened(np.asarray(_SATURATION * self._unit))
+            if self._ceiling or self._narrow_steps
+            else x
+        )
 
     def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:
         # No partial product exceeds `reach`, and none that underflows is magnified by more.
@@ -255,7 +271,10 @@ class Rounding(Arithmetic):
         return [add_up(x.value), add_up(self._size(x)), carried, np.array(not self._whole(x))]
 
     def _growth(self, terms: int) -> float:
-        return (terms if self._ceiling else min(terms, SUM_CAP)) * self._unit
+        if self._narrow_steps:
+            return min(terms, _FEW_TERMS) * self._unit + min(terms, SUM_CAP) * self._accurate.unit
+        uncapped = self._ceiling or "long_sums" in self._traits
+        return (terms if uncapped else min(terms, SUM_CAP)) * self._unit
 
     def summed(self, tally: list[Array], terms: int, final: bool) -> Bounded:
         value, size, carried, fractional = tally

@@ -18,6 +18,7 @@ from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 from ulpfuzz.workers.starting import available
 
@@ -146,7 +147,8 @@ class Searcher:
         if finding.case.work > _LARGE or finding.case.after:
             return
         # The roundings are too many to compile, and the round of values meets them anyway.
-        others = [r for r in self._accountable if not (finding.rounds and r.backend.compiles)]
+        mild = finding.kind == Verdict.IMPRECISE and DTYPES[finding.case.dtype].narrow
+        others = [r for r in self._accountable if not (mild and r.backend.compiles)]
         yield finding.case, [runner for runner in others if runner is not own]
         distant = not own.backend.compiles and finding.kind != Verdict.IMPRECISE
         for case in siblings(finding.case, distant):

@@ -29,7 +29,9 @@ Known = Annotated[
 FailOn = Annotated[
     list[str] | None,
     _option(
-        "KINDS", "The kinds of new finding that exit 1, or 'none'. [default: all but extremal]"
+        "KINDS",
+        "What exits 1: kinds of finding, a severity (and any graver), or 'none'."
+        " [default: all kinds but extremal]",
     ),
 ]
 Out = Annotated[str | None, _option("DIR", "[default: a new folder in ulpfuzz-out]")]

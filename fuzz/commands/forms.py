@@ -7,6 +7,7 @@ from ulpfuzz.analyses import forms as equivalent
 from ulpfuzz.checking import Outcome
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.severity import fails_on
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, words
 from ulpfuzz.workers.starting import available
@@ -46,4 +47,6 @@ def forms(settings: Settings, paths: Sequence[str]) -> int:
                 )
         harness.console.print(rows)
         terminal.say(harness.console, _LEGEND)
-    return harness.finish(failed=any(verdict in settings.fail_on for verdict in verdicts))
+    return harness.finish(
+        failed=any(v.failed and fails_on(settings.fail_on, v, None) for v in verdicts)
+    )

@@ -6,17 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.campaign.gaps import gaps
 from ulpfuzz.campaign.loop import Loop
 from ulpfuzz.campaign.results import Results
-from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.files.knownfile import SHIPPED, load_known
 from ulpfuzz.files.runfolder import RunFolder
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.causes.cause import Severity
+from ulpfuzz.findings.identity import group
 from ulpfuzz.findings.known import Entry, Standing
 from ulpfuzz.findings.registry import Observer
-from ulpfuzz.report import markdown, terminal, words
+from ulpfuzz.report import groups, terminal, words
 from ulpfuzz.report.summary import Record, fails, summary_of
-from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.case import MAX_ELEMENTS, Case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.workers.runner import Runner
 
@@ -43,6 +46,7 @@ class Harness(Observer):
         self._settings, self._bad_files, self._announces = settings, bad_files, announces
         self.known = load_known(settings.known, settings.max_elements)
         self.console, self.results = terminal.make_console(), Results(self, seed)
+        self._announced: set[str] = set()
         self.gaps: list[str] = []
         """Why what was asked for was not all compared."""
         self.folder: RunFolder | None = None
@@ -57,7 +61,13 @@ class Harness(Observer):
     def recorded(self, id: str, standing: Standing, news: bool) -> None:
         if self.folder:
             self.folder.save(id, standing, news)
-        if news and self._announces and standing.finding:
+        if (
+            news
+            and self._announces
+            and standing.finding
+            and group(standing.finding) not in self._announced
+        ):
+            self._announced.add(group(standing.finding))
             terminal.announce(self.console, id, standing.finding)
 
     def set_aside(self, reason: str, case: Case) -> str:
@@ -107,10 +117,14 @@ class Harness(Observer):
         every_backend = searched and bool(settings.backends)
         self.gaps = self.gaps or list(gaps(results, settings.ops or (), every_backend, whole))
         results.extra["gaps"] = self.gaps
+        self._mark_shipped()
         summary = self.write_reports(not (self.gaps or results.stopping or results.bugs))
         if failed is None:
             failed = any(fails(summary, finding) for finding in summary["findings"])
             self._show(summary, searched)
+        else:
+            grades = {"fail_on": [grade for grade in Severity if grade in settings.fail_on]}
+            failed |= any(fails(grades, finding) for finding in summary["findings"])
         if self.folder:
             self.folder.close()
         breakdown = self._breakdown()
@@ -121,6 +135,18 @@ class Harness(Observer):
         if self._bad_files:
             return BAD_INPUT
         return FINDINGS if failed else INCOMPLETE if self.gaps else CLEAN
+
+    def _mark_shipped(self) -> None:
+        """Say which news the shipped list knows, though it was not asked to accept any."""
+        standings = self.results.standings.items()
+        news = {id: own.finding for id, own in standings if own.finding and own.status.news}
+        news = {id: finding for id, finding in news.items() if finding.backend in BUILT_IN}
+        if not news or SHIPPED in self._settings.known:
+            return
+        entries = load_known([SHIPPED], MAX_ELEMENTS)
+        for id, finding in news.items():
+            if entry := next((entry for entry in entries if entry.describes(finding)), None):
+                self.results.notes[id]["shipped"] = entry.id
 
     def _breakdown(self) -> str:
         """Why the command did not run its course, if so."""
@@ -133,17 +159,19 @@ class Harness(Observer):
 
     def _show(self, summary: Record, searched: bool) -> None:
         console, results, backends = self.console, self.results, self._settings.backends
-        terminal.show_findings(console, summary["findings"], self.out)
+        terminal.show_findings(console, summary, self.out)
         console.print()
         console.print(terminal.coverage(results.tally, list(results.backends)))
         if searched:
             terminal.show_refusals(console, summary["backends"])
-        terminal.say(console, f"\n{markdown.overview(summary)} See {self.out / 'report.html'}")
+        terminal.say(console, f"\n{groups.overview(summary)} See {self.out / 'report.html'}")
         if results.news:
             folder = self.out / "findings" / summary["findings"][0]["id"]
             chosen = ["--backends", ",".join(backends)] if backends else []
             command = shlex.join(["ulpfuzz", "explain", str(folder), *chosen])
             terminal.say(console, "For details:", command)
+        if advice := groups.advice(summary):
+            terminal.say(console, advice)
         if results.doubts:
             note = f"{words.count(len(results.doubts), 'failure')} did not recur in a fresh worker"
             terminal.say(console, f"{note}. See {self.out / 'unconfirmed'}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from ulpfuzz.files.merging import Merged
 from ulpfuzz.files.runfolder import locked
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.report import markdown, terminal
+from ulpfuzz.report import groups, terminal
 from ulpfuzz.report.summary import fails
 from ulpfuzz.strategies.errors import UsageError
 
@@ -23,10 +23,10 @@ def merge(settings: Settings, runs: Sequence[str], kinds_given: bool) -> int:
     with locked(out):
         summary = merged.write(out, settings.fail_on if kinds_given else None)
     console = terminal.make_console()
-    terminal.show_findings(console, summary["findings"], out)
+    terminal.show_findings(console, summary, out)
     console.print()
     console.print(terminal.coverage(merged.tally, list(summary["backends"])))
-    terminal.say(console, f"\n{markdown.overview(summary)} See {out / 'report.html'}")
+    terminal.say(console, f"\n{groups.overview(summary)} See {out / 'report.html'}")
     for gap in merged.gaps:
         complain(gap)
     if merged.gaps:

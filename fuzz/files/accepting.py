@@ -11,6 +11,7 @@ from tomlkit.items import Table
 from ulpfuzz.findings.known import Entry, Status, hardware_of, release_of
 from ulpfuzz.findings.registry import free_name
 from ulpfuzz.report import words
+from ulpfuzz.report.summary import cause_of
 from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case, to_line, to_text
@@ -81,9 +82,9 @@ class KnownList:
         return done
 
     def _twin(self, found: Record, case: Case, version: str, skip: set[str]) -> Table | None:
-        triggers = triggers_named(case, found["triggers"])
+        triggers, cause = triggers_named(case, found["triggers"]), cause_of(found)
         for entry, table in self._held:
-            named = entry.names(found["backend"], found["op"], found["output"], triggers)
+            named = entry.names((found["backend"], found["op"], found["output"]), triggers, cause)
             alike = named and entry.kind == found["kind"] and not entry.lapse(version)
             if alike and (entry.id not in skip or entry.case == case):
                 return table
@@ -98,13 +99,13 @@ class KnownList:
 
     def _facts(self, found: Record, case: Case, version: str) -> dict[str, Any]:
         """The keys that describe the fault as it is now. None stands for no such key."""
-        release, error = release_of(version), float(found.get("error_ulps", math.inf))
-        steady = math.isfinite(error * _HEADROOM) and case.repeats == 1
+        release = release_of(version)
         return {
             "kind": found["kind"],
             "triggers": found["triggers"],
             "versions": release and f">={release}",
-            "max_ulp": float(f"{max(error, 1) * _HEADROOM:.2g}") if steady else math.inf,
+            **{key: found.get(key) for key in ("cause", "subject", "severity")},
+            **_ceilings(found, case),
             "kernels": found["kernels"] or None,
             "route": found["route"],
             "storage": found["storage"],
@@ -136,6 +137,16 @@ class KnownList:
         if self._added and self._document.get(TABLE) == []:
             text = text.replace(f"{TABLE} = []", "", 1)
         write_whole(self._path.resolve(), text.replace("\n", "\r\n") if self._crlf else text)
+
+
+def _ceilings(found: Record, case: Case) -> dict[str, float | None]:
+    def above(error: float) -> float:
+        return float(f"{error * _HEADROOM:.2g}") if case.repeats == 1 else math.inf
+
+    exact, actual = (float(found.get(key, math.nan)) for key in ("expected", "actual"))
+    if found.get("near_zero") or (exact == 0 and math.isfinite(actual)):
+        return {"max_ulp": None, "max_error": above(abs(actual - exact))}
+    return {"max_ulp": above(max(float(found.get("error_ulps", math.inf)), 1)), "max_error": None}
 
 
 def _update(table: Table, changes: Mapping[str, Any]) -> bool:

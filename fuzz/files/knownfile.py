@@ -9,6 +9,8 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from ulpfuzz.findings import causes
+from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.findings.known import Entry
 from ulpfuzz.findings.registry import free_name
 from ulpfuzz.oracle.verdict import KINDS, Verdict
@@ -79,7 +81,7 @@ def _versions(found: object) -> str:
 
 def _ceiling(found: Any) -> float:
     if type(found) not in (int, float) or not found >= 0:
-        raise refuse(found, "a number of ULPs, or inf, without quotes")
+        raise refuse(found, "a number, or inf, without quotes")
     return float(found)
 
 
@@ -105,6 +107,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "storage": _optional_text,
     "hardware": _optional_text,
     "fixed": _flag,
+    "cause": lambda found: _one_of("cause", causes.NAMES, found),
+    "subject": _text,
+    "severity": lambda found: _one_of("severity", [grade.value for grade in Severity], found),
+    "max_error": _ceiling,
     "case": _text,
 }
 

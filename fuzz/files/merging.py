@@ -13,10 +13,11 @@ from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import same_fault
 from ulpfuzz.findings.known import Status
 from ulpfuzz.findings.registry import free_name
+from ulpfuzz.findings.severity import by_kind, severity
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.report import summary
 from ulpfuzz.report.summary import Record
-from ulpfuzz.shrinking.features import triggers_named
+from ulpfuzz.shrinking.features import Axis, triggers_named
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import read_text, write_whole
@@ -49,7 +50,10 @@ class _Sighting:
         # A run has compared its new findings with its known list already.
         listed = any("reason" in own.record for own in (self, other))
         exact = (a.case, a.output) == (b.case, b.output)
-        return exact or (not listed and same_fault(a, b))
+        alike = same_fault(a, b) and (
+            a.cause or ("size" in a.keys(Axis.DATA)) == ("size" in b.keys(Axis.DATA))
+        )
+        return exact or (not listed and bool(alike))
 
 
 def _within(run: Path, name: str) -> Path:
@@ -59,7 +63,7 @@ def _within(run: Path, name: str) -> Path:
 
 
 def _finding(run: Path, record: Record, max_elements: int) -> Finding | None:
-    """As much of it as grouping reads."""
+    """As much of it as its identity and its severity need."""
     if not record.get("repro"):
         return None
     case, worst, excess = (
@@ -75,7 +79,14 @@ def _finding(run: Path, record: Record, max_elements: int) -> Finding | None:
     )
     triggers = triggers_named(case, record["triggers"])
     return Finding(
-        record["backend"], "", case, record["output"], comparison, triggers, shrunk=record["shrunk"]
+        record["backend"],
+        "",
+        case,
+        record["output"],
+        comparison,
+        triggers,
+        shrunk=record["shrunk"],
+        cause=summary.cause_of(record),
     )
 
 
@@ -94,7 +105,10 @@ class Merged:
         try:
             self._count(run, data)
             for record in data["findings"]:
-                self._file(_Sighting(run, record, _finding(run, record, self.max_elements)))
+                finding = _finding(run, record, self.max_elements)
+                # The first release wrote neither key.
+                grade = severity(finding) if finding else by_kind(record["kind"])
+                self._file(_Sighting(run, {"cause": None, "severity": grade, **record}, finding))
         except (LookupError, TypeError, json.JSONDecodeError) as error:
             raise UsageError(f"{run}: not a whole output folder: {error!r}") from None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ulpfuzz.backends import resolve
+from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.oracle.verdict import KINDS, Verdict
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.draw import select
@@ -103,10 +104,13 @@ def _backends(found: object, folder: Path) -> list[str]:
 
 def _kinds(found: object, folder: Path) -> list[str]:
     names, kinds = [name.lower() for name in _names(found)], [kind.value for kind in KINDS]
+    grades = [grade.value for grade in Severity]
     for name in names:
-        if name not in (valid := [*kinds, "all", "none"]):
+        if name not in (valid := [*kinds, *grades, "all", "none"]):
             raise UsageError(unknown("kind", name, valid))
-    return [kind for kind in kinds if kind in names or "all" in names]
+    return [kind for kind in kinds if kind in names or "all" in names] + [
+        g for g in grades if g in names
+    ]
 
 
 def _shard(found: object, folder: Path) -> tuple[int, int]:

@@ -20,7 +20,7 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from .finding import Finding, Witness
 from .repro import Files, repro_files
-from .triggers import find_triggers, variant_triggers
+from .triggers import variant_triggers
 
 MACHINE = "ULPFUZZ_MACHINE"
 """The environment variable that names this machine in findings, in place of its host name."""
@@ -80,15 +80,6 @@ def impatient(runner: Runner, failure: Failure) -> Iterator[None]:
         yield
     finally:
         runner.patience = before
-
-
-def describe(problem: Problem, shrunk: bool) -> Finding:
-    """The finding for the best failure so far, without its repro."""
-    triggers: tuple[Trigger, ...] | None = None
-    if problem.case.size < TOO_LARGE_TO_FLIP:
-        with suppress(OutOfTime):
-            triggers = find_triggers(problem)
-    return as_finding(problem.runner, problem.best, triggers, shrunk)
 
 
 def with_variants(problem: Problem, finding: Finding) -> Finding:

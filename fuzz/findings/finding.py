@@ -1,8 +1,6 @@
-"""A failure, and the finding that it becomes once it is confirmed and explained."""
+"""A finding: a failure that has been confirmed and explained."""
 
-import hashlib
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,9 +8,8 @@ from ulpfuzz.checking import GLARING
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
 
-NARROW = "dtype=16-bit"
+from .causes.cause import Cause
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,9 @@ class Finding:
     """The models on whose own configs it failed, before shrinking."""
     shrinking: tuple[float, int] | None = None
     """The seconds that it took, and the input elements that it started from."""
+    cause: Cause | None = None
+    tried: tuple[tuple[str, str], ...] = ()
+    """Each experiment that was made to find the cause, and what came of it."""
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -74,25 +74,18 @@ class Finding:
         return self.comparison.excess >= GLARING
 
     @property
-    def rounds(self) -> bool:
-        """Whether arithmetic in 16 bits explains it."""
-        return self.kind == Verdict.IMPRECISE and DTYPES[self.case.dtype].narrow
+    def needs_only_values(self) -> bool:
+        """Whether nothing but certain values tells it from another fault of its op."""
+        return not (self.cause or self.keys(Axis.PATH)) and self.keys(Axis.DATA) == {"values"}
 
     @property
     def flaky(self) -> bool:
         return self.case.repeats > 1 and self.kind != Verdict.NONDETERMINISTIC
 
     @property
-    def error_ulps(self) -> float:
+    def raw_ulps(self) -> float:
         """Infinite where the failure is not one of values."""
-        return self.comparison.worst.error_ulps if self.comparison.worst else math.inf
+        return self.comparison.worst.raw_ulps if self.comparison.worst else math.inf
 
     def keys(self, *axes: Axis) -> frozenset[str]:
         return frozenset(trigger.key for trigger in self.triggers if trigger.axis in axes)
-
-    @property
-    def label(self) -> str:
-        """Names the fault alike in every run that finds the same triggers."""
-        firm = sorted(self.keys(Axis.DTYPE, Axis.PATH, Axis.MODE, Axis.ARGUMENT))
-        digest = hashlib.sha1(repr((self.output, self.kind.value, firm)).encode()).hexdigest()
-        return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', self.backend)}-{self.case.op}-{digest[:4]}"

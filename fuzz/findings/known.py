@@ -17,7 +17,10 @@ from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
+from .causes import Diagnosis, diagnose, fits
+from .causes.cause import Cause
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
+from .examining import graded
 from .finding import Finding
 from .identity import canonical
 
@@ -71,6 +74,11 @@ class Entry:
     fixed: bool = False
     """Whether it only stays as a regression test."""
     case: Case | None = None
+    cause: str = ""
+    subject: str = ""
+    severity: str = ""
+    max_error: float = math.inf
+    """The ceiling as an absolute error, where the right value is too near 0 for ULPs."""
 
     def lapse(self, version: str) -> str:
         """Why it accepts nothing in this version of its backend, if so."""
@@ -81,10 +89,15 @@ class Entry:
             return f"it is accepted for {self.versions}, and this is {release}"
         return ""
 
-    def names(self, backend: str, op: str, output: str, triggers: Sequence[Trigger]) -> bool:
-        """Whether a fault has this entry's place and triggers. Its kind and error may differ."""
+    def names(
+        self, place: tuple[str, str, str], triggers: Sequence[Trigger], cause: Cause | None
+    ) -> bool:
+        """Whether a fault has this entry's place, and its cause or else its triggers."""
+        backend, op, output = place
         if (backend.lower(), op, output) != (self.backend.lower(), self.op, self.output):
             return False
+        if self.cause:
+            return bool(cause and cause.name == self.cause and self.subject in ("", cause.subject))
         triggers = [trigger for trigger in triggers if trigger.axis != Axis.VARIANT]
         own, theirs = (
             canonical(self.triggers) - VARIANT_TRIGGERS,
@@ -96,12 +109,23 @@ class Entry:
             return firm <= own and all(key in theirs or "=" not in key for key in own)
         return own - _DATA == theirs - _DATA and (bool(own - _DATA) or theirs <= own)
 
+    def describes(self, finding: Finding) -> bool:
+        """Whether a finding is its fault, as far as that can be said without replaying its case."""
+        graver = (self.kind, finding.kind) == (Verdict.IMPRECISE, Verdict.WRONG)
+        alike = self.kind == finding.kind or graver or bool(self.cause)
+        return alike and self.names(finding.place, finding.triggers, finding.cause)
+
     def worsened(self, finding: Finding) -> str:
         """How a finding exceeds what was accepted, if it does."""
-        if finding.kind.rank < self.kind.rank:
+        worst = finding.comparison.worst
+        if finding.comparison.judged.rank < self.kind.rank:
             return f"it was accepted as {self.kind}"
-        if finding.error_ulps > self.max_ulp:
-            return f"it was accepted up to {self.max_ulp:g} ULP"
+        if finding.raw_ulps > self.max_ulp:
+            near_zero = worst and worst.near_zero
+            limit = f"an error of {self.max_ulp * worst.ulp:.2g}" if worst and near_zero else ""
+            return f"it was accepted up to {limit or f'{self.max_ulp:g} ULP'}"
+        if worst and worst.error > self.max_error:
+            return f"it was accepted up to an error of {self.max_error:g}"
         return ""
 
     def status_of(self, finding: Finding) -> "Standing":
@@ -152,12 +176,15 @@ def recheck(
         # It has passed once, so it comes and goes.
         failure = Failure(replace(again.outcome, case=_repeated(again.case)), again.output)
     triggers = triggers_named(entry.case, entry.triggers)
-    finding = as_finding(runner, failure, triggers, shrunk=True)
-    finding = replace(finding, files=repro_of(runner, failure), saved=True)
+    stored = Cause(entry.cause, subject=entry.subject)
+    trusted = entry.cause and fits(runner, failure, stored)
+    diagnosis = Diagnosis(stored) if trusted else diagnose(runner, failure, entry.cause)
+    finding = as_finding(runner, graded(failure, diagnosis), triggers, shrunk=True)
+    finding = replace(finding, files=repro_of(runner, failure), saved=True, cause=diagnosis.cause)
     # A compiler would add a second to each entry of a long list, every night.
     others = [r for r in runners if r is not runner and not r.backend.compiles]
     standing = entry.status_of(finding := with_context(runner, others, finding, judge))
-    larger = standing.status == Status.WORSE and finding.kind == entry.kind
+    larger = standing.status == Status.WORSE and entry.kind in (failure.kind, finding.kind)
     if larger and _varies(runner, failure, max_ulp):
         known = replace(finding, ceiling=math.inf)
         return Standing(Status.FLAKY, "its error differs from run to run", known)

@@ -11,12 +11,12 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 
 from .finding import Finding
-from .grouping import shared_triggers
+from .identity import group, label
 from .known import Entry, Standing, Status
+from .links import shared_triggers
 
 _UNCONFIRMED_SAVED = 20
 _UNCONFIRMED_LISTED = 1000
-_NUMERICAL = {Verdict.WRONG, Verdict.IMPRECISE}
 
 
 def free_name(name: str, taken: Container[str]) -> str:
@@ -60,7 +60,9 @@ class Registry:
 
     @property
     def news(self) -> int:
-        return sum(standing.status.news for standing in self.standings.values())
+        """The number of groups that are new or worse."""
+        found = (standing.finding for standing in self.standings.values() if standing.status.news)
+        return len({group(finding) for finding in found if finding})
 
     def expect(self, entries: Sequence[Entry], selected: Callable[[Entry], bool]) -> None:
         """Take a known list. The cases of the `selected` entries are to be replayed."""
@@ -109,9 +111,7 @@ class Registry:
             shown = own and (entry.kind != Verdict.CRASH or own.kind == Verdict.CRASH)
             if standing.status == Status.FIXED or shown:
                 continue
-            kinds = {entry.kind, finding.kind}
-            alike = len(kinds) == 1 or (kinds == _NUMERICAL and finding.kind == Verdict.WRONG)
-            if alike and entry.names(*finding.place, finding.triggers):
+            if entry.describes(finding):
                 return entry
         return None
 
@@ -119,7 +119,7 @@ class Registry:
         """Record a new finding, unless its op has more than the `seen` it was compared with."""
         if len(self.findings(finding.backend, finding.case.op)) != seen:
             return None
-        id, standing = free_name(finding.label, self.standings), Standing(Status.NEW, "", finding)
+        id, standing = free_name(label(finding), self.standings), Standing(Status.NEW, "", finding)
         if entry := self._entry_for(finding):
             id = entry.id if self.standings[entry.id].finding is None else id
             self.entries[id], standing = entry, entry.status_of(finding)

@@ -1,6 +1,5 @@
-"""From a failure to a finding: confirm it, shrink it, find its triggers, and group it."""
+"""What becomes of a failure: a hit on an old finding, a new finding, or a doubt."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -8,274 +7,200 @@ from dataclasses import replace
 from ulpfuzz.checking import Failure, Outcome, check, failures, gravest, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Axis, Feature, features
+from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.shrinking.problem import Problem
-from ulpfuzz.shrinking.shrinker import shrink
-from ulpfuzz.strategies import edits
-from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
-from . import grouping
-from .evidence import (
-    HANG_PATIENCE,
-    TOO_LARGE_TO_FLIP,
-    as_finding,
-    confirm,
-    confirm_after_history,
-    describe,
-    impatient,
-    repro_of,
-    with_context,
-    with_repro,
-    with_variants,
-)
+from . import evidence
+from .causes import LOW, diagnose
+from .examining import described, examined, graded
 from .finding import Finding
-from .identity import apart_in_value, same_fault
+from .links import linked, shared_triggers
 from .registry import Registry
+from .repeats import Repeats
+from .severity import severity
 
 _SHRINK_SECONDS = 10.0
-_MILD_SHRINK_SECONDS = 3.0
-_RECHECK_SHARE = 0.1
-_PROBING_SHARE = 0.05
+_MILD_SHRINK_SECONDS = 2.0
 _SHARE_OF_TIME_LEFT = 0.6
 
 
+def _better(a: Finding, b: Finding) -> bool:
+    """Whether `a` should replace `b` as the example of a fault that both show."""
+    if b.ceiling is not None:
+        # Other values move an error by any factor. It is news if it turns wrong, or glaring.
+        glares = a.glaring and not b.glaring and a.case.dtype == b.case.dtype
+        wrong = a.comparison.judged == Verdict.WRONG and not a.cause
+        worse = wrong and (glares or b.comparison.judged != Verdict.WRONG)
+        return worse and a.raw_ulps > b.ceiling
+
+    def cost(finding: Finding) -> tuple[object, ...]:
+        case, slight = finding.case, finding.kind == Verdict.WRONG and not finding.glaring
+        flaws = not finding.cause, not finding.reproduced, severity(finding).rank, slight
+        # A strided parameter is a likelier sight in a real model than a strided buffer.
+        obscure = sum(t.detail in case.spec.without_gradient for t in finding.triggers)
+        triggers = sum(t.axis != Axis.VARIANT for t in finding.triggers)
+        unfinished = not finding.shrunk, not finding.searched
+        return *flaws, *unfinished, obscure, triggers, max(case.size, 4).bit_length()
+
+    return cost(a) < cost(b)
+
+
 class Triage:
-    """Handles the failures of one backend. Most are repeats, which must cost little."""
+    """Handles the failures of one backend."""
 
     def __init__(
         self, runner: Runner, registry: Registry, max_ulp: float | None, peers: Sequence[Runner]
     ) -> None:
         """The `peers` are asked what they make of each finding's case."""
+        self._runner, self._registry, self._max_ulp = runner, registry, max_ulp
+        self._others = [peer for peer in peers if peer is not runner]
+        self._repeats, self._saved = Repeats(runner, max_ulp), False
+        self._known: dict[str, dict[str, Finding]] = {}
+        """By op and id, as last seen in the registry."""
         self.seconds: float | None = None
         """For shrinking one failure, if the user has set it."""
-        self._others = [peer for peer in peers if peer is not runner]
-        self._saved = False
-        self._runner, self._registry, self._max_ulp = runner, registry, max_ulp
-        self._known: dict[str, dict[str, Finding]] = {}
-        self._seen: Counter[object] = Counter()
-        self._resolved: dict[object, str] = {}
-        self._strided: defaultdict[str, set[str]] = defaultdict(set)
-        self._allowance = 1.0
-        """Seconds that may be spent on shrinking failures that look like a known finding."""
-        self._probing = 1.0
-        """Seconds that may be spent on trying such failures without the finding's triggers."""
-        self._last_config: object = None
         self.news: list[Finding] = []
         """New findings, which a run may try elsewhere."""
-        self._hanging_ops: set[str] = set()
+
+    def _refreshed(self, op: str) -> dict[str, Finding]:
+        self._known[op] = self._registry.findings(self._runner.backend.name, op)
+        return self._known[op]
 
     @contextmanager
     def watching(self, op: str) -> Iterator[None]:
         """Around a batch. Exploring earns time for second looks, and a known hang is cut short."""
         runner, start = self._runner, self._runner.clock()
-        runner.patience = HANG_PATIENCE if op in self._hanging_ops else 1
+        hangs = any(old.kind == Verdict.HANG for old in self._known.get(op, {}).values())
+        runner.patience = evidence.HANG_PATIENCE if hangs else 1
         try:
             yield
         finally:
-            runner.patience, seconds = 1, runner.clock() - start
-            self._allowance += seconds * _RECHECK_SHARE
-            self._probing += seconds * _PROBING_SHARE
+            runner.patience = 1
+            self._repeats.explored(runner.clock() - start)
 
     def take(self, failure: Failure, saved: bool = False) -> str | None:
         """The id of the finding that it counts towards. A `saved` case is from the corpus."""
+        self._saved = saved
         try:
-            return self._credit(self._attributed(failure, saved), failure.case)
+            return self._credit(self._attributed(failure), failure)
         except OutOfTime:
             self._hold(failure)
             return None
 
+    def _credit(self, id: str | None, failure: Failure) -> str | None:
+        if id and failure.case.network:
+            self._registry.used_by(id, failure.case.network)
+        return id
+
+    def _hit(self, id: str) -> str:
+        self._registry.hit(id)
+        return id
+
     def _hold(self, failure: Failure) -> Finding:
         """Have the failure reported as it stands, should the run end now."""
-        finding = as_finding(self._runner, failure, None, shrunk=False)
-        self._registry.open(
-            replace(finding, files=repro_of(self._runner, failure), saved=self._saved)
-        )
+        finding = evidence.as_finding(self._runner, failure, None, shrunk=False)
+        files = evidence.repro_of(self._runner, failure)
+        self._registry.open(replace(finding, files=files, saved=self._saved))
         return finding
 
-    def _credit(self, id: str | None, case: Case) -> str | None:
-        if id and case.network:
-            self._registry.used_by(id, case.network)
-        return id
-
-    def _attributed(self, failure: Failure, saved: bool) -> str | None:
-        op, self._saved = failure.case.op, saved
-        if op not in self._known:
-            self._known[op] = self._registry.findings(self._runner.backend.name, op)
-        for name, finding in self._known[op].items() if saved else ():
-            if (finding.case, finding.output) == (failure.case, failure.output):
-                self._registry.hit(name)
-                return name
-        start = self._runner.clock()
-        with impatient(self._runner, failure):
-            failure, suspect = self._beyond_known(failure, saved or self._probing > 0)
-        self._probing -= 0 if saved else self._runner.clock() - start
-        bucket = suspect, *grouping.bucket(failure, fine=suspect is not None)
-        self._seen[bucket] += 1
-        count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
-        due = count.bit_count() == 1 and failure.case.config != self._last_config
-        # A saved case that merely looks like a finding may be the only example of a second fault.
-        due = (due and self._allowance > 0) or (saved and not self._runner.backend.compiles)
-        if (
-            suspect
-            and failure.glaring
-            and not self._known[op][suspect].keys(Axis.PATH, Axis.MODE, Axis.DTYPE)
-        ):
-            # It explains every failure of its op, so each new set of flags deserves a look.
-            self._seen[flags := (suspect, grouping.flags(failure.case))] += 1
-            due |= (
-                self._seen[flags] <= 2
-                and failure.kind == Verdict.WRONG
-                and not self._runner.backend.compiles
-            )
-        due &= not (likely and self._known[op][likely].case.after)
-        if likely and not due:
-            self._registry.hit(likely)
-            return likely
-        held = self._hold(failure)
-        self._last_config, start = failure.case.config, self._runner.clock()
-        id = self._recheck(failure) if likely else self._investigate(failure)
+    def _attributed(self, failure: Failure) -> str | None:
+        op, saved = failure.case.op, self._saved
+        known = self._known[op] if op in self._known else self._refreshed(op)
+        for id, old in known.items() if saved else ():
+            if (old.case, old.output) == (failure.case, failure.output):
+                return self._hit(id)
+        with evidence.impatient(self._runner, failure):
+            guess = self._repeats.guess(failure, known, saved)
+        if guess.likely and not guess.due:
+            return self._hit(guess.likely)
+        held = self._hold(guess.failure)
+        with self._repeats.spending("second look", free=saved or not guess.likely):
+            found = self._investigated(guess.failure, probably_old=bool(guess.likely))
         self._registry.close(held.place)
-        if likely and not saved:
-            self._allowance -= self._runner.clock() - start
-        if id:
-            self._resolved[bucket] = id
-        return id
-
-    def _recheck(self, failure: Failure) -> str | None:
-        """Shrink what is probably an old finding. It is confirmed only if it proves to be new."""
-        problem, finding = self._shrunk(failure)
-        known = self._registry.findings(finding.backend, finding.case.op).values()
-        if any(self._same(problem, finding, old, not finding.shrunk) for old in known):
-            return self._record(problem, finding, not finding.shrunk)
-        return self._investigate(problem.best)
-
-    def _beyond_known(self, failure: Failure, probe: bool) -> tuple[Failure, str | None]:
-        """The finding that explains a failure, or else the failure without what those explain.
-
-        Unless it may `probe`, a finding explains any failure that has its triggers.
-        """
-        if probe and failure.kind == Verdict.EXTREMAL:
-            problem = Problem(self._runner, failure, self._max_ulp)
-            failure = problem.failing(edits.with_non_finite_as(failure.case, 1)) or failure
-        remaining = dict(self._known[failure.case.op])
-        while True:
-            shared = {
-                id: grouping.shared_triggers(failure, f, self._strided[id])
-                for id, f in remaining.items()
-            }
-            suspects = [id for id in shared if shared[id] is not None]
-            if not suspects:
-                return failure, None
-            suspect = max(suspects, key=lambda id: len(shared[id] or ()))
-            if not (survivor := probe and self._survivor(failure, shared[suspect] or [])):
-                return failure, suspect
-            failure = survivor
-            del remaining[suspect]
-
-    def _survivor(self, failure: Failure, shared: list[list[Feature]]) -> Failure | None:
-        """The failure without one of a finding's triggers, if it does not vanish."""
-        if self._runner.backend.compiles or failure.case.work > 1 << 16:
-            return None
-        problem = Problem(self._runner, failure, self._max_ulp)
-        for alike in shared:
-            case = alike[0].undone()
-            for feature in alike[1:]:
-                again = [f for f in features(case) if f.trigger == feature.trigger] if case else []
-                case = again[0].undone() if again else case
-            if survivor := problem.failing(case, may_change=False):
-                return survivor
-        return None
-
-    def _shrunk(self, failure: Failure) -> tuple[Problem, Finding]:
-        problem, shrunk = Problem(self._runner, failure, self._max_ulp), False
-        for old in self._known.get(failure.case.op, {}).values():
-            if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
-                # Or a glaring failure would shrink into this slight one.
-                problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
-        seconds = self._seconds(failure)
-        seconds += min(failure.case.work * 1e-5, 2 * seconds)
-        start = self._runner.clock()
-        left = self._runner.deadline - start
-        with impatient(self._runner, failure):
-            with suppress(OutOfTime):
-                shrunk = shrink(problem, min(seconds, left * _SHARE_OF_TIME_LEFT))
-            cost = self._runner.clock() - start, failure.case.size
-            return problem, replace(describe(problem, shrunk), shrinking=cost)
+        if found:
+            self._repeats.resolve(guess, found)
+        return found
 
     def _confirmed(self, failure: Failure) -> Failure | None:
         runner, max_ulp = self._runner, self._max_ulp
-        with impatient(runner, failure):
-            confirmed = confirm(runner, failure, max_ulp)
-            confirmed = confirmed or confirm_after_history(runner, failure, max_ulp)
+        with evidence.impatient(runner, failure):
+            confirmed = evidence.confirm(runner, failure, max_ulp)
+            confirmed = confirmed or evidence.confirm_after_history(runner, failure, max_ulp)
         if confirmed is None:
             self._registry.unconfirmed(runner.backend.name, failure.case, failure.kind)
         return confirmed
 
-    def _investigate(self, failure: Failure) -> str | None:
-        """Confirm, shrink and record. Returns the finding's id."""
-        if (confirmed := self._confirmed(failure)) is None:
+    def _investigated(self, failure: Failure, probably_old: bool) -> str | None:
+        """A fresh worker is costly. What is `probably_old` is confirmed only if it proves new."""
+        runner, known = self._runner, self._refreshed(failure.case.op)
+        diagnosis = diagnose(runner, failure)
+        for id, old in known.items() if (cause := diagnosis.cause) else ():
+            if old.output == failure.output and old.cause and cause and old.cause.key == cause.key:
+                return self._hit(id)
+        if (confirmed := failure if probably_old else self._confirmed(failure)) is None:
             return None
-        problem, finding = self._shrunk(confirmed)
-        id = self._credit(self._record(problem, finding, not finding.shrunk), failure.case)
-        if id and finding.kind == Verdict.HANG:
-            self._hanging_ops.add(finding.case.op)
+        if confirmed.case != failure.case or confirmed.kind != failure.kind:
+            diagnosis = diagnose(runner, confirmed)
+        seconds, olds = self._seconds(confirmed), list(known.values())
+        problem, finding = examined(runner, confirmed, diagnosis, self._max_ulp, seconds, olds)
+        if probably_old and not any(self._same(problem, finding, old) for old in olds):
+            return self._investigated(problem.best, probably_old=False)
+        found = self._filed(problem, finding)
         for crash in problem.crashes[:1]:
             self.take(crash, self._saved)
-        return id
+        return found
 
-    def _record(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
-        if id := self._filed(problem, finding, cut_short):
-            self._strided[id] |= {t.detail for t in finding.triggers if t.name == "layout"}
-        return id
+    def _seconds(self, failure: Failure) -> float:
+        """For shrinking. The mildest kinds are the commonest, and get less."""
+        mild = failure.kind.rank >= Verdict.IMPRECISE.rank
+        seconds = self.seconds or (_MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS)
+        seconds += min(failure.case.work * 1e-5, 2 * seconds)
+        return min(seconds, (self._runner.deadline - self._runner.clock()) * _SHARE_OF_TIME_LEFT)
 
-    def _filed(self, problem: Problem, finding: Finding, cut_short: bool) -> str | None:
-        runner, op = self._runner, finding.case.op
-        while True:
-            known = self._known[op] = self._registry.findings(finding.backend, op)
-            id = next(
-                (id for id, old in known.items() if self._same(problem, finding, old, cut_short)),
-                None,
-            )
-            wanted = id is None or grouping.better(replace(finding, reproduced=True), known[id])
+    def _same(self, problem: Problem, finding: Finding, old: Finding) -> bool:
+        cut_short = finding.shrinking and not (finding.shrunk or finding.cause)
+        if cut_short and shared_triggers(problem.best, old) is not None:
+            return True
+        with suppress(OutOfTime):
+            return linked(problem, finding, old)
+        return True
+
+    def _with_evidence(self, problem: Problem, finding: Finding) -> Finding:
+        finding = evidence.with_variants(problem, replace(finding, saved=self._saved))
+        finding = evidence.with_repro(self._runner, finding, problem.best)
+        # The mildest findings are too many to compile a program for each.
+        mild = severity(finding) == LOW
+        witnesses = [other for other in self._others if not (mild and other.backend.compiles)]
+        judge = Judge(problem.case, self._max_ulp)
+        return evidence.with_context(self._runner, witnesses, finding, judge)
+
+    def _filed(self, problem: Problem, finding: Finding) -> str | None:
+        while True:  # Another searcher may add a finding meanwhile.
+            known = self._refreshed(finding.case.op)
+            id = next((id for id, old in known.items() if self._same(problem, finding, old)), None)
+            wanted = id is None or _better(replace(finding, reproduced=True), known[id])
             if wanted and finding.files is None:
-                finding = with_variants(problem, replace(finding, saved=self._saved))
-                finding = with_repro(runner, finding, problem.best)
-                judge = Judge(problem.case, self._max_ulp)
-                finding = with_context(runner, self._witnesses(finding), finding, judge)
+                finding = self._with_evidence(problem, finding)
             if id is not None:
-                better = wanted and grouping.better(finding, known[id])
+                better = wanted and _better(finding, known[id])
                 self._registry.hit(id, finding if better else None)
                 known[id] = finding if better else known[id]
                 return id
-            in_time = self._runner.clock() < runner.deadline
+            in_time = self._runner.clock() < self._runner.deadline
             if finding.kind == Verdict.HANG and not finding.reproduced and in_time:
                 # Given the full time, it finished: it was only slow.
                 self._registry.unconfirmed(finding.backend, finding.case, finding.kind)
                 return None
             if id := self._registry.add(finding, len(known)):
-                known[id] = finding
-                self.news.append(replace(finding, files=None))
+                known[id] = replace(finding, files=None)
+                self.news.append(known[id])
                 return id
-
-    def _witnesses(self, finding: Finding) -> list[Runner]:
-        """The mildest findings are too many to compile a program for each."""
-        mild = finding.kind == Verdict.IMPRECISE
-        return [other for other in self._others if not (mild and other.backend.compiles)]
-
-    def _same(self, problem: Problem, finding: Finding, old: Finding, cut_short: bool) -> bool:
-        if cut_short and grouping.shared_triggers(problem.best, old) is not None:
-            return True
-        if not same_fault(finding, old):
-            return False
-        with suppress(OutOfTime):
-            return not apart_in_value(problem, finding, old)
-        return True
 
     def replay(self, judge: Judge) -> tuple[Outcome, list[str]]:
         """A given case's gravest outcome, and its findings. They are recorded as they stand."""
         runner = self._runner
-        large = judge.case.size >= TOO_LARGE_TO_FLIP
+        large = judge.case.size >= evidence.TOO_LARGE_TO_FLIP
         if large:
             runner.refresh()  # So that its one run needs no confirming.
         result = gravest_of(check(runner, judge))
@@ -283,21 +208,15 @@ class Triage:
             return result.outcome, []
         if (confirmed := result if large else self._confirmed(result)) is None:
             return gravest(check(runner, judge)), []
-        ids = map(self.record, failures(confirmed.outcome))
-        return confirmed.outcome, list(filter(None, ids))
+        recorded = [self.record(failure) for failure in failures(confirmed.outcome)]
+        return gravest([own.outcome for own, _ in recorded]), [id for _, id in recorded if id]
 
-    def record(self, failure: Failure) -> str | None:
-        """File a confirmed failure as it stands, with its triggers."""
-        for id, old in self._registry.findings(self._runner.backend.name, failure.case.op).items():
+    def record(self, failure: Failure) -> tuple[Failure, str | None]:
+        """File a confirmed failure as it stands. Returns it with its final verdict, and its id."""
+        diagnosis = diagnose(self._runner, failure)
+        for id, old in self._refreshed(failure.case.op).items():
             if (old.case, old.output) == (failure.case, failure.output):
-                self._registry.hit(id)
-                return self._credit(id, failure.case)
+                return graded(failure, diagnosis), self._credit(self._hit(id), failure)
         problem = Problem(self._runner, failure, self._max_ulp)
-        with impatient(self._runner, failure):
-            finding = describe(problem, shrunk=False)
-        return self._credit(self._record(problem, finding, cut_short=False), failure.case)
-
-    def _seconds(self, failure: Failure) -> float:
-        """For shrinking. The mildest kinds are the commonest, and get less."""
-        mild = failure.kind.rank >= Verdict.IMPRECISE.rank
-        return self.seconds or (_MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS)
+        found = self._filed(problem, described(problem, diagnosis, shrunk=False))
+        return graded(failure, diagnosis), self._credit(found, failure)

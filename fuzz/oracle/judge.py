@@ -25,8 +25,8 @@ _FLUSHES = frozenset({"flush_subnormals"})
 
 
 @dataclass(frozen=True)
-class _Block:
-    """A stretch of an output, flattened."""
+class Errors:
+    """A stretch of an output beside the reference, flattened."""
 
     start: int
     exact: Array
@@ -34,12 +34,13 @@ class _Block:
     budget: Array
     ulp: Array
     excess: Array
+    unit: float = 0
 
     def element(self, position: int) -> Element:
         number = float if self.exact.dtype.kind == "f" else int
         exact, actual = number(self.exact[position]), number(self.actual[position])
         budget, ulp = float(self.budget[position]), float(self.ulp[position])
-        return Element(self.start + int(position), exact, actual, budget, ulp)
+        return Element(self.start + int(position), exact, actual, budget, ulp, self.unit)
 
 
 class Judge:
@@ -121,6 +122,14 @@ class Judge:
                     break
         return found
 
+    def errors(self, name: str, actual: Array, traits: frozenset[str]) -> Errors:
+        """All of an output that has the right shape, and some elements."""
+        with np.errstate(all="ignore"):
+            parts = list(self._blocks(name, actual, traits, ceiling=False))
+        columns = zip(*((p.exact, p.actual, p.budget, p.ulp, p.excess) for p in parts), strict=True)
+        exact, actual, budget, ulp, excess = map(np.concatenate, columns)
+        return Errors(0, exact, actual, budget, ulp, excess, parts[0].unit)
+
     def error_map(self, name: str, actual: Array, traits: frozenset[str]) -> Array:
         """The largest error, in budgets, in each cell of a small grid laid over an output.
 
@@ -138,7 +147,7 @@ class Judge:
 
     def _blocks(
         self, name: str, actual: Array, traits: frozenset[str], ceiling: bool
-    ) -> Iterator[_Block]:
+    ) -> Iterator[Errors]:
         arithmetic, outputs = self._expected(traits, ceiling)
         expected, dtype = outputs[name], DTYPES[self.case.outputs[name].dtype]
         if isinstance(expected, Choice):
@@ -203,7 +212,7 @@ def _measure(
     dtype: DType,
     traits: Collection[str],
     max_ulp: float | None,
-) -> _Block:
+) -> Errors:
     exact, radius = expected.value.ravel(), expected.radius.ravel()
     defined = radius < np.inf
     if not dtype.floating:
@@ -213,7 +222,7 @@ def _measure(
             np.ones(exact.shape),
             np.broadcast_to(np.where(defined, 0, np.inf), exact.shape),
         )
-        return _Block(
+        return Errors(
             start, exact, actual, budget, ulp, np.where(defined & (actual != exact), np.inf, 0)
         )
     ulp = spacing(exact, dtype)
@@ -231,10 +240,10 @@ def _measure(
         if "flush_subnormals" in traits:
             right |= (actual == 0) & (size - radius < dtype.smallest_normal)
         excess = np.where(right, 0, np.where(np.isnan(excess), np.inf, excess))
-    return _Block(start, exact, actual, budget, ulp, excess)
+    return Errors(start, exact, actual, budget, ulp, excess, dtype.unit)
 
 
-def _summarise(parts: Iterator[_Block], dtype: DType) -> Comparison:
+def _summarise(parts: Iterator[Errors], dtype: DType) -> Comparison:
     """A failure comes back as `WRONG`, to be graded."""
     excess, worst, failures, error, largest, tightest = -1.0, None, 0, 0.0, 0.0, math.inf
     samples: dict[int, Element] = {}

@@ -14,8 +14,9 @@ _greatest = np.maximum.reduce
 class Target:
     """What all backends' results for one output are held to."""
 
-    def __init__(self, exact: Array, budget: Array, ulp: Array, trivial: bool) -> None:
+    def __init__(self, exact: Array, budget: Array, ulp: Array, unit: float, trivial: bool) -> None:
         self._exact, self._budget, self._ulp, self._trivial = exact, budget, ulp, trivial
+        self._unit = unit
         self._last: tuple[bytes, Comparison] | None = None
 
     @classmethod
@@ -26,7 +27,7 @@ class Target:
         budget = budget_of(expected.radius.ravel(), ulp, dtype)
         if not largest + _greatest(budget) < np.inf or 0 < largest < np.minimum.reduce(budget):
             return None
-        return cls(exact, budget, ulp, bool(largest == 0))
+        return cls(exact, budget, ulp, dtype.unit, bool(largest == 0))
 
     def passed(self, actual: Array) -> Comparison | None:
         bits = actual.tobytes()
@@ -36,11 +37,12 @@ class Target:
         excess = errors / self._budget
         if not excess[at := int(excess.argmax())] <= 1:
             return None
-        numbers = (float(array[at]) for array in (self._exact, actual, self._budget, self._ulp))
+        arrays = self._exact, actual, self._budget, self._ulp
+        exact, value, budget, ulp = (float(array[at]) for array in arrays)
         found = Comparison(
             Verdict.PASS,
             float(excess[at]),
-            Element(at, *numbers),
+            Element(at, exact, value, budget, ulp, self._unit),
             trivial=self._trivial,
             largest_error=float(_greatest(errors)),
         )

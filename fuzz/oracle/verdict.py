@@ -1,7 +1,10 @@
 """The verdicts, and what is known about one output of one run."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
+
+_NEGLIGIBLE = 16
 
 
 class Verdict(StrEnum):
@@ -42,17 +45,44 @@ class Element:
     actual: float
     budget: float
     ulp: float
+    """At the exact value."""
+    unit: float = 0
+    """The dtype's unit roundoff."""
+
+    @property
+    def near_zero(self) -> bool:
+        """Whether the exact value is so small beside the result, or the budget, that its ULP says
+        nothing. Around 0 it is subnormal.
+        """
+        return self._scale * self.unit > self.ulp * _NEGLIGIBLE
+
+    @property
+    def _scale(self) -> float:
+        return max((abs(x) for x in (self.actual, self.budget) if math.isfinite(x)), default=0)
+
+    @property
+    def _shown_ulp(self) -> float:
+        return max(self.ulp, self._scale * self.unit / _NEGLIGIBLE)
+
+    @property
+    def error(self) -> float:
+        if self.actual == self.exact or (self.actual != self.actual and self.exact != self.exact):
+            return 0
+        error = abs(self.actual - self.exact)
+        return error if error == error else math.inf
+
+    @property
+    def raw_ulps(self) -> float:
+        """What the ceilings of a known list are compared with."""
+        return self.error / self.ulp
 
     @property
     def error_ulps(self) -> float:
-        if self.actual == self.exact or (self.actual != self.actual and self.exact != self.exact):
-            return 0
-        error = abs(self.actual - self.exact) / self.ulp
-        return error if error == error else float("inf")
+        return self.error / self._shown_ulp
 
     @property
     def budget_ulps(self) -> float:
-        return self.budget / self.ulp
+        return self.budget / self._shown_ulp
 
 
 @dataclass(frozen=True)
@@ -76,3 +106,10 @@ class Comparison:
     """The largest absolute error among the elements that are finite and defined."""
     ceiling_vacuous: bool = False
     """Whether the ceiling is so wide that even a zero would stay below it."""
+    regraded: bool = False
+    """Whether it is `wrong` only because no cause of precision explains it."""
+
+    @property
+    def judged(self) -> Verdict:
+        """The verdict of the budget and the ceiling alone."""
+        return Verdict.IMPRECISE if self.regraded else self.verdict

@@ -8,7 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from ulpfuzz.analyses.explanation import Account, Estimate
-from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.severity import severity
+from ulpfuzz.oracle.verdict import Element, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import short_numbers
 
@@ -59,18 +61,28 @@ def _output(
         values = [words.number(e.actual, dtype) for e in account.elements.get(name, [])] or [
             ""
         ] * len(first)
-        worst = found.worst
-        errors = (
-            (words.ulps(worst.error_ulps), words.ulps(worst.budget_ulps))
-            if worst
-            else (found.problem, "")
-        )
+        errors = _errors(found.worst) if found.worst else (found.problem, "")
         rows.add_row(account.label, *values, *errors, verdict_text(found.verdict))
     if estimate and name in estimate.values:
         rows.add_row(estimate.label, *(f"{value:.6g}" for value, _ in estimate.values[name]))
         rows.add_row("  its own error", *(f"±{error:.2g}" for _, error in estimate.values[name]))
     console.print()
     console.print(rows)
+
+
+def _diagnosis(console: Console, finding: Finding) -> None:
+    cause = finding.cause
+    found = f"{cause.name}. {cause.evidence}" if cause else "none found"
+    say(console, f"Severity: {severity(finding)}. Cause: {found}")
+    for result in dict.fromkeys(result for _, result in finding.tried if result != "holds"):
+        names = ", ".join(name for name, own in finding.tried if own == result)
+        say(console, f"  {result.capitalize()}: {names}")
+
+
+def _errors(worst: Element) -> tuple[str, str]:
+    if worst.near_zero:
+        return f"{worst.error:.2g} (absolute)", f"±{worst.budget:.2g}"
+    return words.ulps(worst.error_ulps), words.ulps(worst.budget_ulps)
 
 
 def show_explanation(
@@ -85,3 +97,4 @@ def show_explanation(
         if account.finding:
             subject = f"{account.outcome.output} on {account.label}"
             say(console, f"\nTriggers of {subject}: {words.triggers(account.finding)}")
+            _diagnosis(console, account.finding)

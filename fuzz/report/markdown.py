@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from ulpfuzz.findings.known import Status
 
 from . import words
-from .summary import Record, fails, statuses
+from .groups import Section, advice, overview, sections, verdict
+from .summary import Record
 
 _MOST_ROWS = 200
 """Of one status. GitHub drops a job summary of more than 1 MiB."""
@@ -17,7 +18,7 @@ _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}
 
 
 def escaped(text: object) -> str:
-    line = _MARKUP.sub(r"\\\g<0>", words.printable(str(text), 500))
+    line = _MARKUP.sub(r"\\\g<0>", words.printable(str(text), 2000))
     return re.sub("[<>&@]", lambda found: _ENTITIES[found[0]], line)
 
 
@@ -31,41 +32,33 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _section(status: Status, findings: Sequence[Record]) -> list[str]:
+def _section(section: Section) -> list[str]:
     rows = [
-        (f["kind"], words.recorded_headline(f), "; ".join(words.recorded_notes(f)), f["id"])
-        for f in findings[:_MOST_ROWS]
+        (
+            group.severity,
+            group.first["id"],
+            f"{group.first['kind']}: {words.recorded_headline(group.first)}",
+            group.first.get("evidence") or group.cause,
+            group.shapes,
+            "; ".join(group.notes),
+        )
+        for group in section.rows[:_MOST_ROWS]
     ]
-    body = [table(("Kind", "Finding", "Notes", "Id"), rows)]
-    if len(findings) > _MOST_ROWS:
-        body.append(f"summary.json has the other {len(findings) - _MOST_ROWS}.")
-    title = f"{status.capitalize()} ({len(findings)})"
-    if status in (Status.KNOWN, Status.NOT_RUN):
-        return [f"<details><summary>{title}</summary>", *body, "</details>"]
-    return [f"## {title}", *body]
-
-
-def verdict(summary: Record) -> str:
-    if count := sum(fails(summary, finding) for finding in summary["findings"]):
-        return f"{words.count(count, 'finding')} to look at"
-    return "nothing new that fails the build" if summary["complete"] else "incomplete"
-
-
-def overview(summary: Record) -> str:
-    covered = (
-        f"{words.count(summary['cases'], 'case')} in {words.count(summary['configs'], 'config')}"
-    )
-    seed = "" if summary["seed"] is None else f", seed {summary['seed']}"
-    return f"{covered}{seed}: {statuses(summary)}." + " The run is incomplete." * (
-        not summary["complete"]
-    )
+    body = [table(("Severity", "Id", "Finding", "Cause", "Inputs", "Notes"), rows)] * bool(rows)
+    if len(section.rows) > _MOST_ROWS:
+        body.append(f"summary.json has the other {len(section.rows) - _MOST_ROWS}.")
+    if section.folded:
+        body += ["Low:", table(("Backend", "Cause", *section.dtypes), section.folded_rows())]
+    if section.title in (Status.KNOWN, Status.NOT_RUN):
+        return [f"<details><summary>{section.count}</summary>", *body, "</details>"]
+    return [f"## {section.count}", *body]
 
 
 def markdown(summary: Record) -> str:
-    parts = [f"# ulpfuzz: {verdict(summary)}", overview(summary)]
-    for status in Status:
-        if findings := [f for f in summary["findings"] if f["status"] == status]:
-            parts += _section(status, findings)
+    parts = [f"# ulpfuzz: {verdict(summary)}", overview(summary), *filter(None, [advice(summary)])]
+    parts += [f"- {escaped(gap)}" for gap in summary.get("gaps", ())]
+    for section in sections(summary):
+        parts += _section(section)
     counts = ("compared", "undecided", "unsupported")
     rows = [
         (name, backend["version"], *(f"{backend[key]:,}" for key in counts))

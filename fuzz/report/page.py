@@ -8,12 +8,12 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from ulpfuzz.campaign.tally import BANDS
-from ulpfuzz.findings.known import Status
+from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.strategies.dtypes import DTYPES
 
 from . import words
-from .markdown import overview, verdict
-from .summary import Record, grouped
+from .groups import advice, overview, sections, verdict
+from .summary import Record
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -63,12 +63,25 @@ def page(summary: Record, cells: Sequence[Record]) -> str:
     ops: defaultdict[str, defaultdict[str, _Pair]] = defaultdict(lambda: defaultdict(_Pair))
     for cell in cells:
         ops[cell["op"]][cell["backend"]].cells[cell["dtype"]] = cell
-    groups = {s: grouped(f for f in summary["findings"] if f["status"] == s) for s in Status}
+    filters = {key: sorted({f[key] for f in summary["findings"]}) for key in ("backend", "op")}
+    filters["severity"] = list(Severity)
+
+    def classes(findings: Sequence[Record]) -> str:
+        """By position, since a name may hold any character."""
+        own = {f"{key}{filters[key].index(f[key])}" for f in findings for key in ("backend", "op")}
+        return " ".join(
+            sorted(own | {f"severity{filters['severity'].index(findings[0]['severity'])}"})
+        )
+
     return _template().render(
         summary=summary,
         verdict=verdict(summary),
         overview=overview(summary),
-        groups={status: findings for status, findings in groups.items() if findings},
+        advice=advice(summary),
+        sections=sections(summary),
+        filters=filters,
+        classes=classes,
+        notes=words.recorded_notes,
         ops=ops,
         dtypes=[dtype for dtype in DTYPES if any(cell["dtype"] == dtype for cell in cells)],
         band_names=_BAND_NAMES,

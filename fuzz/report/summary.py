@@ -1,16 +1,17 @@
 """`summary.json` and `coverage.json`, whose keys scripts depend on."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ulpfuzz.campaign.results import Results
 from ulpfuzz.campaign.tally import BANDS, COUNTS, Tally, band
 from ulpfuzz.checking import Failure
+from ulpfuzz.findings.causes.cause import Cause, Severity
 from ulpfuzz.findings.finding import Finding
-from ulpfuzz.findings.grouping import cause
+from ulpfuzz.findings.identity import group
 from ulpfuzz.findings.known import Entry, Standing, Status
+from ulpfuzz.findings.severity import by_kind, fails_on, severity
 from ulpfuzz.oracle.verdict import Verdict
 
 from . import words
@@ -28,7 +29,7 @@ def _finite(value: float) -> float | str:
 
 def _facts(id: str, finding: Finding) -> dict[str, Any]:
     case = finding.case
-    facts = {
+    facts: dict[str, Any] = {
         "kind": finding.kind,
         "backend": finding.backend,
         "op": case.op,
@@ -39,7 +40,11 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "issue": f"findings/{id}/issue.md",
         "symptom": words.failure_symptom(finding),
         "triggers": [trigger.key for trigger in finding.triggers],
-        "group": cause(finding),
+        "cause": finding.cause and finding.cause.name,
+        "subject": (finding.cause and finding.cause.subject) or None,
+        "evidence": finding.cause and finding.cause.evidence,
+        "severity": severity(finding),
+        "group": group(finding),
         "call": words.call(case),
         "inputs": {name: words.tensor(tensor) for name, tensor in case.tensors.items()},
         "elements": case.size,
@@ -64,6 +69,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         measures = {"expected": worst.exact, "actual": worst.actual}
         measures |= {"error_ulps": worst.error_ulps, "budget_ulps": worst.budget_ulps}
         facts |= {key: _finite(value) for key, value in measures.items()}
+        facts["near_zero"] = worst.near_zero and math.isfinite(worst.actual)
         facts["where"] = {
             "shape": case.outputs[finding.output].shape,
             "failing": finding.comparison.failures,
@@ -84,6 +90,8 @@ def _absent(id: str, entry: Entry, status: Status) -> dict[str, Any]:
         "repro": None,
         "symptom": "",
         "triggers": entry.triggers,
+        "cause": entry.cause or None,
+        "severity": entry.severity or by_kind(entry.kind),
     }
 
 
@@ -130,26 +138,26 @@ def summary_of(results: Results, fail_on: Sequence[str], complete: bool) -> dict
     }
 
 
-def gravity(finding: Record) -> tuple[int, int, str]:
-    """News first, and within a status the gravest kind first."""
-    return list(Status).index(finding["status"]), Verdict(finding["kind"]).rank, finding["id"]
+def cause_of(finding: Record) -> Cause | None:
+    name = finding.get("cause")
+    return Cause(name, finding.get("evidence", ""), finding.get("subject") or "") if name else None
 
 
-def grouped(findings: Iterable[Record]) -> list[list[Record]]:
-    """Those with one likely cause together."""
-    groups: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
-    for finding in findings:
-        groups[finding["status"], finding.get("group", finding["id"])].append(finding)
-    return list(groups.values())
+def gravity(finding: Record) -> tuple[object, ...]:
+    """News first, then the gravest. Of two alike, one that needs less is the likelier sight."""
+    status, kind = Status(finding["status"]), Verdict(finding["kind"])
+    harm = Severity(finding["severity"]).rank, kind.rank, not finding["cause"]
+    return (
+        not status.news and list(Status).index(status),
+        *harm,
+        len(finding["triggers"]),
+        finding["id"],
+    )
 
 
 def fails(summary: Record, finding: Record) -> bool:
-    return Status(finding["status"]).news and finding["kind"] in summary["fail_on"]
-
-
-def statuses(summary: Record) -> str:
-    counts = Counter(finding["status"] for finding in summary["findings"])
-    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no findings"
+    chosen = fails_on(summary["fail_on"], finding["kind"], finding.get("severity"))
+    return Status(finding["status"]).news and chosen
 
 
 def backend_entries(tally: Tally, versions: dict[str, str]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Progress and results for a person: live on a terminal, plain lines in a log."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from rich.console import Console, Group
+from rich.console import Console
+from rich.console import Group as Stack
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -18,7 +19,8 @@ from ulpfuzz.findings.known import Status
 from ulpfuzz.oracle.verdict import Verdict
 
 from . import words
-from .summary import grouped
+from .groups import Group, sections
+from .summary import Record
 
 _LOG_SECONDS = 15
 _LIVE_SECONDS = 0.25
@@ -31,6 +33,9 @@ _STYLES = {
     Verdict.UNDECIDED: "dim",
     Verdict.UNSUPPORTED: "dim",
 }
+
+
+_SEVERITY_STYLES = {"high": "bold red", "medium": "yellow", "low": "dim"}
 
 
 def make_console() -> Console:
@@ -100,12 +105,12 @@ class Progress:
         if self._live:
             self._live.stop()
 
-    def update(self, tally: Tally, backends: list[str], findings: int) -> None:
+    def update(self, tally: Tally, backends: list[str], groups: int) -> None:
         now = time.monotonic()
         if now < self._shown + (_LIVE_SECONDS if self._live else _LOG_SECONDS):
             return
         self._shown, elapsed = now, now - self._start
-        line = f"{elapsed:.0f} s: {tally.cases:,} cases, {findings} new findings"
+        line = f"{elapsed:.0f} s: {tally.cases:,} cases, {words.count(groups, 'group')} to look at"
         if not self._live:
             say(self._console, line)
             return
@@ -119,7 +124,7 @@ class Progress:
             Text(line),
             coverage(tally, backends),
         )
-        self._live.update(Group(*parts), refresh=True)
+        self._live.update(Stack(*parts), refresh=True)
 
 
 def announce(console: Console, id: str, finding: Finding) -> None:
@@ -131,20 +136,31 @@ def announce(console: Console, id: str, finding: Finding) -> None:
     )
 
 
-def show_findings(console: Console, findings: Sequence[Mapping[str, Any]], out: Path) -> None:
-    """Those of a summary that call for a look. The reports list the rest."""
-    for status in (Status.NEW, Status.WORSE, Status.FLAKY, Status.FIXED):
-        if own := [finding for finding in findings if finding["status"] == status]:
-            say(console, Text(f"\n{status.capitalize()}:", "bold"))
-        for finding, *others in grouped(own):
-            headline = Text(words.printable(words.recorded_headline(finding)), "bold")
-            say(console, verdict_text(Verdict(finding["kind"]), 9), headline)
-            say(console, " " * 9, words.printable("; ".join(words.recorded_notes(finding))))
-            say(console, " " * 9, Text(str(out / (finding["repro"] or finding["case"])), "dim"))
-            if others:
-                say(
-                    console, " " * 9, f"likely the same cause: {', '.join(f['id'] for f in others)}"
-                )
+def _show_group(console: Console, group: Group, out: Path) -> None:
+    first, indent = group.first, " " * 6
+    headline = words.printable(f"{first['kind']}: {words.recorded_headline(first)}")
+    grade = Text(group.severity.ljust(6), _SEVERITY_STYLES[group.severity])
+    say(console, grade, Text(headline, "bold"), Text(f"[{first['id']}]", "dim"))
+    cause = f"{group.cause}: {first['evidence']}" if first.get("evidence") else ""
+    for line in filter(None, (cause, group.shapes, "; ".join(group.notes))):
+        say(console, indent, words.printable(line, 600))
+    say(console, indent, Text(str(out / (first["repro"] or first["case"])), "dim"))
+
+
+def show_findings(console: Console, summary: Record, out: Path) -> None:
+    """Those that call for a look. The reports list the rest."""
+    for section in sections(summary):
+        if section.title in (Status.KNOWN, Status.NOT_RUN):
+            continue
+        say(console, Text(f"\n{section.count}:", "bold"))
+        for group in section.rows:
+            _show_group(console, group, out)
+        if section.folded:
+            rows = table("low", "cause", *section.dtypes)
+            for row in section.folded_rows():
+                rows.add_row(*(words.printable(cell, 2000) for cell in row))
+            console.print()
+            console.print(rows)
 
 
 def show_result(console: Console, result: dict[str, Any]) -> None:

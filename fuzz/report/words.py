@@ -13,9 +13,6 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Shape
 from ulpfuzz.strategies.tensor import Tensor
 
-_MEANINGFUL_ULPS = 1e9
-"""Around an exact zero an ULP is subnormal, and a count of them says less than the values do."""
-
 
 def printable(text: str, limit: int = 300) -> str:
     """One line, without the control characters that a kernel's message may hold."""
@@ -45,7 +42,7 @@ def symptom(comparison: Comparison, dtype: str) -> str:
     values = f"{number(worst.actual, dtype)} for {number(worst.exact, dtype)}"
     if not math.isfinite(worst.error_ulps):
         return values
-    if worst.error_ulps > _MEANINGFUL_ULPS:
+    if worst.near_zero or worst.error_ulps > 1e9:
         return f"{values}, budget ±{worst.budget:.2g}"
     return f"{values}: {ulps(worst.error_ulps)} ULP off, budget {ulps(worst.budget_ulps)}"
 
@@ -74,7 +71,9 @@ def recorded_headline(finding: Mapping[str, Any]) -> str:
 def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
     notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}"]
     if finding["hits"]:
-        notes += [count(finding["elements"], "element"), count(finding["hits"], "hit")]
+        notes += [count(finding["hits"], "hit")]
+        notes += ["worse than was accepted"] * (finding["status"] == "worse")
+        notes += [f"in the shipped list as {id}" for id in filter(None, [finding.get("shipped")])]
         notes += ["composed by ulpfuzz from several ops"] * finding["composed"]
         notes += [f"on a config of {name}" for name in finding.get("networks", ())]
         notes += ["it comes and goes"] * finding["flaky"]

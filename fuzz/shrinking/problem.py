@@ -1,5 +1,7 @@
 """The simplest failure found so far, and the test of whether another case fails in the same way."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from ulpfuzz.checking import Failure, Outcome, check, gist
@@ -35,6 +37,8 @@ class Problem:
         """Whether each attempt needs a fresh worker, since the kernel keeps state."""
         self.still_glaring = float(_STILL_GLARING)
         """A glaring error that falls below this many budgets has become another fault."""
+        self.keeps: Callable[[Failure], bool] | None = None
+        """Whether a failure still has what a smaller one must not lose, such as its cause."""
         self.deadline = float("inf")
         self.crashes: list[Failure] = []
         """Met on the way, when the failure itself is no crash."""
@@ -51,7 +55,7 @@ class Problem:
                 raise TimeIsUp
             if self._remembered > _REMEMBERED_ELEMENTS:
                 self._tried, self._remembered = {}, 0
-            self._remembered += case.size
+            self._remembered += case.size + math.prod(case.outputs["output"].shape)
             if self.isolated:
                 self.runner.refresh()
             judge = Judge(case, self.max_ulp)
@@ -60,18 +64,12 @@ class Problem:
                 # An earlier attempt may have corrupted that worker's memory. Ask a new one.
                 self.runner.refresh()
                 outcomes = check(self.runner, judge)
-            self._tried[case] = [self._without_arrays(outcome) for outcome in outcomes]
+            self._tried[case] = outcomes
             if self.best.kind != Verdict.CRASH:
                 self.crashes += [
                     Failure(o, "output") for o in outcomes if o.verdict == Verdict.CRASH
                 ]
-        return [Failure(replace(o, case=case), self.best.output) for o in self._tried[case]]
-
-    def _without_arrays(self, outcome: Outcome) -> Outcome:
-        """Light enough to remember: the attempts on a large case add up."""
-        run = outcome.execution
-        program = run.program and replace(run.program, arguments={})
-        return replace(outcome, case=self.case, execution=replace(run, program=program, outputs={}))
+        return [Failure(o, self.best.output) for o in self._tried[case]]
 
     def _glares(self, failure: Failure) -> bool:
         """Whether only a glaring error is this fault. In another dtype, budgets do not compare."""
@@ -98,6 +96,8 @@ class Problem:
     def consider(self, case: Case | None, may_change: bool = True) -> bool:
         """Adopt `case` if it fails in the same way. Passes offer only simpler cases."""
         if case == self.case or (failure := self.failing(case, may_change)) is None:
+            return False
+        if self.keeps and not self.keeps(failure):
             return False
         self._glaring = self._glares(failure) or (failure.glaring and failure.kind == Verdict.WRONG)
         self.best = failure

@@ -17,8 +17,8 @@ class Param:
     default: Any = REQUIRED
     names_axes: bool = False
     """Whether the value counts axes of the first input, and so changes with its rank."""
-    choices: tuple[str, ...] = ()
-    """Of a named mode that has no default, from the plainest."""
+    choices: tuple[Any, ...] = ()
+    """Of a flag or a named mode, from the plainest."""
 
 
 def _refuse(found: object, expected: str) -> CaseError:
@@ -42,7 +42,7 @@ def one_of(default: object, *others: object) -> Param:
             raise _refuse(found, " or ".join(spelt.get(o, repr(o)) for o in options))  # type: ignore[call-overload]
         return found
 
-    return Param(read, default)
+    return Param(read, default, choices=options)
 
 
 def integer(default: int | None = REQUIRED, low: int = 1) -> Param:

@@ -1,0 +1,93 @@
+"""Naming the cause of a failure by experiment. A wrong cause is worse than none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulpfuzz.checking import Failure
+from ulpfuzz.workers.runner import Runner
+
+from . import formats, specials, substitutions, sums, tail
+from .cause import Cause, Experiment, Severity
+from .trial import Trial
+
+HIGH, MEDIUM, LOW = Severity
+_SMALL, _LARGE = 1 << 16, 1 << 23
+"""The most work on which the costly experiments run, and on which any does."""
+
+_TABLE = (
+    Experiment("ignored_strides", substitutions.ignored_strides, HIGH),
+    Experiment("sequential_sum", sums.sequential_sum, LOW, precision=True),
+    Experiment("flushed_subnormals", formats.flushed_subnormals, LOW, precision=True),
+    Experiment("clamped_infinity", specials.clamped_infinity, MEDIUM),
+    Experiment("lost_nan", specials.lost_nan, MEDIUM),
+    Experiment("leaked_nan", specials.leaked_nan, MEDIUM),
+    Experiment("ignored_parameter", substitutions.ignored_parameter, HIGH, costly=True),
+    Experiment(
+        "narrow_operands", substitutions.narrow_operands, MEDIUM, precision=True, costly=True
+    ),
+    Experiment("integers_as_floats", formats.integers_as_floats, MEDIUM, precision=True),
+    Experiment("narrow_accumulator", sums.narrow_accumulator, HIGH, precision=True),
+    Experiment("dropped_tail", tail.dropped_tail, HIGH, costly=True),
+    Experiment("narrow_intermediates", formats.narrow_intermediates, LOW, precision=True),
+    Experiment("one_pass_variance", sums.one_pass_variance, HIGH),
+    Experiment("unshifted_exponential", formats.unshifted_exponential, HIGH),
+    Experiment("intermediate_overflow", formats.intermediate_overflow, MEDIUM, precision=True),
+    Experiment("float32_in_float64", formats.float32_in_float64, MEDIUM, precision=True),
+    Experiment("cancellation", formats.cancellation, LOW, precision=True),
+)
+"""In the order in which they are tried: an exact prediction comes before a mere bound."""
+EXPERIMENTS = {experiment.name: experiment for experiment in _TABLE}
+STATE = Cause(
+    "state_between_calls",
+    "The kernel keeps state: the same call is right in a process that has made no other.",
+)
+NAMES = (*EXPERIMENTS, STATE.name)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause | None = None
+    tried: tuple[tuple[str, str], ...] = ()
+    """Each experiment, and what came of it."""
+
+
+def _trial(runner: Runner, failure: Failure) -> Trial | None:
+    """None where no experiment applies, as to a crash or to a failure that comes and goes."""
+    case = failure.case
+    trial = Trial.of(runner, failure) if case.work <= _LARGE and case.repeats == 1 else None
+    return trial if trial and trial.fails else None
+
+
+@np.errstate(all="ignore")
+def diagnose(runner: Runner, failure: Failure, first: str = "") -> Diagnosis:
+    """Try the experiments in turn, starting with the one named `first`."""
+    if failure.case.after:
+        return Diagnosis(STATE, ((STATE.name, "holds"),))
+    if (trial := _trial(runner, failure)) is None:
+        return Diagnosis()
+    tried = []
+    for experiment in sorted(_TABLE, key=lambda experiment: experiment.name != first):
+        if experiment.costly and failure.case.work > _SMALL:
+            tried.append((experiment.name, "not tried on a case this large"))
+            continue
+        result = "does not fit"
+        for hypothesis in experiment.fits(trial):
+            if found := hypothesis.confirm():
+                evidence, example = (found, None) if isinstance(found, str) else found
+                cause = Cause(experiment.name, evidence, hypothesis.subject, example)
+                return Diagnosis(cause, (*tried, (experiment.name, "holds")))
+            result = "fits this case, but its prediction for others fails"
+        tried.append((experiment.name, result))
+    return Diagnosis(None, tuple(tried))
+
+
+@np.errstate(all="ignore")
+def fits(runner: Runner, failure: Failure, cause: Cause) -> bool:
+    """Whether a cause that is established for this op would give this failure too."""
+    if cause.name == STATE.name:
+        return bool(failure.case.after)
+    experiment, trial = EXPERIMENTS[cause.name], _trial(runner, failure)
+    if trial is None or (experiment.costly and failure.case.work > _SMALL):
+        return False
+    return any(hypothesis.subject == cause.subject for hypothesis in experiment.fits(trial))

@@ -1,0 +1,242 @@
+"""Causes by which a kernel computes in a format with fewer bits, or less range, than it needs."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array
+
+from .cause import Hypothesis
+from .trial import Trial
+
+_ORDINARY = ("normal", "positive", "normal")
+_MOST_BITS = 1 / 8
+"""An error below this share of the output leaves its leading bits right."""
+_FLOAT32_ERRORS = (2.0**-32, 2.0**-16)
+_ROUNDOFFS = 16
+_LARGEST_SCALE = 100
+_BEYOND_FLOAT32, _BEYOND_FLOAT64 = 120, 960
+"""Arguments at which an exponential, or that of their negative, leaves each range."""
+
+
+def _finite(case: Case) -> bool:
+    return all(math.isfinite(tensor.magnitude) for tensor in case.tensors.values())
+
+
+def _mapped(case: Case, change: Callable[[Array], Array]) -> Case | None:
+    return edits.with_numbers(case, {k: change(edits.numbers(t)) for k, t in case.operands.items()})
+
+
+def _lost(trial: Trial | None) -> bool:
+    """Whether an element that should be an ordinary number is infinite, NaN or zero."""
+    if trial is None:
+        return False
+    gone = ~np.isfinite(trial.actual) | (trial.actual == 0)
+    return bool((gone & np.isfinite(trial.exact)).any())
+
+
+def _right_when_wider(trial: Trial, dtype: str) -> bool:
+    """The wider kernel may have a slight fault of its own. A backend may also lack it."""
+    wide = trial.run(edits.with_dtype(trial.case, dtype))
+    return wide is None or not wide.fails or wide.error < trial.error / 16 < math.inf
+
+
+def _keeps_most_bits(trial: Trial, config: Case) -> bool:
+    errors = [other.relative_error for other in trial.fresh(*_ORDINARY, config=config)]
+    return statistics.median(errors or [0]) < _MOST_BITS
+
+
+def _follows_the_precision(trial: Trial) -> bool:
+    """Whether float16's three more bits cut the error of bfloat16 about eightfold.
+
+    That needs no model of the steps, which a kernel's own formula may outnumber.
+    """
+    roomy = edits.roomy(trial.case, 64 if trial.case.size == 1 else 8) or trial.case
+    coarse = edits.with_dtype(roomy, "bfloat16")
+    if trial.case.spec.accumulates or coarse is None:
+        return False
+    for first in trial.fresh("positive", config=coarse):
+        if second := trial.run(edits.with_dtype(first.case, "float16")):
+            errors = [
+                np.nanmedian(np.abs(t.errors.actual - t.errors.exact)) for t in (first, second)
+            ]
+            return bool(3 * errors[1] < errors[0] < 24 * errors[1])
+    return False
+
+
+def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
+    case = trial.case
+    narrow = min((DTYPES[t.dtype] for t in case.operands.values()), key=lambda d: d.precision)
+    steps = f"steps:{narrow.name}"
+
+    def confirm() -> str | None:
+        modelled = all(other.within(steps) for other in trial.fresh(*_ORDINARY, "offset"))
+        if not modelled and not _follows_the_precision(trial):
+            return None
+        # In a tiny config, a result may be nothing but the cancellation of its steps.
+        configs = filter(None, (case, edits.roomy(case, 5)))
+        if _right_when_wider(trial, "float32") and any(_keeps_most_bits(trial, c) for c in configs):
+            return (
+                f"Steps are rounded to {narrow.name}: it is within the error of that, on other"
+                " values too, and right in float32."
+            )
+        return None
+
+    if narrow.narrow and np.isfinite(trial.actual).all() and trial.within(steps):
+        yield Hypothesis(confirm)
+
+
+def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
+    def of_float32(other: Trial) -> bool:
+        return _FLOAT32_ERRORS[0] < other.relative_error < _FLOAT32_ERRORS[1]
+
+    def confirm() -> str | None:
+        others = [*trial.fresh(*_ORDINARY), *trial.nearby(2)]
+        if all(o.within("steps:float32") for o in others) and sum(map(of_float32, others)) > 1:
+            return (
+                "A constant or a step is in float32: the float64 result has float32's accuracy,"
+                " on other values too."
+            )
+        return None
+
+    coarse = trial.dtype.name == "float64" and trial.relative_error > _FLOAT32_ERRORS[0] / 256
+    if coarse and trial.within("steps:float32"):
+        yield Hypothesis(confirm)
+
+
+def _as_floats(trial: Trial, name: str) -> bool:
+    actual, twin = trial.errors.actual, edits.with_dtype(trial.case, name)
+    floats = actual.astype(name)
+    if (
+        twin is None
+        or trial.output not in twin.outputs
+        or (floats.astype(actual.dtype) != actual).any()
+    ):
+        return False
+    shaped = floats.reshape(twin.outputs[trial.output].shape)
+    return not (Judge(twin).errors(trial.output, shaped, frozenset()).excess > 1).any()
+
+
+def integers_as_floats(trial: Trial) -> Iterator[Hypothesis]:
+    def confirm(name: str) -> str | None:
+        small = trial.passes(edits.with_plain_values(trial.case, 0))
+        if small and all(_as_floats(other, name) for other in trial.nearby(2) if other.fails):
+            return f"Integers are computed in {name}: small ones are right, and large ones round."
+        return None
+
+    for name in () if DTYPES[trial.case.dtype].floating else ("float64", "float32"):
+        if _as_floats(trial, name):
+            yield Hypothesis(lambda name=name: confirm(name))  # type: ignore[misc]
+
+
+def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
+    smallest = DTYPES[trial.case.dtype].smallest_normal
+
+    def with_subnormals_as(size: float) -> Case | None:
+        return _mapped(trial.case, lambda x: np.where(abs(x) < smallest, np.sign(x) * size, x))
+
+    def confirm() -> str | None:
+        results = (trial.actual == 0) & (np.abs(trial.exact) < trial.dtype.smallest_normal)
+        inputs = trial.equals(with_subnormals_as(0)) and trial.passes(with_subnormals_as(smallest))
+        if (results.all() or inputs) and all(o.within("flush_subnormals") for o in trial.nearby(3)):
+            return "Subnormal numbers are taken as zero: it is right once that is allowed."
+        return None
+
+    if trial.dtype.floating and trial.within("flush_subnormals"):
+        yield Hypothesis(confirm)
+
+
+def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
+    case = trial.case
+    first, tensor = next(iter(case.operands.items()))
+
+    def at(peak: float, dtype: str) -> Trial | None:
+        wide = edits.with_dtype(case, dtype)
+        values = edits.numbers(tensor) / tensor.magnitude * peak
+        return trial.run(wide and edits.with_numbers(wide, {first: values}))
+
+    def confirm() -> str | None:
+        within = at(_BEYOND_FLOAT32, "float64")
+        beyond = (_BEYOND_FLOAT32, "float32"), (_BEYOND_FLOAT64, "float64")
+        if within and not within.fails and all(_lost(at(*own)) for own in beyond):
+            return (
+                "An exponential of the input leaves the range: the result is lost beyond about"
+                " 88 in float32, and only beyond about 709 in float64."
+            )
+        return None
+
+    if trial.dtype.floating and _finite(case) and tensor.magnitude > 80 and _lost(trial):
+        yield Hypothesis(confirm)
+
+
+def _leaves_the_range(trial: Trial) -> bool:
+    """Whether its values are such that a step may well overflow or underflow."""
+    dtype = DTYPES[trial.case.dtype]
+    sizes = np.abs(np.concatenate([edits.numbers(t) for t in trial.case.operands.values()]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+
+    def beyond(power: float) -> bool:
+        return bool(((sizes > dtype.largest**power) | (sizes < dtype.smallest_normal**power)).any())
+
+    if not _lost(trial):
+        narrow = dtype.name == "float16" and trial.within("sums:float16")
+        return (narrow and not np.isfinite(trial.actual).all()) or (
+            _finite(trial.case) and beyond(1 / 2)
+        )
+    at_the_edge = (np.abs(trial.exact[np.isfinite(trial.exact)]) > dtype.largest / 256).any()
+    modelled = dtype.name == "float16" and trial.within("sums:float16")
+    return modelled or (_finite(trial.case) and (beyond(1 / 4) or bool(at_the_edge)))
+
+
+def intermediate_overflow(trial: Trial) -> Iterator[Hypothesis]:
+    case, dtype = trial.case, DTYPES[trial.case.dtype]
+
+    def right_with_more_range() -> bool:
+        if dtype.name == "float64":
+            return _lost(trial) and trial.passes(
+                _mapped(case, lambda x: np.sign(x) * abs(x) ** 0.125)
+            )
+        wider = trial.run(
+            edits.with_dtype(case, "float32" if dtype.name == "float16" else "float64")
+        )
+        return wider is not None and not _lost(wider) and _right_when_wider(trial, wider.case.dtype)
+
+    def confirm() -> str | None:
+        if right_with_more_range() and _keeps_most_bits(trial, edits.roomy(case, 5) or case):
+            return (
+                f"A step overflows or underflows, although the result fits {dtype.name}: it is"
+                " right where the steps have more range."
+            )
+        return None
+
+    if dtype.floating and trial.dtype.floating and _leaves_the_range(trial):
+        yield Hypothesis(confirm)
+
+
+def _only_absolute(trial: Trial) -> bool:
+    case = trial.case
+    scale = min(max(1, *(t.magnitude for t in case.inputs.values())), _LARGEST_SCALE)
+    if trial.output.startswith("grad_") and case.grad_output is not None:
+        scale *= case.grad_output.magnitude
+    errors = np.abs(trial.actual - trial.exact)
+    small = np.abs(trial.exact) < scale / (2 * _ROUNDOFFS)
+    return bool((small & (errors <= _ROUNDOFFS * trial.dtype.unit * scale)).all())
+
+
+def cancellation(trial: Trial) -> Iterator[Hypothesis]:
+    def confirm() -> str | None:
+        if all(map(_only_absolute, [*trial.nearby(3), *trial.fresh("normal")])):
+            return (
+                "The formula cancels where the result is small: the error is a few roundoffs of"
+                " the function's scale, and not of the result."
+            )
+        return None
+
+    wide = trial.dtype.floating and not trial.dtype.narrow
+    if wide and not trial.case.spec.accumulates and _finite(trial.case) and _only_absolute(trial):
+        yield Hypothesis(confirm)

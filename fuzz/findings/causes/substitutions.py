@@ -1,0 +1,121 @@
+"""Causes by which a kernel gives the right result for another case than the one it was given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.layouts import JUNK
+from ulpfuzz.strategies.ops.params import REQUIRED
+from ulpfuzz.strategies.tensor import Tensor
+
+from .cause import Hypothesis
+from .trial import Trial
+
+Substitute = Callable[[Case], Case | None]
+
+
+def _substituted(
+    trial: Trial, substitute: Substitute, evidence: str, subject: str = ""
+) -> Iterator[Hypothesis]:
+    def confirm() -> str | None:
+        others = [*trial.fresh("normal", "positive", "integers"), *trial.nearby(2)]
+        holds = all(other.equals(substitute(other.case)) for other in others)
+        # In a tiny config, two different mistakes may well give one result.
+        larger = trial.fresh("normal", config=edits.roomy(trial.case, 3))
+        holds = holds and all(not o.fails or o.equals(substitute(o.case)) for o in larger)
+        return evidence if holds and any(other.fails for other in others) else None
+
+    if trial.equals(substitute(trial.case)):
+        yield Hypothesis(confirm, subject)
+
+
+def _each_and_all(names: Sequence[str]) -> list[tuple[str, ...]]:
+    return list(dict.fromkeys([*zip(names), tuple(names)])) if names else []
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(f"`{name}`" for name in names)
+
+
+def _memory(tensor: Tensor) -> Array:
+    """What lies from its first element on, as the backends lay it out."""
+    memory = np.full(max(tensor.span, tensor.size), JUNK, tensor.array.dtype)
+    strides = [step * memory.itemsize for step in tensor.steps]
+    as_strided(memory.view(f"u{memory.itemsize}"), tensor.shape, strides)[...] = tensor.array.view(
+        f"u{memory.itemsize}"
+    )
+    return memory[: tensor.size]
+
+
+def _read_as_contiguous(names: Sequence[str], case: Case) -> Case:
+    tensors = {name: case.tensors[name] for name in names}
+    read = {k: replace(t, data=_memory(t), strides=None, offset=0) for k, t in tensors.items()}
+    return case.with_tensors(read).with_valid_values()
+
+
+def ignored_strides(trial: Trial) -> Iterator[Hypothesis]:
+    strided = [name for name, tensor in trial.case.tensors.items() if tensor.strides]
+    for names in _each_and_all(strided):
+        evidence = f"It equals the result for {_listed(names)} read as contiguous."
+        yield from _substituted(trial, partial(_read_as_contiguous, names), evidence)
+
+
+def _other_values(case: Case, name: str) -> list[object]:
+    """What a kernel that never reads this parameter may take it for."""
+    param = case.spec.params[name]
+    default = [] if param.default is REQUIRED else [param.default]
+    last_axis = [-1] if param.names_axes and isinstance(case.params[name], int) else []
+    return [value for value in (*default, *param.choices, *last_axis) if value != case.params[name]]
+
+
+def ignored_parameter(trial: Trial) -> Iterator[Hypothesis]:
+    case = trial.case
+    for name in case.params:
+        for value in dict.fromkeys(_other_values(case, name)):
+            evidence = f"`{name}` is ignored: it equals the result for `{name}={value!r}`."
+            substitute = partial(edits.with_param, name=name, value=value)
+            yield from _substituted(trial, substitute, evidence, name)
+    for name in (name for name in case.spec.optional if name in case.inputs):
+        evidence = f"`{name}` is ignored: it equals the result without it."
+        yield from _substituted(trial, partial(_without, name), evidence, name)
+
+
+def _without(name: str, case: Case) -> Case | None:
+    return edits.without_inputs(case, name)
+
+
+def _cut_to(bits: int, nearest: bool, values: Array) -> Array:
+    fraction, exponent = np.frexp(values)
+    whole = (np.rint if nearest else np.trunc)(np.ldexp(fraction, bits))
+    return np.asarray(np.ldexp(whole, exponent - bits))
+
+
+_NARROW: dict[str, Callable[[Array], Array]] = {
+    "rounded to TF32": partial(_cut_to, 11, True),
+    "rounded to float16": DTYPES["float16"].round,
+    "rounded to bfloat16": DTYPES["bfloat16"].round,
+    "truncated to TF32": partial(_cut_to, 11, False),
+    "truncated to bfloat16": partial(_cut_to, 8, False),
+}
+
+
+def _narrowed(names: Sequence[str], narrow: Callable[[Array], Array], case: Case) -> Case | None:
+    return edits.with_numbers(case, {k: narrow(edits.numbers(case.tensors[k])) for k in names})
+
+
+def narrow_operands(trial: Trial) -> Iterator[Hypothesis]:
+    if not trial.dtype.floating or trial.dtype.narrow or not trial.within("steps:bfloat16"):
+        return
+    operands = [k for k, t in trial.case.operands.items() if DTYPES[t.dtype].floating]
+    factors = [name for name in operands if name not in trial.case.spec.optional]
+    # An addend comes first, if there is one.
+    for names in dict.fromkeys([tuple(factors), tuple(factors[1:]), *_each_and_all(operands)]):
+        for how, narrow in _NARROW.items() if names else ():
+            evidence = f"The operands lose bits: it equals the result for {_listed(names)} {how}."
+            yield from _substituted(trial, partial(_narrowed, names, narrow), evidence)

@@ -1,0 +1,130 @@
+"""One result of a kernel, and the means to try variations of its case."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ulpfuzz.checking import Failure
+from ulpfuzz.oracle.judge import Errors, Judge
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import with_values
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
+from ulpfuzz.workers.runner import Runner
+
+
+class Trial:
+    """Everything here is measured against the derived budget, whatever `--max-ulp` says."""
+
+    def __init__(self, runner: Runner, case: Case, route: str, output: str, actual: Array) -> None:
+        self.runner, self.case, self.route, self.output = runner, case, route, output
+        self._actual, self._judge = actual, Judge(case)
+        self._variations: dict[Case, Trial | None] = {}
+
+    @classmethod
+    def of(cls, runner: Runner, failure: Failure) -> "Trial | None":
+        """None unless the failure is one of values."""
+        run = failure.outcome.execution
+        if failure.comparison.worst is None or failure.output not in run.outputs:
+            return None
+        return cls(runner, failure.case, run.route, failure.output, run.outputs[failure.output][0])
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.case.outputs[self.output].dtype]
+
+    @cached_property
+    def errors(self) -> Errors:
+        return self._judge.errors(self.output, self._actual, self.runner.traits)
+
+    @cached_property
+    def failing(self) -> Array:
+        """Which elements are beyond their budget."""
+        return self.errors.excess > 1
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.failing.any())
+
+    @property
+    def actual(self) -> Array:
+        """The values of the elements that fail."""
+        return np.asarray(self.errors.actual[self.failing])
+
+    @property
+    def exact(self) -> Array:
+        """What they should be."""
+        return np.asarray(self.errors.exact[self.failing])
+
+    @cached_property
+    def error(self) -> float:
+        """The largest absolute error among the elements that are defined and finite."""
+        errors = self.errors
+        defined = np.isfinite(errors.exact) & (errors.budget < np.inf)
+        apart = np.abs(errors.actual[defined].astype(float) - errors.exact[defined])
+        return float(np.nan_to_num(apart, nan=np.inf).max(initial=0))
+
+    @property
+    def relative_error(self) -> float:
+        """As a share of the output's largest element."""
+        exact = self.errors.exact
+        scale = float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
+        return self.error / scale if scale else 0
+
+    def within(self, *traits: str, sharply: bool = False) -> bool:
+        """Whether a kernel with these further traits could give this result.
+
+        A model that allows any result explains none `sharply`.
+        """
+        return self._inside(self._judge, frozenset(traits), sharply)
+
+    def equals(self, other: Case | None) -> bool:
+        """Whether this result is the right one for another case."""
+        if other is None or other.outputs.get(self.output) != self.case.outputs[self.output]:
+            return False
+        return self._inside(Judge(other), frozenset(), sharply=True)
+
+    def _inside(self, judge: Judge, traits: frozenset[str], sharply: bool) -> bool:
+        errors = judge.errors(self.output, self._actual, self.runner.traits | traits)
+        if (errors.excess > 1).any():
+            return False
+        return not (sharply and self.fails) or bool((errors.budget[self.failing] < np.inf).any())
+
+    def run(self, case: Case | None) -> "Trial | None":
+        """The same output of another case, by the same route. None if that gives no values."""
+        if case is None or self.output not in case.outputs:
+            return None
+        if case not in self._variations:
+            self._variations[case] = self._ran(case)
+        return self._variations[case]
+
+    def _ran(self, case: Case) -> "Trial | None":
+        (run,) = self.runner.execute(replace(case, route=self.route or None))[:1]
+        values, dtype = run.outputs.get(self.output, (None, ""))
+        if values is None or not values.size or (values.shape, dtype) != case.outputs[self.output]:
+            return None
+        return Trial(self.runner, case, self.route, self.output, values)
+
+    def passes(self, case: Case | None) -> bool:
+        return (other := self.run(case)) is not None and not other.fails
+
+    def fresh(self, *distributions: str, config: Case | None = None) -> Iterator["Trial"]:
+        """The config on new values from each distribution."""
+        for seed, name in enumerate(distributions):
+            if other := self.run(with_values(config or self.case, name, seed)):
+                yield other
+
+    def nearby(self, count: int) -> Iterator["Trial"]:
+        """The case with each value moved by up to a quarter. Special values stay."""
+        for seed in range(count):
+            rng, values = np.random.default_rng(seed), {}
+            for name, tensor in self.case.operands.items():
+                numbers = edits.numbers(tensor)
+                moved = numbers * rng.uniform(0.75, 1, numbers.size)
+                values[name] = (
+                    moved if DTYPES[tensor.dtype].floating else moved.astype(np.int64) | 1
+                )
+            if other := self.run(edits.with_numbers(self.case, values)):
+                yield other

@@ -1,0 +1,103 @@
+"""From a confirmed failure to a finding: diagnose it, shrink it, and find its triggers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ulpfuzz.checking import Failure, check
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.problem import Problem
+from ulpfuzz.shrinking.shrinker import shrink
+from ulpfuzz.workers.runner import OutOfTime, Runner
+
+from .causes import Diagnosis, diagnose, fits
+from .causes.cause import Cause
+from .evidence import TOO_LARGE_TO_FLIP, as_finding, impatient
+from .finding import Finding
+from .links import neighbourhood
+from .severity import MOST_BITS, bits_lost, may_be_regraded, regraded
+from .triggers import find_triggers
+
+_PLAIN_TO_SEE = 0.25
+"""Of the right value."""
+
+
+def _off_by(failure: Failure) -> float:
+    worst = failure.comparison.worst
+    return abs(worst.actual - worst.exact) / abs(worst.exact) if worst and worst.exact else 1
+
+
+def _keeping(
+    runner: Runner, start: Failure, cause: Cause | None, known: Sequence[Finding]
+) -> Callable[[Failure], bool]:
+    """What a smaller failure must keep, or it would slide into a commoner or a milder fault."""
+    if cause:
+        floor = min(_off_by(start), _PLAIN_TO_SEE) if cause.example else 0
+        return lambda new: not _off_by(new) < floor and fits(runner, new, cause)
+    here = [old for old in known if old.output == start.output]
+    causes = [old.cause for old in here if old.cause and not fits(runner, start, old.cause)]
+    taken = {neighbourhood(old.comparison) for old in here if old.needs_only_values}
+    taken.discard(neighbourhood(start.comparison))
+
+    def keeps(new: Failure) -> bool:
+        if may_be_regraded(start) and bits_lost(new) <= MOST_BITS:
+            return False
+        elsewhere = neighbourhood(new.comparison) not in taken
+        return elsewhere and not any(fits(runner, new, other) for other in causes)
+
+    return keeps
+
+
+def _example(
+    runner: Runner, failure: Failure, cause: Cause | None, max_ulp: float | None
+) -> Failure:
+    """The failure that shows a cause best."""
+    if cause is None or cause.example is None:
+        return failure
+    outcomes = check(runner, Judge(cause.example, max_ulp))
+    routes = (Failure(outcome, failure.output) for outcome in outcomes)
+    return next((route for route in routes if route.kind.failed), failure)
+
+
+def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool) -> Finding:
+    """The finding for the best failure so far, without its repro."""
+    triggers = None
+    if problem.case.size < TOO_LARGE_TO_FLIP:
+        with suppress(OutOfTime), impatient(problem.runner, problem.best):
+            triggers = find_triggers(problem)
+    finding = as_finding(problem.runner, graded(problem.best, diagnosis), triggers, shrunk)
+    return replace(finding, cause=diagnosis.cause, tried=diagnosis.tried)
+
+
+def graded(failure: Failure, diagnosis: Diagnosis) -> Failure:
+    return regraded(failure, diagnosis.cause) if diagnosis.cause or diagnosis.tried else failure
+
+
+def examined(
+    runner: Runner,
+    failure: Failure,
+    diagnosis: Diagnosis,
+    max_ulp: float | None,
+    seconds: float,
+    known: Sequence[Finding] = (),
+) -> tuple[Problem, Finding]:
+    """Shrink for about `seconds` without losing the cause, or sliding into a `known` finding."""
+    start, cause, shrunk = runner.clock(), diagnosis.cause, False
+    problem = Problem(runner, _example(runner, failure, cause, max_ulp), max_ulp)
+    for old in known:
+        if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
+            # Or a glaring failure would shrink into this slight one.
+            problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
+    with suppress(OutOfTime), impatient(runner, failure):
+        problem.keeps = _keeping(runner, problem.best, cause, known)
+        shrunk = shrink(problem, seconds)
+        # On the small case an experiment may work at last, or may name fewer tensors.
+        if not (cause and cause.example):
+            again = diagnose(runner, problem.best, cause.name if cause else "")
+            if again.cause and again.cause.example and not cause:
+                return examined(runner, problem.best, again, max_ulp, seconds)
+            if not cause or (again.cause and again.cause.key == cause.key):
+                diagnosis = again
+    problem.keeps, cost = None, (runner.clock() - start, failure.case.size)
+    return problem, replace(described(problem, diagnosis, shrunk), shrinking=cost)

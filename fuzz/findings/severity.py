@@ -1,0 +1,75 @@
+"""How much harm a finding does."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+from ulpfuzz.checking import Failure
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.features import Axis
+from ulpfuzz.strategies.dtypes import DTYPES
+
+from .causes import EXPERIMENTS, HIGH, LOW, MEDIUM
+from .causes.cause import Cause, Severity
+from .finding import Finding
+
+MOST_BITS = 0.5
+_BY_KIND = {
+    **dict.fromkeys((Verdict.CRASH, Verdict.HANG, Verdict.WRONG), HIGH),
+    Verdict.IMPRECISE: LOW,
+}
+
+
+def by_kind(kind: str) -> Severity:
+    """Where nothing but the verdict is known."""
+    return _BY_KIND.get(Verdict(kind), MEDIUM)
+
+
+def bits_lost(failure: Failure | Finding) -> float:
+    """The share of the worst element's bits that are wrong beyond its budget."""
+    if failure.comparison.worst is None or failure.comparison.excess <= 1:
+        return 0
+    precision = DTYPES[failure.case.outputs[failure.output].dtype].precision
+    return min(math.log2(failure.comparison.excess) / precision, 1)
+
+
+def may_be_regraded(failure: Failure) -> bool:
+    return failure.kind == Verdict.IMPRECISE and bits_lost(failure) > MOST_BITS
+
+
+def regraded(failure: Failure, cause: Cause | None) -> Failure:
+    """A failure that no cause of precision explains, and that has lost most bits, is wrong."""
+    experiment = cause and EXPERIMENTS.get(cause.name)
+    if not may_be_regraded(failure) or (experiment and experiment.precision):
+        return failure
+    wrong = replace(failure.comparison, verdict=Verdict.WRONG, regraded=True)
+    comparisons = {**failure.outcome.comparisons, failure.output: wrong}
+    return Failure(replace(failure.outcome, comparisons=comparisons), failure.output)
+
+
+def _extreme(finding: Finding) -> bool:
+    """Whether it needs values that a real model seldom has."""
+    limit = DTYPES["float32"].largest ** 0.25
+    peaks = [t.magnitude for t in finding.case.operands.values() if DTYPES[t.dtype].floating]
+    unusual = any(not peak < limit or 0 < peak < 1 / limit for peak in peaks)
+    return finding.kind == Verdict.EXTREMAL or (unusual and "values" in finding.keys(Axis.DATA))
+
+
+def severity(finding: Finding) -> Severity:
+    if finding.comparison.worst is None:
+        return by_kind(finding.kind)
+    lost, floating = bits_lost(finding), DTYPES[finding.case.outputs[finding.output].dtype].floating
+    if finding.cause:
+        experiment = EXPERIMENTS.get(finding.cause.name)
+        found = experiment.severity if experiment else HIGH
+    elif lost > MOST_BITS:
+        found = HIGH
+    else:
+        found = MEDIUM if lost > MOST_BITS / 2 or not floating else LOW
+    return MEDIUM if found == HIGH and _extreme(finding) else found
+
+
+def fails_on(chosen: Collection[str], kind: str, grade: str | None) -> bool:
+    """Whether `--fail-on` has the kind, or the severity or a milder one."""
+    rank = Severity(grade or by_kind(kind)).rank
+    return kind in chosen or any(own in chosen and rank <= own.rank for own in Severity)
