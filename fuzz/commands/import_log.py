@@ -22,7 +22,8 @@ def import_log(settings: Settings, log: str) -> int:
         raise UsageError(f"{log}: cannot be read: {error.strerror}") from None
     found = read_log(decode(raw, errors="replace"), settings.max_elements)
     if not found.cases and not found.refused:
-        raise UsageError(f"{log}: found no MIOpenDriver, benchdnn or oneDNN verbose line")
+        kinds = "MIOpenDriver, benchdnn or oneDNN verbose line, and no cuDNN convolution"
+        raise UsageError(f"{log}: found no {kinds}")
     console = terminal.make_console()
     for case, number in found.cases.items():
         text = to_text(case).encode()
@@ -32,9 +33,13 @@ def import_log(settings: Settings, log: str) -> int:
             console,
             f"{path}: line {number}: {words.call(case)} on {words.tensor(case.inputs['input'])}",
         )
-    for number, reason in found.refused:
-        complain(f"{log}: line {number}: {reason}")
-    terminal.say(
-        console, f"{len(found.cases)} cases; {len(found.refused)} lines could not be imported"
-    )
+    for number, note in found.notes:
+        print(f"note: {words.printable(f'{log}: line {number}: {note}', 1000)}", file=sys.stderr)
+    for refusal in found.refused:
+        first, *later = refusal.lines
+        repeats = f" (repeated {len(later)} more times, from line {later[0]})" if later else ""
+        for reason in refusal.reasons:
+            complain(f"{log}: line {first}: {reason}{repeats}")
+    refused = {number for refusal in found.refused for number in refusal.lines}
+    terminal.say(console, f"{len(found.cases)} cases; {len(refused)} lines could not be imported")
     return BAD_INPUT if found.refused else CLEAN

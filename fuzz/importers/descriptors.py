@@ -5,28 +5,14 @@ from dataclasses import dataclass
 
 from ulpfuzz.strategies.dtypes import Shape
 
-from .problems import Unrepresentable, insist
+from .problems import Unrepresentable, insist, number
 
 _AXIS_KEYS = [f"{what}{axis}" for what in "ioksdp" for axis in "dhw"]
-CONV_KEYS = ("g", "mb", "ic", "oc", *_AXIS_KEYS)
+POOL_KEYS = ("mb", "ic", *_AXIS_KEYS)
+CONV_KEYS = ("g", "oc", *POOL_KEYS)
 BNORM_KEYS = ("mb", "ic", "id", "ih", "iw", "eps")
-_FIELD = re.compile(r"(eps)(\d*\.?\d+(?:e[-+]?\d+)?)|([a-z]+?)(-?\d{1,18})")
-DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
-_FIRST = re.compile(r"abx|ab|abc|abcd|abcde|abcdef|any|undef|nc(w|hw|dhw)?|g?oi(w|hw|dhw)|")
-_LAST = re.compile(r"axb|acb|acdb|acdeb|n(w|hw|dhw)c|o(w|hw|dhw)i")
-
-
-def dtype_of(name: str) -> str:
-    insist(name in DTYPES, f"the data type {name!r} is not one of {', '.join(DTYPES)}")
-    return DTYPES[name]
-
-
-def is_channels_last(tag: str) -> bool:
-    """A blocked format is oneDNN's own choice, which it makes again for a plain tensor."""
-    if _LAST.fullmatch(tag):
-        return True
-    insist(_FIRST.fullmatch(tag) or re.search(r"\d", tag), f"the format {tag!r} has no layout here")
-    return False
+IP_KEYS = ("mb", "ic", "id", "ih", "iw", "oc")
+_FIELD = re.compile(r"(eps)(\d{0,30}\.?\d{1,30}(?:e[-+]?\d+)?)|([a-z]{1,2})(-?\d{1,18})")
 
 
 def fields(descriptor: str, keys: tuple[str, ...]) -> dict[str, float]:
@@ -36,29 +22,52 @@ def fields(descriptor: str, keys: tuple[str, ...]) -> dict[str, float]:
         match = _FIELD.match(rest)
         if match is None or (key := match[1] or match[3]) not in keys:
             raise Unrepresentable(f"cannot read {rest[:20]!r} in the descriptor")
+        insist(key not in found, f"the descriptor has {key} twice")
         found[key] = float(match[2]) if match[1] else int(match[4])
         rest = rest[match.end() :].lstrip("_")
-    insist("ic" in found, "the descriptor has no ic")
+    for key in ("ic", "oc"):
+        insist(key in found or key not in keys, f"the descriptor has no {key}")
     return found
 
 
-def spatial_axes(found: dict[str, float]) -> list[str]:
+def sizes(text: str) -> Shape:
+    """Of 2x3x4."""
+    return tuple(number(size, f"a size in {text[:40]!r}") for size in text.split("x"))
+
+
+def shapes(descriptor: str, *counts: int) -> list[Shape]:
+    """Of 2x3:3x4, which must hold one of `counts` shapes, all of one rank."""
+    found = [sizes(text) for text in re.split("[: ]", re.split("_?n", descriptor)[0])]
+    insist(len(found) in counts, f"{descriptor[:40]!r} is not {counts[0]} shapes joined by ':'")
+    insist(len(set(map(len, found))) == 1, f"the shapes in {descriptor[:40]!r} differ in rank")
+    return found
+
+
+def _spatial_axes(found: dict[str, float]) -> list[str]:
     """For each spatial axis, the letter that holds its sizes. Omitted axes repeat the given one."""
-    given = [axis for axis in "dhw" if any(f"{what}{axis}" in found for what in "iok")]
+    given = [axis for axis in "dhw" if any(f"{what}{axis}" in found for what in "ioksdp")]
     if len(given) == 1:
         return given * (3 - "dhw".index(given[0]))
     insist(given in ([], ["h", "w"], ["d", "h", "w"]), "the descriptor leaves out an axis")
     return given
 
 
+def input_shape(found: dict[str, float], batch: int) -> Shape:
+    """A `batch` other than 0 overrides the descriptor's."""
+    keys = [f"i{axis}" for axis in _spatial_axes(found)]
+    for key in keys:
+        insist(key in found, f"the descriptor has no {key}")
+    return batch or int(found.get("mb", 2)), *(int(found[key]) for key in ("ic", *keys))
+
+
 @dataclass(frozen=True)
 class Geometry:
-    size: Shape
     kernel: Shape
     stride: Shape
     padding: Shape
     dilation: Shape
-    output_padding: Shape
+    surplus: Shape
+    """How far the output exceeds what that padding on both sides gives."""
 
 
 def _axis(found: dict[str, float], axis: str, transposed: bool) -> Shape:
@@ -74,16 +83,13 @@ def _axis(found: dict[str, float], axis: str, transposed: bool) -> Shape:
         few, many = (size, int(output)) if transposed else (int(output), size)
         padding = int(((few - 1) * stride + extent - many) / 2)
     if transposed:
-        least = (size - 1) * stride + extent - 2 * padding
-        return size, kernel, stride, padding, dilation, 0 if output is None else int(output) - least
-    fitted = (size + 2 * padding - extent) // stride + 1
-    insist(
-        output in (None, fitted), f"o{axis}{output} needs more padding on one side than the other"
-    )
-    return size, kernel, stride, padding, dilation, 0
+        fitted = (size - 1) * stride + extent - 2 * padding
+    else:
+        fitted = (size + 2 * padding - extent) // stride + 1
+    return kernel, stride, padding, dilation, 0 if output is None else int(output) - fitted
 
 
-def geometry(found: dict[str, float], transposed: bool) -> Geometry:
-    axes = spatial_axes(found)
-    insist(axes and "oc" in found, "the descriptor needs oc and a spatial axis")
+def geometry(found: dict[str, float], transposed: bool = False) -> Geometry:
+    axes = _spatial_axes(found)
+    insist(axes, "the descriptor has no spatial axis")
     return Geometry(*zip(*(_axis(found, axis, transposed) for axis in axes), strict=True))

@@ -1,174 +1,278 @@
-"""benchdnn command lines, and oneDNN's verbose log."""
+"""The case for a oneDNN primitive, whether benchdnn or the verbose log described it."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import Shape
+from ulpfuzz.strategies.ops.pool import pool_windows
 
-from . import descriptors
-from .descriptors import dtype_of, is_channels_last
-from .problems import BatchNorm, Convolution, Unrepresentable, insist
+from . import descriptors, problems
+from .memory import DTYPES, Memory, one_dtype, strides_of
+from .problems import Reading, Unrepresentable, insist, make_case, number, real
 
-TEMPLATE = (
-    "operation,engine,primitive,implementation,prop_kind,memory_descriptors,attributes,auxiliary,"
-    "problem_desc,exec_time"
-)
-"""The fields of a verbose line, until the log's own header says otherwise."""
-
-_DEFAULT_EPS = 1 / 16
-_PYTORCH_EPS = 1e-5
-"""The log does not record epsilon."""
-_DRIVERS = ("conv", "deconv", "bnorm")
-_DEFAULTS = {
-    "dir": "",
-    "dt": "f32",
-    "stag": "",
-    "wtag": "",
-    "dtag": "",
-    "tag": "",
-    "flags": "",
-    "bia-dt": "",
-    "mb": "0",
+ELTWISE: dict[str, tuple[str, dict[str, str]]] = {
+    "relu": ("relu", {}),
+    "tanh": ("tanh", {}),
+    "logistic": ("sigmoid", {}),
+    "gelu_erf": ("gelu", {}),
+    "gelu_tanh": ("gelu", {"approximate": "tanh"}),
 }
-_HARMLESS = (
-    "mode",
-    "engine",
-    "alg",
-    "inplace",
-    "verbose",
-    "max-ms-per-prb",
-    "attr-scratchpad",
-    "allow-enum-tags-only",
-)
-_DIRECTIONS = ("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB", "BWD_DW")
-_BOOKKEEPING = ("reorder", "sum")
-"""Primitives that a framework runs around the real ones."""
+BINARY = {op: op for op in ("add", "sub", "mul", "div")} | {"max": "maximum", "min": "minimum"}
+SOFTMAX = {"softmax": "softmax", "logsoftmax": "log_softmax"}
+POOLING = {"max": None, "avg_p": True, "avg_np": False}
+"""Each with its `count_include_pad`."""
+_ALGORITHM_SYNONYMS = {
+    "accurate": "softmax",
+    "log": "logsoftmax",
+    "avg_include_padding": "avg_p",
+    "avg_exclude_padding": "avg_np",
+}
+_NEUTRAL_ATTRIBUTES = ("", "strict", "strict:false", "false", "0")
+_LOPSIDED = "the output needs more padding on one side than the other"
 
 
-def _one_dtype(names: Sequence[str]) -> str:
-    insist(
-        len(set(names)) == 1, f"a case has one data type, not {' and '.join(dict.fromkeys(names))}"
-    )
-    return dtype_of(names[0])
+@dataclass(frozen=True)
+class Primitive:
+    driver: str
+    """benchdnn's name for its kind."""
+    descriptor: str
+    tensors: Mapping[str, Memory]
+    """Of src, wei, bia and dst. The second operand of a binary is wei."""
+    backward: bool
+    options: Mapping[str, str]
+    """By benchdnn's names. Those of attributes start with "attr-"."""
+
+    @property
+    def dtype(self) -> str:
+        return one_dtype(memory.dtype for role, memory in self.tensors.items() if role != "bia")
+
+    @property
+    def batch(self) -> int:
+        return number(self.options.get("mb", "0"), "--mb")
+
+    def algorithm(self, known: Mapping[str, object], default: str = "") -> str:
+        given = self.options.get("alg", default).lower()
+        # The log's names have a prefix. The suffix says only what the backward pass reads.
+        name = re.sub("^(eltwise|binary|pooling|softmax)_|_dst$|_use_dst_for_bwd$", "", given)
+        name = _ALGORITHM_SYNONYMS.get(name, name)
+        insist(name in known, f"the algorithm {given[:40]!r} is not one of {', '.join(known)}")
+        return name
 
 
-def _convolution(
-    descriptor: str,
-    transposed: bool,
-    dtype: str,
-    tags: Sequence[str],
-    bias: bool,
-    backward: bool,
-    batch: int = 0,
-) -> Case:
-    found = descriptors.fields(descriptor, descriptors.CONV_KEYS)
+def _lay_out(primitive: Primitive, case: Case, src: str = "input", wei: str = "") -> Reading:
+    """`src` and `wei` name the inputs that have those roles, with the same axes."""
+    shapes = {name: t.shape for name, t in case.inputs.items()}
+    shapes["output"] = case.outputs["output"].shape
+    strides = {}
+    for role, name in (("src", src), ("wei", wei), ("dst", "output")):
+        memory = primitive.tensors.get(role)
+        if name and memory and (found := strides_of(memory, shapes[name])):
+            strides[name] = found
+    return problems.lay_out(case, strides)
+
+
+def _with_weight_format(reading: Reading, memory: Memory, has_groups: bool) -> Reading:
+    """oneDNN's weights are [groups,] out, in, ..., transposed or not. A case's have no groups."""
+    case = reading.case
+    weight, groups = case.inputs["weight"], case.params["groups"]
+    rows, columns, *kernel = weight.shape
+    step = -1 if "output_padding" in case.params else 1
+    shape = (*(groups,) * has_groups, *(rows // groups, columns)[::step], *kernel)
+    if (found := strides_of(memory, shape)) is None:
+        return reading
+    own = found[has_groups:]
+    row, column = own[:2][::step]
+    if groups > 1 and rows == groups:
+        row = found[0]
+    elif groups > 1 and found[0] != row * (rows // groups):
+        note = "the weight's groups lie apart in the line, and it is contiguous in the case"
+        return reading.noting(note)
+    weight = replace(weight, strides=(row, column, *own[2:]))
+    return replace(reading, case=case.with_tensors({"weight": weight}))
+
+
+def _convolution(primitive: Primitive) -> Reading:
+    found = descriptors.fields(primitive.descriptor, descriptors.CONV_KEYS)
+    transposed = primitive.driver == "deconv"
     geometry = descriptors.geometry(found, transposed)
-    return Convolution(
-        dtype=dtype,
-        input=(batch or int(found.get("mb", 2)), int(found["ic"]), *geometry.size),
-        channels_last=is_channels_last(tags[0]),
-        weight_channels_last=is_channels_last(tags[1]),
-        backward=backward,
-        filters=int(found["oc"]),
-        kernel=geometry.kernel,
-        stride=geometry.stride,
-        padding=geometry.padding,
-        dilation=geometry.dilation,
-        groups=int(found.get("g", 1)) or 1,
-        bias=bias,
-        output_padding=geometry.output_padding if transposed else None,
-    ).case()
+    params: dict[str, Any] = {k: getattr(geometry, k) for k in ("stride", "padding", "dilation")}
+    params["groups"] = int(found.get("g", 1)) or 1
+    if transposed:
+        params["output_padding"] = geometry.surplus
+    insist(min(geometry.surplus) >= 0 if transposed else not any(geometry.surplus), _LOPSIDED)
+    insist("wei" in primitive.tensors, "the line describes no weights")
+    input = descriptors.input_shape(found, primitive.batch)
+    weight = problems.weight_shape(input[1], int(found["oc"]), geometry.kernel, params)
+    case = problems.convolution(
+        primitive.dtype, input, weight, params, "bia" in primitive.tensors, primitive.backward
+    )
+    reading = _lay_out(primitive, case)
+    return _with_weight_format(reading, primitive.tensors["wei"], bool(found.get("g")))
 
 
-def _batch_norm(
-    descriptor: str, dtype: str, tag: str, flags: str, backward: bool, eps: float, batch: int = 0
-) -> Case:
-    found = descriptors.fields(descriptor, descriptors.BNORM_KEYS)
-    insist(set(flags) <= set("GCHS"), f"the flags {flags!r} fuse another op, or are unknown")
-    space = tuple(int(found[f"i{axis}"]) for axis in descriptors.spatial_axes(found))
+def _batch_norm(primitive: Primitive) -> Reading:
+    found = descriptors.fields(primitive.descriptor, descriptors.BNORM_KEYS)
+    flags, dtype = primitive.options.get("flags", ""), primitive.dtype
+    insist(set(flags) <= set("GCHS"), f"the flags {flags[:40]!r} fuse another op, or are unknown")
     affine = {"weight": "C" in flags or "S" in flags, "bias": "H" in flags or "S" in flags}
-    return BatchNorm(
-        dtype=dtype,
-        parameter_dtype="float64" if dtype == "float64" else "float32",
-        input=(batch or int(found.get("mb", 2)), int(found["ic"]), *space),
-        channels_last=is_channels_last(tag),
-        backward=backward,
+    case = problems.batch_norm(
+        (dtype, "float64" if dtype == "float64" else "float32"),
+        descriptors.input_shape(found, primitive.batch),
         training="G" not in flags,
+        eps=found.get("eps", float(primitive.options["eps"])),
+        backward=primitive.backward,
         affine=tuple(name for name, present in affine.items() if present),
-        eps=found.get("eps", eps),
-    ).case()
-
-
-def _benchdnn_case(driver: str, options: Mapping[str, str], descriptor: str) -> Case:
-    direction = options["dir"] or ("FWD_D" if driver == "bnorm" else "FWD_B")
-    insist(direction in _DIRECTIONS, f"--dir={direction} is not one of {', '.join(_DIRECTIONS)}")
-    insist(options["mb"].isdecimal(), f"--mb={options['mb']} is not a number")
-    dtype, backward, batch = (
-        _one_dtype(options["dt"].split(":")),
-        direction.startswith("BWD"),
-        int(options["mb"]),
     )
-    if driver == "bnorm":
-        return _batch_norm(
-            descriptor, dtype, options["tag"], options["flags"], backward, _DEFAULT_EPS, batch
-        )
-    bias = direction.endswith("B") or options["bia-dt"] not in ("", "undef")
-    tags = options["stag"], options["wtag"]
-    return _convolution(descriptor, driver == "deconv", dtype, tags, bias, backward, batch)
+    return _lay_out(primitive, case)
 
 
-def read_benchdnn(words: Sequence[str]) -> Iterator[Case]:
-    """An option holds for the descriptors after it, and a list of values means each in turn."""
-    driver, options, problems = "", dict(_DEFAULTS), 0
-    for word in words:
-        name, equals, value = word.removeprefix("--").partition("=")
-        name = {"cfg": "dt"}.get(name, name)
-        if not word.startswith("-"):
-            insist(driver, f"only {', '.join(f'--{d}' for d in _DRIVERS)} have ops here")
-            for values in itertools.product(*(text.split(",") for text in options.values())):
-                yield _benchdnn_case(driver, dict(zip(options, values, strict=True)), word)
-            problems += 1
-        elif name in _DRIVERS or name == "reset":
-            driver, options = name if name in _DRIVERS else driver, dict(_DEFAULTS)
-        elif name in options and equals:
-            options[name] = value
-        elif name not in _HARMLESS and not word.startswith("-v"):
-            raise Unrepresentable(f"{word} has no equivalent in a case")
-    insist(problems, "the line has no problem descriptor")
+def _inner_product(primitive: Primitive) -> Reading:
+    found = descriptors.fields(primitive.descriptor, descriptors.IP_KEYS)
+    batch, *features = descriptors.input_shape(found, primitive.batch)
+    terms, columns = math.prod(features), int(found["oc"])
+    shapes: dict[str, Shape] = {"input": (batch, terms), "weight": (columns, terms)}
+    if "bia" in primitive.tensors:
+        shapes["bias"] = (columns,)
+    case = make_case("linear", primitive.dtype, shapes, {}, primitive.backward)
+    if len(features) == 1:
+        return _lay_out(primitive, case, wei="weight")
+    return Reading(case, (f"the line's {features} features are flat and contiguous in the case",))
 
 
-def read_verbose(fields: Mapping[str, str]) -> Iterator[Case]:
-    """The case of one line, whose fields are named as in `TEMPLATE`."""
-    primitive = fields["primitive"]
-    if primitive in _BOOKKEEPING:
-        return
-    known = primitive in ("convolution", "deconvolution", "batch_normalization")
-    insist(known, f"the primitive {primitive!r} cannot be imported")
-    for attribute in fields["attributes"].split():
-        insist(attribute.startswith("attr-scratchpad"), f"{attribute} has no equivalent in a case")
-    # Such as src:f32:a:blocked:abcd::f0. Older versions join the first two, as src_f32.
-    tensors = {}
-    for text in fields["memory_descriptors"].split():
-        parts = text.split(":")
-        parts[:1] = (
-            parts[0].rsplit("_", 1)
-            if parts[0].endswith(("32", "16", "64", "8", "undef"))
-            else parts[:1]
-        )
-        insist(len(parts) >= 5, f"cannot read the tensor {text!r}")
-        if parts[1] != "undef":
-            tensors[parts[0].removeprefix("diff_")] = parts[1], parts[4]
-    source = tensors.get("src") or tensors.get("data")
-    if source is None:
-        raise Unrepresentable("the line describes no source tensor")
-    backward, descriptor = fields["prop_kind"].startswith("backward"), fields["problem_desc"]
-    if primitive == "batch_normalization":
-        flags = fields["auxiliary"].removeprefix("flags:").strip()
-        yield _batch_norm(descriptor, dtype_of(source[0]), source[1], flags, backward, _PYTORCH_EPS)
-        return
-    insist("wei" in tensors, "the line describes no weights")
-    dtype = _one_dtype([dtype for name, (dtype, _) in tensors.items() if name != "bia"])
-    # The weights are in whatever format oneDNN chose, which says nothing of the user's.
-    yield _convolution(
-        descriptor, primitive == "deconvolution", dtype, (source[1], ""), "bia" in tensors, backward
-    )
+def _addend(primitive: Primitive, output: Shape) -> tuple[Shape, float] | None:
+    """The shape and the scale of what a matmul adds: a bias, or the output's old values."""
+    if post_ops := primitive.options.get("attr-post-ops"):
+        name, _, scale = post_ops.lower().partition(":")
+        plain = name == "sum" and "bia" not in primitive.tensors and not re.search("[:+]", scale)
+        insist(plain, f"the post-ops {post_ops[:40]!r} have no equivalent in a case")
+        return output, real(scale or "1", "the scale of the sum")
+    if "bia" not in primitive.tensors:
+        return None
+    mask = number(primitive.options.get("bia_mask", "2"), "the bias's mask")
+    shape = tuple(size if mask >> axis & 1 else 1 for axis, size in enumerate(output))
+    return (output[-1:] if math.prod(shape[:-1]) == 1 and shape[-1] > 1 else shape), 1
+
+
+def _matmul(primitive: Primitive) -> Reading:
+    left, right, *given = descriptors.shapes(primitive.descriptor, 2, 3)
+    insist(len(left) >= 2, "a matmul's shapes need two axes")
+    case = make_case("matmul", primitive.dtype, {"input": left, "other": right}, {})
+    output = case.outputs["output"].shape
+    insist(given in ([], [output]), f"the product is {list(output)}, which the line's is not")
+    reading = _lay_out(primitive, case, wei="other")
+    if (addend := _addend(primitive, output)) is None:
+        return reading
+    first, second = reading.case.inputs.values()
+    shape, scale = addend
+    if len(left) == 2:
+        op, operands = "addmm", {"mat1": first, "mat2": second}
+    elif len(left) == 3 and left[0] == right[0]:
+        op, operands = "baddbmm", {"batch1": first, "batch2": second}
+    elif math.prod(right[:-2]) == 1 and shape == output[-1:]:
+        weight = replace(second, shape=right[:-3:-1], strides=second.steps[:-3:-1])
+        inputs = {"input": first, "weight": weight, "bias": problems.normal(case.dtype, shape, 2)}
+        return replace(reading, case=Case("linear", inputs))
+    else:
+        raise Unrepresentable("no op adds to a product of these batch axes")
+    inputs = {"input": problems.normal(case.dtype, shape, 2), **operands}
+    return replace(reading, case=Case(op, inputs, {"beta": scale}))
+
+
+def counts_overhang(case: Case) -> bool:
+    """Whether oneDNN's average would count places past the padding, which a case's does not."""
+    windows = pool_windows(case.inputs["input"].shape, case.params)
+    return bool(case.params.get("count_include_pad")) and any(w.overhang for w in windows)
+
+
+def _pooling(primitive: Primitive) -> Reading:
+    found = descriptors.fields(primitive.descriptor, descriptors.POOL_KEYS)
+    geometry, algorithm = descriptors.geometry(found), primitive.algorithm(POOLING, "max")
+    params: dict[str, Any] = {k: getattr(geometry, k) for k in ("stride", "padding")}
+    params["kernel_size"] = geometry.kernel
+    if algorithm == "max":
+        params["dilation"] = geometry.dilation
+    else:
+        insist(set(geometry.dilation) == {1}, "a dilated average has no op")
+        params["count_include_pad"] = POOLING[algorithm]
+    input = descriptors.input_shape(found, primitive.batch)
+    params["ceil_mode"] = any(geometry.surplus)
+    op = f"{algorithm[:3]}_pool{len(input) - 2}d"
+    case = make_case(op, primitive.dtype, {"input": input}, params, primitive.backward)
+    surplus = [
+        w.count - replace(w, ceil_mode=False).count for w in pool_windows(input, case.params)
+    ]
+    insist(tuple(surplus) == geometry.surplus and not counts_overhang(case), _LOPSIDED)
+    return _lay_out(primitive, case)
+
+
+def _eltwise(primitive: Primitive) -> Reading:
+    op, params = ELTWISE[primitive.algorithm(ELTWISE, "relu")]
+    slope = primitive.options.get("alpha", "0")  # Of these algorithms, only relu reads it.
+    insist(op != "relu" or real(slope, "alpha") == 0, f"relu with alpha {slope} is not imported")
+    (shape,) = descriptors.shapes(primitive.descriptor, 1)
+    case = make_case(op, primitive.dtype, {"input": shape}, params, primitive.backward)
+    return _lay_out(primitive, case)
+
+
+def _softmax(primitive: Primitive) -> Reading:
+    op = SOFTMAX[primitive.algorithm(SOFTMAX, "softmax")]
+    (shape,) = descriptors.shapes(primitive.descriptor, 1)
+    params = {"dim": number(primitive.options.get("axis", "1"), "the axis")}
+    case = make_case(op, primitive.dtype, {"input": shape}, params, primitive.backward)
+    return _lay_out(primitive, case)
+
+
+def _binary(primitive: Primitive) -> Reading:
+    op = BINARY[primitive.algorithm(BINARY, "add")]
+    left, right, *_ = descriptors.shapes(primitive.descriptor, 2, 3)
+    case = make_case(op, primitive.dtype, {"input": left, "other": right}, {})
+    return _lay_out(primitive, case, wei="other")
+
+
+_BUILDERS: dict[str, Callable[[Primitive], Reading]] = {
+    "conv": _convolution,
+    "deconv": _convolution,
+    "bnorm": _batch_norm,
+    "ip": _inner_product,
+    "matmul": _matmul,
+    "pool": _pooling,
+    "eltwise": _eltwise,
+    "softmax": _softmax,
+    "binary": _binary,
+}
+
+
+def _attribute_notes(primitive: Primitive) -> Iterator[str]:
+    """Refuses an attribute that changes the result."""
+    for name, value in primitive.options.items():
+        if not name.startswith("attr-") or value in _NEUTRAL_ATTRIBUTES:
+            continue
+        if name == "attr-fpmath":
+            yield problems.permits(value.partition(":")[0])
+        elif name not in ("attr-scratchpad", "attr-deterministic"):
+            added = (primitive.driver, name) == ("matmul", "attr-post-ops")
+            insist(added, f"--{name}={value} has no equivalent in a case")
+
+
+def _memory_notes(primitive: Primitive, dtype: str) -> Iterator[str]:
+    roles = {"src": "input", "wei": "weight", "dst": "output"}
+    blocked = [
+        f"{roles[r]} ({m.tag})" for r, m in primitive.tensors.items() if r in roles and m.blocked
+    ]
+    if blocked:
+        yield f"the {' and '.join(blocked)}: blocked in the line, and not in the case"
+    if (bias := primitive.tensors.get("bia")) and DTYPES.get(bias.dtype) != dtype:
+        found = DTYPES.get(bias.dtype, bias.dtype)
+        yield f"the bias is {found} in the line, and {dtype} in the case"
+
+
+def read(primitive: Primitive) -> Reading:
+    notes = list(_attribute_notes(primitive))
+    reading = _BUILDERS[primitive.driver](primitive).noting(*notes)
+    if primitive.options.get("attr-deterministic", "") not in _NEUTRAL_ATTRIBUTES:
+        reading = replace(reading, case=replace(reading.case, deterministic=True))
+    return reading.noting(*_memory_notes(primitive, reading.case.dtype))

@@ -1,15 +1,17 @@
-"""The problems that driver lines describe, and the cases that stand for them."""
+"""The cases that stand for the problems in a log, and what they leave out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ulpfuzz.strategies import layouts
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Shape
-from ulpfuzz.strategies.layouts import channels_last
-from ulpfuzz.strategies.ops.conv import conv_windows
 from ulpfuzz.strategies.tensor import Tensor
 from ulpfuzz.strategies.values import Recipe
+
+Words = tuple[str, ...]
+_GRADIENT_SEED = 9
 
 
 class Unrepresentable(Exception):
@@ -21,121 +23,124 @@ def insist(condition: object, reason: str) -> None:
         raise Unrepresentable(reason)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Problem:
-    dtype: str
-    input: Shape
-    channels_last: bool = False
-    backward: bool = False
-
-    def _case(
-        self, op: str, shapes: Mapping[str, Shape], params: Mapping[str, Any], dtype: str
-    ) -> Case:
-        """A line holds no values, so each tensor gets fixed normal ones."""
-        inputs = {"input": self._tensor(self.input, self.dtype, 0, self.channels_last)}
-        for seed, (name, shape) in enumerate(shapes.items(), 1):
-            inputs[name] = self._tensor(shape, dtype, seed, False, name == "running_var")
-        case = Case(op, inputs, params)
-        if not self.backward:
-            return case
-        output = case.outputs["output"].shape
-        return replace(case, grad_output=self._tensor(output, self.dtype, 9, self.channels_last))
-
-    @staticmethod
-    def _tensor(shape: Shape, dtype: str, seed: int, last: bool, positive: bool = False) -> Tensor:
-        strides = channels_last(shape) if last and len(shape) >= 3 else None
-        return Tensor(dtype, shape, Recipe("positive" if positive else "normal", seed), strides)
+def number(text: str, what: str) -> int:
+    insist(text.isdecimal() and len(text) <= 18, f"{what} is {text[:40]!r}; expected a number")
+    return int(text)
 
 
-def _check_layouts(case: Case) -> None:
-    for tensor in case.inputs.values():
-        plain = tensor.layout in ("contiguous", "channels_last") and not tensor.storage.sparse
-        insist(plain, "a driver takes only dense tensors, channels first or last")
+def real(text: str, what: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise Unrepresentable(f"{what} is {text[:40]!r}; expected a number") from None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Convolution(_Problem):
-    filters: int
-    kernel: Shape
-    stride: Shape
-    padding: Shape
-    dilation: Shape
-    groups: int = 1
-    bias: bool = False
-    output_padding: Shape | None = None
-    """Only a transposed convolution has one."""
-    weight_channels_last: bool = False
+@dataclass(frozen=True)
+class Reading:
+    case: Case
+    notes: tuple[str, ...] = ()
+    """Where the case differs from its line, or the line left a choice open."""
 
-    def case(self) -> Case:
-        channels, groups, rank = self.input[1], self.groups, len(self.kernel)
-        divides = groups > 0 and channels % groups == self.filters % groups == 0
-        insist(divides, f"{groups} groups do not divide {channels} and {self.filters} channels")
-        params = {k: getattr(self, k) for k in ("stride", "padding", "dilation", "groups")}
-        op, weight = f"conv{rank}d", (self.filters, channels // groups, *self.kernel)
-        if self.output_padding is not None:
-            insist(rank == 2, f"there is no op for a transposed convolution in {rank}-D yet")
-            op, weight = "conv_transpose2d", (channels, self.filters // groups, *self.kernel)
-            params["output_padding"] = self.output_padding
-        shapes = {"weight": weight} | ({"bias": (self.filters,)} if self.bias else {})
-        case = self._case(op, shapes, params, self.dtype)
-        if not self.weight_channels_last:
-            return case
-        return case.with_tensors(
-            {"weight": replace(case.inputs["weight"], strides=channels_last(weight))}
-        )
-
-    @classmethod
-    def of(cls, case: Case) -> "Convolution":
-        _check_layouts(case)
-        input, weight, params = case.inputs["input"], case.inputs["weight"], case.params
-        windows = conv_windows(input.shape, weight.shape, params)
-        insist(all(w.before == w.after for w in windows), "a driver pads both sides alike")
-        batch = (1,) * (len(weight.shape) - len(input.shape))
-        insist(not batch or input.layout == "contiguous", "a driver needs the batch axis")
-        return cls(
-            dtype=case.dtype,
-            input=(*batch, *input.shape),
-            channels_last=input.layout == "channels_last",
-            weight_channels_last=weight.layout == "channels_last",
-            backward=case.grad_output is not None,
-            filters=case.outputs["output"].shape[1 - len(batch)],
-            kernel=weight.shape[2:],
-            stride=params["stride"],
-            padding=tuple(window.before for window in windows),
-            dilation=params["dilation"],
-            groups=params["groups"],
-            bias="bias" in case.inputs,
-            output_padding=params.get("output_padding"),
-        )
+    def noting(self, *notes: str) -> "Reading":
+        return Reading(self.case, self.notes + notes)
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchNorm(_Problem):
-    training: bool
-    eps: float
-    parameter_dtype: str
-    affine: tuple[str, ...] = ("weight", "bias")
-    tracked: bool = False
-    """Whether training updates running statistics. Inference always reads them."""
+def permits(precision: str) -> str:
+    return f"the line permits {precision} arithmetic, and a case leaves that to the backend"
 
-    def case(self) -> Case:
-        statistics = ("running_mean", "running_var") if self.tracked or not self.training else ()
-        shapes = dict.fromkeys((*statistics, *self.affine), self.input[1:2])
-        params = {"training": self.training, "eps": self.eps}
-        return self._case("batch_norm", shapes, params, self.parameter_dtype)
 
-    @classmethod
-    def of(cls, case: Case) -> "BatchNorm":
-        _check_layouts(case)
-        input, *parameters = case.inputs.values()
-        return cls(
-            dtype=input.dtype,
-            input=input.shape,
-            channels_last=input.layout == "channels_last",
-            backward=case.grad_output is not None,
-            training=case.params["training"],
-            eps=case.params["eps"],
-            parameter_dtype=(parameters or [input])[-1].dtype,
-            affine=tuple(name for name in ("weight", "bias") if name in case.inputs),
-            tracked="running_mean" in case.outputs,
-        )
+def normal(dtype: str, shape: Shape, seed: int) -> Tensor:
+    return Tensor(dtype, shape, Recipe("normal", seed))
+
+
+def make_case(
+    op: str,
+    dtype: str,
+    shapes: Mapping[str, Shape],
+    params: Mapping[str, Any],
+    backward: bool = False,
+    parameter_dtype: str = "",
+) -> Case:
+    """A contiguous case. A line holds no values, so each tensor gets fixed normal ones."""
+    inputs = {}
+    for seed, (name, shape) in enumerate(shapes.items()):
+        recipe = Recipe("positive" if name == "running_var" else "normal", seed)
+        inputs[name] = Tensor(parameter_dtype if seed and parameter_dtype else dtype, shape, recipe)
+    case = Case(op, inputs, params)
+    if not backward:
+        return case
+    return replace(case, grad_output=normal(dtype, case.outputs["output"].shape, _GRADIENT_SEED))
+
+
+def weight_shape(channels: int, filters: int, kernel: Shape, params: Mapping[str, Any]) -> Shape:
+    """Of a convolution, which is transposed if `params` has an output padding."""
+    groups = params["groups"]
+    divides = groups > 0 and channels % groups == filters % groups == 0
+    insist(divides, f"{groups} groups do not divide {channels} and {filters} channels")
+    rows, columns = (channels, filters) if "output_padding" in params else (filters, channels)
+    return rows, columns // groups, *kernel
+
+
+def convolution(
+    dtype: str, input: Shape, weight: Shape, params: Mapping[str, Any], bias: bool, backward: bool
+) -> Case:
+    ranks = f"the input has {len(input)} axes and the weight {len(weight)}"
+    insist(3 <= len(input) == len(weight) <= 5, f"{ranks}; expected 3, 4 or 5 of both")
+    transposed, shapes = "output_padding" in params, {"input": input, "weight": weight}
+    if bias:
+        shapes["bias"] = (weight[1] * params["groups"] if transposed else weight[0],)
+    op = f"conv{'_transpose' * transposed}{len(input) - 2}d"
+    return make_case(op, dtype, shapes, params, backward)
+
+
+def batch_norm(
+    dtypes: tuple[str, str],
+    input: Shape,
+    *,
+    training: bool,
+    eps: float,
+    backward: bool,
+    tracked: bool = False,
+    affine: tuple[str, ...] = ("weight", "bias"),
+) -> Case:
+    """`dtypes` are the input's and the parameters'. Inference always has running statistics."""
+    statistics = ("running_mean", "running_var") if tracked or not training else ()
+    shapes = {"input": input} | dict.fromkeys((*statistics, *affine), input[1:2])
+    params = {"training": training, "eps": eps}
+    return make_case("batch_norm", dtypes[0], shapes, params, backward, dtypes[1])
+
+
+def dense_strides(shape: Shape, channels_last: bool) -> Shape:
+    return layouts.channels_last(shape) if channels_last else layouts.contiguous(shape)
+
+
+def _same_places(shape: Shape, first: Shape, second: Shape) -> bool:
+    return all(size <= 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+
+
+def _layout_name(shape: Shape, strides: Shape) -> str:
+    kind = layouts.kind(shape, strides, 0)
+    names = {"contiguous": "contiguous", "channels_last": "channels last"}
+    return names.get(kind, f"strided by {list(strides)}")
+
+
+def lay_out(case: Case, strides: Mapping[str, Shape]) -> Reading:
+    """The case with these strides for its inputs, by name.
+
+    A backend lays out the output as it likes, usually after the input. So the strides of
+    "output" go to `grad_output`, and get a note if they are not the usual ones.
+    """
+    changes = {n: replace(t, strides=strides[n]) for n, t in case.inputs.items() if n in strides}
+    input = changes.get("input", case.inputs["input"])
+    shape = case.outputs["output"].shape
+    follows = case.spec.family != "linalg" and input.strides is not None and len(shape) >= 3
+    usual = dense_strides(shape, follows and input.steps[1] == 1)
+    given = strides.get("output", usual)
+    insist(len(given) == len(shape), f"the output has {len(shape)} axes and {len(given)} strides")
+    if case.grad_output is not None:
+        changes["grad_output"] = replace(case.grad_output, strides=given)
+    reading = Reading(case.with_tensors(changes))
+    if _same_places(shape, given, usual):
+        return reading
+    layout = _layout_name(shape, given)
+    return reading.noting(f"the output is {layout} in the line, and not in the case")

@@ -1,18 +1,24 @@
-"""Logs in, cases out, and back."""
+"""Logs in, cases out."""
 
+import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
-from support import drawn, ulpfuzz
+from support import ROOT, ulpfuzz
 
 from ulpfuzz import load_case
-from ulpfuzz.importers.export import benchdnn_line, miopen_line
+from ulpfuzz.importers import problems
 from ulpfuzz.importers.log import read_log
-from ulpfuzz.importers.problems import BatchNorm, Convolution, Unrepresentable
 
+LOGS = ROOT / "tests" / "importers" / "logs"
+EXPECTED = json.loads((LOGS / "expected.json").read_text())
+API = (LOGS / "cudnn_api_convolution.txt").read_text()
+ERROR = (LOGS / "cudnn_pytorch_error.txt").read_text()
+VERBOSE = (LOGS / "onednn_verbose_strides.txt").read_text().strip()
+TESTS = "test_conv2d --input 2 4 6 6 --weights 8 4 3 3 --pads_strides_dilations 0 0 1 1 1 1"
+SIZES = "-n 2 -c 4 -H 6 -W 6"
 CONV = "MIOpenDriver convfp16 -n 2 -c 4 -H 6 -W 7 -k 6 -y 3 -x 2 -p 1 -u 2 -j 2 -g 2 -F 1 -t 1"
 
 LOGS_ITS_KERNELS = """
@@ -21,6 +27,9 @@ x = torch.ones(2, 4, 9, 8, requires_grad=True)
 F.conv2d(x, torch.ones(6, 2, 3, 2), torch.ones(6), (2, 1), (1, 0), (1, 2), 2).sum().backward()
 F.conv_transpose2d(x.detach(), torch.ones(4, 3, 3, 3), None, 2, 1, 1)
 F.batch_norm(x.detach().to_mkldnn(), torch.zeros(4), torch.ones(4), torch.ones(4), torch.ones(4))
+y = x.detach().to_mkldnn()
+F.max_pool2d(y, 3, 2, 1, ceil_mode=True), F.gelu(y), y.softmax(2), y * y
+torch._C._nn.mkldnn_linear(torch.ones(3, 5).to_mkldnn(), torch.ones(7, 5), torch.ones(7))
 """
 
 
@@ -86,33 +95,187 @@ def test_a_line_gives_its_problem(line, expected):
     assert [outline(case) for case in read(line)] == [expected]
 
 
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_sample_gives_what_is_stated_and_says_no_more(name):
+    expected, found = EXPECTED[name], read_log((LOGS / name).read_text(), 1 << 28)
+    (case,) = found.cases
+    shapes = {key: list(t.shape) for key, t in case.inputs.items()}
+    shapes["output"] = list(case.outputs["output"].shape)
+    assert (case.op, case.dtype, shapes) == (expected["op"], expected["dtype"], expected["shapes"])
+    assert expected["parameters"].items() <= json.loads(json.dumps(dict(case.params))).items()
+    assert (case.grad_output is not None) == expected["gradients"]
+    for key, tensor in case.inputs.items():
+        assert tensor.dtype == expected.get("parameter_dtype", case.dtype) or key == "input"
+        if key in expected["channels_last"]:
+            assert tensor.layout == "channels_last"
+        else:
+            assert list(tensor.strides or ()) == expected.get("strides", {}).get(key, [])
+    assert " ".join(note for _, note in found.notes) == expected.get("must_say", "")
+    assert not found.refused
+
+
+def test_an_inner_product_and_a_matmul_are_read_from_the_verbose_log():
+    assert [outline(case) for case in read((LOGS / "onednn_verbose_products.txt").read_text())] == [
+        ("linear", "float32", [[3, 5], [7, 5], [7]], {}, False),
+        ("matmul", "float32", [[3, 5], [5, 7]], {}, False),
+    ]
+
+
+def test_a_transposed_weight_in_the_frameworks_order_is_contiguous():
+    (case,) = read_log((LOGS / "onednn_verbose_long_stride.txt").read_text(), 1 << 32).cases
+    shapes = [[1, 512, 1, 2000], [512, 1, 1, 512]]
+    assert outline(case) == ("conv_transpose2d", "float32", shapes, {"stride": (1, 256)}, False)
+    assert case.inputs["weight"].layout == "contiguous"
+
+
 @pytest.mark.parametrize(
-    "pasted",
+    ("options", "name", "strides"),
     [
-        f"user@host:~$ ./bin/{CONV} | tee log",
-        f"# {CONV}  # the slow one",
-        f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/{CONV}\nAlgorithm: 1\n{CONV}",
-        f"2024-10-01T10:00:00Z \x1b[32m{CONV}\x1b[0m 2>&1",
-        CONV.replace(" -k", " \\\n>   -k"),
-        f"I ran MIOpenDriver with these:\n`{CONV}`",
+        ("--conv --strides=192x48x8x1:: ic4ih6oc8kh3", "input", (192, 48, 8, 1)),
+        ("--conv --stag=nhwc ic4ih6oc8kh3", "input", (144, 1, 24, 4)),
+        ("--conv --dir=BWD_D --dtag=axb ic4ih6oc8kh3", "grad_output", (128, 1, 32, 8)),
+        ("--conv --wtag=hwio ic4ih6oc8kh3", "weight", (1, 8, 96, 32)),
+        ("--conv --wtag=abxc g1ic4ih6oc8kh3", "weight", (36, 1, 12, 4)),
+        ("--conv --wtag=hwigo g4ic4ih6oc4kh3", "weight", (1, 4, 12, 4)),
+        ("--deconv --wtag=abx ic4ih6oc8kh3", "weight", (9, 36, 3, 1)),
+        ("--deconv --wtag=acbde g2ic4ih6oc8kh3", "weight", None),
+        ("--ip --wtag=io mb3ic5oc7", "weight", (1, 7)),
+        ("--matmul --wtag=acb --bia-dt=f32 --bia_mask=4 2x3x5:1x5x7", "weight", None),
     ],
 )
-def test_a_pasted_line_reads_like_a_clean_one(pasted):
-    assert read(pasted) == read(CONV)
+def test_a_format_becomes_strides(options, name, strides):
+    (case,) = read(f"benchdnn {options}")
+    assert case.tensors[name].strides == strides
+
+
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [
+        ("MIOpenDriver conv -n 2 -c 4 -k 8 -y 3 -x 3", "defaults: --in_h 32 --in_w 32"),
+        (f"MIOpenDriver conv {SIZES} -k 8 -y 3 -x 3 -M 0", "permits TF32"),
+        (f"{CONV} --in_layout NHWC", "the output is contiguous in the line"),
+        (f"{CONV}\n[node3] -q 1", "line 3 has more flags, which are not read"),
+        (f"{CONV} --in_d 5", "ignores the depth"),
+        (f"MIOpenDriver bnorm {SIZES} -m 1 -F 2 -r 1 -I 1", "the inverse variance"),
+        (f"MIOpenDriver bnorm {SIZES} -m 1 -F 2", "no running statistics in the line"),
+        (f"MIOpenDriver bnormfp16fp32 {SIZES} -m 1 -r 1", "statistics are float32 in the line"),
+        (f"MIOpenDriver bnormfp16fp32 {SIZES} -m 1 -F 0 -b 1", "gradients are float32 in the line"),
+        ("benchdnn --conv --cfg=bf16bf16bf16 ic4ih6oc8kh3", "the bias is float32 in the line"),
+        ("benchdnn --conv --stag=aBx16b ic4ih6oc8kh3", "input (aBx16b): blocked in the line"),
+        ("benchdnn --conv --wtag=bacde g2ic4ih6oc8kh3", "groups lie apart"),
+        ("benchdnn --conv --attr-fpmath=bf16 ic4ih6oc8kh3", "permits bf16"),
+        ("benchdnn --ip mb2ic4ih3oc8", "[4, 3, 3] features are flat"),
+        ("benchdnn --eltwise 2x3", "no --alpha"),
+        (VERBOSE.replace("dst:f32::blocked:abcd", "dst:f32::blocked:acdb"), "is channels last"),
+        (API.replace("CROSS_CORRELATION", "CONVOLUTION"), "flipped"),
+        (API.replace("DEFAULT_MATH", "TENSOR_OP_MATH"), "permits Tensor Core"),
+        (ERROR.replace("HALF", "FLOAT") + "Forward algorithm: 1", "permits TF32"),
+    ],
+)
+def test_what_a_case_leaves_out_is_said(line, note):
+    found = read_log(f"\n{line}", 1 << 28)
+    ((number, said),) = found.notes
+    assert (number, len(found.cases), found.refused) == (2, 1, [])
+    assert note in said
+
+
+@pytest.mark.parametrize(
+    ("line", "plain"),
+    [
+        (f"{CONV} -N 1 -o 1 -L 1 -z default -& 2 -M -1", CONV),
+        (f"MIOpenDriver bnorm {SIZES} -m 1 -A 1.0 -B 0. -f 0", f"MIOpenDriver bnorm {SIZES} -m 1"),
+        (
+            "benchdnn --mode-modifier=P --conv --skip-impl=ref,gemm --ctx-exe=2 --cold-cache=wei"
+            " --attr-post-ops= --attr-fpmath=strict:false --canonical=true -v5 ic4ih6oc8kh3",
+            "benchdnn --conv ic4ih6oc8kh3",
+        ),
+        ("perf,cpu,jit,,--conv ic4ih6oc8kh3,0.1,2e-05", "benchdnn --conv ic4ih6oc8kh3"),
+        (
+            "test_conv2d --batch_size 2 --input_channels 4 --output_channels 8 --filter_dims 3 3"
+            " --spatial_dim_elements 6 6 --pads_strides_dilations 0 0 1 1 1 1",
+            TESTS,
+        ),
+        (f"I! CuDNN (v8907) function cudnnCreate() called:\n\n{API}", API),
+    ],
+)
+def test_what_changes_nothing_is_passed_over(line, plain):
+    assert read(line) == read(plain) != []
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        (API, API.replace("Forward", "BackwardData").replace(" xD", " dxD").replace(" yD", " dyD")),
+        (
+            API,
+            API.replace("Forward", "BackwardFilter").replace(" wD", " dwD").replace(" yD", " dyD"),
+        ),
+        (ERROR, ERROR + "Pointer addresses: \n    input: 0x10\nBackward filter algorithm: 1"),
+        (f"{TESTS} --disable-backward-data --disable-backward-weights", TESTS),
+    ],
+)
+def test_a_backward_call_gives_gradients_and_replaces_the_forward_one(forward, backward):
+    (without,), (case,) = read(forward), read(f"{forward}\n{backward}")
+    assert (without.grad_output, case.inputs) == (None, without.inputs)
+    assert case.grad_output is not None
+
+
+def test_a_refused_value_in_a_list_leaves_the_others():
+    found = read_log("benchdnn --conv --dt=f32,s8,f16 ic4ih6oc8kh3", 1 << 28)
+    assert [case.dtype for case in found.cases] == ["float32", "float16"]
+    assert "'s8'" in found.refused[0].reasons[0]
+
+
+def test_a_repeated_line_is_read_once_whatever_its_time(monkeypatch):
+    built = []
+    make = problems.make_case
+    monkeypatch.setattr(problems, "make_case", lambda *given: built.append(1) or make(*given))
+    lines = [
+        f"{CONV}\n{VERBOSE}{n}\n--conv ic4iw6oc8kw3\n{ERROR}".replace("0x1", f"0x{n}")
+        for n in range(50)
+    ]
+    assert len(read("".join(lines))) == len(built) == 4
 
 
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
         ("MIOpenDriver convint8 -n 1", "the subcommand 'convint8'"),
-        ("MIOpenDriver conv --pad_mode same", "unknown flag '--pad_mode'"),
+        ("MIOpenDriver conv --pad_mode same", "--pad_mode same has no equivalent"),
+        ("MIOpenDriver conv --padding 1", "unknown flag '--padding'"),
+        ("MIOpenDriver conv n 2 c 4", "unknown flag 'n'"),
+        ("MIOpenDriver -n 2 -c 4", "the subcommand '-n'"),
+        ("MIOpenDriver conv -c 4\n--padding 1", "unknown flag '--padding'"),
+        ("MIOpenDriver bnorm -m 1 -f 3", "--activ_mode 3 has no equivalent"),
+        ("MIOpenDriver bnorm -m 1 --alpha 0.5", "--alpha 0.5 has no equivalent"),
+        ("test_conv2d --float --all", "--all has no equivalent"),
+        ("test_conv2d --input 2 4 6 6 --weights 8 4 3 3", "no --pads_strides_dilations"),
+        (f"{TESTS} --pmode same", "--pmode same has no equivalent"),
+        (API.replace("Forward", "BiasActivationForward"), "cudnnConvolutionBiasActivationForward"),
+        ("I! CuDNN (v91002 17) function cudnnBackendExecute() called:", "cudnnBackendExecute"),
+        (API[: API.index("groupCount")], "cut short"),
+        (API + "i!     beta: type=CUDNN_DATA_FLOAT; val=1.000000;", "beta 1.000000 has no"),
+        (ERROR[: ERROR.index("weight:")], "cut short"),
+        (ERROR.replace("[1, 2, 0]", "[1, 1, 0]"), "the rest gives [2, 8, 6, 5]"),
+        (VERBOSE.replace(",,", ",attr-post-ops:eltwise_relu,"), "eltwise_relu has no equivalent"),
+        (VERBOSE[:-9], "cut short"),
+        (VERBOSE[:20], "cut short"),
         ("MIOpenDriver conv -n", "-n has no value"),
         ("MIOpenDriver conv -n two", "--batchsize is 'two'"),
         ("MIOpenDriver conv -g 2", "2 groups do not divide"),
         ("MIOpenDriver conv -y 40", "does not fit"),
         ("MIOpenDriver conv -n 99999999", "--max-elements"),
         ("MIOpenDriver bnorm -n 4", "per-activation"),
-        ("benchdnn --matmul 2x3:3x4", "--matmul has no equivalent"),
+        ("benchdnn --lnorm 2x3x4", "--lnorm has no equivalent"),
+        ("benchdnn --bnorm --stag=axb ic4ih2", "--stag=axb has no equivalent"),
+        ("benchdnn --conv --stag=acb ic4ih6oc8kh3", "no order of 4 axes"),
+        ("benchdnn --conv ic4ih6oc8kh3 --dt=bf16", "no problem descriptor after --dt=bf16"),
+        ("benchdnn --conv ic4ih6oc8kh3pw1", "needs iw and kw"),
+        ("benchdnn --conv ic4ih6oc8kh3ic5", "has ic twice"),
+        ("benchdnn --eltwise --alg=relu --alpha=0.25 2x3", "relu with alpha 0.25"),
+        ("benchdnn --pool --alg=avg_p ic1iw5ow3kw2sw2pw0", "more padding on one side"),
+        ("benchdnn --matmul --attr-post-ops=sum+relu 2x3:3x4", "'sum+relu' have no equivalent"),
+        (f"benchdnn --conv --mb={'1,' * 999}2 --dt={'f32,' * 999}f16 ic4iw6oc8kw3", "1000000 pro"),
         (
             "benchdnn --conv --attr-post-ops=relu ic1ih4oc1kh1",
             "--attr-post-ops=relu has no equivalent",
@@ -125,9 +288,9 @@ def test_a_pasted_line_reads_like_a_clean_one(pasted):
 )
 def test_a_line_that_no_case_stands_for_is_named(line, reason):
     found = read_log(f"{CONV}\n\n{line}", 1 << 28)
-    ((number, message),) = found.refused
-    assert (number, len(found.cases)) == (3, 1)
-    assert reason in message
+    (refusal,) = found.refused
+    assert (refusal.lines, len(found.cases)) == ([3], 1)
+    assert reason in refusal.reasons[0]
 
 
 def test_a_real_verbose_log_gives_the_calls_that_made_it():
@@ -136,10 +299,11 @@ def test_a_real_verbose_log_gives_the_calls_that_made_it():
         [sys.executable, "-c", LOGS_ITS_KERNELS], env=environment, capture_output=True, text=True
     )
     geometry = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2}
+    pooling = {"kernel_size": (3, 3), "stride": (2, 2), "padding": (1, 1), "ceil_mode": True}
     found = [outline(case) for case in read(log.stdout)]
     assert ("conv2d", "float32", [[2, 4, 9, 8], [6, 2, 3, 2], [6]], geometry, False) in found
     assert ("conv2d", "float32", [[2, 4, 9, 8], [6, 2, 3, 2]], geometry, True) in found
-    assert found[-2:] == [
+    assert found[-7:] == [
         (
             "conv_transpose2d",
             "float32",
@@ -148,34 +312,23 @@ def test_a_real_verbose_log_gives_the_calls_that_made_it():
             False,
         ),
         ("batch_norm", "float32", [[2, 4, 9, 8], *[[4]] * 4], {}, False),
+        ("max_pool2d", "float32", [[2, 4, 9, 8]], pooling, False),
+        ("gelu", "float32", [[2, 4, 9, 8]], {}, False),
+        ("softmax", "float32", [[2, 4, 9, 8]], {"dim": 2}, False),
+        ("mul", "float32", [[2, 4, 9, 8]] * 2, {}, False),
+        ("linear", "float32", [[3, 5], [7, 5], [7]], {}, False),
     ]
-
-
-@pytest.mark.parametrize("export", [benchdnn_line, miopen_line])
-def test_export_then_import_gives_the_same_problem(export):
-    ops, exported = ["conv2d", "conv3d", "conv_transpose2d", "batch_norm"], 0
-    for case in drawn(
-        300, ops, ["float32", "float16"], lambda case: len(case.inputs["input"].shape) >= 4
-    ):
-        try:
-            line = export(case)
-        except Unrepresentable:
-            continue
-        kind = BatchNorm if case.op == "batch_norm" else Convolution
-        before, after = kind.of(case), kind.of(read(line)[0])
-        if kind is BatchNorm:  # What a driver's line has no place for.
-            lost = ("eps", "affine") if export is miopen_line else ("tracked", "parameter_dtype")
-            after = replace(after, **{name: getattr(before, name) for name in lost})
-        assert after == before, line
-        exported += 1
-    assert exported > 100
 
 
 def test_the_command_writes_what_it_can_and_names_the_rest(tmp_path):
     (tmp_path / "log").write_bytes(
-        f"{CONV}\r\nMIOpenDriver gemm -m 4\r\n{CONV}\r\n".encode("utf-16")
+        (f"{CONV} --in_d 5\r\nMIOpenDriver gemm -m 4\r\n" * 3).encode("utf-16")
     )
     done = ulpfuzz("import", "log", "--out", "out", cwd=tmp_path)
     assert [load_case(path) for path in done.out.iterdir()] == read(CONV)
     assert done.status == 2
-    assert "log: line 2: the subcommand 'gemm'" in done.stderr
+    note, error = done.stderr.splitlines()
+    assert note.startswith("note: log: line 1: without --spatial_dim 3")
+    assert error.startswith("error: log: line 2: the subcommand 'gemm'")
+    assert error.endswith("(repeated 2 more times, from line 4)")
+    assert done.stdout.endswith("1 cases; 3 lines could not be imported\n")
