@@ -44,7 +44,7 @@ _DESCRIPTOR = re.compile(
     rf"(?=.*ic\d)(_?(g|mb|[io]c|[ioksdp][dhw])-?\d+|_?eps[-+.\de]+)+{_NAME}"
     rf"|\d+([x:]\d+)+{_NAME}"
 )
-_TIMINGS = re.compile(r"(,[-+.\de]+)+$")
+_TIMINGS = re.compile(r"(,[-+.\de]+){1,20}$")
 """What follows the descriptor in a line of a performance report."""
 
 
@@ -139,7 +139,7 @@ def read(words: Words) -> Iterator[Reading | Unrepresentable | CaseError]:
     insist(listed, "the line has no problem descriptor")
     counts = [math.prod(len(values) for _, values in options) for _, options, _ in listed]
     total = sum(count for count in counts if count > 1)
-    insist(total <= MAX_PROBLEMS, f"the lists give {total} problems; the limit is {MAX_PROBLEMS}")
+    insist(total <= MAX_PROBLEMS, f"the lists give more than {MAX_PROBLEMS} problems")
     for driver, options, descriptor in listed:
         notes = [] if driver else ["the line names no driver, and is read as --conv"]
         for values in itertools.product(*dict(options).values()):

@@ -23,9 +23,9 @@ ERROR_LINE = re.compile(
     r"\w = |\b(input|output|weight): |ointer addresses:|\bgrad_\w+: 0|algorithm: \d"
 )
 
-_API_FIELD = re.compile(r"\b(\w+): type=(\w+)(?::|; val=(\[[^\]]*\]|[^\s;]+))")
+_API_FIELD = re.compile(r"\b(\w+): type=(\w+)(?::|; val=(\[[^][]*\]|[^\s;]+))")
 _ERROR_FIELD = re.compile(
-    r"\b(\w+): (?:Tensor|Filter)Descriptor|\b(\w+) = (\[[^\]]*\]|\d[\d, ]*|\w+)"
+    r"\b(\w+): (?:Tensor|Filter)Descriptor|\b(\w+) = (\[[^][]*\]|\d[\d, ]*|\w+)"
     r"|(Forward|Backward) [a-z ]{0,7}algorithm"
 )
 _BOOKKEEPING = re.compile(

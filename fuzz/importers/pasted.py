@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -60,15 +61,16 @@ def lines_of(text: str) -> Iterator[Line]:
         yield Line(first, " ".join(pieces))
 
 
-def _words(text: str) -> tuple[list[str], bool]:
+@lru_cache(maxsize=1024)  # Each line is also tried as the rest of the one above.
+def _words(text: str) -> tuple[Words, bool]:
     """The words of the command that `text` starts with, and whether it may go on below."""
     command, *rest = _END_OF_COMMAND.split(text, maxsplit=1)
     words = [word.replace("\\", "").strip("'\"") for word in command.split()]
-    return [word for word in words if word], not rest
+    return tuple(filter(None, words)), not rest
 
 
 def _joint(
-    words: list[str], more: list[str], touching: bool, fits: Callable[[str, str], bool]
+    words: list[str], more: Words, touching: bool, fits: Callable[[str, str], bool]
 ) -> str | None:
     """What a line break took the place of: a space, nothing, or None if `more` is other text."""
     before, last = ["", "", *words[-2:]][-2:]
@@ -97,14 +99,17 @@ def command_of(
     whether a word is whole and can follow another, tells which happened. A line that starts
     with `another` is a command of its own, unless this one is waiting for more.
     """
-    words, is_open = _words(text)
+    first, is_open = _words(text)
+    words = list(first)
     end, previous, notes = at[0], at[1], []
     for position, line in below if is_open else ():
         if words and not words[-1].startswith("-") and another.match(line.text.lstrip()):
             break
         more, is_open = _words(line.text)
         adjacent = line.number == previous.number + 1
-        touching = adjacent and not (previous.text[-1].isspace() or line.text[0].isspace())
+        padded = previous.text[-1].isspace() or line.text[0].isspace()
+        # A copy may pad its lines with spaces. Then only more arguments show a broken word.
+        touching = adjacent and (not padded or len(more) > 1)
         joint = _joint(words, more, touching and bool(words), fits) if more else None
         if joint is None:
             if any(_FLAG.fullmatch(a) and fits("-", a) and fits(a, b) for a, b in pairwise(more)):
@@ -114,7 +119,7 @@ def command_of(
             notes.append(
                 f"{words[-1]!r} and {more[0]!r} of line {line.number} are read as one word"
             )
-            more[0] = words.pop() + more[0]
+            more = (words.pop() + more[0], *more[1:])
         words += more
         end, previous = position, line
         if not is_open:

@@ -8,7 +8,7 @@ from .memory import Memory
 from .problems import Reading, Unrepresentable, Words, insist
 
 START = re.compile(r"(?:onednn|dnnl|mkldnn)_verbose,(?!\s)")
-TEMPLATE = (
+TEMPLATE: Words = (
     *("operation", "engine", "primitive", "implementation", "prop_kind", "memory_descriptors"),
     *("attributes", "auxiliary", "problem_desc", "exec_time"),
 )

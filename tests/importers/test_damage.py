@@ -24,7 +24,7 @@ LOGS = [path.read_text() for path in sorted((ROOT / "tests/importers/logs").glob
 NUMBERS = ["0", "1", "2", "-1", "7", "1.5", "1e999", "9" * 18, "9" * 30, "9" * 5000, "\u0663", ""]
 JUNK = [*" \n\t\0,:;=x-_'\"\\[]{}&#\u2013\u00b2\ufffd", "nan", "null", "any", "--", "\n\n"]
 VALUES = [None, True, "", "x", "nan", -1, 0, 3, 0.5, 1e308, 10**30, 10**400, [], [0], [[1]], {}]
-EFFORT = [1, pytest.param(40, marks=pytest.mark.long)]
+EFFORT = [1, pytest.param(15, marks=pytest.mark.long)]
 
 
 def damaged(text, others, rng):

@@ -275,7 +275,7 @@ def test_a_repeated_line_is_read_once_whatever_its_time(monkeypatch):
         ("benchdnn --eltwise --alg=relu --alpha=0.25 2x3", "relu with alpha 0.25"),
         ("benchdnn --pool --alg=avg_p ic1iw5ow3kw2sw2pw0", "more padding on one side"),
         ("benchdnn --matmul --attr-post-ops=sum+relu 2x3:3x4", "'sum+relu' have no equivalent"),
-        (f"benchdnn --conv --mb={'1,' * 999}2 --dt={'f32,' * 999}f16 ic4iw6oc8kw3", "1000000 pro"),
+        (f"benchdnn --conv --mb={'1,' * 999}2 --dt={'f32,' * 999}f16 ic4iw6oc8kw3", "than 4096"),
         (
             "benchdnn --conv --attr-post-ops=relu ic1ih4oc1kh1",
             "--attr-post-ops=relu has no equivalent",

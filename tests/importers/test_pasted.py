@@ -33,6 +33,8 @@ def read(text):
         f"2024-10-01T10:00:00Z \x1b[32m{CONV}\x1b[0m 2>&1",
         CONV.replace(" -k", " \\\n>   -k"),
         CONV.replace(" -H", "\n\n-H"),
+        CONV.replace("-H 16", "-H 1  \n6"),
+        f"{CONV} -W 17 \n0",
         "> " + CONV.replace(" -H", "\n> -H"),
         f"I ran MIOpenDriver with these:\n`{CONV}`, and MIOpenDriver crashed",
         f"MIOpenDriver conv fails here\n| slow | {CONV} | 3 ms |",
