@@ -40,11 +40,11 @@ class Share:
     """The seconds before its first turn. Small drawn cases find the first faults soonest."""
 
 
-DRAWN = Share(Drawn, cases=3, seconds=0.03, first_round=0.36, later=0.36)
+DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.45, later=0.45)
 SHARES = (
     DRAWN,
-    Share(LongRound, cases=3, seconds=0.5, first_round=0.26, later=0.04, start=5),
-    Share(ValueRound, cases=35, seconds=0.25, first_round=0.34, later=0.05, start=2),
+    Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
+    Share(ValueRound, cases=35, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
 )
 

@@ -9,6 +9,7 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.shrinking.shrinker import shrink
+from ulpfuzz.strategies import edits
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from .causes import Diagnosis, diagnose, fits
@@ -28,13 +29,20 @@ def _off_by(failure: Failure) -> float:
     return abs(worst.actual - worst.exact) / abs(worst.exact) if worst and worst.exact else 1
 
 
+def _constant(failure: Failure) -> bool:
+    return all(len(set(edits.numbers(t))) == 1 for t in failure.case.operands.values())
+
+
 def _keeping(
     runner: Runner, start: Failure, cause: Cause | None, known: Sequence[Finding]
 ) -> Callable[[Failure], bool]:
     """What a smaller failure must keep, or it would slide into a commoner or a milder fault."""
+    if cause and cause.example:
+        # On other values, a few terms could be as far off by cancelling.
+        floor = min(_off_by(start), _PLAIN_TO_SEE)
+        return lambda new: not _off_by(new) < floor and _constant(new) and fits(runner, new, cause)
     if cause:
-        floor = min(_off_by(start), _PLAIN_TO_SEE) if cause.example else 0
-        return lambda new: not _off_by(new) < floor and fits(runner, new, cause)
+        return lambda new: fits(runner, new, cause)
     here = [old for old in known if old.output == start.output]
     causes = [old.cause for old in here if old.cause and not fits(runner, start, old.cause)]
     taken = {neighbourhood(old.comparison) for old in here if old.needs_only_values}

@@ -25,6 +25,11 @@ def by_kind(kind: str) -> Severity:
     return _BY_KIND.get(Verdict(kind), MEDIUM)
 
 
+def severity_of(cause: Cause) -> Severity:
+    """On ordinary values."""
+    return EXPERIMENTS[cause.name].severity if cause.name in EXPERIMENTS else HIGH
+
+
 def bits_lost(failure: Failure | Finding) -> float:
     """The share of the worst element's bits that are wrong beyond its budget."""
     if failure.comparison.worst is None or failure.comparison.excess <= 1:
@@ -60,8 +65,7 @@ def severity(finding: Finding) -> Severity:
         return by_kind(finding.kind)
     lost, floating = bits_lost(finding), DTYPES[finding.case.outputs[finding.output].dtype].floating
     if finding.cause:
-        experiment = EXPERIMENTS.get(finding.cause.name)
-        found = experiment.severity if experiment else HIGH
+        found = severity_of(finding.cause)
     elif lost > MOST_BITS:
         found = HIGH
     else:

@@ -13,15 +13,17 @@ from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import evidence
 from .causes import LOW, diagnose
+from .causes.cause import Cause
 from .examining import described, examined, graded
 from .finding import Finding
 from .links import linked, shared_triggers
 from .registry import Registry
 from .repeats import Repeats
-from .severity import severity
+from .severity import severity, severity_of
 
 _SHRINK_SECONDS = 10.0
-_MILD_SHRINK_SECONDS = 2.0
+_MILD_SHRINK_SECONDS = 3.0
+_LOW_SHRINK_SECONDS = 0.5
 _SHARE_OF_TIME_LEFT = 0.6
 
 
@@ -142,7 +144,7 @@ class Triage:
             return None
         if confirmed.case != failure.case or confirmed.kind != failure.kind:
             diagnosis = diagnose(runner, confirmed)
-        seconds, olds = self._seconds(confirmed), list(known.values())
+        seconds, olds = self._seconds(confirmed, diagnosis.cause), list(known.values())
         problem, finding = examined(runner, confirmed, diagnosis, self._max_ulp, seconds, olds)
         if probably_old and not any(self._same(problem, finding, old) for old in olds):
             return self._investigated(problem.best, probably_old=False)
@@ -151,11 +153,13 @@ class Triage:
             self.take(crash, self._saved)
         return found
 
-    def _seconds(self, failure: Failure) -> float:
-        """For shrinking. The mildest kinds are the commonest, and get less."""
+    def _seconds(self, failure: Failure, cause: Cause | None) -> float:
+        """For shrinking. The mildest findings are the commonest, and get least."""
         mild = failure.kind.rank >= Verdict.IMPRECISE.rank
-        seconds = self.seconds or (_MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS)
-        seconds += min(failure.case.work * 1e-5, 2 * seconds)
+        seconds = _MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS
+        if cause and severity_of(cause) == LOW:
+            seconds = _LOW_SHRINK_SECONDS
+        seconds = self.seconds or seconds + min(failure.case.work * 1e-5, 2 * seconds)
         return min(seconds, (self._runner.deadline - self._runner.clock()) * _SHARE_OF_TIME_LEFT)
 
     def _same(self, problem: Problem, finding: Finding, old: Finding) -> bool:
@@ -167,10 +171,11 @@ class Triage:
         return True
 
     def _with_evidence(self, problem: Problem, finding: Finding) -> Finding:
-        finding = evidence.with_variants(problem, replace(finding, saved=self._saved))
+        # The mildest findings are too many to compile further programs for each.
+        mild, finding = severity(finding) == LOW, replace(finding, saved=self._saved)
+        if not (mild and self._runner.backend.compiles):
+            finding = evidence.with_variants(problem, finding)
         finding = evidence.with_repro(self._runner, finding, problem.best)
-        # The mildest findings are too many to compile a program for each.
-        mild = severity(finding) == LOW
         witnesses = [other for other in self._others if not (mild and other.backend.compiles)]
         judge = Judge(problem.case, self._max_ulp)
         return evidence.with_context(self._runner, witnesses, finding, judge)

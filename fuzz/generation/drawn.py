@@ -10,7 +10,7 @@ from .mutation import mutated
 from .stream import Cell, Stream
 
 _MUTATED_SHARE = 0.2
-_VALUE_SETS, _MOST_WORK = 3, 1 << 14
+_VALUE_SETS, _MOST_WORK = 2, 1 << 14
 """The most sets of values for a config, and the most work that they may add up to."""
 
 

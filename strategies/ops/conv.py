@@ -70,9 +70,14 @@ def _check(inputs: Inputs, params: Params) -> Signature:
         raise CaseError("inputs.weight.shape", problem)
     space = [window.size if transposed else window.count for window in windows]
     padded = math.prod(window.padded for window in windows) * (given if transposed else taken)
+    # Transposed, only some of the kernel's taps land on any one output element.
+    taps = [
+        -(-w.kernel * math.gcd(w.stride, w.dilation) // w.stride) if transposed else w.kernel
+        for w in windows
+    ]
     return Signature(
         {"output": Output((*batch, given, *space), same_dtype(inputs))},
-        taken // groups * math.prod(weight[2:]),
+        taken // groups * math.prod(taps),
         padded * max(math.prod(batch), 1),
     )
 

@@ -122,7 +122,7 @@ def test_an_inner_product_and_a_matmul_are_read_from_the_verbose_log():
 
 
 def test_a_transposed_weight_in_the_frameworks_order_is_contiguous():
-    (case,) = read_log((LOGS / "onednn_verbose_long_stride.txt").read_text(), 1 << 32).cases
+    (case,) = read_log((LOGS / "onednn_verbose_long_stride.txt").read_text(), 1 << 28).cases
     shapes = [[1, 512, 1, 2000], [512, 1, 1, 512]]
     assert outline(case) == ("conv_transpose2d", "float32", shapes, {"stride": (1, 256)}, False)
     assert case.inputs["weight"].layout == "contiguous"

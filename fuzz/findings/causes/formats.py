@@ -1,5 +1,6 @@
 """Causes by which a kernel computes in a format with fewer bits, or less range, than it needs."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator
@@ -143,7 +144,10 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
         results = (trial.actual == 0) & (np.abs(trial.exact) < trial.dtype.smallest_normal)
         inputs = trial.equals(with_subnormals_as(0)) and trial.passes(with_subnormals_as(smallest))
-        if (results.all() or inputs) and all(o.within("flush_subnormals") for o in trial.nearby(3)):
+        others = itertools.chain(
+            trial.nearby(3), () if trial.dtype.narrow else trial.fresh("normal")
+        )
+        if (results.all() or inputs) and all(other.within("flush_subnormals") for other in others):
             return "Subnormal numbers are taken as zero: it is right once that is allowed."
         return None
 
@@ -224,7 +228,7 @@ def _only_absolute(trial: Trial) -> bool:
     if trial.output.startswith("grad_") and case.grad_output is not None:
         scale *= case.grad_output.magnitude
     errors = np.abs(trial.actual - trial.exact)
-    small = np.abs(trial.exact) < scale / (2 * _ROUNDOFFS)
+    small = np.abs(trial.exact) < scale / 4
     return bool((small & (errors <= _ROUNDOFFS * trial.dtype.unit * scale)).all())
 
 

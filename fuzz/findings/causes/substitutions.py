@@ -110,7 +110,8 @@ def _narrowed(names: Sequence[str], narrow: Callable[[Array], Array], case: Case
 
 
 def narrow_operands(trial: Trial) -> Iterator[Hypothesis]:
-    if not trial.dtype.floating or trial.dtype.narrow or not trial.within("steps:bfloat16"):
+    wide = trial.dtype.floating and not trial.dtype.narrow
+    if not (wide and (trial.within("steps:bfloat16") or trial.within("steps:float16"))):
         return
     operands = [k for k, t in trial.case.operands.items() if DTYPES[t.dtype].floating]
     factors = [name for name in operands if name not in trial.case.spec.optional]

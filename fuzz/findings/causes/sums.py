@@ -15,8 +15,9 @@ from .trial import Trial
 
 _LONG, _SHORT = 4096, 8
 _MOST_WORK = 1 << 18
-_CONSTANTS = (1, 1.3)
-"""Ones stall one accumulator. Several lanes can count them, but drift on an inexact number."""
+_CONSTANTS = ((1, 1), (1.1, 1), (2.1, 1))
+"""For the first operand, and for the others. Ones stall one accumulator. Several lanes can count
+them, but drift on an inexact number. A difference needs two numbers."""
 _PLAIN = 32
 """A term that still shows in a sum which has stalled."""
 _SHIFTS = [4.0**power for power in range(12)]
@@ -34,49 +35,64 @@ def _summed_over(trial: Trial, case: Case) -> Iterator[int]:
             yield position
 
 
-def _filled(case: Case | None, number: float) -> Case | None:
-    return case and edits.with_numbers(case, dict.fromkeys(case.operands, np.array([number])))
+def _filled(case: Case | None, first: float, others: float) -> Case | None:
+    if case is None:
+        return None
+    numbers = itertools.chain([first], itertools.repeat(others))
+    return edits.with_numbers(case, {name: np.array([next(numbers)]) for name in case.operands})
 
 
 def _counts_its_last_term(trial: Trial, long: Trial) -> bool:
     """A kernel that loses terms can look like one whose sum has stalled."""
-    values = {k: edits.numbers(t) for k, t in long.case.operands.items() if t.size >= _LONG}
-    for numbers in values.values():
-        numbers[-(numbers.size // _LONG) :] = _PLAIN
-    other = trial.run(edits.with_numbers(long.case, values))
-    return other is not None and not np.array_equal(other.errors.actual, long.errors.actual)
+    for name, tensor in long.case.operands.items():
+        if tensor.size >= _LONG:
+            numbers = edits.numbers(tensor)
+            numbers[-(tensor.size // _LONG) :] = _PLAIN
+            other = trial.run(edits.with_numbers(long.case, {name: numbers}))
+            if other and not np.array_equal(other.errors.actual, long.errors.actual):
+                return True
+    return False
+
+
+def _stalled(trial: Trial, narrow: str, long: Case | None, short: Case | None) -> Trial | None:
+    """The long case's result, if only a sum in the `narrow` dtype explains it."""
+    steps, found = f"steps:{narrow}", trial.run(long)
+    if found is None or found.within(steps) or not found.within(f"sums:{narrow}"):
+        return None
+    few = trial.run(short)
+    wide = trial.run(edits.with_dtype(found.case, "float32")) if trial.dtype.narrow else None
+    right = few and few.within(steps) and (wide is None or wide.within(steps))
+    return found if right and _counts_its_last_term(trial, found) else None
 
 
 def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
     narrow = trial.dtype.name if trial.dtype.narrow else "bfloat16"
-    steps, sums = f"steps:{narrow}", f"sums:{narrow}"
 
     def confirm() -> tuple[str, Case] | None:
         case = (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
-        for position, number in itertools.product(_summed_over(trial, case), _CONSTANTS):
+        for position in _summed_over(trial, case):
             if case.work * _LONG > _MOST_WORK * edits.dimensions(case)[position].size:
                 continue
-            long = trial.run(_filled(edits.resized(case, position, _LONG), number))
-            if long is None or long.within(steps) or not long.within(sums):
-                continue
-            short = trial.run(_filled(edits.resized(case, position, _SHORT), number))
-            wide = trial.dtype.narrow and trial.run(edits.with_dtype(long.case, "float32"))
-            if short and short.within(steps) and not (wide and not wide.within(steps)):
-                if not _counts_its_last_term(trial, long):
-                    continue
-                worst = long.errors.element(int(long.errors.excess.argmax()))
-                found = f"{_LONG:,} terms of {number} give {worst.actual:.4g} for {worst.exact:.4g}"
-                return f"The sum is kept in 16 bits: {found}, and a few are right.", long.case
+            long, short = (edits.resized(case, position, size) for size in (_LONG, _SHORT))
+            for numbers in _CONSTANTS:
+                if found := _stalled(
+                    trial, narrow, _filled(long, *numbers), _filled(short, *numbers)
+                ):
+                    worst = found.errors.element(int(found.errors.excess.argmax()))
+                    values = f"{worst.actual:.4g} for {worst.exact:.4g}"
+                    evidence = f"{_LONG:,} equal terms give {values}, and a few are right"
+                    return f"The sum is kept in 16 bits: {evidence}.", found.case
         return None
 
-    if trial.dtype.floating and not trial.within("long_sums", sharply=True) and trial.within(sums):
+    drifts = trial.dtype.floating and trial.within("long_sums", sharply=True)
+    if trial.dtype.floating and not drifts and trial.within(f"sums:{narrow}"):
         yield Hypothesis(confirm)
 
 
 def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
         # Neither of these drifts, since their roundings cancel or are exact. A bias would show.
-        steady = trial.passes(_filled(trial.case, 1)) or not any(
+        steady = trial.passes(_filled(trial.case, 1, 1)) or not any(
             other.fails for other in trial.fresh("positive")
         )
         if steady and trial.passes(edits.within(trial.case, 2) or edits.within(trial.case, 64)):

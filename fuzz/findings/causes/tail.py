@@ -23,15 +23,15 @@ def _resized(case: Case, position: int, size: int) -> Case | None:
     return edits.resized(case, position, size) if case.work * growth <= _MOST_WORK else None
 
 
-def _marked(trial: Trial, case: Case, position: int, tail: int) -> list[Trial]:
-    """Runs of 256 + `tail` elements that differ only in the last `tail`."""
-    if (long := _resized(case, position, _WHOLE + tail)) is None:
+def _marked(trial: Trial, case: Case, position: int, tail: int, count: int = 1) -> list[Trial]:
+    """Runs of 256 + `tail` elements that differ only in the last `count`."""
+    if (long := _resized(case, position, size := _WHOLE + tail)) is None:
         return []
     rng, (name, axis, inner) = np.random.default_rng(0), edits.dimensions(long)[position].places[0]
     values = {k: rng.uniform(0.75, 1.25, t.shape) for k, t in long.operands.items()}
     if name not in values:
         return []
-    last = np.arange(long.inputs[name].shape[axis]) // inner % (_WHOLE + tail) >= _WHOLE
+    last = np.arange(long.inputs[name].shape[axis]) // inner % size >= size - count
     last = np.expand_dims(last, tuple(range(1, values[name].ndim - axis)))
     marked = (values | {name: np.where(last, mark, values[name])} for mark in _MARKS)
     return list(filter(None, (trial.run(edits.with_numbers(long, own)) for own in marked)))
@@ -64,7 +64,11 @@ def _confirm(trial: Trial, position: int) -> str | None:
         if not _fails(runs(1)) or _fails(runs(_WHOLE)):
             continue
         block = next(2**power for power in range(1, 9) if not _fails(runs(2**power)))
-        if _fails(runs(block + 1)) and not _fails(runs(3 * block)) and _unread(runs(block - 1)):
+        if (
+            _fails(runs(block + 1))
+            and not _fails(runs(3 * block))
+            and _unread(runs(block - 1, block - 1))
+        ):
             what = "terms" if edits.dimensions(case)[position].reduced else "elements"
             return (
                 f"The last n mod {block} {what} are left out: it is right where {block} divides n,"

@@ -1,0 +1,99 @@
+"""A planted fault gets its own cause, and one that fits no cause gets none."""
+
+import runpy
+
+import numpy as np
+import pytest
+from support import KERNELS, case, cycle, kernel_file
+
+from ulpfuzz import check, shrink
+from ulpfuzz.generation.stream import Stream
+from ulpfuzz.strategies import edits
+
+BACKEND = str(KERNELS / "causes.py")
+CAUSES = {
+    name.removesuffix("_backward"): function.__doc__.partition(":")[0]
+    for name, function in runpy.run_path(BACKEND).items()
+    if (getattr(function, "__doc__", None) or " ").partition(":")[0].isidentifier()
+    and callable(function)
+}
+DTYPES = {"softsign": "bfloat16", "log_softmax": "float16", "mv": "bfloat16", "l1_loss": "float16"}
+DTYPES |= {"softmax": "bfloat16", "hardsigmoid": "float64"}
+TOO_RARE = {
+    "mean": case("mean", params={"dim": [0]}, input=cycle((1 << 19,), [1.1])),
+    "hypot": case("hypot", input=[3e25, 1], other=[4e25, 2]),
+    "abs": case("abs", input=[1, -1e-40]),
+    "maximum": case("maximum", input=[1, np.nan], other=[2, 3]),
+}
+
+
+def failing(op, seed):
+    """A drawn case that is not extremal, since a careless kernel may have further faults there."""
+    if op in TOO_RARE:
+        return TOO_RARE[op]
+    stream = Stream(seed, [op], [DTYPES.get(op, "float32")])
+    for number in range(300):
+        for own in stream.config(number):
+            ordinary = all(1e-6 < t.magnitude < 1e6 for t in own.tensors.values())
+            if ordinary and own.work < 5000 and check(own, [BACKEND])[0].failed:
+                return own
+    raise AssertionError(f"{op} never failed")
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3, 4))])
+@pytest.mark.parametrize("op", CAUSES)
+def test_a_planted_fault_gets_its_cause(op, seed):
+    assert str(shrink(failing(op, seed), BACKEND, seconds=2).cause) == CAUSES[op]
+
+
+def test_enough_faults_of_each_sort_are_planted():
+    causes = list(CAUSES.values())
+    assert causes.count("None") >= 5
+    assert len(causes) - causes.count("None") >= 20
+
+
+def test_a_stalled_sum_is_not_shrunk_into_a_rounding():
+    small = shrink(case("mv", "bfloat16", input=[[1.1] * 40], vec=[1.3] * 40), BACKEND)
+    assert (small.cause, small.severity, small.verdict) == (
+        "narrow_accumulator",
+        "high",
+        "imprecise",
+    )
+    assert edits.extents(small.case)[0] == 512
+    assert small.message.startswith("256 for 512")
+
+
+ATTENTION = """
+def weights(query, key):
+    scale = query.shape[-1] ** -0.5
+    scores = np.exp(query.astype(float) @ key.astype(float).swapaxes(-1, -2) * scale)
+    return scores / scores.sum(-1, keepdims=True)
+
+def scaled_dot_product_attention(query, key, value, **rest):
+    return (weights(query, key) @ value.astype(float)).astype(query.dtype)
+
+def scaled_dot_product_attention_backward(grad_output, query, key, value, **rest):
+    p, back = weights(query, key), grad_output.astype(float) @ value.astype(float).swapaxes(-1, -2)
+    scores = p * (back - (p * back).sum(-1, keepdims=True)) / query.shape[-1] ** 0.5
+    grad = scores.swapaxes(-1, -2) @ query.astype(float)
+    return {"grad_key": (grad * (0.01 if key.itemsize == 2 else 1)).astype(key.dtype)}
+"""
+
+
+def test_a_16_bit_result_that_has_lost_its_bits_for_no_reason_is_wrong(tmp_path):
+    rng = np.random.default_rng(0)
+    query, key, value, grad = rng.normal(size=(4, 1, 8, 16))
+    tensors = {"query": query, "key": key, "value": value}
+    attention = case("scaled_dot_product_attention", "bfloat16", grad, **tensors)
+    (result,) = check(attention, [kernel_file(tmp_path, ATTENTION)])
+    assert (result.verdict, result.output) == ("wrong", "grad_key")
+
+
+def test_a_rounding_that_has_lost_its_bits_stays_imprecise():
+    halves = case("layer_norm", "float16", params={"normalized_shape": [2]}, input=[1000, 1000.5])
+    small = shrink(halves, KERNELS / "narrow_norm.py")
+    assert (small.verdict, small.cause, small.severity) == (
+        "imprecise",
+        "narrow_intermediates",
+        "low",
+    )
