@@ -34,7 +34,7 @@ UNLISTED = {
     ("tensorflow", "log", "grad_input"),
     # Each of several tied maxima gets the whole gradient.
     ("tensorflow", "max_pool3d", "grad_input"),
-    # Under jit, an element that is not the maximum gets 6e-8 of the gradient, and not 0.
+    # An element that n writes replace gets g - n * (g / n), which may not round to 0.
     ("jax", "scatter_reduce", "grad_input"),
 }
 """What the frameworks get wrong by themselves, though the shipped list does not have it."""
