@@ -12,7 +12,7 @@ from ulpfuzz.shrinking.shrinker import shrink
 from ulpfuzz.strategies import edits
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
-from .causes import Diagnosis, diagnose, fits
+from .causes import Diagnosis, diagnose, fits, vaguer
 from .causes.cause import Cause
 from .evidence import TOO_LARGE_TO_FLIP, as_finding, impatient
 from .finding import Finding
@@ -45,6 +45,11 @@ def _keeping(
         return lambda new: fits(runner, new, cause)
     here = [old for old in known if old.output == start.output]
     causes = [old.cause for old in here if old.cause and not fits(runner, start, old.cause)]
+    # A failure that needs its values may be an odd form of a known cause, and is let slide.
+    plain = edits.with_plain_values(start.case, 0) if causes else None
+    routes = check(runner, Judge(plain)) if plain else []
+    robust = [f for f in (Failure(o, start.output) for o in routes) if f.kind == Verdict.WRONG]
+    causes = [old for old in causes if robust and not fits(runner, robust[0], old)]
     taken = {neighbourhood(old.comparison) for old in here if old.needs_only_values}
     taken.discard(neighbourhood(start.comparison))
 
@@ -102,10 +107,11 @@ def examined(
         shrunk = shrink(problem, seconds)
         # On the small case an experiment may work at last, or may name fewer tensors.
         if not (cause and cause.example):
-            again = diagnose(runner, problem.best, cause.name if cause else "")
-            if again.cause and again.cause.example and not cause:
+            first = cause.name if cause and runner.backend.compiles else ""
+            again = diagnose(runner, problem.best, first)
+            if again.cause and again.cause.example:
                 return examined(runner, problem.best, again, max_ulp, seconds)
-            if not cause or (again.cause and again.cause.key == cause.key):
+            if not cause or not vaguer(again.cause, cause):
                 diagnosis = again
     problem.keeps, cost = None, (runner.clock() - start, failure.case.size)
     return problem, replace(described(problem, diagnosis, shrunk), shrinking=cost)

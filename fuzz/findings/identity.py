@@ -31,11 +31,18 @@ def _firm(finding: Finding, *axes: Axis) -> tuple[str, ...]:
     return tuple(sorted(canonical(_path(t) for t in finding.triggers if t.axis in axes)))
 
 
+def _kin(finding: Finding, cause: str) -> str:
+    """A step in too narrow a dtype rounds on some values, and overflows on others."""
+    overflows = cause == "intermediate_overflow" and finding.case.dtype == "float16"
+    mixed = cause == "float32_in_float64" and "mixed dtypes" in finding.keys(Axis.ARGUMENT)
+    return "narrow_intermediates" if overflows or mixed else cause
+
+
 def key(finding: Finding) -> tuple[object, ...]:
     """Its cause identifies a finding. Without one, its symptom and its triggers do."""
     comparison = finding.comparison
     if finding.cause:
-        return *finding.place, *finding.cause.key
+        return *finding.place, _kin(finding, finding.cause.name), finding.cause.subject
     if finding.kind == Verdict.ERROR:
         return *finding.place, finding.kind, gist(comparison.problem)
     if comparison.worst:

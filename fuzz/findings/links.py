@@ -11,6 +11,7 @@ from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.dtypes import Array
 
+from .causes import fits, vaguer
 from .finding import Finding
 from .identity import same_fault
 
@@ -98,10 +99,23 @@ def linked(problem: Problem, finding: Finding, old: Finding) -> bool:
 
     Each trigger is the result of an experiment: without it, the failure vanished.
     """
+    if old.place != finding.place:
+        return False
+    if (
+        old.cause
+        and vaguer(finding.cause, old.cause)
+        and fits(problem.runner, problem.best, old.cause)
+    ):
+        return True
+    if finding.cause and old.ceiling is None and vaguer(old.cause, finding.cause):
+        # The old case may be one on which the experiment could not work.
+        routes = (route for route in problem.routes(old.case) if route.kind.failed)
+        if any(fits(problem.runner, route, finding.cause) for route in routes):
+            return True
     if old.cause and not finding.cause:
         # A kernel that misreads a layout may also read memory that nothing can predict.
         layouts = (any(t.name == "layout" for t in f.triggers) for f in (finding, old))
-        return old.cause.name == "ignored_strides" and old.place == finding.place and all(layouts)
+        return old.cause.name == "ignored_strides" and all(layouts)
     if not same_fault(finding, old):
         return False
     # On a path of its own, a fault shows at any size and on any values, given some luck.

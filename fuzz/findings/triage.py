@@ -12,7 +12,7 @@ from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import evidence
-from .causes import LOW, diagnose
+from .causes import LOW, diagnose, vaguer
 from .causes.cause import Cause
 from .examining import described, examined, graded
 from .finding import Finding
@@ -35,6 +35,11 @@ def _better(a: Finding, b: Finding) -> bool:
         wrong = a.comparison.judged == Verdict.WRONG and not a.cause
         worse = wrong and (glares or b.comparison.judged != Verdict.WRONG)
         return worse and a.raw_ulps > b.ceiling
+
+    if a.cause and b.cause and a.cause.name != b.cause.name:
+        return severity(a).rank < severity(b).rank or (
+            severity(a) == severity(b) and vaguer(b.cause, a.cause)
+        )
 
     def cost(finding: Finding) -> tuple[object, ...]:
         case, slight = finding.case, finding.kind == Verdict.WRONG and not finding.glaring

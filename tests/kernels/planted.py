@@ -61,8 +61,8 @@ def log(input):
 
 
 def abs(input):
-    """A hang on float64 matrices."""
-    while input.dtype == np.float64 and input.ndim == 2:
+    """A hang in float64."""
+    while input.dtype == np.float64:
         time.sleep(1)
     return correct.abs(input=input)
 

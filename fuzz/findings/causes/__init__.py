@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulpfuzz.checking import Failure
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.workers.runner import Runner
 
 from . import formats, specials, substitutions, sums, tail
@@ -12,7 +13,7 @@ from .cause import Cause, Experiment, Severity
 from .trial import Trial
 
 HIGH, MEDIUM, LOW = Severity
-_SMALL, _LARGE = 1 << 16, 1 << 23
+_SMALL, _LARGE = 1 << 18, 1 << 23
 """The most work on which the costly experiments run, and on which any does."""
 
 _TABLE = (
@@ -42,7 +43,12 @@ STATE = Cause(
     "state_between_calls",
     "The kernel keeps state: the same call is right in a process that has made no other.",
 )
-NAMES = (*EXPERIMENTS, STATE.name)
+NAMES = (STATE.name, *EXPERIMENTS)
+
+
+def vaguer(a: Cause | None, b: Cause) -> bool:
+    """Whether `a` says less than `b`, so that a failure which fits both is put down to `b`."""
+    return a is None or NAMES.index(a.name) > NAMES.index(b.name)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,9 @@ def diagnose(runner: Runner, failure: Failure, first: str = "") -> Diagnosis:
             tried.append((experiment.name, "not tried on a case this large"))
             continue
         result = "does not fit"
-        for hypothesis in experiment.fits(trial):
+        # Any other verdict becomes `wrong` as the case shrinks, if a tail is the cause.
+        waits = experiment.name == "dropped_tail" and failure.kind != Verdict.WRONG
+        for hypothesis in () if waits else experiment.fits(trial):
             if found := hypothesis.confirm():
                 evidence, example = (found, None) if isinstance(found, str) else found
                 cause = Cause(experiment.name, evidence, hypothesis.subject, example)
@@ -88,6 +96,6 @@ def fits(runner: Runner, failure: Failure, cause: Cause) -> bool:
     if cause.name == STATE.name:
         return bool(failure.case.after)
     experiment, trial = EXPERIMENTS[cause.name], _trial(runner, failure)
-    if trial is None or (experiment.costly and failure.case.work > _SMALL):
+    if trial is None:
         return False
     return any(hypothesis.subject == cause.subject for hypothesis in experiment.fits(trial))

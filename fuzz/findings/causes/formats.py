@@ -1,6 +1,5 @@
 """Causes by which a kernel computes in a format with fewer bits, or less range, than it needs."""
 
-import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator
@@ -41,12 +40,6 @@ def _lost(trial: Trial | None) -> bool:
     return bool((gone & np.isfinite(trial.exact)).any())
 
 
-def _right_when_wider(trial: Trial, dtype: str) -> bool:
-    """The wider kernel may have a slight fault of its own. A backend may also lack it."""
-    wide = trial.run(edits.with_dtype(trial.case, dtype))
-    return wide is None or not wide.fails or wide.error < trial.error / 16 < math.inf
-
-
 def _keeps_most_bits(trial: Trial, config: Case) -> bool:
     errors = [other.relative_error for other in trial.fresh(*_ORDINARY, config=config)]
     return statistics.median(errors or [0]) < _MOST_BITS
@@ -81,7 +74,7 @@ def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
             return None
         # In a tiny config, a result may be nothing but the cancellation of its steps.
         configs = filter(None, (case, edits.roomy(case, 5)))
-        if _right_when_wider(trial, "float32") and any(_keeps_most_bits(trial, c) for c in configs):
+        if trial.right_in("float32") and any(_keeps_most_bits(trial, c) for c in configs):
             return (
                 f"Steps are rounded to {narrow.name}: it is within the error of that, on other"
                 " values too, and right in float32."
@@ -144,10 +137,11 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
         results = (trial.actual == 0) & (np.abs(trial.exact) < trial.dtype.smallest_normal)
         inputs = trial.equals(with_subnormals_as(0)) and trial.passes(with_subnormals_as(smallest))
-        others = itertools.chain(
-            trial.nearby(3), () if trial.dtype.narrow else trial.fresh("normal")
-        )
-        if (results.all() or inputs) and all(other.within("flush_subnormals") for other in others):
+        if not (results.all() or inputs):
+            return None
+        steps = [f"steps:{trial.dtype.name}"] * trial.dtype.narrow
+        others = [*trial.nearby(3), *trial.fresh("normal", "positive")]
+        if all(other.within("flush_subnormals", *steps) for other in others):
             return "Subnormal numbers are taken as zero: it is right once that is allowed."
         return None
 
@@ -208,10 +202,17 @@ def intermediate_overflow(trial: Trial) -> Iterator[Hypothesis]:
         wider = trial.run(
             edits.with_dtype(case, "float32" if dtype.name == "float16" else "float64")
         )
-        return wider is not None and not _lost(wider) and _right_when_wider(trial, wider.case.dtype)
+        return wider is not None and not _lost(wider) and trial.right_in(wider.case.dtype)
 
     def confirm() -> str | None:
-        if right_with_more_range() and _keeps_most_bits(trial, edits.roomy(case, 5) or case):
+        # The same digits near 1 would show an error that has nothing to do with the range.
+        near_1 = trial.run(_mapped(case, lambda x: np.frexp(x)[0]))
+        digits = _lost(trial) or (near_1 and near_1.within(f"steps:{dtype.name}"))
+        if (
+            digits
+            and right_with_more_range()
+            and _keeps_most_bits(trial, edits.roomy(case, 5) or case)
+        ):
             return (
                 f"A step overflows or underflows, although the result fits {dtype.name}: it is"
                 " right where the steps have more range."
@@ -224,7 +225,9 @@ def intermediate_overflow(trial: Trial) -> Iterator[Hypothesis]:
 
 def _only_absolute(trial: Trial) -> bool:
     case = trial.case
-    scale = min(max(1, *(t.magnitude for t in case.inputs.values())), _LARGEST_SCALE)
+    first = edits.numbers(next(iter(case.inputs.values())))
+    sizes = np.abs(first[trial.failing]) if first.size == trial.failing.size else 1
+    scale = np.clip(sizes, 1.0, _LARGEST_SCALE)
     if trial.output.startswith("grad_") and case.grad_output is not None:
         scale *= case.grad_output.magnitude
     errors = np.abs(trial.actual - trial.exact)
@@ -234,7 +237,8 @@ def _only_absolute(trial: Trial) -> bool:
 
 def cancellation(trial: Trial) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
-        if all(map(_only_absolute, [*trial.nearby(3), *trial.fresh("normal")])):
+        ordinary = trial.fresh("normal", "positive", config=edits.roomy(trial.case, 16))
+        if all(map(_only_absolute, [*trial.nearby(3), *ordinary])):
             return (
                 "The formula cancels where the result is small: the error is a few roundoffs of"
                 " the function's scale, and not of the result."

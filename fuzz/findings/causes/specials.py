@@ -14,9 +14,9 @@ from .trial import Trial
 
 def _special(trial: Trial, symptom: Callable[[Trial], bool], evidence: str) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
-        finite = trial.run(edits.with_non_finite_as(trial.case, 1))
+        finite = [trial.run(edits.with_non_finite_as(trial.case, x)) for x in (1, 100, -100)]
         # A 16-bit kernel may round there, which is another matter.
-        right = finite is not None and finite.within(f"sums:{trial.dtype.name}")
+        right = all(own and own.within(f"sums:{trial.dtype.name}") for own in finite)
         failing = [other for other in trial.nearby(3) if other.fails]
         return evidence if right and failing and all(map(symptom, failing)) else None
 

@@ -95,7 +95,9 @@ def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
         steady = trial.passes(_filled(trial.case, 1, 1)) or not any(
             other.fails for other in trial.fresh("positive")
         )
-        if steady and trial.passes(edits.within(trial.case, 2) or edits.within(trial.case, 64)):
+        short = edits.within(trial.case, 2) or edits.within(trial.case, 64)
+        widest = trial.dtype.name == "float64"
+        if steady and trial.passes(short) and (widest or trial.right_in("float64")):
             return (
                 "The terms are added one after another, which drifts: it is within the error of"
                 " such a sum, and right when short."
@@ -126,7 +128,7 @@ def _grows_with_the_square(trial: Trial, case: Case) -> bool:
 
 def one_pass_variance(trial: Trial) -> Iterator[Hypothesis]:
     case = trial.case
-    first, tensor = next(iter(case.operands.items()))
+    tensor = next(iter(case.operands.values()))
     if not (case.spec.accumulates and trial.dtype.floating and math.isfinite(tensor.magnitude)):
         return
 
@@ -140,9 +142,8 @@ def one_pass_variance(trial: Trial) -> Iterator[Hypothesis]:
             )
         return None
 
-    values = edits.numbers(tensor)
-    centred = trial.run(edits.with_numbers(case, {first: values - np.median(values)}))
-    if centred and not centred.fails:
-        before, after = trial.errors, centred.errors
+    centred, shifted = (_shifted(trial, case, shift) for shift in (0, 1))
+    if centred and shifted and not centred.fails:
+        before, after = centred.errors, shifted.errors
         if not (np.abs(before.exact - after.exact) > before.budget + after.budget).any():
             yield Hypothesis(confirm)

@@ -19,8 +19,9 @@ _MARKS = (4, -0.25)
 
 
 def _resized(case: Case, position: int, size: int) -> Case | None:
-    growth = size / edits.dimensions(case)[position].size
-    return edits.resized(case, position, size) if case.work * growth <= _MOST_WORK else None
+    growth = size / max(edits.dimensions(case)[position].size, 1)
+    affordable = growth <= 2 or case.work * growth <= _MOST_WORK
+    return edits.resized(case, position, size) if affordable else None
 
 
 def _marked(trial: Trial, case: Case, position: int, tail: int, count: int = 1) -> list[Trial]:
@@ -78,8 +79,6 @@ def _confirm(trial: Trial, position: int) -> str | None:
 
 
 def dropped_tail(trial: Trial) -> Iterator[Hypothesis]:
-    if trial.dtype.narrow and trial.within("steps:" + trial.dtype.name, sharply=True):
-        return
     for position, dimension in enumerate(edits.dimensions(trial.case)):
         whole = -(-dimension.size // _WHOLE) * _WHOLE
         if whole != dimension.size and trial.passes(_resized(trial.case, position, whole)):

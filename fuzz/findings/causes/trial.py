@@ -110,6 +110,11 @@ class Trial:
     def passes(self, case: Case | None) -> bool:
         return (other := self.run(case)) is not None and not other.fails
 
+    def right_in(self, dtype: str) -> bool:
+        """Whether the error goes in a wider dtype. A backend may lack it, or round there too."""
+        wide = self.run(edits.with_dtype(self.case, dtype))
+        return wide is None or not wide.fails or wide.error < self.error / 16 < np.inf
+
     def fresh(self, *distributions: str, config: Case | None = None) -> Iterator["Trial"]:
         """The config on new values from each distribution."""
         for seed, name in enumerate(distributions):
