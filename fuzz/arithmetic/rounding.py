@@ -185,11 +185,21 @@ class Rounding(Arithmetic):
             folded = np.where(np.isfinite(folded), folded, 0)
         return self._step(x.value - mean.value, self._radius(x) + self._radius(mean) + folded)
 
+    def _flushed(self, x: Bounded) -> list[Array]:
+        """`x` as a kernel that flushes may see it, if that differs. 0 may be a function's pole."""
+        if "flush_subnormals" not in self._traits or x.radius is EXACT:
+            return []
+        size = np.abs(x.value)
+        lost = (size <= x.radius) & (size < self._accurate.smallest_normal)
+        return [np.where(lost, np.copysign(0, x.value), x.value)] if lost.any() else []
+
     def apply(self, function: Function, x: Bounded) -> Bounded:
         value, radius, carried = function.apply(x.value), self._radius(x), EXACT
         if radius is not EXACT:
             low, high = function.apply(x.value - radius), function.apply(x.value + radius)
             moved = np.maximum(np.abs(value - low), np.abs(high - value))
+            for flushed in self._flushed(x):
+                moved = np.maximum(moved, np.abs(function.apply(flushed) - value))
             moved = np.where((low != low) & (high != high), 0, moved)  # All outside the domain.
             known = radius < (_SHORT_STRETCH if function.periodic else np.inf)
             carried = np.where(radius == 0, 0, np.where(known, moved, np.inf))
@@ -215,9 +225,9 @@ class Rounding(Arithmetic):
             EXACT,
         )
         if ra is not EXACT or rb is not EXACT:
-            corners = (
-                function.apply(a.value + i * ra, b.value + j * rb) for i in (-1, 1) for j in (-1, 1)
-            )
+            lefts = [a.value - ra, a.value + ra, *self._flushed(a)]
+            rights = [b.value - rb, b.value + rb, *self._flushed(b)]
+            corners = (function.apply(left, right) for left in lefts for right in rights)
             moved = np.max([np.abs(corner - value) for corner in corners], axis=0)
             known = (ra + rb < np.inf) & (not function.jumps)
             carried = np.where(ra + rb == 0, 0, np.where(known, moved, np.inf))
