@@ -8,7 +8,7 @@ import inspect
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
@@ -136,9 +136,18 @@ class Backend(ABC):
         extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()
         return any(re.search(pattern, error) for pattern in self.refusals + extra)
 
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
         """The outputs that this backend's library computed, going by the kernels that ran."""
         return list(outputs)
+
+    def without_library(self, case: Case, route: str) -> "Backend | None":
+        """This backend with its library off, where the framework may do the work by itself.
+
+        A failed call leaves no list of kernels. A failure that recurs there is not the library's.
+        """
+        return None
 
 
 def has_sparse(case: Case) -> bool:

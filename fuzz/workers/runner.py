@@ -244,32 +244,64 @@ class Runner:
         """Read the replies to an attempt, which end with the first exception or death."""
         runs: list[Execution] = []
         for case, program in zip(attempt.cases.values(), programs, strict=True):
-            run = Execution(
-                attempt.route, None, "", program, past=self._history.add(case, attempt.route)
-            )
-            try:
-                reply = self._receive(worker, self.timeout(case))
-            except WorkerDied as error:
-                return [*runs, replace(run, verdict=Verdict.CRASH, message=f"the worker {error}")]
-            except WorkerTimedOut as error:
-                # A shortened wait is not the limit that the user set.
-                message = f"the worker {error if self.patience >= 1 else 'gave no answer'}"
-                return [*runs, replace(run, verdict=Verdict.HANG, message=message)]
-            if "raised" in reply:
-                message = f"{reply['raised']}: {reply['message']}"
-                refused = self.backend.refuses(message, case, program)
-                verdict = Verdict.UNSUPPORTED if refused else Verdict.ERROR
-                return [*runs, replace(run, verdict=verdict, message=message)]
-            kernels = runs[0].kernels if runs else tuple(reply["kernels"])
-            log = runs[0].log if runs else reply["log"]
-            runs.append(replace(run, outputs=reply["outputs"], kernels=kernels, log=log))
+            run = self._reply(worker, case, attempt.route, program)
+            if run.verdict is not None:
+                return [*runs, self._examined(case, run)]
+            # Only the first call of a program is watched.
+            runs.append(replace(run, kernels=runs[0].kernels, log=runs[0].log) if runs else run)
         return runs
 
-    def _proven(self, run: Execution) -> Execution:
+    def _reply(self, worker: Worker, case: Case, route: str, program: Program) -> Execution:
+        """The next reply. Any exception is an `ERROR` here."""
+        run = Execution(route, None, "", program, past=self._history.add(case, route))
+        try:
+            reply = self._receive(worker, self.timeout(case))
+        except WorkerDied as error:
+            return replace(run, verdict=Verdict.CRASH, message=f"the worker {error}")
+        except WorkerTimedOut as error:
+            # A shortened wait is not the limit that the user set.
+            message = f"the worker {error if self.patience >= 1 else 'gave no answer'}"
+            return replace(run, verdict=Verdict.HANG, message=message)
+        if "raised" in reply:
+            message = f"{reply['raised']}: {reply['message']}"
+            return replace(run, verdict=Verdict.ERROR, message=message)
+        kernels = tuple(reply["kernels"])
+        return replace(run, outputs=reply["outputs"], kernels=kernels, log=reply["log"])
+
+    def _repeat(self, case: Case, earlier: Execution) -> Execution:
+        assert earlier.program is not None
+        worker = self._ready_worker()
+        worker.send("run", [(earlier.program.source, [dict(earlier.program.arguments)])])
+        return self._reply(worker, case, earlier.route, earlier.program)
+
+    def _examined(self, case: Case, run: Execution) -> Execution:
+        """An execution that gave no outputs, as `UNSUPPORTED` if the backend is not at fault."""
+        assert run.program is not None
+        if run.verdict == Verdict.ERROR and self.backend.refuses(run.message, case, run.program):
+            return replace(run, verdict=Verdict.UNSUPPORTED)
+        if self._fails_without_library(case, run):
+            message = f"it fails without {self.backend.name} too: {run.message}"
+            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
+        return run
+
+    def _fails_without_library(self, case: Case, run: Execution) -> bool:
+        if (backend := self.backend.without_library(case, run.route)) is None:
+            return False
+        control = Runner(backend, self._server, self._limits)
+        control.clock, control.deadline = self.clock, self.deadline
+        try:
+            other = control._repeat(case, run)
+        finally:
+            control.refresh()
+        # Corrupt memory ends a process by one signal or another.
+        same_cause = other.message == run.message or run.verdict != Verdict.ERROR
+        return other.verdict == run.verdict and same_cause
+
+    def _proven(self, case: Case, run: Execution) -> Execution:
         """The execution with only those outputs that the backend's own library computed."""
         if run.verdict is not None:
             return run
-        if not (proven := self.backend.proven(run.outputs, list(run.kernels))):
+        if not (proven := self.backend.proven(case, run.outputs, run.kernels, run.log)):
             return Execution(
                 run.route, Verdict.UNSUPPORTED, f"{self.backend.name} did not compute it"
             )
@@ -280,7 +312,7 @@ class Runner:
         self, attempt: _Attempt, runs: Sequence[Execution], found: _Found
     ) -> list[_Attempt]:
         """Add what is final to `found`. Return the cases that were refused or not reached."""
-        runs, pending = list(map(self._proven, runs)), []
+        runs, pending = list(map(self._proven, attempt.cases.values(), runs)), []
         if runs and runs[0].verdict == Verdict.UNSUPPORTED and not self.backend.refuses_by_value:
             return [replace(attempt, refusals=(*attempt.refusals, runs[0].message))]
         for (position, case), run in zip(attempt.cases.items(), runs, strict=False):
@@ -294,11 +326,8 @@ class Runner:
 
     def execute_again(self, case: Case, earlier: Execution) -> Execution:
         """Run the program of an earlier execution of the case once more."""
-        assert earlier.program is not None
-        worker, attempt = self._ready_worker(), _Attempt(earlier.route, {0: case})
-        worker.send("run", [(earlier.program.source, [dict(earlier.program.arguments)])])
-        (run,) = self._executions(worker, attempt, [earlier.program])
-        return self._proven(run)
+        run = self._repeat(case, earlier)
+        return self._proven(case, run if run.verdict is None else self._examined(case, run))
 
     def run_script(self, path: Path, timeout: float) -> tuple[Verdict, str]:
         """Run a repro in a process of its own. `WRONG` stands for its own exit status of 1."""

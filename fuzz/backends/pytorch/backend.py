@@ -1,6 +1,7 @@
 """The backends that run through PyTorch. They differ in their settings and their proof."""
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Collection, Iterator, Sequence
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
@@ -18,13 +19,13 @@ from ..base import (
     keywords,
     unless,
 )
-from . import calls, tensors
+from . import calls, proof, tensors
 
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
+_NO_NNPACK = "torch.backends.nnpack.set_flags(False)"
+_NO_CUDNN = "torch.backends.cudnn.enabled = False"
 _CONTRASTS = {"aten": ("vectorised", "aten:default"), "mkldnn": ("instruction set", "mkldnn:sse41")}
-_OWN_CONVOLUTION = "slow_conv"
-"""In an error, it shows that PyTorch's own kernel ran, and not the library."""
 _NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
@@ -39,6 +40,7 @@ class PyTorch(Backend):
         r"appears to not have been used in the graph",  # A count has no gradient.
         r"derivative for .* is not implemented",
         r"Scatter\w*Backward0 returned an invalid gradient",  # Documented: src must be all used.
+        r"Unsupported memory format\. Supports only",
     )
     sparse_refusals = (
         r"(?i)sparse|layout|strided|\bcs[rc]\b|\bbs[rc]\b|compressed",
@@ -112,7 +114,9 @@ class _Aten(PyTorch):
 
     has_sparse_kernels = True
 
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
         foreign = ("onednn:", "cudnn", "miopen", "nnpack")
         return [] if any(mark in k for k in kernels for mark in foreign) else list(outputs)
 
@@ -121,7 +125,21 @@ class _AtenCuda(_Aten):
     device = "cuda"
 
 
-class _OneDnn(PyTorch):
+class _Library(PyTorch):
+    """A library that PyTorch calls. On its first route, PyTorch chooses whether to."""
+
+    switch_off: str
+
+    def without_library(self, case: Case, route: str) -> Backend | None:
+        if route != self.routes[0]:
+            return None
+        control = copy.copy(self)
+        control.prelude += f"\n{self.switch_off}"
+        return control
+
+
+class _OneDnn(_Library):
+    switch_off = _NO_ONEDNN
     traits = frozenset({"flush_subnormals"})
     routes = ("dense", "to_mkldnn")
     refusals = (
@@ -131,7 +149,8 @@ class _OneDnn(PyTorch):
         r"^RuntimeError: Input type \(Mkldnn|unsupported tensor layout: Mkldnn",
         r"unsupported memory format option ChannelsLast",
         r"input size is not divisible by the output size is not supported",
-        _OWN_CONVOLUTION,
+        r"unsupported ConvNd parameters",  # oneDNN declined, and nothing else takes its tensors.
+        r"weight_t needs to be a dense tensor",  # The check is that the weight is float32.
     )
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
@@ -146,34 +165,22 @@ class _OneDnn(PyTorch):
         unless(case.dtype in ("float32", "bfloat16", "float16"), "no such oneDNN dtype")
         return super().call(case, route)
 
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
-        if not kernels:
-            return []
-        backward = [kernel for kernel in kernels if "backward" in kernel]
-        # A matrix product's gradients are further forward primitives.
-        products = sum(kernel.startswith("onednn:matmul") for kernel in kernels)
-
-        def computed(name: str) -> bool:
-            if not name.startswith("grad_"):
-                return len(backward) < len(kernels)
-            return bool(backward) or (products > 1 and name != "grad_bias")
-
-        return list(filter(computed, outputs))
-
-
-class _Library(PyTorch):
-    """A library whose name shows in the operators that PyTorch's profiler records."""
-
-    traits = frozenset({"fast_conv"})
-    refusals = (*PyTorch.refusals, _OWN_CONVOLUTION)
-
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
-        return list(outputs) if any(self.library in kernel for kernel in kernels) else []
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
+        return proof.by_onednn(case, outputs, kernels, log)
 
 
 class _Nnpack(_Library):
+    switch_off = _NO_NNPACK
+    traits = frozenset({"fast_conv"})
     routes = ("dense", "forced")
     has_gradients = False
+
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
+        return list(outputs) if any("nnpack_spatial_convolution" in k for k in kernels) else []
 
     def call(self, case: Case, route: str) -> str:
         unless(case.op in calls.NNPACK_OPS and case.dtype == "float32", "float32 convolution only")
@@ -185,6 +192,13 @@ class _Nnpack(_Library):
 
 class _Vendor(_Library):
     device = "cuda"
+    switch_off = _NO_CUDNN
+    traits = frozenset({"fast_conv"})
+
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
+        return proof.by_gpu_library(self.library, case, outputs, kernels)
 
     def call(self, case: Case, route: str) -> str:
         unless(case.op in calls.VENDOR_OPS, f"PyTorch does not hand this op to {self.name}")
@@ -198,7 +212,7 @@ _ACCUMULATE_WIDE = (
 
 _MIOPEN_NHWC = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM": "1"}
 _SOLVERS = ("winograd", "fft", "direct", "gemm", "implicit_gemm")
-_OWN_KERNELS = _NO_ONEDNN, "torch.backends.nnpack.set_flags(False)"
+_OWN_KERNELS = _NO_ONEDNN, _NO_NNPACK
 
 
 def _one_solver(family: str) -> Backend:
@@ -214,7 +228,7 @@ PYTORCH_BACKENDS: tuple[Backend, ...] = (
     _Nnpack("nnpack", _NO_ONEDNN, "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"),
     _AtenCuda(
         "aten-cuda",
-        "torch.backends.cudnn.enabled = False",
+        _NO_CUDNN,
         _NO_TF32,
         *_ACCUMULATE_WIDE,
         CUBLAS_WORKSPACE_CONFIG=":4096:8",

@@ -1,6 +1,6 @@
 """The `inductor` backend: the same calls, under `torch.compile`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
 from ulpfuzz.strategies.case import Case
 
@@ -28,5 +28,7 @@ class Inductor(PyTorch):
             f"compiled({', '.join(case.inputs)})",
         )
 
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
         return list(outputs) if "inductor" in kernels else []
