@@ -116,7 +116,9 @@ def check_batch(runner: Runner, judges: Sequence[Judge]) -> list[Outcome]:
     ]
 
 
-def expects_determinism(case: Case) -> bool:
+def expects_determinism(case: Case, runner: Runner) -> bool:
+    if runner.description.gpu:  # Its threads add with atomics, in any order.
+        return case.deterministic and runner.backend.has_deterministic_mode
     return case.threads == 1 or case.deterministic
 
 
@@ -151,7 +153,7 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
     if not varied:
         return outcome
     comparisons = dict(outcome.comparisons)
-    for name in varied if expects_determinism(case) else ():
+    for name in varied if expects_determinism(case, runner) else ():
         # A result that is wrong only some of the time is still wrong.
         if name in comparisons and comparisons[name].verdict in (Verdict.PASS, Verdict.IMPRECISE):
             problem = f"the bits differ within {case.repeats} runs"

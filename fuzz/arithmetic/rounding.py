@@ -10,7 +10,7 @@ from .bounded import EXACT, Bounded, pointwise
 from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
 from .ulp import spacing
 
-TRAITS = ("flush_subnormals", "tf32", "fast_conv")
+TRAITS = ("flush_subnormals", "tf32", "fast_conv", "approximate_division")
 
 SUM_CAP = 1024
 """Any order of summation passes up to this many terms. Uncapped, a mean may be 1% off and pass."""
@@ -18,11 +18,13 @@ SUM_CAP = 1024
 _FOLDED_MEAN = 4
 _FAST_CONV = 16
 _NARROW_TILES = 4
-"""Matrix hardware takes transformed tiles in 16 bits, which rounds each once more."""
+"""Matrix hardware takes transformed tiles in 16 bits or TF32, which rounds each once more."""
 _SATURATION = 4
 _SHORT_STRETCH = 0.25
 _TF32_UNIT = 2.0**-10
 """TF32 has 11 bits, and hardware may truncate to them."""
+_APPROXIMATE_DIVISION = 4
+"""In roundings. PTX's `div.full.f32` may be 2 ULP off."""
 _greatest = np.maximum.reduce
 
 
@@ -41,6 +43,8 @@ class Rounding(Arithmetic):
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
         self.transforms = "fast_conv" in traits
+        approximate = "approximate_division" in traits and accurate.name == "float32"
+        self._division = _APPROXIMATE_DIVISION if approximate else 1
         self._fused = False
         """Whether this is a chain, where a scale may be folded into a sum's whole numbers."""
         self._unusual = False
@@ -159,11 +163,11 @@ class Rounding(Arithmetic):
     def divide(self, a: Bounded, b: Bounded) -> Bounded:
         value, ra, rb = a.value / b.value, self._radius(a), self._radius(b)
         if ra is EXACT and rb is EXACT:
-            return self._step(value, EXACT)
+            return self._step(value, EXACT, self._division)
         moved = ra + np.where(rb == 0, 0, rb * np.abs(value))
         room = np.abs(b.value) - rb
         carried = np.where(room > 0, moved / room, np.where(ra + rb == 0, 0, np.inf))
-        return self._step(value, carried)
+        return self._step(value, carried, self._division)
 
     def quotient(self, a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded:
         ratio = self.divide(a, b)
@@ -317,7 +321,8 @@ class Rounding(Arithmetic):
         whole = self._whole(a) and self._whole(b) and not tf32
         if convolution and self.transforms:
             peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
-            tiles = _NARROW_TILES * self._storage.unit * self._storage.narrow
+            tile_unit = _TF32_UNIT if tf32 else self._storage.unit * self._storage.narrow
+            tiles = _NARROW_TILES * tile_unit
             # The transforms accumulate in float32 under either model, or no result could be wrong.
             growth = self._growth(terms) * self._accurate.unit / self._working.unit
             spread = (_FAST_CONV * growth + tiles) * terms * peak

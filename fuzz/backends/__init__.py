@@ -12,15 +12,16 @@ from .kernel_file.backend import KernelFile, Plugin
 from .naive.backend import Naive
 from .onnx.backend import OnnxRuntime
 from .pytorch.backend import PYTORCH_BACKENDS, PYTORCH_VARIANTS
+from .pytorch.gpu import GPU_BACKENDS, GPU_VARIANTS
 from .pytorch.inductor import Inductor
 from .tensorflow.backend import TensorFlow
 
 ENTRY_POINTS = "ulpfuzz.backends"
 
-DEFAULT: tuple[Backend, ...] = (Naive(), *PYTORCH_BACKENDS, Jax(), OnnxRuntime())
+DEFAULT: tuple[Backend, ...] = (Naive(), *PYTORCH_BACKENDS, *GPU_BACKENDS, Jax(), OnnxRuntime())
 """Those that run unless others are named, where they work."""
 _ON_REQUEST = (
-    *(Inductor(), TensorFlow(), *PYTORCH_VARIANTS),
+    *(Inductor(), TensorFlow(), *PYTORCH_VARIANTS, *GPU_VARIANTS),
     *(Jax("eager"), Jax("gpu"), OnnxRuntime("noopt"), OnnxRuntime("cuda")),
 )
 BUILT_IN: dict[str, Backend] = {backend.name: backend for backend in (*DEFAULT, *_ON_REQUEST)}

@@ -64,6 +64,10 @@ class Description:
     """Those that the backend declares at run time."""
     functions: Mapping[str, Any] = field(default_factory=dict)
     """A kernel file's functions, each as the fields of `kernel_file.contract.Function`."""
+    gpu: bool = False
+    """Whether its kernels run on a GPU. The probe has then warmed the worker up."""
+    free_gpu_bytes: int | None = None
+    """After the warm-up, if the framework tells."""
 
 
 class Backend(ABC):
@@ -72,6 +76,8 @@ class Backend(ABC):
     """The imports and settings that every program starts with."""
     modules: tuple[str, ...] = ("numpy",)
     """Slow imports that are safe to do before a fork."""
+    import_environment: Mapping[str, str] = {}
+    """Environment variables that those imports need."""
     option = ""
     """Tells the probe which backend it serves."""
     traits: frozenset[str] = frozenset()

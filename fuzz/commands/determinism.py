@@ -22,6 +22,7 @@ from ulpfuzz.strategies.draw import large_case, select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import available
 
 from .harness import exit_status
@@ -29,10 +30,11 @@ from .harness import exit_status
 _LEGEND = "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
 
 
-def _fault(column: Column) -> Verdict | None:
+def _fault(runner: Runner, column: Column) -> Verdict | None:
     if column.stopped is not None and column.stopped.verdict != Verdict.UNSUPPORTED:
         return column.stopped.verdict
-    return Verdict.NONDETERMINISTIC if column.varies and expects_determinism(column.case) else None
+    broken = column.varies and expects_determinism(column.case, runner)
+    return Verdict.NONDETERMINISTIC if broken else None
 
 
 def _counts(text: str) -> list[int]:
@@ -72,8 +74,8 @@ def determinism(
                 report.show_backend(console, own)
                 cells += report.entries(label, own)
                 ledger.tally.backends[runner.backend.name]["compared"] += any(c.cells for c in own)
-                faulty = [column for column in own if _fault(column)]
-                faults += filter(None, map(_fault, faulty))
+                faulty = [column for column in own if _fault(runner, column)]
+                faults += filter(None, (_fault(runner, column) for column in faulty))
                 for column in faulty[:1]:
                     repeated = replace(column.case, repeats=FLAKY_REPEATS if column.varies else 1)
                     Investigator(runner, ledger, settings.max_ulp).replay(repeated)

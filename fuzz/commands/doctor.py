@@ -1,21 +1,41 @@
 """`ulpfuzz doctor`."""
 
 import platform
+import sys
 from importlib.metadata import version
 
 import numpy as np
 
 from ulpfuzz.backends import BUILT_IN, DEFAULT, plugins
+from ulpfuzz.backends.installs import overwrites
 from ulpfuzz.checking import check, gravest
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.tensor import Tensor
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.runner import Limits, Runner
 from ulpfuzz.workers.starting import started
 
 from .harness import CLEAN, INCOMPLETE
+
+
+def _examine(runner: Runner) -> tuple[str, str]:
+    """A backend's status, and the detail."""
+    if missing := runner.description.missing:
+        return "missing", missing
+    if runner.backend not in DEFAULT:  # A trial would take a compiler a minute.
+        return "on request", runner.description.version
+    # Every backend has a convolution.
+    shapes = {"input": (2, 3, 6, 6), "weight": (4, 3, 3, 3)}
+    inputs = {name: Tensor("float32", shape, np.arange(-3, 4)) for name, shape in shapes.items()}
+    outcome = gravest(check(runner, Judge(Case("conv2d", inputs))))
+    notes = [runner.description.version, *outcome.execution.kernels, outcome.execution.message]
+    if runner.traits:
+        notes.append(f"traits: {', '.join(sorted(runner.traits))}")
+    works = outcome.verdict == Verdict.PASS
+    state = "ok" if works else f"a trial convolution is {outcome.verdict}"
+    return state, "; ".join(filter(None, notes))
 
 
 def doctor() -> int:
@@ -29,35 +49,16 @@ def doctor() -> int:
         console,
         f"The reference for float64 has {bits} bits" + ", so its budget is doubled" * (bits <= 53),
     )
-    # Every backend has a convolution.
-    shapes = {"input": (2, 3, 6, 6), "weight": (4, 3, 3, 3)}
-    case = Case(
-        "conv2d",
-        {name: Tensor("float32", shape, np.arange(-3, 4)) for name, shape in shapes.items()},
-    )
     rows = terminal.table("backend", "status", "detail")
     with started([*BUILT_IN.values(), *plugins().values()], Limits()) as runners:
         for runner in runners:
-            if missing := runner.description.missing:
-                rows.add_row(runner.backend.name, "missing", words.printable(missing))
-                continue
-            if runner.backend not in DEFAULT:  # A trial would take a compiler a minute.
-                version_text = words.printable(runner.description.version)
-                rows.add_row(runner.backend.name, "on request", version_text)
-                continue
-            outcome = gravest(check(runner, Judge(case)))
-            works = outcome.verdict == Verdict.PASS
-            status = status if works else INCOMPLETE
-            notes = [
-                runner.description.version,
-                *outcome.execution.kernels,
-                outcome.execution.message,
-            ]
-            notes += [f"traits: {', '.join(sorted(runner.traits))}"] * bool(runner.traits)
-            state = "ok" if works else f"a trial convolution is {outcome.verdict}"
-            rows.add_row(
-                runner.backend.name, state, words.printable("; ".join(filter(None, notes)))
-            )
+            state, detail = _examine(runner)
+            runner.refresh()  # A worker on a GPU holds memory there.
+            rows.add_row(runner.backend.name, state, words.printable(detail))
+            if state not in ("ok", "missing", "on request"):
+                status = INCOMPLETE
     console.print()
     console.print(rows)
+    for warning in overwrites(sys.path):
+        terminal.say(console, f"\n{warning}")
     return status

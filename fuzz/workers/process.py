@@ -31,9 +31,9 @@ class WorkerTimedOut(Exception):
 class ForkServer:
     """A process that has imported a framework, and forks workers."""
 
-    def __init__(self, modules: Sequence[str], python: str) -> None:
+    def __init__(self, modules: Sequence[str], python: str, **variables: str) -> None:
         self._command = [python, str(Path(__file__).resolve().with_name("child.py"))]
-        self._modules = modules
+        self._modules, self._variables = modules, variables
         self.environments: dict[str, str] = {}
         """By probe. One takes seconds, and serves all backends of the framework."""
         self._parents: dict[int, subprocess.Popen[bytes]] = {}
@@ -41,6 +41,7 @@ class ForkServer:
 
     def _start(self) -> None:
         self._control, theirs = socket.socketpair()
+        fixed = {"OPENBLAS_NUM_THREADS": "1", **self._variables}
         with theirs:
             self._process = subprocess.Popen(
                 [*self._command, str(theirs.fileno()), *self._modules],
@@ -49,7 +50,7 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 # Idle OpenMP threads would spin on the cores of the other searchers.
-                env={"OMP_WAIT_POLICY": "passive", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env={"OMP_WAIT_POLICY": "passive", **os.environ, **fixed},
                 start_new_session=True,
             )
 

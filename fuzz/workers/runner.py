@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.backends import BUILT_IN, gpu
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
@@ -161,9 +161,14 @@ class Runner:
         assert self._worker is not None
         return self._worker
 
+    @property
+    def _patience(self) -> float:
+        """After a hang the worker is new, and a GPU loads each kernel when it is first called."""
+        return max(self.patience, 1) if self.description.gpu else self.patience
+
     def timeout(self, case: Case) -> float:
         base = self._limits.timeout * self.backend.slowness
-        return base * self.patience + case.work * _SECONDS_PER_STEP
+        return base * self._patience + case.work * _SECONDS_PER_STEP
 
     def _receive(self, worker: Worker, timeout: float) -> dict[str, Any]:
         left = self.deadline - self.clock()
@@ -260,7 +265,7 @@ class Runner:
             return replace(run, verdict=Verdict.CRASH, message=f"the worker {error}")
         except WorkerTimedOut as error:
             # A shortened wait is not the limit that the user set.
-            message = f"the worker {error if self.patience >= 1 else 'gave no answer'}"
+            message = f"the worker {error if self._patience >= 1 else 'gave no answer'}"
             return replace(run, verdict=Verdict.HANG, message=message)
         if "raised" in reply:
             message = f"{reply['raised']}: {reply['message']}"
@@ -276,19 +281,43 @@ class Runner:
 
     def _examined(self, case: Case, run: Execution) -> Execution:
         """An execution that gave no outputs, as `UNSUPPORTED` if the backend is not at fault."""
-        assert run.program is not None
-        if run.verdict == Verdict.ERROR and self.backend.refuses(run.message, case, run.program):
+        if self._out_of_gpu_memory(run):
+            self.refresh()  # Frameworks keep the memory of earlier cases.
+            run = self._repeat(case, run)
+        if run.verdict is None:
+            return run
+        if self._refused(case, run):
             return replace(run, verdict=Verdict.UNSUPPORTED)
+        if self.description.gpu:
+            self.refresh()  # After an illegal access, every later call of that process fails.
+        if self._out_of_gpu_memory(run):
+            message = f"the GPU has too little memory: {run.message}"
+            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
         if self._fails_without_library(case, run):
             message = f"it fails without {self.backend.name} too: {run.message}"
             return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
         return run
+
+    def _out_of_gpu_memory(self, run: Execution) -> bool:
+        raised = run.verdict == Verdict.ERROR
+        return raised and self.description.gpu and gpu.is_out_of_memory(run.message)
+
+    def _refused(self, case: Case, run: Execution) -> bool:
+        assert run.program is not None
+        if run.verdict != Verdict.ERROR:
+            return False
+        if self.description.gpu and gpu.is_refusal(run.message):
+            return True
+        if self.description.gpu and gpu.is_device_error(run.message):
+            return False
+        return self.backend.refuses(run.message, case, run.program)
 
     def _fails_without_library(self, case: Case, run: Execution) -> bool:
         if (backend := self.backend.without_library(case, run.route)) is None:
             return False
         control = Runner(backend, self._server, self._limits)
         control.clock, control.deadline = self.clock, self.deadline
+        control.description = self.description
         try:
             other = control._repeat(case, run)
         finally:

@@ -22,7 +22,9 @@ def started(
         for backend in backends:
             if backend.modules not in servers:
                 interpreter = python or backend.python() or sys.executable
-                servers[backend.modules] = ForkServer(backend.modules, interpreter)
+                servers[backend.modules] = ForkServer(
+                    backend.modules, interpreter, **backend.import_environment
+                )
             runners.append(Runner(backend, servers[backend.modules], limits))
         yield runners
     finally:

@@ -50,7 +50,7 @@ class Jax(Backend):
         self.contrast = None if variant else ("jit", "jax:eager")
         if variant == "gpu":
             self.prelude = _SHARING_MEMORY + self.prelude
-            self.traits |= {"fast_conv"}
+            self.traits |= {"fast_conv", "approximate_division"}
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         formula, sparse = _formula(case), has_sparse(case)

@@ -7,12 +7,26 @@ import jax
 import numpy as np
 
 
+def warm_up() -> None:
+    """Pay for the context, the compiler and the libraries before a case is timed or measured."""
+    x = np.ones((2, 8, 8, 8), np.float32)
+    jax.jit(lambda x: jax.lax.conv(x @ x, x, (1, 1), "SAME"))(x).block_until_ready()
+
+
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
     if option != "gpu":
         return {"version": f"jax {jax.__version__}"}
-    if jax.default_backend() != "gpu":
-        return {"missing": "JAX finds no GPU"}
-    return {"version": f"jax {jax.__version__}, {jax.devices()[0].device_kind}"}
+    try:
+        if jax.default_backend() != "gpu":
+            return {"missing": "JAX finds no GPU"}
+        warm_up()
+    except RuntimeError as error:
+        return {"missing": f"JAX cannot use the GPU: {error}"}
+    device = jax.devices()[0]
+    memory = device.memory_stats() or {}
+    free = memory["bytes_limit"] - memory["bytes_in_use"] if "bytes_limit" in memory else None
+    version = f"jax {jax.__version__}, {device.device_kind}"
+    return {"version": version, "gpu": True, "free_gpu_bytes": free}
 
 
 def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""Runs in the worker: reads a kernel file's functions and traits."""
+"""Runs in the worker: reads a kernel file's functions, traits and device."""
 
 import inspect
 from contextlib import AbstractContextManager, suppress
@@ -20,6 +20,16 @@ def _function(value: Any) -> tuple[list[str], bool, list[str], str]:
     )
 
 
+def _device(kernels: dict[str, Any]) -> dict[str, Any]:
+    """Warm a file that declares `GPU = True` up, and ask it for the free memory."""
+    if kernels.get("GPU") is not True:
+        return {}
+    if "warm_up" in kernels:
+        kernels["warm_up"]()
+    free = int(kernels["free_gpu_bytes"]()) if "free_gpu_bytes" in kernels else None
+    return {"gpu": True, "free_gpu_bytes": free}
+
+
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
     functions = {}
     for name, value in prelude["kernels"].items():
@@ -28,7 +38,11 @@ def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
                 functions[name] = _function(value)
     traits = prelude["kernels"].get("TRAITS", ())
     traits = traits if isinstance(traits, set | frozenset | list | tuple | dict) else [traits]
-    return {
+    try:
+        device = _device(prelude["kernels"])
+    except Exception as error:
+        return {"missing": f"its warm-up raised {type(error).__name__}: {error}"}
+    return device | {
         "version": option or "kernel file",
         "functions": functions,
         "traits": frozenset(map(str, traits)),

@@ -34,17 +34,18 @@ _TYPES = {
 }
 _WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2", "exponent")
 _HEADER = '<ir_version: 10, opset_import: ["" : {}{}]>'
-_SESSION = "session = ort.InferenceSession(model.SerializeToString(), options, [{!r}])"
+_SESSION = "session = ort.InferenceSession(model.SerializeToString(), options, [{!r}]{})"
 _CPU = "CPUExecutionProvider"
 _SETTINGS = {
-    "": [_SESSION.format(_CPU)],
+    "": [_SESSION.format(_CPU, "")],
     "noopt": [
         "options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL",
-        _SESSION.format(_CPU),
+        _SESSION.format(_CPU, ""),
     ],
     "cuda": [
         'options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")',
-        _SESSION.format(("CUDAExecutionProvider", {"use_tf32": 0})),
+        # The Python wrapper would retry on the CPU, and raise an error that hides the cause.
+        _SESSION.format(("CUDAExecutionProvider", {"use_tf32": 0}), ", enable_fallback=0"),
     ],
 }
 """By variant: the lines that end in a session."""
@@ -74,7 +75,10 @@ class OnnxRuntime(Backend):
     def __init__(self, variant: str = "") -> None:
         self.name, self.option = f"onnxruntime:{variant}".rstrip(":"), variant
         self.contrast = None if variant else ("optimiser", "onnxruntime:noopt")
-        self.traits = frozenset({"fast_conv"} if variant == "cuda" else ())
+        if variant == "cuda":
+            self.prelude += "\n\nort.preload_dlls()  # finds the CUDA libraries that pip installed"
+            self.traits = frozenset({"fast_conv"})
+            self.slowness = 12  # It times cuDNN's algorithms on each new convolution.
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         # It checks an integer divisor even where there is nothing to divide.
@@ -87,6 +91,8 @@ class OnnxRuntime(Backend):
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         node, threads = _node(case), f"options.intra_op_num_threads = {case.threads}"
         session = ["options = ort.SessionOptions()", threads, *_SETTINGS[self.option]]
+        # A sparse input is an initializer, which the CPU folds; the one sparse kernel is the CPU's.
+        unless(self.option != "cuda" or not has_sparse(case), "CUDA takes no sparse inputs")
         narrow = any(tensor.dtype == "bfloat16" for tensor in case.inputs.values())
         unless(node.has_bfloat16 or not narrow, "no bfloat16 kernel on the CPU")
         taken = {name for each in (*node.earlier, node) for name in each.inputs}

@@ -3,20 +3,46 @@
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import packages_distributions
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
+_CUDA = "CUDAExecutionProvider"
+_CONVOLUTION = """<ir_version: 10, opset_import: ["" : 22]>
+    graph (float[1,1,3,3] x, float[1,1,3,3] w) => (float[1,1,1,1] y) { y = Conv (x, w) }"""
+
+
+def warm_up(onnx: ModuleType, provider: str) -> str:
+    """Run a convolution, which loads the provider's libraries. Returns why it cannot, or ""."""
+    model, ones = onnx.parser.parse_model(_CONVOLUTION), np.ones((1, 1, 3, 3), np.float32)
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), providers=[provider], enable_fallback=0
+        )
+        # One that fails to load is only logged, and the CPU takes its place.
+        if provider not in session.get_providers():
+            return f"{provider} does not load; it needs a GPU, its driver, CUDA and cuDNN"
+        session.run(None, {"x": ones, "w": ones})
+    except Exception as error:  # Its own exceptions have no common base.
+        return f"{provider} does not start: {error}"
+    return ""
+
 
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    if option == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+    version = f"onnxruntime {onnxruntime.__version__}"
+    if option != "cuda":
+        return {"version": version}
+    if _CUDA not in onnxruntime.get_available_providers():  # Those that it was built with.
         return {"missing": "needs the onnxruntime-gpu package"}
-    return {"version": f"onnxruntime {onnxruntime.__version__}"}
+    if missing := warm_up(prelude["onnx"], _CUDA):
+        return {"missing": missing}
+    return {"version": version, "gpu": True}
 
 
 def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
-    kernels.append("CUDAExecutionProvider" if option == "cuda" else "CPUExecutionProvider")
+    kernels.append(_CUDA if option == "cuda" else "CPUExecutionProvider")
     return nullcontext()
 
 

@@ -1,4 +1,4 @@
-"""The backends that run through PyTorch. They differ in their settings and their proof."""
+"""PyTorch's programs, and its backends on the CPU, which differ in settings and in proof."""
 
 import copy
 from collections.abc import Collection, Iterator, Sequence
@@ -24,9 +24,7 @@ from . import calls, proof, tensors
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
 _NO_NNPACK = "torch.backends.nnpack.set_flags(False)"
-_NO_CUDNN = "torch.backends.cudnn.enabled = False"
 _CONTRASTS = {"aten": ("vectorised", "aten:default"), "mkldnn": ("instruction set", "mkldnn:sse41")}
-_NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 
 
 class PyTorch(Backend):
@@ -109,7 +107,7 @@ class PyTorch(Backend):
 _DENSIFY = "output = output.to_dense(masked_grad=False)"
 
 
-class _Aten(PyTorch):
+class Aten(PyTorch):
     """PyTorch's own kernels: the settings turn the libraries off, and the probe would see them."""
 
     has_sparse_kernels = True
@@ -121,11 +119,7 @@ class _Aten(PyTorch):
         return [] if any(mark in k for k in kernels for mark in foreign) else list(outputs)
 
 
-class _AtenCuda(_Aten):
-    device = "cuda"
-
-
-class _Library(PyTorch):
+class Library(PyTorch):
     """A library that PyTorch calls. On its first route, PyTorch chooses whether to."""
 
     switch_off: str
@@ -138,7 +132,7 @@ class _Library(PyTorch):
         return control
 
 
-class _OneDnn(_Library):
+class _OneDnn(Library):
     switch_off = _NO_ONEDNN
     traits = frozenset({"flush_subnormals"})
     routes = ("dense", "to_mkldnn")
@@ -171,7 +165,7 @@ class _OneDnn(_Library):
         return proof.by_onednn(case, outputs, kernels, log)
 
 
-class _Nnpack(_Library):
+class _Nnpack(Library):
     switch_off = _NO_NNPACK
     traits = frozenset({"fast_conv"})
     routes = ("dense", "forced")
@@ -190,60 +184,19 @@ class _Nnpack(_Library):
         return super().call(case, route)
 
 
-class _Vendor(_Library):
-    device = "cuda"
-    switch_off = _NO_CUDNN
-    traits = frozenset({"fast_conv"})
-
-    def proven(
-        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
-    ) -> list[str]:
-        return proof.by_gpu_library(self.library, case, outputs, kernels)
-
-    def call(self, case: Case, route: str) -> str:
-        unless(case.op in calls.VENDOR_OPS, f"PyTorch does not hand this op to {self.name}")
-        return super().call(case, route)
-
-
-_ACCUMULATE_WIDE = (
-    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
-    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
-)
-
-_MIOPEN_NHWC = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM": "1"}
-_SOLVERS = ("winograd", "fft", "direct", "gemm", "implicit_gemm")
 _OWN_KERNELS = _NO_ONEDNN, _NO_NNPACK
-
-
-def _one_solver(family: str) -> Backend:
-    """MIOpen remembers what it found with solvers off, so each variant has its own database."""
-    others = {f"MIOPEN_DEBUG_CONV_{name.upper()}": "0" for name in _SOLVERS if name != family}
-    database = f'os.environ["MIOPEN_USER_DB_PATH"] = os.path.expanduser("~/.cache/miopen-{family}")'
-    return _Vendor(f"miopen:{family}", _NO_TF32, database, **_MIOPEN_NHWC, **others)
-
-
 PYTORCH_BACKENDS: tuple[Backend, ...] = (
-    _Aten("aten", *_OWN_KERNELS),
+    Aten("aten", *_OWN_KERNELS),
     _OneDnn("mkldnn"),
     _Nnpack("nnpack", _NO_ONEDNN, "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"),
-    _AtenCuda(
-        "aten-cuda",
-        _NO_CUDNN,
-        _NO_TF32,
-        *_ACCUMULATE_WIDE,
-        CUBLAS_WORKSPACE_CONFIG=":4096:8",
-    ),
-    _Vendor("cudnn", _NO_TF32),
-    _Vendor("miopen", _NO_TF32, **_MIOPEN_NHWC),
 )
 PYTORCH_VARIANTS: tuple[Backend, ...] = (
     *(
-        _Aten(f"aten:{cap}", *_OWN_KERNELS, ATEN_CPU_CAPABILITY=cap)
+        Aten(f"aten:{cap}", *_OWN_KERNELS, ATEN_CPU_CAPABILITY=cap)
         for cap in ("default", "avx2", "avx512")
     ),
     *(
         _OneDnn(f"mkldnn:{cap}", ONEDNN_MAX_CPU_ISA=cap.upper())
         for cap in ("sse41", "avx", "avx2", "avx512_core", "avx512_core_bf16")
     ),
-    *map(_one_solver, _SOLVERS),
 )

@@ -22,11 +22,11 @@ _SPELT = {
     "index_select": "torch.index_select(input, {dim}, index)",
 }
 
-_CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
+CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
 _POOLS = ("avg_pool2d", "avg_pool3d", "max_pool2d", "max_pool3d", "adaptive_avg_pool2d")
 
 ONEDNN_DENSE = {
-    *_CONVOLUTIONS,
+    *CONVOLUTIONS,
     "matmul",
     "linear",
     "addmm",
@@ -39,21 +39,15 @@ ONEDNN_DENSE = {
 """The ops that may reach oneDNN from ordinary tensors."""
 
 ONEDNN_OPAQUE = {
-    **dict.fromkeys((*_CONVOLUTIONS, *_POOLS, "batch_norm", "linear", "prelu"), ("input",)),
+    **dict.fromkeys((*CONVOLUTIONS, *_POOLS, "batch_norm", "linear", "prelu"), ("input",)),
     **dict.fromkeys(("relu", "gelu", "sigmoid", "tanh", "softmax"), ("input",)),
     **dict.fromkeys(("add", "mul"), ("input", "other")),
 }
 """The ops that take tensors in oneDNN's own format, and which inputs."""
 
 NNPACK_OPS = {"conv1d", "conv2d"}
-VENDOR_OPS = {
-    *_CONVOLUTIONS,
-    "batch_norm",
-    "instance_norm",
-    "grid_sample",
-    "scaled_dot_product_attention",
-}
-"""The ops that cuDNN and MIOpen may compute."""
+MIOPEN_OPS = {*CONVOLUTIONS, "batch_norm", "instance_norm"}
+CUDNN_OPS = {*MIOPEN_OPS, "grid_sample", "scaled_dot_product_attention"}
 
 
 def _chained(case: Case) -> str:

@@ -10,6 +10,8 @@ from .backend import PyTorch
 
 class Inductor(PyTorch):
     modules = (*PyTorch.modules, "torch._dynamo", "torch._inductor.compile_fx")
+    import_environment = {"CUDA_VISIBLE_DEVICES": ""}
+    """In torch 2.11 they start CUDA, which a forked worker then fails to use in each compile."""
     compiles = fuses = True
     slowness = 60
     """Its first program also compiles a header, which can take a minute."""

@@ -53,13 +53,36 @@ def _unreachable(backend: str, cap: str) -> str:
     return f"PyTorch uses {used} all the same" if backend == "aten" and used != cap else ""
 
 
+def warm_up(device: str) -> None:
+    """Pay for the context, the libraries and the profiler before a case is timed or measured."""
+    functional = torch.nn.functional
+    with _profiled([]):
+        for dtype in (torch.float32, torch.float16):
+            x = torch.ones(2, 8, 8, 8, dtype=dtype, device=device, requires_grad=True)
+            weight = torch.ones(8, 8, 3, 3, dtype=dtype, device=device, requires_grad=True)
+            scale = torch.ones(8, device=device)
+            (x @ x).sum().backward()  # type: ignore[no-untyped-call]
+            with suppress(RuntimeError):  # One family of MIOpen's solvers may not take these.
+                y = functional.conv2d(x, weight)
+                y = functional.batch_norm(y, None, None, scale, scale, training=True)
+                y.sum().backward()  # type: ignore[no-untyped-call]
+            x.sum().item()  # It waits for the device, and raises what went wrong there.
+
+
 def describe(name: str, prelude: dict[str, Any]) -> dict[str, Any]:
     backend, _, variant = name.partition(":")
     on_cpu = backend in _ON_CPU
     if missing := _missing(backend) or (on_cpu and variant and _unreachable(backend, variant)):
         return {"missing": missing}
-    hardware = torch.backends.cpu.get_cpu_capability() if on_cpu else torch.cuda.get_device_name()
-    return {"version": f"torch {torch.__version__}, {hardware}"}
+    if on_cpu:
+        return {"version": f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"}
+    try:
+        warm_up("cuda")
+        free, _ = torch.cuda.mem_get_info()
+    except RuntimeError as error:
+        return {"missing": f"PyTorch cannot use the GPU: {error}"}
+    version = f"torch {torch.__version__}, {torch.cuda.get_device_name()}"
+    return {"version": version, "gpu": True, "free_gpu_bytes": free}
 
 
 @functools.cache

@@ -9,10 +9,23 @@ import tensorflow as tf
 from tensorflow.python.framework import config
 
 
+def warm_up() -> None:
+    """Pay for the context and the libraries before a case is timed or measured."""
+    x = tf.ones((2, 8, 8, 8))
+    tf.nn.conv2d(x @ x, x, 1, "SAME").numpy()
+
+
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    gpus = tf.config.list_physical_devices("GPU")
-    traits = frozenset({"fast_conv"} if gpus else ())
-    return {"version": f"tensorflow {tf.__version__}, {'GPU' if gpus else 'CPU'}", "traits": traits}
+    if not (gpus := tf.config.list_physical_devices("GPU")):
+        return {"version": f"tensorflow {tf.__version__}, CPU"}
+    try:
+        for gpu in gpus:  # Or the first worker would take all of the memory.
+            tf.config.experimental.set_memory_growth(gpu, True)
+        warm_up()
+    except (RuntimeError, tf.errors.OpError) as error:
+        return {"missing": f"TensorFlow cannot use the GPU: {error}"}
+    version = f"tensorflow {tf.__version__}, GPU"
+    return {"version": version, "traits": frozenset({"fast_conv"}), "gpu": True}
 
 
 def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:

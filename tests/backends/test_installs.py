@@ -1,0 +1,27 @@
+"""Two builds of a framework install into one folder, and the later one wins."""
+
+from ulpfuzz.backends.installs import overwrites
+
+
+def install(site, name, files):
+    for path, content in files.items():
+        (site / path).parent.mkdir(exist_ok=True)
+        (site / path).write_text(content)
+    (info := site / f"{name.replace('-', '_')}-1.30.0.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.30.0\n")
+    (info / "RECORD").write_text("".join(f"{p},,{len(text)}\n" for p, text in files.items()))
+
+
+def test_a_cpu_build_over_a_gpu_build_is_named_with_the_cure(tmp_path):
+    install(tmp_path, "onnxruntime-gpu", {"onnxruntime/state.so": "with CUDA"})
+    assert list(overwrites([str(tmp_path)])) == []
+    install(tmp_path, "onnxruntime", {"onnxruntime/state.so": "plain"})
+    (warning,) = overwrites([str(tmp_path)])
+    assert warning.startswith("onnxruntime has overwritten the files of onnxruntime-gpu")
+    assert warning.endswith("pip install onnxruntime-gpu==1.30.0")
+
+
+def test_a_package_with_its_own_folder_overwrites_nothing(tmp_path):
+    install(tmp_path, "onnxruntime", {"onnxruntime/state.so": "plain"})
+    install(tmp_path, "onnxruntime-extensions", {"onnxruntime_extensions/state.so": "more ops"})
+    assert list(overwrites([str(tmp_path)])) == []
