@@ -19,7 +19,7 @@ def _is_intact(package: Distribution, folder: str) -> bool | None:
 
 
 def overwrites(path: Sequence[str]) -> Iterator[str]:
-    """For each package on that import path whose files are another's: what happened, and the cure."""
+    """A warning, with the cure, for each package on that import path that was overwritten."""
     installed = {package.name.lower(): package for package in distributions(path=list(path))}
     for folder in _SHARED_FOLDERS:
         builds = {
