@@ -40,13 +40,14 @@ class _Worker:
         self._inherited, self._started = set(sys.modules), time.time_ns()
 
     def start(self, probe: str, option: str, prelude: str) -> object:
-        self._probe, self._option = runpy.run_path(probe), option
         try:
             # Cached bytecode would hide an edit of a kernel's module within the same second.
             sys.dont_write_bytecode = True
             exec(prelude, self._prelude)
         except (Exception, SystemExit) as error:
             return {"missing": "".join(traceback.format_exception_only(error)).strip()}
+        # The probe imports the framework, which the prelude has now shown to be here.
+        self._probe, self._option = runpy.run_path(probe), option
         return self._probe["describe"](option, self._prelude)
 
     def _compile(self, source: str) -> Callable[..., Any]:

@@ -165,6 +165,7 @@ def test_cudnn_with_tf32_may_hold_winograds_tiles_in_it(tmp_path):
     cut = source.replace(".astype(input.dtype).astype(np.float32)", ".view('i4') & -(1 << 13)")
     cut = cut.replace("    filters = FILTER", "    tiles = tiles.view('f4')\n    filters = FILTER")
     rng = np.random.default_rng(0)
-    image = rng.normal(size=(1, 1, 16, 16)) * (rng.random((16, 16)) < 0.2)
-    problem = case("conv2d", input=image, weight=rng.normal(size=(1, 1, 3, 3)))
+    # Where the one tap meets a zero, only the tile's other elements give the output an error.
+    image = rng.uniform(1, 2, (1, 1, 16, 16)) * (rng.random((16, 16)) < 0.5)
+    problem = case("conv2d", input=image, weight=[[[[1, 0, 0], [0, 0, 0], [0, 0, 0]]]])
     assert verdicts(tmp_path, cut, problem, BUILT_IN["cudnn:tf32"].traits) == ["wrong", "pass"]

@@ -1,6 +1,18 @@
-"""Two builds of a framework install into one folder, and the later one wins."""
+"""A framework may be absent, or overwritten by another build of it."""
 
+import pytest
+
+from ulpfuzz import BackendMissing
 from ulpfuzz.backends.installs import overwrites
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
+
+
+def test_a_framework_that_cannot_be_imported_is_missing(tmp_path, monkeypatch):
+    (tmp_path / "tensorflow.py").write_text("raise ModuleNotFoundError('no TensorFlow here')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(BackendMissing, match="no TensorFlow"), available(["tensorflow"], Limits()):
+        pass
 
 
 def install(site, name, files):
