@@ -21,6 +21,7 @@ import socket
 import sys
 import time
 import traceback
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,7 +35,9 @@ _FILE_CLOCK_TICK_NS = 10_000_000
 class _Worker:
     def __init__(self) -> None:
         self._probe: dict[str, Any] = {}
-        self._prelude: dict[str, Any] = {"__name__": "program"}
+        # In torch 2.11, `torch.compile` imports the module that a function says it is from.
+        sys.modules["program"] = types.ModuleType("program")
+        self._prelude: dict[str, Any] = vars(sys.modules["program"])
         self._option = ""
         self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
         self._inherited, self._started = set(sys.modules), time.time_ns()
