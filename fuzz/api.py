@@ -3,26 +3,31 @@
 import atexit
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 from . import checking
 from .backends import BUILT_IN
 from .checking import Failure, gravest_of
 from .findings import evidence
+from .findings.causes import diagnose
+from .findings.examining import examined, graded
+from .findings.severity import may_be_regraded, severity
 from .generation.stream import Stream
 from .oracle.judge import Judge
 from .oracle.verdict import Verdict
 from .report import words
-from .shrinking import shrinker as shrinking
-from .shrinking.problem import Problem
 from .strategies.case import Case
+from .strategies.errors import UsageError
 from .workers.runner import Limits, Runner
 from .workers.starting import available
 
 _workers = ExitStack()
 atexit.register(_workers.close)
+_started: dict[object, tuple[ExitStack, list[Runner]]] = {}
+
+Backends = Sequence[str | PathLike[str]] | PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,34 +61,41 @@ class Shrunk(Result):
     triggers: tuple[str, ...]
     repro: str
     """The text of a standalone script."""
+    cause: str | None = None
+    severity: str = "high"
 
 
-@cache
-def _started(backends: tuple[str, ...], stamps: tuple[object, ...]) -> list[Runner]:
-    return _workers.enter_context(available(backends, Limits()))
-
-
-def _runners(backends: Sequence[str] | None) -> list[Runner]:
-    """Workers last from call to call. A kernel file that has changed gets new ones."""
-    if backends is None:
-        return [runner for runner in _started((), ()) if runner.backend.accountable]
-    names = tuple(map(str, [backends] if isinstance(backends, str) else backends))
+def _runners(backends: Backends | None) -> list[Runner]:
+    """Workers last from call to call. A kernel file gets new ones once its code changes."""
+    listed = [backends] if isinstance(backends, str | PathLike) else backends or ()
+    names = tuple(map(str, listed))
     files = [Path(name) for name in names if name not in BUILT_IN and Path(name).is_file()]
-    return _started(names, tuple((file.resolve(), file.read_bytes()) for file in files))
+    key = names, tuple((file.resolve(), file.read_bytes()) for file in files)
+    if key in _started and files and any(runner.outdated for runner in _started[key][1]):
+        _started.pop(key)[0].close()
+    if key not in _started:
+        stack = _workers.enter_context(ExitStack())
+        _started[key] = stack, stack.enter_context(available(names, Limits()))
+    return [
+        runner for runner in _started[key][1] if backends is not None or runner.backend.accountable
+    ]
+
+
+def _valid(case: object) -> None:
+    if not isinstance(case, Case):
+        advice = "; read a file with load_case" * isinstance(case, str | PathLike)
+        raise UsageError(f"case: found {type(case).__name__}; expected a Case{advice}")
+    case.check_values()
 
 
 def _result(runner: Runner, found: Failure) -> Result:
-    run, worst, output = (
-        found.outcome.execution,
-        found.comparison.worst,
-        found.case.outputs.get(found.output),
-    )
+    run, worst = found.outcome.execution, found.comparison.worst
     return Result(
         case=found.case,
         backend=runner.backend.name,
         verdict=found.kind,
         output=found.output,
-        message=words.symptom(found.comparison, output.dtype if output else found.case.dtype),
+        message=words.failure_symptom(found),
         error_ulps=worst.error_ulps if worst else None,
         budget_ulps=worst.budget_ulps if worst else None,
         kernels=run.kernels,
@@ -95,6 +107,13 @@ def _check(runner: Runner, judge: Judge) -> Failure:
     return gravest_of(checking.check(runner, judge))
 
 
+def _graded(runner: Runner, found: Failure) -> Failure:
+    for failure in filter(may_be_regraded, checking.failures(found.outcome)):
+        if (own := graded(failure, diagnose(runner, failure))).kind.rank < found.kind.rank:
+            return own
+    return found
+
+
 def draw_case(
     seed: int, ops: Sequence[str] | None = None, dtypes: Sequence[str] | None = None
 ) -> Case:
@@ -103,32 +122,35 @@ def draw_case(
 
 
 def check(
-    case: Case, backends: Sequence[str] | None = None, *, max_ulp: float | None = None
+    case: Case, backends: Backends | None = None, *, max_ulp: float | None = None
 ) -> list[Result]:
     """Run a case on each backend (default: all that are here but `naive`), and judge it.
 
     Raises `UsageError` for an unknown backend, and `BackendMissing` for one that cannot run here.
     """
-    case.check_values()
+    _valid(case)
     judge = Judge(case, max_ulp)
-    return [_result(runner, _check(runner, judge)) for runner in _runners(backends)]
+    return [
+        _result(runner, _graded(runner, _check(runner, judge))) for runner in _runners(backends)
+    ]
 
 
 def shrink(
-    case: Case, backend: str, *, max_ulp: float | None = None, seconds: float = 30
+    case: Case, backend: str | PathLike[str], *, max_ulp: float | None = None, seconds: float = 30
 ) -> Shrunk | None:
     """Shrink a case that fails on `backend`. None if it does not fail in a fresh worker."""
-    case.check_values()
+    _valid(case)
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
     if not found.kind.failed or not (confirmed := evidence.confirm(runner, found, max_ulp)):
         return None
-    problem = Problem(runner, confirmed, max_ulp)
-    with evidence.impatient(runner, confirmed):
-        finding = evidence.describe(problem, shrinking.shrink(problem, seconds))
+    problem, finding = examined(runner, confirmed, diagnose(runner, confirmed), max_ulp, seconds)
     finding = evidence.with_variants(problem, finding)
     files = evidence.with_repro(runner, finding, problem.best).files or {}
-    triggers = tuple(trigger.key for trigger in finding.triggers)
     return Shrunk(
-        **vars(_result(runner, problem.best)), triggers=triggers, repro=str(files["repro.py"])
+        **vars(replace(_result(runner, problem.best), verdict=finding.kind)),
+        triggers=tuple(trigger.key for trigger in finding.triggers),
+        repro=str(files["repro.py"]),
+        cause=finding.cause.name if finding.cause else None,
+        severity=severity(finding).value,
     )

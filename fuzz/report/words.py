@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ulpfuzz.checking import Failure
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Shape
 from ulpfuzz.strategies.tensor import Tensor
-
-_MEANINGFUL_ULPS = 1e9
-"""Around an exact zero an ULP is subnormal, and a count of them says less than the values do."""
 
 
 def printable(text: str, limit: int = 300) -> str:
@@ -44,12 +42,12 @@ def symptom(comparison: Comparison, dtype: str) -> str:
     values = f"{number(worst.actual, dtype)} for {number(worst.exact, dtype)}"
     if not math.isfinite(worst.error_ulps):
         return values
-    if worst.error_ulps > _MEANINGFUL_ULPS:
+    if worst.near_zero or worst.error_ulps > 1e9:
         return f"{values}, budget ±{worst.budget:.2g}"
     return f"{values}: {ulps(worst.error_ulps)} ULP off, budget {ulps(worst.budget_ulps)}"
 
 
-def finding_symptom(finding: Finding) -> str:
+def failure_symptom(finding: Failure | Finding) -> str:
     output = finding.case.outputs.get(finding.output)
     return symptom(finding.comparison, output.dtype if output else finding.case.dtype)
 
@@ -61,7 +59,7 @@ def _headline(kind: str, backend: str, op: str, output: str, dtype: str | None, 
 
 def headline(finding: Finding) -> str:
     place = finding.backend, finding.case.op, finding.output, finding.case.dtype
-    return _headline(finding.kind, *place, finding_symptom(finding))
+    return _headline(finding.kind, *place, failure_symptom(finding))
 
 
 def recorded_headline(finding: Mapping[str, Any]) -> str:
@@ -73,11 +71,15 @@ def recorded_headline(finding: Mapping[str, Any]) -> str:
 def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
     notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}"]
     if finding["hits"]:
-        notes += [count(finding["elements"], "element"), count(finding["hits"], "hit")]
+        notes += [count(finding["hits"], "hit")]
+        notes += ["worse than was accepted"] * (finding["status"] == "worse")
+        notes += [f"in the shipped list as {id}" for id in filter(None, [finding.get("shipped")])]
         notes += ["composed by ulpfuzz from several ops"] * finding["composed"]
         notes += [f"on a config of {name}" for name in finding.get("networks", ())]
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
+        cut_short = finding["reproduced"] is None and not finding["shrunk"]
+        notes += ["the run ended before it was confirmed and shrunk"] * cut_short
         notes += filter(None, [finding.get("note")])
     return notes + [f"accepted: {finding.get('reason')}"] * ("reason" in finding)
 

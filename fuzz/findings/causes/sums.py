@@ -1,0 +1,148 @@
+"""Causes that lie in how a kernel adds up."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+
+from .cause import Hypothesis
+from .trial import Trial
+
+_LONG, _SHORT = 4096, 8
+_MOST_WORK = 1 << 18
+_CONSTANTS = ((1, 1), (1.1, 1), (2.1, 1))
+"""For the first operand, and for the others. Ones stall one accumulator. Several lanes can count
+them, but drift on an inexact number. A difference needs two numbers."""
+_PLAIN = 32
+"""A term that still shows in a sum which has stalled."""
+_SHIFTS = [4.0**power for power in range(12)]
+_QUADRATIC = (8, 40)
+"""Four times the shift gives 16 times the error, give or take the luck of the roundings."""
+
+
+def _summed_over(trial: Trial, case: Case) -> Iterator[int]:
+    """The positions of the dimensions that may add terms to one element of the output."""
+    own = trial.output.removeprefix("grad_")
+    for position, dimension in enumerate(edits.dimensions(case)):
+        inputs = {place.input for place in dimension.places}
+        shared = own != trial.output and own not in inputs
+        if dimension.size and (dimension.reduced or shared or inputs & case.indexes.keys()):
+            yield position
+
+
+def _filled(case: Case | None, first: float, others: float) -> Case | None:
+    if case is None:
+        return None
+    numbers = itertools.chain([first], itertools.repeat(others))
+    return edits.with_numbers(case, {name: np.array([next(numbers)]) for name in case.operands})
+
+
+def _counts_its_last_term(trial: Trial, long: Trial) -> bool:
+    """A kernel that loses terms can look like one whose sum has stalled."""
+    for name, tensor in long.case.operands.items():
+        if tensor.size >= _LONG:
+            numbers = edits.numbers(tensor)
+            numbers[-(tensor.size // _LONG) :] = _PLAIN
+            other = trial.run(edits.with_numbers(long.case, {name: numbers}))
+            if other and not np.array_equal(other.errors.actual, long.errors.actual):
+                return True
+    return False
+
+
+def _stalled(trial: Trial, narrow: str, long: Case | None, short: Case | None) -> Trial | None:
+    """The long case's result, if only a sum in the `narrow` dtype explains it."""
+    steps, found = f"steps:{narrow}", trial.run(long)
+    if found is None or found.within(steps) or not found.within(f"sums:{narrow}"):
+        return None
+    few = trial.run(short)
+    wide = trial.run(edits.with_dtype(found.case, "float32")) if trial.dtype.narrow else None
+    right = few and few.within(steps) and (wide is None or wide.within(steps))
+    return found if right and _counts_its_last_term(trial, found) else None
+
+
+def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
+    narrow = trial.dtype.name if trial.dtype.narrow else "bfloat16"
+
+    def confirm() -> tuple[str, Case] | None:
+        case = (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
+        for position in _summed_over(trial, case):
+            if case.work * _LONG > _MOST_WORK * edits.dimensions(case)[position].size:
+                continue
+            long, short = (edits.resized(case, position, size) for size in (_LONG, _SHORT))
+            for numbers in _CONSTANTS:
+                if found := _stalled(
+                    trial, narrow, _filled(long, *numbers), _filled(short, *numbers)
+                ):
+                    worst = found.errors.element(int(found.errors.excess.argmax()))
+                    values = f"{worst.actual:.4g} for {worst.exact:.4g}"
+                    evidence = f"{_LONG:,} equal terms give {values}, and a few are right"
+                    return f"The sum is kept in 16 bits: {evidence}.", found.case
+        return None
+
+    drifts = trial.dtype.floating and trial.within("long_sums", sharply=True)
+    if trial.dtype.floating and not drifts and trial.within(f"sums:{narrow}"):
+        yield Hypothesis(confirm)
+
+
+def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
+    def confirm() -> str | None:
+        # Neither of these drifts, since their roundings cancel or are exact. A bias would show.
+        steady = trial.passes(_filled(trial.case, 1, 1)) or not any(
+            other.fails for other in trial.fresh("positive")
+        )
+        if steady and trial.passes(edits.within(trial.case, 2) or edits.within(trial.case, 64)):
+            return (
+                "The terms are added one after another, which drifts: it is within the error of"
+                " such a sum, and right when short."
+            )
+        return None
+
+    if trial.dtype.floating and trial.within("long_sums", sharply=True):
+        yield Hypothesis(confirm)
+
+
+def _shifted(trial: Trial, case: Case, shift: float) -> Trial | None:
+    rng, first = np.random.default_rng(0), next(iter(case.operands))
+    values = {name: rng.uniform(0.5, 1.5, tensor.size) for name, tensor in case.operands.items()}
+    values[first] = rng.standard_normal(values[first].size) + shift
+    return trial.run(edits.with_numbers(case, values))
+
+
+def _grows_with_the_square(trial: Trial, case: Case) -> bool:
+    runs = list(itertools.takewhile(bool, (_shifted(trial, case, shift) for shift in _SHIFTS)))
+    errors = [np.sqrt(np.mean((run.errors.actual - run.errors.exact) ** 2)) for run in runs if run]
+    for start in range(len(errors) - 2):
+        ratio, last = errors[start + 2] / errors[start], runs[start + 2]
+        smooth = errors[start] * 2 < errors[start + 1] < errors[start + 2] / 2
+        if smooth and _QUADRATIC[0] ** 2 < ratio < _QUADRATIC[1] ** 2 and last and last.fails:
+            return True
+    return False
+
+
+def one_pass_variance(trial: Trial) -> Iterator[Hypothesis]:
+    case = trial.case
+    first, tensor = next(iter(case.operands.items()))
+    if not (case.spec.accumulates and trial.dtype.floating and math.isfinite(tensor.magnitude)):
+        return
+
+    def confirm() -> str | None:
+        roomy = edits.roomy(case, 8) or case
+        wide = edits.with_dtype(roomy, "float32") if DTYPES[case.dtype].narrow else None
+        if any(own and _grows_with_the_square(trial, own) for own in (wide, roomy)):
+            return (
+                "The variance is taken as a difference of two large sums: the error grows with the"
+                " square of a shift of the data, which the right result ignores."
+            )
+        return None
+
+    values = edits.numbers(tensor)
+    centred = trial.run(edits.with_numbers(case, {first: values - np.median(values)}))
+    if centred and not centred.fails:
+        before, after = trial.errors, centred.errors
+        if not (np.abs(before.exact - after.exact) > before.budget + after.budget).any():
+            yield Hypothesis(confirm)
