@@ -20,6 +20,7 @@ from ulpfuzz.strategies.draw import large_case, select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import available
 
 from .harness import Harness
@@ -27,10 +28,11 @@ from .harness import Harness
 _LEGEND = "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
 
 
-def _fault(column: Column) -> Verdict | None:
+def _fault(runner: Runner, column: Column) -> Verdict | None:
     if column.stopped is not None and column.stopped.verdict != Verdict.UNSUPPORTED:
         return column.stopped.verdict
-    return Verdict.NONDETERMINISTIC if column.varies and expects_determinism(column.case) else None
+    broken = column.varies and expects_determinism(column.case, runner)
+    return Verdict.NONDETERMINISTIC if broken else None
 
 
 def _counts(text: str) -> list[int]:
@@ -71,9 +73,10 @@ def determinism(
                 own = list(columns(runner, case, counts, runs, fresh))
                 report.show_backend(console, own)
                 cells += report.entries(label, own)
-                tally.count(runner.backend.name, case, any(c.cells or _fault(c) for c in own))
-                faulty = [column for column in own if _fault(column)]
-                faults += filter(None, map(_fault, faulty))
+                compared = any(column.cells or _fault(runner, column) for column in own)
+                tally.count(runner.backend.name, case, compared)
+                faulty = [column for column in own if _fault(runner, column)]
+                faults += filter(None, (_fault(runner, column) for column in faulty))
                 for column in faulty[:1]:
                     repeated = replace(column.case, repeats=FLAKY_REPEATS if column.varies else 1)
                     loop.triage[runner].replay(Judge(repeated, settings.max_ulp))

@@ -1,6 +1,6 @@
 """The `inductor` backend: the same calls, under `torch.compile`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
 from ulpfuzz.strategies.case import Case
 
@@ -10,6 +10,8 @@ from .backend import PyTorch
 
 class Inductor(PyTorch):
     modules = (*PyTorch.modules, "torch._dynamo", "torch._inductor.compile_fx")
+    import_environment = {"CUDA_VISIBLE_DEVICES": ""}
+    """In torch 2.11 they start CUDA, which a forked worker then fails to use in each compile."""
     compiles = fuses = True
     slowness = 60
     """Its first program also compiles a header, which can take a minute."""
@@ -28,5 +30,7 @@ class Inductor(PyTorch):
             f"compiled({', '.join(case.inputs)})",
         )
 
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
         return list(outputs) if "inductor" in kernels else []
