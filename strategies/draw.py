@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from .aim import Aim
 from .case import Case
 from .chains import draw_chain
 from .choices import Choices, Source, strategy_for
@@ -39,6 +40,7 @@ VALUE_WEIGHTS = {
 # A fast path, for either usual layout, often checks some tensors and assumes the others. So many
 # configs have just one odd tensor, or odd parameters beside usual activations.
 _LAYOUT_MIXES = {"usual": 28, "one": 32, "parameters": 18, "any": 22}
+_GRADIENT_PERCENT = 40
 CHAIN = "chain"
 """Stands for all chains, wherever ops are chosen by name."""
 _CHAIN_WEIGHT = 45
@@ -77,13 +79,22 @@ def cell_weights(menu: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], int
 
 
 def draw_case(
-    draw: Choices, name: str, dtype: str, allowed: list[str], gradients: bool = True
+    draw: Choices,
+    name: str,
+    dtype: str,
+    allowed: list[str],
+    gradients: bool = True,
+    aim: Aim | None = None,
 ) -> Case:
     """`allowed` are the dtypes that other inputs may have."""
-    op, config = (
-        draw_chain(draw, dtype) if name == CHAIN else (OPS[name], OPS[name].draw(draw, dtype))
-    )
-    case = _with_layouts(draw, op, config, dtype, allowed, gradients)
+    if name == CHAIN:
+        op, config = draw_chain(draw, dtype)
+    elif aim and (draw_aimed := OPS[name].draw_aimed):
+        op, config = OPS[name], draw_aimed(draw, aim)
+    else:
+        op, config = OPS[name], OPS[name].draw(draw, dtype)
+    percent = (aim.gradients if aim else _GRADIENT_PERCENT) * gradients
+    case = _with_layouts(draw, op, config, dtype, allowed, percent, aimed=bool(aim))
     return with_values(case, draw.weighted(VALUE_WEIGHTS), draw.integer(0, 2**32 - 1))
 
 
@@ -117,17 +128,27 @@ def _sparse_percent(op: Op) -> int:
 
 
 def _with_layouts(
-    draw: Choices, op: Op, config: Config, dtype: str, allowed: list[str], gradients: bool
+    draw: Choices,
+    op: Op,
+    config: Config,
+    dtype: str,
+    allowed: list[str],
+    gradients: int,
+    aimed: bool,
 ) -> Case:
+    """`gradients` is a percentage. A library gets dense tensors, and mostly the usual layouts."""
     dtypes = dict.fromkeys(config.shapes, dtype) | dict(config.dtypes)
     if op.promotes and len(dtypes) > 1 and draw.chance(8):
         dtypes[draw.pick(list(dtypes))] = draw.pick(allowed)
     sparse = []
-    if not op.steps and draw.chance(_sparse_percent(op)):
+    if not (op.steps or aimed) and draw.chance(_sparse_percent(op)):
         candidates = op.sparse_inputs or [name for name in op.inputs if name not in op.indexes][:1]
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
-    names = [*config.shapes, *["grad_output"] * (gradients and draw.chance(40))]
-    mix, odd = draw.weighted(_LAYOUT_MIXES), [draw.pick(names)]
+    names = [*config.shapes, *["grad_output"] * bool(gradients and draw.chance(gradients))]
+    mix, odd = (
+        draw.weighted(_LAYOUT_MIXES | {"usual": 100} if aimed else _LAYOUT_MIXES),
+        [draw.pick(names)],
+    )
     usually_last = draw.chance(40)
     if mix == "parameters":
         odd = list(config.shapes)[1:] or odd

@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import Array, portable
@@ -101,6 +102,8 @@ class Backend(ABC):
     has_threads = False
     """Whether a case's `threads` reaches it."""
     has_deterministic_mode = False
+    aim: Aim | None = None
+    """What its library takes, if that is so little that it needs draws of its own."""
     accountable = True
     """Whether its failures are findings."""
     attachments: Mapping[str, bytes] = {}
@@ -136,7 +139,7 @@ class Backend(ABC):
 
     def ops(self, description: Description) -> Collection[str]:
         """The ops that it may be able to run."""
-        return [*OPS, *[CHAIN] * self.fuses]
+        return self.aim.ops if self.aim else [*OPS, *[CHAIN] * self.fuses]
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()

@@ -58,6 +58,7 @@ def gaps(results: Results, ops: Sequence[str], every_backend: bool, whole: bool)
         if (whole or cell.counts) and (problem := _shortfall(cell)):
             own = [backend.own_ops for backend in map(results.backends.__getitem__, judged)]
             absent = all(kernels and op not in kernels for kernels in own)
+            problem = problem if cell.counts else "no case of it reached a backend that runs it"
             yield f"--ops {op}: {'no kernel file has that function' if absent else problem}"
     for name, count in Counter(doubt["backend"] for doubt in results.doubts).items():
         if count >= max(_MANY_DOUBTS, _DOUBTFUL_SHARE * results.tally.backends[name]["compared"]):

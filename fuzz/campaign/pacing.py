@@ -29,6 +29,8 @@ class Pacing:
         return _COMPILER_SHARE / (len(self._accountable) - len(self._fast))
 
     def due(self, batch: Batch) -> list[Runner]:
+        if batch.aimed_at:
+            return [runner for runner in self._spent if runner.backend.name == batch.aimed_at]
         if batch.rare:
             return self._accountable
         elapsed = self._clock() - self._start

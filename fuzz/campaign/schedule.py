@@ -1,18 +1,20 @@
 """The order of a run's cases: a table of sources, and the share of the run that each gets.
 
-The order depends on the seed alone, and never on a clock. So `--time` and `--cases` explore the
+The order depends on the seed and the backends, never on a clock. So `--time` and `--cases` explore the
 same cases, and any number of searchers or shards divide them without a gap.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.batch import Batch
 from ulpfuzz.generation.drawn import Drawn
 from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
 from ulpfuzz.generation.stream import Cell, Stream
+from ulpfuzz.strategies.aim import Aim
 
 from .plan import Plan
 
@@ -28,7 +30,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Share:
-    source: Callable[[Stream], Source]
+    source: type
     cases: int
     """In each turn. Drawn cases fill a turn that has fewer."""
     seconds: float
@@ -40,9 +42,11 @@ class Share:
     """The seconds before its first turn. Small drawn cases find the first faults soonest."""
 
 
-DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.45, later=0.45)
+DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
+AIMED = Share(Aimed, cases=3, seconds=0.035, first_round=0.12, later=0.12, start=1)
 SHARES = (
     DRAWN,
+    AIMED,
     Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
     Share(ValueRound, cases=35, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
@@ -68,10 +72,11 @@ def _first_cases(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
             return
 
 
-def turns(plan: Plan, stream: Stream) -> Iterator[Iterator[Batch]]:
+def turns(plan: Plan, stream: Stream, aims: Mapping[str, Aim]) -> Iterator[Iterator[Batch]]:
     """The batches of each turn that falls to this plan. A turn draws nothing until it is read."""
     drawn = Drawn(stream, plan.corpus)
-    sources = {share: drawn if share is DRAWN else share.source(stream) for share in SHARES}
+    made: dict[Share, Source] = {DRAWN: drawn, AIMED: Aimed(stream, aims)}
+    sources = {share: made.get(share) or share.source(stream) for share in SHARES}
     sources = {share: source for share, source in sources.items() if source.cells}
     for position, (share, number, count) in enumerate(_order(sources, plan.cases)):
         if number % plan.stride == plan.index:

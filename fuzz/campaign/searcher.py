@@ -79,7 +79,8 @@ class Searcher:
             self._recheck_known()
             saved = self._plan.corpus[self._plan.index :: self._plan.stride]
             self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
-            self._take_steps(turns(self._plan, self._stream), True, self._steps - len(saved))
+            aims = {r.backend.name: r.backend.aim for r in self._runners if r.backend.aim}
+            self._take_steps(turns(self._plan, self._stream, aims), True, self._steps - len(saved))
         self._report()
 
     def _report(self) -> None:

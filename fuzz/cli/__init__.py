@@ -276,7 +276,7 @@ def import_log(
     max_elements: opt.MaxElements = None,
     config: opt.Config = None,
 ) -> None:
-    """Turn MIOpenDriver lines, benchdnn lines and oneDNN verbose logs into cases."""
+    """Turn pasted commands and logs of MIOpen, oneDNN and cuDNN into cases."""
     dispatch("import_log", locals())
 
 

@@ -20,6 +20,7 @@ from ulpfuzz.files.settings import Settings
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
+from ulpfuzz.workers.device import fit_to_gpu
 
 from .harness import Harness
 
@@ -82,6 +83,8 @@ def _plan(settings: Settings, seconds: float | None, started: float, saved: Iter
 def _search(harness: Harness, settings: Settings, plan: Plan, seconds: float | None) -> None:
     console, results = harness.console, harness.results
     searchers = settings.workers or _cores()
+    if not (settings.workers or settings.scheduler):
+        searchers = fit_to_gpu(searchers, settings.backends, settings.limits)
     if plan.cases:
         searchers = min(searchers, -(-plan.cases // (DRAWN.cases * plan.stride)))
     due = time.monotonic() + _REPORT_SECONDS

@@ -28,3 +28,5 @@ class Batch:
     origin: Origin = Origin.DRAWN
     rare: bool = False
     """Whether a run is unlikely to meet its like again, so that no slow backend may skip it."""
+    aimed_at: str = ""
+    """The backend that it was drawn for. A timed run spares the others."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
 
+from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.choices import Choices, Source, strategy_for
 from ulpfuzz.strategies.draw import (
@@ -20,6 +21,8 @@ from ulpfuzz.strategies.draw import (
 VALUE_SETS = 4
 """New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
 _REPEATED_SHARE = 0.02
+_DETERMINISTIC_SHARE = 0.005
+"""Only in that mode does a GPU promise to repeat its bits."""
 _REPEATS = 3
 _DISTRIBUTIONS, _CUMULATIVE = (
     list(VALUE_WEIGHTS),
@@ -58,7 +61,7 @@ def _sampler() -> Callable[[Random, Build], Case]:
 class Stream:
     def __init__(self, seed: int, ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> None:
         self._seed, self._menu, self._sample = seed, select(ops, dtypes), _sampler()
-        weights = cell_weights(self._menu)
+        weights = self._weights = cell_weights(self._menu)
         self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
 
     def random(self, purpose: str, number: int) -> Random:
@@ -68,12 +71,18 @@ class Stream:
         """Those in which the run takes the case's op."""
         return self._menu.get(CHAIN if case.spec.steps else case.op, [])
 
-    def cell(self, rng: Random) -> Cell:
+    def cell(self, rng: Random, among: Sequence[Cell] = ()) -> Cell:
+        if among:
+            return rng.choices(among, [self._weights[cell] for cell in among])[0]
         return rng.choices(self.cells, cum_weights=self._cumulative)[0]
 
-    def draw(self, rng: Random, cell: Cell, size_class: int | None = None) -> Case:
+    def draw(
+        self, rng: Random, cell: Cell, size_class: int | None = None, aim: Aim | None = None
+    ) -> Case:
         def build(source: Source) -> Case:
-            return draw_case(Choices(source, LONGEST, size_class), *cell, self._menu[cell[0]])
+            return draw_case(
+                Choices(source, LONGEST, size_class), *cell, self._menu[cell[0]], aim=aim
+            )
 
         return self._sample(rng, build)
 
@@ -84,9 +93,13 @@ class Stream:
     def value_sets(self, case: Case, rng: Random, count: int) -> list[Case]:
         """The case, and then its config on other values."""
         result = []
+        if rng.random() < _DETERMINISTIC_SHARE:
+            case = replace(case, deterministic=True, repeats=_REPEATS)
         for position in range(count):
             own = self.revalued(case, rng) if position else case
-            result.append(replace(own, repeats=_REPEATS) if rng.random() < _REPEATED_SHARE else own)
+            if rng.random() < _REPEATED_SHARE:
+                own = replace(own, repeats=_REPEATS)
+            result.append(own)
         return result
 
     def config(self, number: int, count: int = VALUE_SETS) -> list[Case]:

@@ -66,13 +66,21 @@ def table(*columns: str, numeric: bool = False) -> Table:
 
 def coverage(tally: Tally, backends: list[str]) -> Table:
     result = table(
-        "backend", "compared", "undecided", "unsupported", "passes all zero", numeric=True
+        "backend",
+        "compared",
+        "undecided",
+        "unsupported",
+        "passes all zero",
+        "kernels",
+        numeric=True,
     )
     for name in backends:
         counts = tally.backends[name]
         trivial = f"{counts['trivial'] / counts['passed']:.1%}" if counts["passed"] else "-"
         numbers = (f"{counts[key]:,}" for key in ("compared", "undecided", "unsupported"))
-        result.add_row(words.printable(name), *numbers, trivial)
+        result.add_row(
+            words.printable(name), *numbers, trivial, str(len(tally.kernels(name)) or "-")
+        )
     return result
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from ..aim import Aim
 from ..choices import Choices
 from ..errors import require
 from ..tensor import MAX_RANK
@@ -96,6 +97,18 @@ def _draw(draw: Choices, dtype: str) -> Config:
     )
 
 
+def _draw_aimed(draw: Choices, aim: Aim) -> Config:
+    """Fused kernels take four axes, a width that 8 divides, and two keys or more."""
+    heads, width = (draw.pick(aim.batches), draw.integer(1, 2)), draw.pick((8, 16, 24, 32, 64))
+    rows, keys = (draw.pick((2, 3, 15, 16, 17, 63, 64, 65, 129)) for _ in range(2))
+    shapes = {"query": (*heads, rows, width)} | dict.fromkeys(
+        ("key", "value"), (*heads, keys, width)
+    )
+    if (masking := draw.pick(("none", "causal", "mask"))) == "mask":
+        shapes["attn_mask"] = (*draw_broadcast(draw, heads), rows, keys)
+    return Config(shapes, {"is_causal": masking == "causal"})
+
+
 OPS = (
     Op(
         "scaled_dot_product_attention",
@@ -108,6 +121,7 @@ OPS = (
             "scale": kinds.optional(kinds.number(1.0)),
             "enable_gqa": kinds.flag(),
         },
+        draw_aimed=_draw_aimed,
         optional=("attn_mask",),
         without_gradient=("attn_mask",),
         large=Config(dict.fromkeys(("query", "key", "value"), (2, 4, 256, 64))),

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from ..aim import CHANNELS, Aim
 from ..choices import Choices
 from ..dtypes import NUMBERS, Shape
 from ..errors import CaseError, require, shown
@@ -137,6 +138,53 @@ def _draw(draw: Choices, dtype: str, rank: int, transposed: bool) -> Config:
     return Config(shapes | {"bias": (groups * given,)} if draw.chance(50) else shapes, params)
 
 
+_SORTS = {"direct": 30, "pointwise": 22, "depthwise": 22, "grouped": 10, "large": 8, "cramped": 8}
+"""Libraries have a kernel for each of the first four. The last two are where they go wrong."""
+_AIMED_WORK = 60_000
+
+
+def _draw_aimed(draw: Choices, aim: Aim, rank: int, transposed: bool) -> Config:
+    sort, groups = draw.weighted(_SORTS), 1
+    batch, taken, given = draw.pick(aim.batches), draw.pick(CHANNELS), draw.pick(CHANNELS)
+    if sort == "depthwise":
+        groups, taken, given = taken, 1, draw.pick((1, 1, 1, 2))
+    elif sort == "grouped":
+        groups, taken, given = draw.integer(2, 4), min(taken, 17), min(given, 17)
+    elif sort in ("large", "cramped"):
+        taken, given = min(taken, draw.pick((2, 17))), min(given, draw.pick((2, 17)))
+    kernel = [draw.pick((3, 3, 3, 2, 1, 5) if rank < 3 else (1, 2, 3)) for _ in range(rank)]
+    odd = sort == "cramped"
+
+    def per_axis(percent: int, low: int, high: int) -> list[int]:
+        return [draw.integer(low, high) if odd or draw.chance(percent) else low for _ in kernel]
+
+    stride, dilation, padding = per_axis(25, 1, 3), per_axis(15, 1, 3), per_axis(50, 0, 2)
+    space = [draw.pick((1, 2, 3, 4, 5, 7, 8)) for _ in kernel]
+    if sort == "pointwise":
+        kernel, dilation, padding = [1] * rank, [1] * rank, [0] * rank
+    elif sort == "large":
+        kernel[-1] = draw.pick((7, 9, 11, 13, 17, 31))
+        padding[-1] = draw.pick((0, kernel[-1] // 2, kernel[-1], 17, 63))
+    space[-1] = 1 if odd else draw.pick((space[-1], space[-1], 14, 17, 29))
+    if aim.plain_windows:
+        kernel, dilation = [min(size, 16) for size in kernel], [1] * rank
+        padding = [min(p, k - 1) for p, k in zip(padding, kernel, strict=True)]
+    work = batch * groups * taken * given * math.prod(kernel)
+    while work * math.prod(space) > _AIMED_WORK and max(space) > 1:
+        space[space.index(max(space))] //= 2
+    reach = [d * (k - 1) for d, k in zip(dilation, kernel, strict=True)]
+    if transposed:
+        padding = [
+            min(padding[i], ((space[i] - 1) * stride[i] + reach[i]) // 2) for i in range(rank)
+        ]
+    else:
+        space = [size + max(reach[i] - 2 * padding[i], 0) for i, size in enumerate(space)]
+    rows, columns = (taken, given) if transposed else (given, taken)
+    shapes = {"input": (batch, groups * taken, *space), "weight": (groups * rows, columns, *kernel)}
+    params = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return Config(shapes | {"bias": (groups * given,)} if draw.chance(50) else shapes, params)
+
+
 def _op(name: str, rank: int, weight: int, transposed: bool = False) -> Op:
     params = {
         "stride": kinds.per_axis(rank, 1),
@@ -160,6 +208,7 @@ def _op(name: str, rank: int, weight: int, transposed: bool = False) -> Op:
                 "bias": (8,),
             }
         ),
+        draw_aimed=partial(_draw_aimed, rank=rank, transposed=transposed),
         optional=("bias",),
         dtypes=NUMBERS,
         weight=weight,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..aim import Aim
 from ..choices import Choices
 from ..dtypes import DTYPES, FLOATS, Array, Shape
 from ..errors import CaseError, shown, unknown
@@ -90,6 +91,8 @@ class Op:
     params: Mapping[str, Param] = field(default_factory=dict)
     large: Config = field(kw_only=True)
     """A typical config that is large enough to be split across threads."""
+    draw_aimed: Callable[[Choices, Aim], Config] | None = field(default=None, kw_only=True)
+    """Draws for a library, where the op's usual configs would seldom reach its kernels."""
     optional: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = FLOATS
     promotes: bool = False

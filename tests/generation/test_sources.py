@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from support import case, cycle
 
+from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.mutation import mutated
 from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
 from ulpfuzz.generation.siblings import siblings
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.values import SPECIALS
 
@@ -73,3 +75,18 @@ def test_a_mutation_is_valid_and_names_the_network_only_for_its_own_config():
     children = [child for _ in range(60) if (child := mutated(parent, stream, rng))]
     assert len({child.config for child in children}) > 15
     assert all((child.network == "net") == (child.config == parent.config) for child in children)
+
+
+def test_aimed_draws_lie_inside_a_library_and_have_each_sort_of_convolution():
+    aim = Aim(["conv2d"], ["float32"])
+    source = Aimed(Stream(1, None, None), {"library": aim})
+    batches = [batch for number in range(120) for batch in source.batches(number)]
+    cases = [batch.cases[0] for batch in batches]
+    assert {(batch.aimed_at, c.op, c.dtype) for batch in batches for c in batch.cases} == {
+        ("library", "conv2d", "float32")
+    }
+    weights = [c.inputs["weight"].shape for c in cases]
+    assert any(shape[2:] == (1, 1) and min(shape[:2]) >= 16 for shape in weights)
+    assert any(c.params["groups"] >= 16 and c.inputs["weight"].shape[1] == 1 for c in cases)
+    assert max(shape[-1] for shape in weights) >= 17
+    assert max(c.params["padding"][-1] for c in cases) >= 17

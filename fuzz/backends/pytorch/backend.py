@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Iterator, Sequence
 
+from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
@@ -24,6 +25,7 @@ from . import calls, proof, tensors
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
 _NO_NNPACK = "torch.backends.nnpack.set_flags(False)"
+LIBRARY_DTYPES = ("float32", "bfloat16", "float16")
 _CONTRASTS = {"aten": ("vectorised", "aten:default"), "mkldnn": ("instruction set", "mkldnn:sse41")}
 
 
@@ -134,6 +136,7 @@ class Library(PyTorch):
 
 class _OneDnn(Library):
     switch_off = _NO_ONEDNN
+    aim = Aim({*calls.ONEDNN_DENSE, *calls.ONEDNN_OPAQUE}, LIBRARY_DTYPES, turns=6)
     traits = frozenset({"flush_subnormals"})
     routes = ("dense", "to_mkldnn")
     refusals = (
@@ -156,7 +159,7 @@ class _OneDnn(Library):
         if route == "to_mkldnn":
             return calls.opaque_call(case)
         unless(case.op in calls.ONEDNN_DENSE, "PyTorch does not hand this op to oneDNN")
-        unless(case.dtype in ("float32", "bfloat16", "float16"), "no such oneDNN dtype")
+        unless(case.dtype in LIBRARY_DTYPES, "no such oneDNN dtype")
         return super().call(case, route)
 
     def proven(
@@ -167,6 +170,9 @@ class _OneDnn(Library):
 
 class _Nnpack(Library):
     switch_off = _NO_NNPACK
+    aim = Aim(
+        calls.NNPACK_OPS, ["float32"], batches=(1, 2, 16, 17), gradients=0, plain_windows=True
+    )
     traits = frozenset({"fast_conv"})
     routes = ("dense", "forced")
     has_gradients = False

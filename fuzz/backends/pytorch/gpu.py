@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
+from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 
 from ..base import Backend, function, unless
 from . import calls, proof
-from .backend import Aten, Library, PyTorch
+from .backend import LIBRARY_DTYPES, Aten, Library, PyTorch
 
 _NO_CUDNN = "torch.backends.cudnn.enabled = False"
 _NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
@@ -41,6 +42,11 @@ class _Vendor(Library):
     slowness = _LOADING
     takes: Collection[str]
     """The ops that PyTorch may hand to it."""
+    dtypes: Collection[str] = LIBRARY_DTYPES
+
+    def __init__(self, name: str, *settings: str, **environment: str) -> None:
+        super().__init__(name, *settings, **environment)
+        self.aim = Aim(self.takes, self.dtypes, turns=6)
 
     def call(self, case: Case, route: str) -> str:
         unless(case.op in self.takes, f"PyTorch does not hand this op to {self.name}")
@@ -89,6 +95,7 @@ class _CuDnnTf32(_CuDnn):
     """PyTorch's default for convolutions."""
 
     takes = calls.CONVOLUTIONS
+    dtypes = ("float32",)
     traits = _CuDnn.traits | {"tf32"}
 
     def __init__(self) -> None:

@@ -1,0 +1,30 @@
+"""The source of configs that lie inside what a library takes, and that choose among its kernels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ulpfuzz.strategies.aim import Aim
+
+from .batch import Batch
+from .stream import Cell, Stream
+
+_VALUE_SETS = 3
+
+
+class Aimed:
+    def __init__(self, stream: Stream, aims: Mapping[str, Aim]) -> None:
+        """`aims` are by backend."""
+        self._stream, self._aims = stream, aims
+        self._inside = {
+            name: [
+                (op, dtype) for op, dtype in stream.cells if op in aim.ops and dtype in aim.dtypes
+            ]
+            for name, aim in aims.items()
+        }
+        self._turns = [name for name in aims if self._inside[name] for _ in range(aims[name].turns)]
+        self.cells: Sequence[Cell] = [cell for cells in self._inside.values() for cell in cells]
+
+    def batches(self, number: int) -> Iterator[Batch]:
+        stream, rng = self._stream, self._stream.random("aimed", number)
+        backend = rng.choice(self._turns)
+        case = stream.draw(rng, stream.cell(rng, self._inside[backend]), aim=self._aims[backend])
+        yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)
