@@ -1,7 +1,7 @@
 """The order of a run's cases: a table of sources, and the share of the run that each gets.
 
-The order depends on the seed and the backends, never on a clock. So `--time` and `--cases` explore the
-same cases, and any number of searchers or shards divide them without a gap.
+The order depends on the seed and the backends, never on a clock. So `--time` and `--cases` explore
+the same cases, and any number of searchers or shards divide them without a gap.
 """
 
 import itertools
@@ -43,7 +43,7 @@ class Share:
 
 
 DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
-AIMED = Share(Aimed, cases=3, seconds=0.035, first_round=0.12, later=0.12, start=1)
+AIMED = Share(Aimed, cases=4, seconds=0.04, first_round=0.22, later=0.22, start=1)
 SHARES = (
     DRAWN,
     AIMED,

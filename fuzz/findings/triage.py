@@ -25,6 +25,7 @@ _SHRINK_SECONDS = 10.0
 _MILD_SHRINK_SECONDS = 3.0
 _LOW_SHRINK_SECONDS = 0.5
 _SHARE_OF_TIME_LEFT = 0.6
+_FEW = 64
 
 
 def _better(a: Finding, b: Finding) -> bool:
@@ -51,6 +52,14 @@ def _better(a: Finding, b: Finding) -> bool:
         return *flaws, *unfinished, obscure, triggers, max(case.size, 4).bit_length()
 
     return cost(a) < cost(b)
+
+
+def _settled_by(old: Finding, failure: Failure, cause: Cause | None) -> bool:
+    """Whether a failure has an old finding's cause, and would make no better example of it."""
+    if not (cause and old.cause and (old.output, old.cause.key) == (failure.output, cause.key)):
+        return False
+    poor = old.case.size > _FEW or not old.shrunk or severity(old) != severity_of(cause)
+    return not poor or old.ceiling is not None or severity_of(cause) == LOW or bool(cause.example)
 
 
 class Triage:
@@ -142,8 +151,8 @@ class Triage:
         """A fresh worker is costly. What is `probably_old` is confirmed only if it proves new."""
         runner, known = self._runner, self._refreshed(failure.case.op)
         diagnosis = diagnose(runner, failure)
-        for id, old in known.items() if (cause := diagnosis.cause) else ():
-            if old.output == failure.output and old.cause and cause and old.cause.key == cause.key:
+        for id, old in known.items():
+            if _settled_by(old, failure, diagnosis.cause):
                 return self._hit(id)
         if (confirmed := failure if probably_old else self._confirmed(failure)) is None:
             return None
@@ -163,7 +172,7 @@ class Triage:
         mild = failure.kind.rank >= Verdict.IMPRECISE.rank
         seconds = _MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS
         if cause and severity_of(cause) == LOW:
-            seconds = _LOW_SHRINK_SECONDS
+            seconds = _LOW_SHRINK_SECONDS * (3 if self._runner.backend.compiles else 1)
         seconds = self.seconds or seconds + min(failure.case.work * 1e-5, 2 * seconds)
         return min(seconds, (self._runner.deadline - self._runner.clock()) * _SHARE_OF_TIME_LEFT)
 

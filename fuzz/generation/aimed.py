@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ulpfuzz.strategies.aim import Aim
 
 from .batch import Batch
-from .stream import Cell, Stream
-
-_VALUE_SETS = 3
+from .stream import VALUE_SETS, Cell, Stream
 
 
 class Aimed:
@@ -27,4 +25,4 @@ class Aimed:
         stream, rng = self._stream, self._stream.random("aimed", number)
         backend = rng.choice(self._turns)
         case = stream.draw(rng, stream.cell(rng, self._inside[backend]), aim=self._aims[backend])
-        yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)
+        yield Batch(stream.value_sets(case, rng, VALUE_SETS), aimed_at=backend)

@@ -101,7 +101,7 @@ def _draw_aimed(draw: Choices, aim: Aim) -> Config:
     """Fused kernels take four axes, a width that 8 divides, and two keys or more."""
     heads, width = (draw.pick(aim.batches), draw.integer(1, 2)), draw.pick((8, 16, 24, 32, 64))
     rows, keys = (draw.pick((2, 3, 15, 16, 17, 63, 64, 65, 129)) for _ in range(2))
-    shapes = {"query": (*heads, rows, width)} | dict.fromkeys(
+    shapes: dict[str, tuple[int, ...]] = {"query": (*heads, rows, width)} | dict.fromkeys(
         ("key", "value"), (*heads, keys, width)
     )
     if (masking := draw.pick(("none", "causal", "mask"))) == "mask":

@@ -106,7 +106,8 @@ def test_a_real_fault_is_named_shrunk_and_reproduced_without_ulpfuzz(exists, tmp
     assert (result.output, result.verdict) == (output, verdict)
     small = shrink(problem, backend)
     assert trigger in small.triggers
-    assert small.case.size <= 10
+    # A sum that stalls is kept long enough to show it.
+    assert small.case.size <= (1100 if small.cause == "narrow_accumulator" else 10)
     assert len(small.repro.splitlines()) < 40
     if exists in (ceil_divisor, strided_weight):
         (tmp_path / "repro.py").write_text(small.repro)

@@ -88,7 +88,8 @@ def test_an_entry_names_no_fault_with_other_triggers():
     alpha, size = Trigger(Axis.ARGUMENT, "alpha"), Trigger(Axis.DATA, "size")
     sliced = Trigger(Axis.PATH, "layout", "sliced")
     named = [
-        entry.names("aten", "add", "output", t) for t in ([alpha, size], [size], [alpha, sliced])
+        entry.names(("aten", "add", "output"), t, None)
+        for t in ([alpha, size], [size], [alpha, sliced])
     ]
     assert named == [True, False, False]
 

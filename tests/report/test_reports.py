@@ -69,8 +69,8 @@ def test_coverage_counts_each_op_backend_and_dtype(done):
 def test_markdown_keeps_text_as_text(done):
     text = (done.out / "summary.md").read_text()
     assert not re.search(r"<script|<b>|\]\(|@them|[\x00\x1b]", text)
-    rows = [line for line in text.splitlines() if line.startswith(("| wrong", "| error"))]
-    assert [len(re.findall(r"(?<!\\)\|", row)) for row in rows] == [5, 5]
+    rows = [line for line in text.splitlines() if line.startswith(("| high", "| medium"))]
+    assert [len(re.findall(r"(?<!\\)\|", row)) for row in rows] == [7, 7]
     assert escaped("grad_input _x_ *y*") == r"grad_input \_x\_ \*y\*"
     assert fenced("a ``` b").startswith("````text\n")
 

@@ -54,13 +54,11 @@ def _follows_the_precision(trial: Trial) -> bool:
     coarse = edits.with_dtype(roomy, "bfloat16")
     if trial.case.spec.accumulates or coarse is None:
         return False
-    for first in trial.fresh("positive", config=coarse):
-        if second := trial.run(edits.with_dtype(first.case, "float16")):
-            errors = [
-                np.nanmedian(np.abs(t.errors.actual - t.errors.exact)) for t in (first, second)
-            ]
-            return bool(3 * errors[1] < errors[0] < 24 * errors[1])
-    return False
+    rng = np.random.default_rng(0)
+    coarse = _mapped(coarse, lambda x: rng.uniform(0.25, 0.95, x.size))
+    runs = trial.run(coarse), trial.run(coarse and edits.with_dtype(coarse, "float16"))
+    errors = [np.nanmean(np.abs(t.errors.actual - t.errors.exact)) for t in runs if t]
+    return len(errors) == 2 and bool(3 * errors[1] < errors[0] < 24 * errors[1])
 
 
 def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
@@ -89,9 +87,13 @@ def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
     def of_float32(other: Trial) -> bool:
         return _FLOAT32_ERRORS[0] < other.relative_error < _FLOAT32_ERRORS[1]
 
+    def allowed(other: Trial) -> bool:
+        # The model has no rounding where a formula only selects.
+        return other.within("steps:float32") or other.relative_error < 4 * DTYPES["float32"].unit
+
     def confirm() -> str | None:
         others = [*trial.fresh(*_ORDINARY), *trial.nearby(2)]
-        if all(o.within("steps:float32") for o in others) and sum(map(of_float32, others)) > 1:
+        if all(map(allowed, others)) and sum(map(of_float32, others)) > 1:
             return (
                 "A constant or a step is in float32: the float64 result has float32's accuracy,"
                 " on other values too."
@@ -99,7 +101,7 @@ def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
         return None
 
     coarse = trial.dtype.name == "float64" and trial.relative_error > _FLOAT32_ERRORS[0] / 256
-    if coarse and trial.within("steps:float32"):
+    if coarse and allowed(trial):
         yield Hypothesis(confirm)
 
 
@@ -238,7 +240,10 @@ def _only_absolute(trial: Trial) -> bool:
 def cancellation(trial: Trial) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
         ordinary = trial.fresh("normal", "positive", config=edits.roomy(trial.case, 16))
-        if all(map(_only_absolute, [*trial.nearby(3), *ordinary])):
+        nearby = [trial, *trial.nearby(3)]
+        # An error that shrinks with the result is a loss of digits, and no cancellation.
+        stays = any(o.error > trial.dtype.unit / 64 or o.relative_error > 1 / 4 for o in nearby)
+        if stays and all(map(_only_absolute, [*nearby, *ordinary])):
             return (
                 "The formula cancels where the result is small: the error is a few roundoffs of"
                 " the function's scale, and not of the result."

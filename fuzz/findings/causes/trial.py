@@ -1,6 +1,6 @@
 """One result of a kernel, and the means to try variations of its case."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -73,24 +73,25 @@ class Trial:
         scale = float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
         return self.error / scale if scale else 0
 
+    def _beside(self, judge: Judge, traits: Collection[str] = ()) -> Errors:
+        return judge.errors(self.output, self._actual, self.runner.traits | set(traits))
+
     def within(self, *traits: str, sharply: bool = False) -> bool:
         """Whether a kernel with these further traits could give this result.
 
         A model that allows any result explains none `sharply`.
         """
-        return self._inside(self._judge, frozenset(traits), sharply)
+        errors = self._beside(self._judge, traits)
+        bounded = (errors.budget[self.failing] < np.inf).any()
+        return not (errors.excess > 1).any() and bool(bounded or not (sharply and self.fails))
 
     def equals(self, other: Case | None) -> bool:
-        """Whether this result is the right one for another case."""
+        """Whether this is the right result for another case, and not just within a wider budget."""
         if other is None or other.outputs.get(self.output) != self.case.outputs[self.output]:
             return False
-        return self._inside(Judge(other), frozenset(), sharply=True)
-
-    def _inside(self, judge: Judge, traits: frozenset[str], sharply: bool) -> bool:
-        errors = judge.errors(self.output, self._actual, self.runner.traits | traits)
-        if (errors.excess > 1).any():
-            return False
-        return not (sharply and self.fails) or bool((errors.budget[self.failing] < np.inf).any())
+        errors = self._beside(Judge(other))
+        differs = (errors.budget < np.inf) & (errors.exact != self.errors.exact)
+        return not (errors.excess > 1).any() and bool(differs[self.failing].any() or not self.fails)
 
     def run(self, case: Case | None) -> "Trial | None":
         """The same output of another case, by the same route. None if that gives no values."""
