@@ -2,12 +2,10 @@
 
 import os
 import platform
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from ulpfuzz.backends.base import Unsupported
 from ulpfuzz.checking import Failure, check
@@ -15,11 +13,14 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Trigger
 from ulpfuzz.shrinking.problem import Problem
-from ulpfuzz.strategies.files import write_whole
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
+from .control import run_files, shown
+from .effect import at_larger_size
 from .finding import Finding, Witness
 from .repro import Files, repro_files
+from .script import plain_script
+from .standard import STANDARD, in_the_standard
 from .triggers import variant_triggers
 
 MACHINE = "ULPFUZZ_MACHINE"
@@ -28,6 +29,9 @@ FLAKY_REPEATS = 30
 HANG_PATIENCE = 0.04
 TOO_LARGE_TO_FLIP = 1 << 23
 _FEW_CALLS = 8
+_TOO_LARGE_TO_SHOW = 1 << 20
+_SLOW_COMPILER = 10
+"""The `slowness` from which one more config takes seconds."""
 
 
 def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure | None:
@@ -94,6 +98,7 @@ def as_finding(
 ) -> Finding:
     execution = failure.outcome.execution
     assert execution.program is not None
+    small = failure.case.work < _TOO_LARGE_TO_SHOW
     return Finding(
         runner.backend.name,
         runner.description.version,
@@ -109,6 +114,7 @@ def as_finding(
         searched=triggers is not None,
         log=tuple(execution.log),
         machine=os.environ.get(MACHINE) or platform.node(),
+        script=plain_script(runner.backend, failure) if small else None,
     )
 
 
@@ -130,11 +136,9 @@ def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
     """Write the repro, and run it in a fresh process."""
     case, ran = failure.case, failure.outcome.execution
     files, timeout = repro_of(runner, failure), runner.timeout(case)
-    verdict = Verdict.PASS
-    with tempfile.TemporaryDirectory() as folder, suppress(OutOfTime):
-        for name, content in files.items():
-            write_whole(Path(folder, name), content)
-        verdict, _ = runner.run_script(Path(folder, "repro.py"), timeout * case.repeats + 30)
+    verdict, printed = Verdict.PASS, ""
+    with suppress(OutOfTime):
+        verdict, printed = run_files(runner, files, "repro.py", timeout * case.repeats + 30)
     # A hung repro ends itself abruptly.
     wanted = {Verdict.HANG: Verdict.CRASH}.get(finding.kind, ran.verdict or Verdict.WRONG)
     if verdict != wanted and finding.kind == Verdict.CRASH and case.repeats == 1:
@@ -142,7 +146,33 @@ def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
         case = replace(case, repeats=FLAKY_REPEATS)
         looped = Failure(replace(failure.outcome, case=case), failure.output)
         return with_repro(runner, replace(finding, case=case), looped)
-    return replace(finding, files=files, reproduced=verdict == wanted)
+    printed = printed if verdict == wanted and verdict != Verdict.CRASH else ""
+    return replace(finding, files=files, reproduced=verdict == wanted, printed=printed)
+
+
+def with_tracker(runner: Runner, finding: Finding, failure: Failure) -> Finding:
+    with suppress(OutOfTime):
+        if failure.case.work < _TOO_LARGE_TO_SHOW and in_the_standard(runner, failure):
+            return replace(finding, tracker=STANDARD)
+    return finding
+
+
+def for_its_draft(runner: Runner, finding: Finding, failure: Failure, mild: bool) -> Finding:
+    """Add a short script that was run, and the effect at a larger size.
+
+    The `mild` findings are too many to compile or grow a program for each.
+    """
+    backend, finding = runner.backend, with_tracker(runner, finding, failure)
+    if finding.flaky or failure.case.work >= _TOO_LARGE_TO_SHOW:
+        return replace(finding, script=None)
+    if mild and backend.compiles:
+        return finding
+    with suppress(OutOfTime):
+        thorough = not (mild or backend.compiles)
+        finding = replace(finding, script=shown(runner, failure, finding.triggers, thorough))
+        if not mild and backend.slowness < _SLOW_COMPILER:
+            finding = replace(finding, effect=at_larger_size(runner, failure))
+    return finding
 
 
 def with_context(

@@ -10,6 +10,8 @@ from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.strategies.case import Case
 
 from .causes.cause import Cause
+from .effect import Effect
+from .script import Script
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,13 @@ class Finding:
     cause: Cause | None = None
     tried: tuple[tuple[str, str], ...] = ()
     """Each experiment that was made to find the cause, and what came of it."""
+    script: Script | None = None
+    """For its draft. None where only `repro.py` can show the fault."""
+    printed: str = ""
+    """What `repro.py` printed when it failed, with any traceback."""
+    effect: Effect | None = None
+    tracker: str = ""
+    """The project whose fault it is, where that is not the backend's."""
 
     @property
     def place(self) -> tuple[str, str, str]:

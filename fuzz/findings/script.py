@@ -1,0 +1,167 @@
+"""The short script of a draft: the worker's program, written out flat beside its controls."""
+
+import ast
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ulpfuzz.backends.base import Backend, Program
+from ulpfuzz.checking import Failure
+from ulpfuzz.oracle.verdict import Element, Verdict
+from ulpfuzz.strategies.casefile import period, short_numbers
+from ulpfuzz.strategies.dtypes import Array
+
+from . import inlining
+
+ACTUAL = "actual"
+MOST_NUMBERS = 128
+"""Of one input, after which it must repeat."""
+_PRINTED_WHOLE = 6
+_NUMBER = re.compile(r"-?(?:nan|inf|\d[\d.]*(?:e[+-]?\d+)?)")
+_SHORTER = (
+    (re.compile(r"torch\.tensor\(np\.array\(([^()]*), '\w+'\), dtype="), r"torch.tensor(\1, dtype="),
+    (re.compile(r"torch\.tensor\(np\.array\((\[[^()]*\]), 'int64'\)\)"), r"torch.tensor(\1)"),
+    (re.compile(r"(torch\.tensor\([^()]*\.[^()]*), dtype=torch\.float32\)"), r"\1)"),
+)
+"""A tensor that is built from a list needs no array in between, nor its default dtype."""
+
+
+@dataclass(frozen=True)
+class Script:
+    text: str
+    printed: str | None = None
+    """What it printed in a fresh process, with any traceback. None if it was not run."""
+    controls: tuple[str, ...] = ()
+    """The labels of the calls in it that give the right result."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """The same mathematics by another path through the framework."""
+
+    label: str
+    backend: Backend
+    program: Program
+
+
+def _repeats(array: Array) -> Array:
+    flat = array.ravel()
+    return flat[: period(flat)] if flat.size > 2 * _PRINTED_WHOLE else flat
+
+
+def is_short(program: Program) -> bool:
+    return all(_repeats(array).size <= MOST_NUMBERS for array in program.arguments.values())
+
+
+def _literal(array: Array) -> str:
+    dtype, shape, cycle = repr(array.dtype.name), list(array.shape), _repeats(array)
+    if not array.size:
+        return f"np.zeros({shape}, {dtype})"
+    numbers = short_numbers(cycle)
+    if cycle.size == array.size:
+        text = f"np.array({np.array(numbers, object).reshape(shape).tolist()}, {dtype})"
+    elif cycle.size == 1:
+        text = f"np.full({shape}, {numbers[0]}, {dtype})"
+    else:
+        text = f"np.resize(np.array({numbers}, {dtype}), {shape})"
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
+
+
+def can_show(failure: Failure) -> bool:
+    """Whether one call shows it. A hang, or a fault that needs many calls, is left to the repro."""
+    case, program = failure.case, failure.outcome.execution.program
+    single = case.repeats == 1 and not case.after and failure.kind != Verdict.HANG
+    made = failure.output in case.outputs and not failure.comparison.problem.startswith("returned")
+    return single and made and program is not None and "def run(" in program.source
+
+
+def _shown(failure: Failure) -> Sequence[Element]:
+    """All of a small output, or else its worst element."""
+    samples, worst = failure.comparison.samples, failure.comparison.worst
+    whole = len(samples) == math.prod(failure.case.outputs[failure.output].shape) <= _PRINTED_WHOLE
+    return sorted(samples, key=lambda e: e.index) if whole or worst is None else [worst]
+
+
+def _print(label: str, failure: Failure) -> str:
+    name, shown = failure.output, _shown(failure)
+    shape, dtype = failure.case.outputs[name]
+    if not shown:
+        value, expected = f"tuple({name}.shape), {name}.dtype", f"{tuple(shape)} {dtype}"
+    elif len(shown) == math.prod(shape):
+        value = f"{name}.tolist()" if len(shape) < 2 else f"{name}.flatten().tolist()"
+        digits = 17 if dtype in ("float64", "int64", "int32") else 9
+        exact = (e.exact if isinstance(e.exact, int) else f"{e.exact:.{digits}g}" for e in shown)
+        expected = ("[{}]" if shape else "{}").format(", ".join(map(str, exact)))
+    else:
+        place = [int(step) for step in np.unravel_index(shown[0].index, shape)]
+        value, expected = f"{name}{place}.item()", str(shown[0].exact)
+    return f"print('{label}:', {value})" + f"  # expected: {expected}" * (label == ACTUAL)
+
+
+def is_right(failure: Failure, printed: str, label: str) -> bool | None:
+    """Whether the line with this label has the right result. None if there is no such line."""
+    line = re.search(rf"^{re.escape(label)}: (.*)$", printed, re.MULTILINE)
+    if line is None:
+        return None
+    shape, dtype = failure.case.outputs[failure.output]
+    if not (shown := _shown(failure)):
+        typed = label != ACTUAL or re.search(rf"\b{dtype}$", line[1])
+        return line[1].startswith(str(tuple(shape))) and bool(typed)
+    words = _NUMBER.findall(line[1])
+    numbers = [int(word) if word.lstrip("-").isdigit() else float(word) for word in words]
+    if len(numbers) != len(shown):
+        return None
+    return all(
+        found == e.exact or abs(found - e.exact) <= e.budget or np.isnan([found, e.exact]).all()
+        for found, e in zip(numbers, shown, strict=True)
+        if e.budget < math.inf
+    )
+
+
+def _flat(backend: Backend, program: Program, output: str) -> inlining.Code:
+    arguments = {name: _literal(array) for name, array in program.arguments.items()}
+    prelude = backend.prelude.replace(f"'{Path.cwd()}/", "'").replace(f"'{Path.cwd()}'", "'.'")
+    return inlining.flattened(f"{prelude}\n{program.source}", arguments, output)
+
+
+def _tidied(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    for pattern, shorter in _SHORTER:
+        text = pattern.sub(shorter, text)
+    used = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+    lines = text.split("\n")
+    imports = [line for line in lines if line.startswith(("import ", "from "))]
+    wanted = [line for line in imports if line.split()[-1].partition(".")[0] in used]
+    body = [line for line in lines if line not in imports]
+    return "\n".join([*dict.fromkeys(wanted), "", *body]) + "\n"
+
+
+def written(
+    backend: Backend, failure: Failure, controls: Sequence[Control] = (), settings: bool = True
+) -> str:
+    """The failing call comes first, unless it ends the script. Each later call has what differs."""
+    program, output = failure.outcome.execution.program, failure.output
+    assert program is not None
+    calls = [Control(ACTUAL, backend, program), *controls]
+    if failure.outcome.execution.verdict is not None:
+        calls.reverse()
+    lines: list[str] = []
+    done: inlining.Code = []
+    for call in calls:
+        code = _flat(call.backend, call.program, output)
+        code = code if settings else inlining.without_settings(code)
+        lines += [""] * bool(done) + inlining.lines(inlining.what_differs(done, code, output))
+        lines.append(_print(call.label, failure))
+        done = code
+    return _tidied(lines)
+
+
+def plain_script(backend: Backend, failure: Failure) -> Script | None:
+    """Without a control, and not run."""
+    program = failure.outcome.execution.program
+    short = program is not None and can_show(failure) and is_short(program)
+    return Script(written(backend, failure)) if short else None
