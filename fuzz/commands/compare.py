@@ -13,8 +13,9 @@ from typing import Any
 from ulpfuzz.analyses.upgrade import Change, differences
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.campaign.loop import Loop
-from ulpfuzz.checking import gravest
+from ulpfuzz.checking import Outcome, gravest
 from ulpfuzz.files import corpus
+from ulpfuzz.files.folder import note_version
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
@@ -103,6 +104,8 @@ def _compare(
     for new, old in pairs.items():
         outcomes, found = differences(old, new, judge)
         tally.count_outcome(new.backend.name, gravest(outcomes))
+        if path:
+            _update_draft(harness, Path(path), new, outcomes)
         for difference in found:
             if not path:
                 path = str(harness.out / "cases" / f"{case.op}-{tally.cases}.json")
@@ -110,3 +113,14 @@ def _compare(
             yield upgrade.entry(path, new.backend.name, difference)
             if difference.change == Change.REGRESSED:
                 loop.triage[new].record(difference.new)
+
+
+def _update_draft(harness: Harness, case: Path, new: Runner, outcomes: Sequence[Outcome]) -> None:
+    version = new.description.version
+    try:
+        if not note_version(case, new.backend.name, version, outcomes):
+            return
+        news = f"its draft now names {version}"
+    except OSError as error:
+        news = f"its draft cannot be updated: {error.strerror}"
+    terminal.say(harness.console, words.printable(f"{case.parent}: {news}"))

@@ -3,12 +3,15 @@
 import itertools
 import json
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.checking import Outcome
 from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.identity import group
 from ulpfuzz.report import draft, junit, markdown, page, summary, words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import to_text
@@ -54,22 +57,50 @@ def read_summary(run: Path) -> dict[str, Any]:
     return data
 
 
+def note_version(case: Path, backend: str, version: str, outcomes: Sequence[Outcome]) -> bool:
+    """Say in the drafts beside a case how it fares on this version. True if one has changed."""
+    changed = False
+    for path in (case.with_name(name) for name in draft.NAMES if case.name == "case.json"):
+        if path.is_file():
+            before = read_text(path)
+            if (text := draft.with_version(before, backend, version, outcomes)) != before:
+                write_whole(path, text)
+                changed = True
+    return changed
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._written: set[Path] = set()
+        self._drafted: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
+        """By id: the other ops and the models that its drafts name."""
 
     def write_finding(self, id: str, finding: Finding) -> None:
         files = {"case.json": case_text(finding), **(finding.files or {})}
-        for name, content in {**files, "issue.md": draft.draft(finding)}.items():
+        for name, content in {**files, **draft.drafts(finding)}.items():
             self._write(self.path / "findings" / id / name, content)
+        self._drafted[id] = (), finding.networks
 
-    def rewrite_draft(self, id: str, finding: Finding) -> None:
-        """For a finding that is already written, and no longer holds its files."""
-        folder = self.path / "findings" / id
-        files = {"repro.py": read_text(folder / "repro.py")}
-        files |= {path.name: "" for path in folder.glob("*.npy")}
-        self._write(folder / "issue.md", draft.draft(replace(finding, files=files)))
+    def update_drafts(self, findings: Mapping[str, Finding]) -> None:
+        """Rewrite those whose group has gained an op, or that have since been seen in a model."""
+        groups = {id: group(finding) for id, finding in findings.items()}
+        ops: defaultdict[str, set[str]] = defaultdict(set)
+        for id, finding in findings.items():
+            ops[groups[id]].add(finding.case.op)
+        for id, finding in findings.items():
+            others = tuple(sorted(ops[groups[id]] - {finding.case.op}))
+            if id in self._drafted and self._drafted[id] != (others, finding.networks):
+                self._rewrite_drafts(self.path / "findings" / id, finding, others)
+                self._drafted[id] = others, finding.networks
+
+    def _rewrite_drafts(self, folder: Path, finding: Finding, others: Sequence[str]) -> None:
+        """A finding that is already written no longer holds its files."""
+        if finding.script is None:
+            files = {path.name: "" for path in folder.glob("*.npy")}
+            finding = replace(finding, files={"repro.py": read_text(folder / "repro.py"), **files})
+        for name, text in draft.drafts(finding, others).items():
+            self._write(folder / name, text)
 
     def write_case(self, id: str, case: Case) -> None:
         self._write(self.path / "findings" / id / "case.json", to_text(case))

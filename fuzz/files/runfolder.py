@@ -78,7 +78,6 @@ class RunFolder:
         with self._writing():
             self._files.write_summary(summary)
             self._files.write_reports(summary, cell_entries(self._results.tally))
-            for id, standing in self._results.standings.items():
-                if standing.finding and standing.finding.networks:
-                    self._files.rewrite_draft(id, standing.finding)
+            standings = self._results.standings.items()
+            self._files.update_drafts({id: own.finding for id, own in standings if own.finding})
         return summary

@@ -161,7 +161,9 @@ def shown(
     candidates = itertools.islice(_candidates(runner, short, triggers), _MOST_TRIES)
     for controls in itertools.chain(candidates, [[]]):
         if found := _run(runner, short, controls):
-            spare = thorough and script.written(runner.backend, short, controls, False) != found.text
+            spare = (
+                thorough and script.written(runner.backend, short, controls, False) != found.text
+            )
             bare = _run(runner, short, controls, settings=False) if spare else None
             same = bare and (short.kind == Verdict.ERROR or bare.printed == found.printed)
             return bare if same else found

@@ -129,8 +129,9 @@ def _without_wrappers(code: Code) -> Code:
                 parameters = [parameter.arg for parameter in function.args.args]
                 for node in (node for statement in code for node in ast.walk(statement)):
                     match node:
-                        case ast.Assign(value=ast.Call() as call) | ast.Return(
-                            value=ast.Call() as call
+                        case (
+                            ast.Assign(value=ast.Call() as call)
+                            | ast.Return(value=ast.Call() as call)
                         ) if uses == 1 and ast.unparse(call.func) == function.name:
                             passed = dict(zip(parameters, call.args, strict=True))
                             node.value = _Substitution(passed).visit(value)

@@ -19,7 +19,7 @@ from ulpfuzz.workers.runner import Runner
 
 from .causes import Diagnosis, diagnose, fits
 from .causes.cause import Cause
-from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context
+from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context, with_tracker
 from .examining import graded
 from .finding import Finding
 from .identity import canonical
@@ -181,6 +181,7 @@ def recheck(
     diagnosis = Diagnosis(stored) if trusted else diagnose(runner, failure, entry.cause)
     finding = as_finding(runner, graded(failure, diagnosis), triggers, shrunk=True)
     finding = replace(finding, files=repro_of(runner, failure), saved=True, cause=diagnosis.cause)
+    finding = with_tracker(runner, finding, failure)
     # A compiler would add a second to each entry of a long list, every night.
     others = [r for r in runners if r is not runner and not r.backend.compiles]
     standing = entry.status_of(finding := with_context(runner, others, finding, judge))

@@ -23,7 +23,10 @@ MOST_NUMBERS = 128
 _PRINTED_WHOLE = 6
 _NUMBER = re.compile(r"-?(?:nan|inf|\d[\d.]*(?:e[+-]?\d+)?)")
 _SHORTER = (
-    (re.compile(r"torch\.tensor\(np\.array\(([^()]*), '\w+'\), dtype="), r"torch.tensor(\1, dtype="),
+    (
+        re.compile(r"torch\.tensor\(np\.array\(([^()]*), '\w+'\), dtype="),
+        r"torch.tensor(\1, dtype=",
+    ),
     (re.compile(r"torch\.tensor\(np\.array\((\[[^()]*\]), 'int64'\)\)"), r"torch.tensor(\1)"),
     (re.compile(r"(torch\.tensor\([^()]*\.[^()]*), dtype=torch\.float32\)"), r"\1)"),
 )

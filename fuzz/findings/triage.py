@@ -176,6 +176,7 @@ class Triage:
         if not (mild and self._runner.backend.compiles):
             finding = evidence.with_variants(problem, finding)
         finding = evidence.with_repro(self._runner, finding, problem.best)
+        finding = evidence.for_its_draft(self._runner, finding, problem.best, mild)
         witnesses = [other for other in self._others if not (mild and other.backend.compiles)]
         judge = Judge(problem.case, self._max_ulp)
         return evidence.with_context(self._runner, witnesses, finding, judge)

@@ -107,7 +107,10 @@ class _Worker:
             except SystemExit as stop:
                 status = stop.code or 0
             except Exception as error:
-                status = f"{type(error).__name__}: {error}"
+                status, frames = "raised", error.__traceback__
+                while frames and frames.tb_frame.f_code.co_filename != path:
+                    frames = frames.tb_next
+                traceback.print_exception(type(error), error, frames, file=printed)
         return {"status": status, "printed": printed.getvalue()}
 
 

@@ -312,4 +312,4 @@ class Runner:
         finally:
             worker.close()
         verdict = {0: Verdict.PASS, 1: Verdict.WRONG}.get(reply["status"], Verdict.ERROR)
-        return verdict, str(reply["printed"] if verdict != Verdict.ERROR else reply["status"])
+        return verdict, str(reply["printed"])

@@ -1,5 +1,6 @@
 """Runs in the worker: describes JAX. Jitted or not, XLA computes every result."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -26,5 +27,9 @@ def export(value: jax.Array) -> tuple[Any, str]:
 
 
 def environment() -> str:
-    jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # A worker may hold the GPU.
+    try:
+        jax.devices()
+    except RuntimeError:
+        jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
     return str(jax.print_environment_info(return_string=True))

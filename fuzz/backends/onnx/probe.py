@@ -6,6 +6,7 @@ from importlib.metadata import packages_distributions
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 
@@ -36,6 +37,7 @@ def environment() -> str:
         "ONNX Runtime Version or Commit ID": onnxruntime.__version__,
         "ONNX Runtime API": f"Python {platform.python_version()}",
         "Architecture": platform.machine(),
+        "ONNX": onnx.__version__,
         "Build": onnxruntime.get_build_info(),
     }
     return "\n".join(f"{name}: {value}" for name, value in facts.items())

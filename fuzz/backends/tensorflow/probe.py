@@ -2,6 +2,7 @@
 
 import platform
 from contextlib import AbstractContextManager, nullcontext
+from importlib.metadata import packages_distributions
 from typing import Any
 
 import numpy as np
@@ -27,4 +28,6 @@ def export(value: Any) -> tuple[Any, str]:
 
 def environment() -> str:
     machine = f"Python {platform.python_version()}, {platform.platform()}"
-    return f"TensorFlow {tf.version.VERSION} ({tf.version.GIT_VERSION})\n{machine}"
+    source = "binary" if "tensorflow" in packages_distributions() else "source"
+    version = f"{tf.version.VERSION} ({tf.version.GIT_VERSION})"
+    return f"TensorFlow version: {version}\nSource: {source}\nSystem: {machine}"

@@ -1,0 +1,214 @@
+"""A finding in a maintainer's words, which are not ours."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.features import Axis, Trigger
+from ulpfuzz.strategies.dtypes import DTYPES
+
+from .. import words
+from ..markdown import escaped
+
+_PLACES = {
+    "aten": "on CPU",
+    "aten-cuda": "on GPU",
+    "mkldnn": "on CPU (oneDNN)",
+    "nnpack": "on CPU (NNPACK)",
+    "cudnn": "on cuDNN",
+    "miopen": "on MIOpen",
+    "inductor": "under `torch.compile`",
+    "jax": "on CPU",
+    "jax:gpu": "on GPU",
+    "onnxruntime": "",
+    "onnxruntime:cuda": "on CUDA",
+    "tensorflow": "",
+}
+_ROUTES = {
+    "to_mkldnn": "a `to_mkldnn()` input",
+    "forced": "`torch._nnpack_spatial_convolution`",
+    "constants": "weights as initializers",
+    "inputs": "weights as graph inputs",
+}
+_LAYOUTS = {"sliced": "non-contiguous", "permuted": "transposed", "broadcast": "expanded"}
+_CONDITIONS = {
+    "non-finite=nan": "a NaN",
+    "non-finite=inf": "an infinity",
+    "threads": "several threads",
+    "deterministic": "deterministic mode",
+    "empty axis": "an empty axis",
+    "earlier calls": "earlier calls in the process",
+    "mixed dtypes": "mixed dtypes",
+    "duplicates": "duplicate entries",
+    "explicit_zeros": "stored zeros",
+    "gradients": "gradients",
+    "optimiser": "graph optimisation",
+    "jit": "`jit`",
+}
+_CURES = {
+    "size": "with every axis cut to 2",
+    "values": "on small integers",
+    "dtype": "in float32",
+    "non-finite": "on finite values",
+    "threads": "on one thread",
+    "gradients": "in the forward pass alone",
+    "vectorised": "with `ATEN_CPU_CAPABILITY=default`",
+    "instruction set": "with `ONEDNN_MAX_CPU_ISA=SSE41`",
+}
+
+
+def _condition(finding: Finding, trigger: Trigger) -> str:
+    if trigger.name == "layout":
+        return f"{_LAYOUTS.get(trigger.value, trigger.value)} `{trigger.detail}`"
+    if trigger.name.endswith(".storage"):
+        return f"sparse {trigger.value.upper()} `{trigger.name.removesuffix('.storage')}`"
+    if trigger.name == "route":
+        return _ROUTES.get(trigger.value, "ordinary tensors")
+    if trigger.name in finding.case.params:
+        value = finding.case.params[trigger.name]
+        return f"`{trigger.name}={list(value) if isinstance(value, tuple) else value!r}`"
+    return _CONDITIONS.get(trigger.key, f"`{trigger.key}`")
+
+
+def _conditions(finding: Finding) -> list[str]:
+    """The route is one unless it is the plain one: the other may simply not reach the library."""
+    named = [_ROUTES[finding.route]] if finding.route in ("to_mkldnn", "forced") else []
+    for trigger in finding.triggers:
+        implied = trigger.name == "gradients" and finding.output.startswith("grad_")
+        if trigger.name == "size":
+            named.append(trigger.detail)
+        elif trigger.name == "values":
+            named += [f"{trigger.detail} values"] * (trigger.detail in ("large", "tiny"))
+            named += ["a large mean and a small spread"] * ("mean" in trigger.detail)
+        elif trigger.axis != Axis.DTYPE and not implied:
+            machine = trigger.axis == Axis.VARIANT and trigger.name not in _CONDITIONS
+            named += [_condition(finding, trigger)] * (not machine)
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def _listed(items: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _subject(finding: Finding) -> str:
+    output = finding.output
+    if output.startswith("grad_"):
+        return f"gradient of `{output.removeprefix('grad_')}`"
+    return "result" if output == "output" else f"`{output}`"
+
+
+def _values(finding: Finding) -> str:
+    worst, dtype = finding.comparison.worst, finding.case.outputs[finding.output].dtype
+    assert worst is not None
+    return f"{words.number(worst.actual, dtype)} instead of {words.number(worst.exact, dtype)}"
+
+
+def _symptom(finding: Finding, limit: int) -> str:
+    kind, problem = finding.kind, finding.comparison.problem
+    if finding.comparison.worst:
+        quality = "an inaccurate" if kind == Verdict.IMPRECISE else "a wrong"
+        return f"gives {quality} {_subject(finding)}: {_values(finding)}"
+    message = escaped(words.printable(problem.replace("the worker", "the process"), limit))
+    return {
+        Verdict.CRASH: f"crashes: {message}",
+        Verdict.HANG: "hangs",
+        Verdict.ERROR: f"raises {message}",
+        Verdict.NONDETERMINISTIC: f"gives a different {_subject(finding)} from run to run",
+    }.get(kind, f"gives a wrong {_subject(finding)}: {message}")
+
+
+def title(finding: Finding) -> str:
+    case, backend = finding.case, finding.backend
+    place = _PLACES.get(backend, _PLACES.get(backend.partition(":")[0], f"in {escaped(backend)}"))
+    conditions = _listed(_conditions(finding))
+    op = " then ".join(f"`{step}`" for step in case.op.split("+"))
+    parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 90)]
+    return " ".join(filter(None, parts))
+
+
+def summary(finding: Finding) -> str:
+    case, worst = finding.case, finding.comparison.worst
+    tensors = "; ".join(f"`{name}` {words.tensor(t)}" for name, t in case.tensors.items())
+    text = f"`{words.call(case)}` {_symptom(finding, 300)}"
+    if worst and finding.kind == Verdict.IMPRECISE and not worst.near_zero:
+        text += f" ({words.ulps(worst.error_ulps)} ULP)" * math.isfinite(worst.error_ulps)
+    text = f"{text.rstrip('.')}. Tensors: {tensors}."
+    if finding.tracker:
+        text += (
+            " The fault is in the operator's function body: inlined, and run by"
+            " `onnx.reference.ReferenceEvaluator`, the body fails as ONNX Runtime does here."
+        )
+    if cause := finding.cause:
+        text += (
+            f"\n\n**Cause.** {cause.evidence or cause.name.replace('_', ' ').capitalize() + '.'}"
+        )
+    return text
+
+
+def expected(finding: Finding) -> str:
+    case, worst = finding.case, finding.comparison.worst
+    shape, name = case.outputs.get(finding.output, case.outputs["output"])
+    if finding.kind == Verdict.NONDETERMINISTIC:
+        text = "Expected: the same bits on each run, on one thread or in deterministic mode."
+    elif worst is None:
+        text = f"Expected: a {name} result of shape {list(shape)}."
+    else:
+        width = "extended precision" if name == "float64" else "float64"
+        how = f"in {width}" if DTYPES[name].floating else "in exact integers"
+        text = f"The expected values are the op's definition, evaluated with NumPy {how}."
+        if DTYPES[name].floating and math.isfinite(worst.error) and worst.budget:
+            working = "float64" if name == "float64" else "float32"
+            text += (
+                f" Rounding each step to {working} and the result to {name} explains an error of"
+                f" at most {worst.budget:.2g}; this one is {worst.error:.2g}."
+            )
+    if agreeing := [w.version for w in finding.witnesses if w.verdict == Verdict.PASS]:
+        others = [own.partition(",")[0] for own in agreeing if own != finding.version]
+        if others := [own for own in dict.fromkeys(others) if own[-1:].isalnum() and "." in own]:
+            text += f" It is right in {escaped(_listed(others))}."
+    return text
+
+
+def _effect(finding: Finding) -> Iterator[str]:
+    if (effect := finding.effect) is None:
+        return
+    shapes = ", ".join(f"`{name}` {list(shape)}" for name, shape in effect.shapes)
+    if effect.verdict == Verdict.PASS:
+        result = "the result is right"
+    elif effect.failing:
+        result = (
+            f"{effect.failing:,} of {effect.elements:,} elements are further off than rounding"
+            f" explains, by up to {effect.largest_error:.3g} where the right values reach"
+            f" {effect.largest_value:.3g}"
+        )
+    else:
+        result = {Verdict.CRASH: "it crashes", Verdict.ERROR: "it raises"}.get(
+            effect.verdict, "it fails too"
+        )
+    yield f"At a larger size ({shapes}), on standard normal values, {result}."
+
+
+def _cure(finding: Finding, trigger: Trigger) -> str:
+    if trigger.name == "layout":
+        return f"with a contiguous `{trigger.detail}`"
+    if trigger.name.endswith(".storage"):
+        return f"with a dense `{trigger.name.removesuffix('.storage')}`"
+    return _CURES.get(trigger.name) or f"without {_condition(finding, trigger)}"
+
+
+def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
+    if cures := [_cure(finding, trigger) for trigger in finding.triggers]:
+        yield f"It goes away {_listed(cures, 'or')}."
+    yield from _effect(finding)
+    if others:
+        alike = "The same cause shows" if finding.cause else "A like failure shows"
+        yield f"{alike} in {_listed([f'`{op}`' for op in others])}."
+    if finding.networks:
+        yield f"It was reduced from a config of {escaped(', '.join(finding.networks))}."
+    if finding.flaky:
+        yield "The fault comes and goes, so the script loops."
+    if finding.composed:
+        yield "The framework has no such op, so the script composes it from several calls."
+    if kernels := [kernel for kernel in finding.kernels if not kernel.startswith(("xla:", "CPU"))]:
+        yield f"Kernels that ran: {escaped(', '.join(kernels))}."
