@@ -28,11 +28,18 @@ _MOST_TRIES = 3
 _CYCLE = 7
 """A prime, so that rows of the usual lengths still differ."""
 _ROUTES = {
-    "dense": "without to_mkldnn()",
+    "dense": "ordinary tensors",
     "to_mkldnn": "with to_mkldnn()",
     "inputs": "weights as inputs",
     "constants": "weights as initializers",
 }
+_LIBRARIES = {
+    "mkldnn": ("oneDNN", "aten"),
+    "nnpack": ("NNPACK", "aten"),
+    "cudnn": ("cuDNN", "aten-cuda"),
+    "miopen": ("MIOpen", "aten-cuda"),
+}
+"""Each with the backend that runs PyTorch's own kernels in its place."""
 _VARIANTS = {"jit": "eager", "optimiser": "not optimised"}
 """Those that a script can switch to halfway. An instruction set is chosen once in a process."""
 
@@ -67,25 +74,26 @@ def _paths(
         if any(trigger.axis == Axis.VARIANT for trigger in triggers):
             variant = BUILT_IN[backend.contrast[1]]
             yield switched, variant, _program(runner, variant, case, ran.route)
-    for route in backend.routes:
-        # PyTorch has its own kernel for what it does not hand to a library.
-        writer = PyTorch(backend.name) if isinstance(backend, PyTorch) else backend
-        plain = writer is not backend and route == "dense" and backend.name.startswith("mkldnn")
-        if route != ran.route and (plain or any(t.name == "route" for t in triggers)):
-            program = _program(runner, writer if plain else backend, case, route)
-            yield _ROUTES.get(route, "the usual call"), backend, program
+    for route in backend.routes if any(trigger.name == "route" for trigger in triggers) else ():
+        if route != ran.route and route in _ROUTES:
+            yield _ROUTES[route], backend, _program(runner, backend, case, route)
+    if library := _LIBRARIES.get(backend.name.partition(":")[0]):
+        own = BUILT_IN[library[1]]
+        yield f"without {library[0]}", own, _program(runner, own, case, "")
     if isinstance(backend, PyTorch) and backend.compiles:
         yield "eager", backend, _eager(ran.program)
-    for dtype in ("float64", "float32") if DTYPES[case.dtype].floating else ():
-        if DTYPES[dtype].precision > DTYPES[case.dtype].precision:
-            yield dtype, backend, _wider(runner, failure, dtype)
+    if DTYPES[case.dtype].floating:
+        for dtype in ("float64", "float32"):
+            wider = DTYPES[dtype].precision > DTYPES[case.dtype].precision
+            if wider or (dtype == "float32" and any(t.name == "dtype" for t in triggers)):
+                yield dtype, backend, _in_dtype(runner, failure, dtype)
 
 
 def _eager(program: Program) -> Program:
     return replace(program, source=inlining.undecorated(program.source))
 
 
-def _wider(runner: Runner, failure: Failure, dtype: str) -> Program | None:
+def _in_dtype(runner: Runner, failure: Failure, dtype: str) -> Program | None:
     backend, wide = runner.backend, edits.with_dtype(failure.case, dtype)
     if isinstance(backend, PyTorch):  # Its libraries and its compiler are left out.
         writer = PyTorch(backend.name)
@@ -104,33 +112,29 @@ def _candidates(
         # The tracker of `torch.compile` asks fuzzers for a baseline in float64.
         if label == "eager" and isinstance(backend, PyTorch) and failure.comparison.worst:
             floating = DTYPES[failure.case.dtype].floating and failure.case.dtype != "float64"
-            if floating and (baseline := _wider(runner, failure, "float64")):
+            if floating and (baseline := _in_dtype(runner, failure, "float64")):
                 yield [*controls, Control("float64", backend, baseline)]
         yield controls
 
 
-def _run(
-    runner: Runner, failure: Failure, controls: list[Control], settings: bool = True
-) -> Script | None:
-    """The script, if it shows the fault and its controls are right."""
-    text = script.written(runner.backend, failure, controls, settings)
-    timeout = runner.timeout(failure.case) * (1 + len(controls)) + 30
+def _run(runner: Runner, failure: Failure, text: str, labels: tuple[str, ...]) -> Script | None:
+    """The script, if it shows the fault, and its calls with these labels are right."""
+    timeout = runner.timeout(failure.case) * (1 + len(labels)) + 30
     verdict, printed = run_files(runner, {"bug.py": text}, "bug.py", timeout)
     if verdict != (failure.outcome.execution.verdict or Verdict.PASS):
         return None
-    if verdict == Verdict.CRASH and controls:  # What it had printed died with it.
-        head = text.rpartition("\n\n")[0]
-        printed = run_files(runner, {"bug.py": head}, "bug.py", timeout)[1] + f"({printed})"
-    elif verdict == Verdict.CRASH:
-        printed = f"({printed})"
+    if verdict == Verdict.CRASH:
+        printed = f"(the process {printed})"
+        if labels:  # What the controls had printed died with it.
+            controls = "".join(text.partition(f"print('{labels[0]}:'")[:2])
+            controls += text[len(controls) :].partition("\n")[0]
+            printed = run_files(runner, {"bug.py": controls}, "bug.py", timeout)[1] + printed
     elif verdict == Verdict.ERROR:
-        if gist(failure.comparison.problem.partition(": ")[2])[:40] not in " ".join(
-            map(gist, printed.split("\n"))
-        ):
+        message = gist(failure.comparison.problem.partition(": ")[2].partition("\n")[0])
+        if not any(message[:40] in gist(line) for line in printed.split("\n")):
             return None
     elif script.is_right(failure, printed, ACTUAL) is not False:
         return None
-    labels = tuple(control.label for control in controls)
     right = all(script.is_right(failure, printed, label) for label in labels)
     return Script(text, printed, labels) if right else None
 
@@ -158,13 +162,15 @@ def shown(
     """
     if not script.can_show(failure) or (short := _on_few_numbers(runner, failure)) is None:
         return None
+    backend = runner.backend
     candidates = itertools.islice(_candidates(runner, short, triggers), _MOST_TRIES)
-    for controls in itertools.chain(candidates, [[]]):
-        if found := _run(runner, short, controls):
-            spare = (
-                thorough and script.written(runner.backend, short, controls, False) != found.text
-            )
-            bare = _run(runner, short, controls, settings=False) if spare else None
-            same = bare and (short.kind == Verdict.ERROR or bare.printed == found.printed)
-            return bare if same else found
-    return None
+    for controls in itertools.chain(candidates, [[]]) if short.case.repeats == 1 else ():
+        labels = tuple(control.label for control in controls)
+        if (found := _run(runner, short, script.written(backend, short, controls), labels)) is None:
+            continue
+        text = script.written(backend, short, controls, settings=False)
+        bare = _run(runner, short, text, labels) if thorough and text != found.text else None
+        same = bare and (short.kind == Verdict.ERROR or bare.printed == found.printed)
+        return bare if same else found
+    crashes = short.kind == Verdict.CRASH
+    return _run(runner, short, script.looped(backend, short), ()) if crashes else None

@@ -30,6 +30,7 @@ HANG_PATIENCE = 0.04
 TOO_LARGE_TO_FLIP = 1 << 23
 _FEW_CALLS = 8
 _TOO_LARGE_TO_SHOW = 1 << 20
+_MOST_PRINTED = 20_000
 _SLOW_COMPILER = 10
 """The `slowness` from which one more config takes seconds."""
 
@@ -146,7 +147,8 @@ def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
         case = replace(case, repeats=FLAKY_REPEATS)
         looped = Failure(replace(failure.outcome, case=case), failure.output)
         return with_repro(runner, replace(finding, case=case), looped)
-    printed = printed if verdict == wanted and verdict != Verdict.CRASH else ""
+    printed = f"(the process {printed})" if verdict == Verdict.CRASH else printed
+    printed = printed[-_MOST_PRINTED:] if verdict == wanted else ""
     return replace(finding, files=files, reproduced=verdict == wanted, printed=printed)
 
 
@@ -163,14 +165,15 @@ def for_its_draft(runner: Runner, finding: Finding, failure: Failure, mild: bool
     The `mild` findings are too many to compile or grow a program for each.
     """
     backend, finding = runner.backend, with_tracker(runner, finding, failure)
-    if finding.flaky or failure.case.work >= _TOO_LARGE_TO_SHOW:
+    if failure.case.work >= _TOO_LARGE_TO_SHOW:
         return replace(finding, script=None)
     if mild and backend.compiles:
         return finding
     with suppress(OutOfTime):
         thorough = not (mild or backend.compiles)
         finding = replace(finding, script=shown(runner, failure, finding.triggers, thorough))
-        if not mild and backend.slowness < _SLOW_COMPILER:
+        special = any(trigger.name == "non-finite" for trigger in finding.triggers)
+        if not (mild or special) and backend.slowness < _SLOW_COMPILER:
             finding = replace(finding, effect=at_larger_size(runner, failure))
     return finding
 

@@ -171,6 +171,13 @@ def without_settings(code: Code) -> Code:
     return [statement for statement in code if not _is_setting(statement, modules)]
 
 
+def split(code: Code) -> tuple[Code, Code]:
+    """The imports and settings, and the rest."""
+    modules = _modules(code)
+    first = [statement for statement in code if _written(statement) & modules]
+    return first, [statement for statement in code if statement not in first]
+
+
 def what_differs(done: Code, code: Code, output: str) -> Code:
     """The statements of `code` that must still run in a process that has run `done`."""
     modules, old = _modules(code), set(map(ast.dump, done))
@@ -189,7 +196,7 @@ def _text(statement: ast.stmt) -> str:
     for node in ast.walk(statement):
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and "\n" in node.value:
             text = text.replace(repr(node.value), f"'''{node.value}'''")
-    return text
+    return f"\n{text}\n" if isinstance(statement, ast.FunctionDef) else text
 
 
 def lines(code: Sequence[ast.stmt]) -> list[str]:

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,14 +23,13 @@ MOST_NUMBERS = 128
 _PRINTED_WHOLE = 6
 _NUMBER = re.compile(r"-?(?:nan|inf|\d[\d.]*(?:e[+-]?\d+)?)")
 _SHORTER = (
-    (
-        re.compile(r"torch\.tensor\(np\.array\(([^()]*), '\w+'\), dtype="),
-        r"torch.tensor(\1, dtype=",
-    ),
-    (re.compile(r"torch\.tensor\(np\.array\((\[[^()]*\]), 'int64'\)\)"), r"torch.tensor(\1)"),
-    (re.compile(r"(torch\.tensor\([^()]*\.[^()]*), dtype=torch\.float32\)"), r"\1)"),
+    (r"torch\.tensor\(np\.array\(([^()]*), '\w+'\), dtype=", r"torch.tensor(\1, dtype="),
+    (r"torch\.tensor\(np\.(full|zeros)\(([^()]*), '\w+'\), dtype=", r"torch.\1(\2, dtype="),
+    (r"torch\.tensor\(np\.array\((\[[^()]*\]), '(?:int64|float32)'\)\)", r"torch.tensor(\1)"),
+    (r"(torch\.(?:tensor|full)\([^()]*\.[^()]*), dtype=torch\.float32\)", r"\1)"),
 )
 """A tensor that is built from a list needs no array in between, nor its default dtype."""
+_CRASH_LOOPS = 100
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,8 @@ def _literal(array: Array) -> str:
 def can_show(failure: Failure) -> bool:
     """Whether one call shows it. A hang, or a fault that needs many calls, is left to the repro."""
     case, program = failure.case, failure.outcome.execution.program
-    single = case.repeats == 1 and not case.after and failure.kind != Verdict.HANG
+    single = not case.after and failure.kind != Verdict.HANG
+    single = single and (case.repeats == 1 or failure.kind == Verdict.CRASH)
     made = failure.output in case.outputs and not failure.comparison.problem.startswith("returned")
     return single and made and program is not None and "def run(" in program.source
 
@@ -134,13 +134,46 @@ def _flat(backend: Backend, program: Program, output: str) -> inlining.Code:
 def _tidied(lines: list[str]) -> str:
     text = "\n".join(lines)
     for pattern, shorter in _SHORTER:
-        text = pattern.sub(shorter, text)
+        text = re.sub(pattern, shorter, text)
     used = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
     lines = text.split("\n")
     imports = [line for line in lines if line.startswith(("import ", "from "))]
     wanted = [line for line in imports if line.split()[-1].partition(".")[0] in used]
     body = [line for line in lines if line not in imports]
-    return "\n".join([*dict.fromkeys(wanted), "", *body]) + "\n"
+    return re.sub(r"\n{3,}", "\n\n", "\n".join([*dict.fromkeys(wanted), "", *body])) + "\n"
+
+
+def _as_loop(head: str, code: inlining.Code, last: str) -> str:
+    """The imports and settings, and then the rest of the code under `head`."""
+    before, body = inlining.split(code)
+    indented = [f"    {line}" if line else "" for line in [*inlining.lines(body), last]]
+    return _tidied([*inlining.lines(before), head, *indented])
+
+
+def looped(backend: Backend, failure: Failure) -> str:
+    """For a crash that depends on the heap."""
+    program = failure.outcome.execution.program
+    assert program is not None
+    head = f"for _ in range({_CRASH_LOOPS}):  # the crash may take several calls"
+    return _as_loop(head, _flat(backend, program, failure.output), _print(ACTUAL, failure))
+
+
+def _over_dtypes(actual: Control, wide: Control, failure: Failure, settings: bool) -> str | None:
+    """One loop for both calls, where their programs differ only in a PyTorch dtype."""
+    own, other = f"torch.{failure.case.dtype}", f"torch.{wide.label}"
+    source = actual.program.source
+    if (
+        own not in source
+        or source.replace(own, other) != wide.program.source
+        or not _shown(failure)
+    ):
+        return None
+    # The wider arguments have every digit.
+    program = replace(wide.program, source=source.replace(own, "dtype"))
+    code = _flat(actual.backend, program, failure.output)
+    head = f"for label, dtype in [('{ACTUAL}:', {own}), ('{wide.label}:', {other})]:"
+    last = _print(ACTUAL, failure).replace(f"'{ACTUAL}:'", "label")
+    return _as_loop(head, code if settings else inlining.without_settings(code), last)
 
 
 def written(
@@ -150,6 +183,8 @@ def written(
     program, output = failure.outcome.execution.program, failure.output
     assert program is not None
     calls = [Control(ACTUAL, backend, program), *controls]
+    if len(calls) == 2 and (loop := _over_dtypes(calls[0], calls[1], failure, settings)):
+        return loop
     if failure.outcome.execution.verdict is not None:
         calls.reverse()
     lines: list[str] = []
@@ -167,4 +202,4 @@ def plain_script(backend: Backend, failure: Failure) -> Script | None:
     """Without a control, and not run."""
     program = failure.outcome.execution.program
     short = program is not None and can_show(failure) and is_short(program)
-    return Script(written(backend, failure)) if short else None
+    return Script(written(backend, failure)) if short and failure.case.repeats == 1 else None

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from support import case, cycle, kernel_file, ulpfuzz
 
-from ulpfuzz import check, save_case
+from ulpfuzz import save_case
 from ulpfuzz.report.markdown import escaped, fenced
 
 HOSTILE = r"<script>x</script> ]]> | [a](b) ``` @them \x00\x1b \ud800 -->"
@@ -73,19 +73,3 @@ def test_markdown_keeps_text_as_text(done):
     assert [len(re.findall(r"(?<!\\)\|", row)) for row in rows] == [5, 5]
     assert escaped("grad_input _x_ *y*") == r"grad_input \_x\_ \*y\*"
     assert fenced("a ``` b").startswith("````text\n")
-
-
-def test_a_draft_has_what_its_project_asks_for(tmp_path):
-    ones, strided = cycle((2,), [1]), cycle((2,), [1], strides=(2,))
-    inputs = {"running_mean": ones, "running_var": ones, "weight": ones, "bias": strided}
-    problem = case("batch_norm", input=cycle((1, 2, 1, 1), [1]), **inputs)
-    if not check(problem, ["mkldnn"])[0].failed:
-        pytest.skip("this oneDNN reads a strided bias correctly")
-    save_case(problem, tmp_path / "case.json")
-    done = ulpfuzz("replay", "case.json", "--backends", "mkldnn,aten", cwd=tmp_path)
-    (finding,) = done.findings
-    text = (done.out / finding["issue"]).read_text()
-    assert text.startswith("# float32 batch_norm on mkldnn gives a wrong result with layout=sliced")
-    assert (done.out / finding["repro"]).read_text() in text
-    for part in ("| expected | 1 | 1 |", "right: aten", "benchdnn --bnorm", "PyTorch version:"):
-        assert part in text

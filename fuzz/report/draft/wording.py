@@ -1,6 +1,7 @@
 """A finding in a maintainer's words, which are not ours."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 from ulpfuzz.findings.finding import Finding
@@ -11,6 +12,8 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from .. import words
 from ..markdown import escaped
 
+_ONNX_OPERATOR = re.compile(r" = ([A-Z]\w+) [<(]")
+_FUNCTION = re.compile(r"\b((?:jnp|jax\.(?!config)\w+|tf\.(?:nn|math|linalg|image))\.[\w.]+)\(")
 _PLACES = {
     "aten": "on CPU",
     "aten-cuda": "on GPU",
@@ -118,11 +121,20 @@ def _symptom(finding: Finding, limit: int) -> str:
     }.get(kind, f"gives a wrong {_subject(finding)}: {message}")
 
 
+def _own_names(finding: Finding) -> list[str]:
+    """What the framework calls the op, where it does not share PyTorch's names."""
+    text = finding.script.text if finding.script else ""
+    if operators := _ONNX_OPERATOR.findall(text.rpartition("parse_model")[2].partition("''')")[0]):
+        return [name for name in operators if name != "Cast"] or operators
+    functions = set(_FUNCTION.findall(text))
+    return list(functions) if len(functions) == 1 and not finding.composed else []
+
+
 def title(finding: Finding) -> str:
     case, backend = finding.case, finding.backend
     place = _PLACES.get(backend, _PLACES.get(backend.partition(":")[0], f"in {escaped(backend)}"))
     conditions = _listed(_conditions(finding))
-    op = " then ".join(f"`{step}`" for step in case.op.split("+"))
+    op = " then ".join(f"`{step}`" for step in _own_names(finding) or case.op.split("+"))
     parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 90)]
     return " ".join(filter(None, parts))
 
@@ -130,7 +142,10 @@ def title(finding: Finding) -> str:
 def summary(finding: Finding) -> str:
     case, worst = finding.case, finding.comparison.worst
     tensors = "; ".join(f"`{name}` {words.tensor(t)}" for name, t in case.tensors.items())
-    text = f"`{words.call(case)}` {_symptom(finding, 300)}"
+    call = f"`{words.call(case)}`"
+    if names := _own_names(finding):
+        call = f"{' then '.join(f'`{name}`' for name in names)}, used as PyTorch's {call},"
+    text = f"{call} {_symptom(finding, 300)}"
     if worst and finding.kind == Verdict.IMPRECISE and not worst.near_zero:
         text += f" ({words.ulps(worst.error_ulps)} ULP)" * math.isfinite(worst.error_ulps)
     text = f"{text.rstrip('.')}. Tensors: {tensors}."
@@ -158,10 +173,10 @@ def expected(finding: Finding) -> str:
         how = f"in {width}" if DTYPES[name].floating else "in exact integers"
         text = f"The expected values are the op's definition, evaluated with NumPy {how}."
         if DTYPES[name].floating and math.isfinite(worst.error) and worst.budget:
-            working = "float64" if name == "float64" else "float32"
+            steps = f"each step to float32 and the result to {name}"
             text += (
-                f" Rounding each step to {working} and the result to {name} explains an error of"
-                f" at most {worst.budget:.2g}; this one is {worst.error:.2g}."
+                f" Rounding {steps if DTYPES[name].narrow else f'in {name}'} explains an error of"
+                f" at most {worst.budget:.2g}; this one is {worst.error:.4g}."
             )
     if agreeing := [w.version for w in finding.witnesses if w.verdict == Verdict.PASS]:
         others = [own.partition(",")[0] for own in agreeing if own != finding.version]
@@ -206,7 +221,7 @@ def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
         yield f"{alike} in {_listed([f'`{op}`' for op in others])}."
     if finding.networks:
         yield f"It was reduced from a config of {escaped(', '.join(finding.networks))}."
-    if finding.flaky:
+    if finding.flaky and not finding.script:
         yield "The fault comes and goes, so the script loops."
     if finding.composed:
         yield "The framework has no such op, so the script composes it from several calls."
