@@ -70,10 +70,10 @@ def _paths(
         if (layout or storage) and feature.trigger in triggers:
             label = f"{'contiguous' if layout else 'dense'} {feature.subject}"
             yield label, backend, _program(runner, backend, feature.undone(), ran.route)
-    if backend.contrast and (switched := _VARIANTS.get(backend.contrast[0])):
-        if any(trigger.axis == Axis.VARIANT for trigger in triggers):
-            variant = BUILT_IN[backend.contrast[1]]
-            yield switched, variant, _program(runner, variant, case, ran.route)
+    contrasts = any(trigger.axis == Axis.VARIANT for trigger in triggers)
+    if contrasts and backend.contrast and (switched := _VARIANTS.get(backend.contrast[0])):
+        variant = BUILT_IN[backend.contrast[1]]
+        yield switched, variant, _program(runner, variant, case, ran.route)
     for route in backend.routes if any(trigger.name == "route" for trigger in triggers) else ():
         if route != ran.route and route in _ROUTES:
             yield _ROUTES[route], backend, _program(runner, backend, case, route)
@@ -162,7 +162,7 @@ def shown(
     """
     if not script.can_show(failure) or (short := _on_few_numbers(runner, failure)) is None:
         return None
-    backend = runner.backend
+    backend, short = runner.backend, script.whole_call(short)
     candidates = itertools.islice(_candidates(runner, short, triggers), _MOST_TRIES)
     for controls in itertools.chain(candidates, [[]]) if short.case.repeats == 1 else ():
         labels = tuple(control.label for control in controls)

@@ -112,10 +112,10 @@ def _with_arguments(body: Code, arguments: Mapping[str, str]) -> Code:
         assert isinstance(assignment, ast.Assign)
         users = [statement for statement in body if name in _read(statement)]
         built = _assigned(users[0]) if users else None
-        if built and name.startswith(built[0]) and _read(users[0]).count(name) == 1:
-            if built[0] == name or len(users) == 1:
-                _Substitution({name: assignment.value}).visit(users[0])
-                continue
+        alone = built and (built[0] == name or (name.startswith(built[0]) and len(users) == 1))
+        if alone and _read(users[0]).count(name) == 1:
+            _Substitution({name: assignment.value}).visit(users[0])
+            continue
         bound.append(assignment)
     return bound + body
 
@@ -138,11 +138,12 @@ def _without_wrappers(code: Code) -> Code:
     return code
 
 
-def _needed(code: Code, names: Iterable[str]) -> Code:
-    """The settings, and the statements on which `names` depend."""
-    live, modules, kept = set(names), _modules(code), []
+def _needed(code: Code, output: str) -> Code:
+    """The settings, and the statements on which `output` depends. A call may update it in place."""
+    live, modules, kept = {output}, _modules(code), []
     for statement in reversed(code):
-        if _written(statement) & live or _is_setting(statement, modules):
+        updates = output in _read(statement) and not isinstance(statement, ast.FunctionDef)
+        if _written(statement) & live or updates or _is_setting(statement, modules):
             live.update(_read(statement))
             kept.append(statement)
     return kept[::-1]
@@ -151,14 +152,15 @@ def _needed(code: Code, names: Iterable[str]) -> Code:
 def flattened(source: str, arguments: Mapping[str, str], output: str) -> Code:
     """Statements that leave an output of `run(**arguments)` in a variable of that name."""
     *code, run = ast.parse(source).body
-    assert isinstance(run, ast.FunctionDef) and isinstance(end := run.body[-1], ast.Return)
-    assert end.value
+    assert isinstance(run, ast.FunctionDef)
+    end = run.body[-1]
+    assert isinstance(end, ast.Return) and end.value
     code += run.body[:-1]
     start = len(code) - len(run.body) + 1
     value = ast.unparse(_picked(end.value, output, code))
     body = code[start:] + (ast.parse(f"{output} = {value}").body if value != output else [])
     code = code[:start] + _joined(_with_arguments(body, arguments))
-    return _needed(_without_wrappers(code), [output])
+    return _needed(_without_wrappers(code), output)
 
 
 def undecorated(source: str) -> str:

@@ -82,6 +82,14 @@ def can_show(failure: Failure) -> bool:
     return single and made and program is not None and "def run(" in program.source
 
 
+def whole_call(failure: Failure) -> Failure:
+    """An exception or a crash may come from the backward pass, which only a gradient needs."""
+    ran = failure.outcome.execution
+    if ran.verdict is None or ran.program is None or "grad_output" not in ran.program.arguments:
+        return failure
+    return Failure(failure.outcome, list(failure.case.outputs)[-1])
+
+
 def _shown(failure: Failure) -> Sequence[Element]:
     """All of a small output, or else its worst element."""
     samples, worst = failure.comparison.samples, failure.comparison.worst
@@ -202,4 +210,5 @@ def plain_script(backend: Backend, failure: Failure) -> Script | None:
     """Without a control, and not run."""
     program = failure.outcome.execution.program
     short = program is not None and can_show(failure) and is_short(program)
-    return Script(written(backend, failure)) if short and failure.case.repeats == 1 else None
+    once = failure.case.repeats == 1
+    return Script(written(backend, whole_call(failure))) if short and once else None

@@ -58,7 +58,7 @@ def _driver(finding: Finding, driver: Callable[[Case], str]) -> str:
     dense = {k: Tensor(t.dtype, t.shape, t.data) for k, t in case.tensors.items()}
     for problem, what in ((case, "problem"), (case.with_tensors(dense), "shapes, but contiguous,")):
         try:
-            line = f"The same {what} for the driver, with its own values (not run): `{driver(problem)}`"
+            line = f"The same {what} on the driver's own values (not run): `{driver(problem)}`"
             break
         except Unrepresentable as error:
             line = f"There is no driver line for it: {escaped(error)}."
