@@ -75,11 +75,14 @@ def _paths(
         variant = BUILT_IN[backend.contrast[1]]
         yield switched, variant, _program(runner, variant, case, ran.route)
     for route in backend.routes if any(trigger.name == "route" for trigger in triggers) else ():
-        if route != ran.route and route in _ROUTES:
+        if route != ran.route and route in _ROUTES and route != "dense":
             yield _ROUTES[route], backend, _program(runner, backend, case, route)
     if library := _LIBRARIES.get(backend.name.partition(":")[0]):
         own = BUILT_IN[library[1]]
-        yield f"without {library[0]}", own, _program(runner, own, case, "")
+        program = _program(runner, own, case, "")
+        if ran.route == "to_mkldnn":
+            yield _ROUTES["dense"], backend, program
+        yield f"without {library[0]}", own, program
     if isinstance(backend, PyTorch) and backend.compiles:
         yield "eager", backend, _eager(ran.program)
     if DTYPES[case.dtype].floating:
@@ -169,7 +172,9 @@ def shown(
         if (found := _run(runner, short, script.written(backend, short, controls), labels)) is None:
             continue
         text = script.written(backend, short, controls, settings=False)
-        bare = _run(runner, short, text, labels) if thorough and text != found.text else None
+        switches = any(control.backend.prelude != backend.prelude for control in controls)
+        spare = thorough and text != found.text and not switches
+        bare = _run(runner, short, text, labels) if spare else None
         same = bare and (short.kind == Verdict.ERROR or bare.printed == found.printed)
         return bare if same else found
     crashes = short.kind == Verdict.CRASH

@@ -154,7 +154,8 @@ def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
 
 def with_tracker(runner: Runner, finding: Finding, failure: Failure) -> Finding:
     with suppress(OutOfTime):
-        if failure.case.work < _TOO_LARGE_TO_SHOW and in_the_standard(runner, failure):
+        small = failure.case.work < _TOO_LARGE_TO_SHOW
+        if small and in_the_standard(runner, failure, finding.cause):
             return replace(finding, tracker=STANDARD)
     return finding
 
@@ -174,7 +175,10 @@ def for_its_draft(runner: Runner, finding: Finding, failure: Failure, mild: bool
         finding = replace(finding, script=shown(runner, failure, finding.triggers, thorough))
         special = any(trigger.name == "non-finite" for trigger in finding.triggers)
         if not (mild or special) and backend.slowness < _SLOW_COMPILER:
-            finding = replace(finding, effect=at_larger_size(runner, failure))
+            effect = at_larger_size(runner, failure)
+            # Where a wrong result turns into a slight error, that is likely another fault.
+            slight = effect and effect.verdict == Verdict.IMPRECISE != failure.comparison.judged
+            finding = replace(finding, effect=None if slight and not finding.cause else effect)
     return finding
 
 

@@ -52,7 +52,7 @@ class Control:
 
 def _repeats(array: Array) -> Array:
     flat = array.ravel()
-    return flat[: period(flat)] if flat.size > 2 * _PRINTED_WHOLE else flat
+    return flat[: period(flat)] if flat.size > _PRINTED_WHOLE else flat
 
 
 def is_short(program: Program) -> bool:
@@ -64,7 +64,9 @@ def _literal(array: Array) -> str:
     if not array.size:
         return f"np.zeros({shape}, {dtype})"
     numbers = short_numbers(cycle)
-    if cycle.size == array.size:
+    if cycle.size == array.size > 2 * _PRINTED_WHOLE and array.ndim > 2:
+        text = f"np.array({numbers}, {dtype}).reshape({shape})"
+    elif cycle.size == array.size:
         text = f"np.array({np.array(numbers, object).reshape(shape).tolist()}, {dtype})"
     elif cycle.size == 1:
         text = f"np.full({shape}, {numbers[0]}, {dtype})"

@@ -1,5 +1,6 @@
 """Whether a fault of ONNX Runtime is written into the ONNX standard's own function body."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -8,33 +9,35 @@ from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.workers.runner import Runner
 
+from .causes.cause import Cause
+
 STANDARD = "onnx/onnx"
 _ALIKE = 0.125
 """Of the error. NumPy's `exp` and sums round a little differently from the runtime's."""
+_OF_A_FORMULA = ("one_pass_variance", "cancellation")
+"""These amplify the last bits of their steps, so only the runtime's own steps repeat them."""
 _SESSION = re.compile(r"session = ort\.InferenceSession.*")
-_EVALUATOR = """\
+_INLINED = """\
 import onnx.inliner
 import onnx.reference
 
-def function_body(model):
+def inlined(model):
     try:
         typed = onnx.shape_inference.infer_shapes(model)
         body = onnx.inliner.inline_selected_functions(typed, [], True, inline_schema_functions=True)
         assert len(body.graph.node) > len(model.graph.node)
-        return onnx.reference.ReferenceEvaluator(body)
+        onnx.reference.ReferenceEvaluator(body)
     except Exception:
         raise NotImplementedError("no function body") from None
+    return body
 
 """
 
 
-def in_the_standard(runner: Runner, failure: Failure) -> bool:
-    """Whether the body, evaluated by the `onnx` package with NumPy, fails in the same way."""
+def _fails_alike(runner: Runner, failure: Failure, source: str, share: float) -> bool:
     ran, worst = failure.outcome.execution, failure.comparison.worst
-    if not isinstance(runner.backend, OnnxRuntime) or failure.case.spec.steps or not ran.program:
-        return False
-    source = _EVALUATOR + _SESSION.sub("session = function_body(model)", ran.program.source)
-    body = replace(ran, program=replace(ran.program, source=source))
+    assert ran.program is not None
+    body = replace(ran, program=replace(ran.program, source=_INLINED + source))
     result = runner.execute_again(failure.case, body)
     if worst is None or failure.output not in result.outputs:
         return ran.verdict == result.verdict == Verdict.ERROR
@@ -42,4 +45,22 @@ def in_the_standard(runner: Runner, failure: Failure) -> bool:
     if values.shape != failure.case.outputs[failure.output].shape:
         return False
     apart = replace(worst, exact=values.flat[worst.index].item()).error
-    return apart == 0 or apart < _ALIKE * worst.error < float("inf")
+    return apart == 0 or apart < share * worst.error < math.inf
+
+
+def in_the_standard(runner: Runner, failure: Failure, cause: Cause | None = None) -> bool:
+    """Whether the operator's body, put in its place, fails in the same way.
+
+    The `onnx` package runs it with NumPy, so that a fault in one of the runtime's steps is not
+    taken for the body's.
+    """
+    program = failure.outcome.execution.program
+    if not isinstance(runner.backend, OnnxRuntime) or failure.case.spec.steps or not program:
+        return False
+    evaluator = "session = onnx.reference.ReferenceEvaluator(inlined(model))"
+    if _fails_alike(runner, failure, _SESSION.sub(evaluator, program.source), _ALIKE):
+        return True
+    in_runtime = program.source.replace("Session(model.", "Session(inlined(model).")
+    return bool(cause and cause.name in _OF_A_FORMULA) and _fails_alike(
+        runner, failure, in_runtime, 0
+    )

@@ -14,6 +14,7 @@ from ulpfuzz import Tensor, check, save_case
 from ulpfuzz.checking import Failure, gravest_of
 from ulpfuzz.checking import check as run_on
 from ulpfuzz.findings import evidence, inlining, script
+from ulpfuzz.findings.causes.cause import Cause
 from ulpfuzz.findings.standard import in_the_standard
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
@@ -189,7 +190,7 @@ def test_a_result_that_the_function_body_does_not_give_stays_with_the_runtime(ru
     found = outcome.of("output")
     planted = replace(found, verdict=Verdict.WRONG, worst=replace(found.worst, actual=-0.5))
     failure = Failure(replace(outcome, comparisons={"output": planted}), "output")
-    assert not in_the_standard(runner, failure)
+    assert not in_the_standard(runner, failure, Cause("cancellation"))
 
 
 @pytest.mark.parametrize("name", ["aten", "mkldnn", "onnxruntime"])

@@ -59,7 +59,7 @@ def _node(case: Case) -> Node:
 
 class OnnxRuntime(Backend):
     prelude = "import numpy as np\nimport onnx\nimport onnxruntime as ort"
-    modules = ("onnx", "onnxruntime")
+    modules = ("onnx", "onnx.reference.ops", "onnxruntime")
     has_threads = fuses = True
     routes = ("inputs", "constants")
     folding_routes = ("constants",)

@@ -48,7 +48,7 @@ def _output(finding: Finding, inline: bool) -> str:
     printed = finding.script.printed if finding.script and inline else finding.printed
     if not printed:
         return "(Run the script, and paste its output here.)"
-    lines = (line[:1000] for line in printed.strip().split("\n") if line.strip(" ^~"))
+    lines = (line[:4000] for line in printed.strip().split("\n") if line.strip(" ^~"))
     return fenced("\n".join("".join(filter(str.isprintable, line)) for line in lines))
 
 

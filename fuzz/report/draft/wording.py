@@ -112,7 +112,11 @@ def _symptom(finding: Finding, limit: int) -> str:
     if finding.comparison.worst:
         quality = "an inaccurate" if kind == Verdict.IMPRECISE else "a wrong"
         return f"gives {quality} {_subject(finding)}: {_values(finding)}"
-    message = escaped(words.printable(problem.replace("the worker", "the process"), limit))
+    problem = problem.replace("the worker", "the process")
+    if "[ONNXRuntimeError]" in problem and len(problem) > limit:  # It starts with its C++ source.
+        problem = f"{problem.partition(':')[0]}: ...{problem[-limit:].partition(' ')[2]}"
+        limit = len(problem)
+    message = escaped(words.printable(problem, limit))
     return {
         Verdict.CRASH: f"crashes: {message}",
         Verdict.HANG: "hangs",
@@ -135,7 +139,7 @@ def title(finding: Finding) -> str:
     place = _PLACES.get(backend, _PLACES.get(backend.partition(":")[0], f"in {escaped(backend)}"))
     conditions = _listed(_conditions(finding))
     op = " then ".join(f"`{step}`" for step in _own_names(finding) or case.op.split("+"))
-    parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 90)]
+    parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 80)]
     return " ".join(filter(None, parts))
 
 
@@ -145,14 +149,14 @@ def summary(finding: Finding) -> str:
     call = f"`{words.call(case)}`"
     if names := _own_names(finding):
         call = f"{' then '.join(f'`{name}`' for name in names)}, used as PyTorch's {call},"
-    text = f"{call} {_symptom(finding, 300)}"
+    text = f"{call} {_symptom(finding, 160)}"
     if worst and finding.kind == Verdict.IMPRECISE and not worst.near_zero:
         text += f" ({words.ulps(worst.error_ulps)} ULP)" * math.isfinite(worst.error_ulps)
     text = f"{text.rstrip('.')}. Tensors: {tensors}."
     if finding.tracker:
         text += (
-            " The fault is in the operator's function body: inlined, and run by"
-            " `onnx.reference.ReferenceEvaluator`, the body fails as ONNX Runtime does here."
+            " The fault is in the operator's function body: a model that has the body in its place"
+            " (`onnx.inliner`) fails in the same way."
         )
     if cause := finding.cause:
         text += (
@@ -214,7 +218,7 @@ def _cure(finding: Finding, trigger: Trigger) -> str:
 
 def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
     if cures := [_cure(finding, trigger) for trigger in finding.triggers]:
-        yield f"It goes away {_listed(cures, 'or')}."
+        yield f"It does not show {_listed(cures, 'or')}."
     yield from _effect(finding)
     if others:
         alike = "The same cause shows" if finding.cause else "A like failure shows"
@@ -223,6 +227,8 @@ def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
         yield f"It was reduced from a config of {escaped(', '.join(finding.networks))}."
     if finding.flaky and not finding.script:
         yield "The fault comes and goes, so the script loops."
+    if finding.reproduced is False and not (finding.script and finding.script.printed):
+        yield "The script was not seen to fail in a fresh process."
     if finding.composed:
         yield "The framework has no such op, so the script composes it from several calls."
     if kernels := [kernel for kernel in finding.kernels if not kernel.startswith(("xla:", "CPU"))]:
