@@ -2,13 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array, Shape
+from ulpfuzz.strategies.errors import CaseError
+
+from .base import Unsupported
 
 Arrays = Mapping[str, Array]
 Watch = Callable[[str, Array], None]
@@ -49,6 +53,22 @@ class Call:
     """Why there is no case."""
 
 
+@contextmanager
+def declining(op: str) -> Iterator[None]:
+    """Turn a `CaseError`, which is about a case file, into a reason that is about a layer."""
+    try:
+        yield
+    except CaseError as error:
+        match error.field.split("."):
+            case ["params" | "inputs", name]:
+                part = f"this {name}"
+            case ["inputs", name, aspect]:
+                part = f"this {aspect} of {name}"
+            case _:
+                part = "these arguments"
+        raise Unsupported(f"ulpfuzz's {op} does not take {part}") from None
+
+
 class Network(ABC):
     version: str
     ports: list[Port]
@@ -79,7 +99,7 @@ class Network(ABC):
 
 def step_towards(level: float, values: Array) -> int:
     """The power of two that brings values near a level, or 0 if they are near it."""
-    finite = np.nan_to_num(values.astype(np.float64), nan=0, posinf=0, neginf=0)
+    finite = np.nan_to_num(np.abs(values).astype(np.float64), nan=0, posinf=0, neginf=0)
     size = math.sqrt(np.square(finite).mean()) if finite.size else 0
     distance = math.log2(level / size) if 0 < size < math.inf else 0
     return round(distance) if abs(distance) > 0.6 else 0
