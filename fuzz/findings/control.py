@@ -165,7 +165,14 @@ def shown(
     """
     if not script.can_show(failure) or (short := _on_few_numbers(runner, failure)) is None:
         return None
-    backend, short = runner.backend, script.whole_call(short)
+    found = _best(runner, script.whole_call(short), triggers, thorough)
+    return found and replace(found, cycled=short is not failure)
+
+
+def _best(
+    runner: Runner, short: Failure, triggers: tuple[Trigger, ...], thorough: bool
+) -> Script | None:
+    backend = runner.backend
     candidates = itertools.islice(_candidates(runner, short, triggers), _MOST_TRIES)
     for controls in itertools.chain(candidates, [[]]) if short.case.repeats == 1 else ():
         labels = tuple(control.label for control in controls)

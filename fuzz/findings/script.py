@@ -39,6 +39,8 @@ class Script:
     """What it printed in a fresh process, with any traceback. None if it was not run."""
     controls: tuple[str, ...] = ()
     """The labels of the calls in it that give the right result."""
+    cycled: bool = False
+    """Whether it repeats a few values in place of the case's own."""
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from ulpfuzz.workers.runner import Runner
 from .causes.cause import Cause
 
 STANDARD = "onnx/onnx"
-_ALIKE = 0.125
-"""Of the error. NumPy's `exp` and sums round a little differently from the runtime's."""
-_OF_A_FORMULA = ("one_pass_variance", "cancellation")
-"""These amplify the last bits of their steps, so only the runtime's own steps repeat them."""
+_ALIKE = 2
+"""In errors. NumPy's `exp` and sums round a little differently from the runtime's."""
+_OF_A_FORMULA = "one_pass_variance"
+"""No single step can have this cause. Its error is luck, which only the same steps repeat."""
 _SESSION = re.compile(r"session = ort\.InferenceSession.*")
 _INLINED = """\
 import onnx.inliner
@@ -44,8 +44,9 @@ def _fails_alike(runner: Runner, failure: Failure, source: str, share: float) ->
     values = result.outputs[failure.output][0]
     if values.shape != failure.case.outputs[failure.output].shape:
         return False
-    apart = replace(worst, exact=values.flat[worst.index].item()).error
-    return apart == 0 or apart < share * worst.error < math.inf
+    value = values.flat[worst.index].item()
+    apart, own = replace(worst, exact=value).error, replace(worst, actual=value).error
+    return apart == 0 or (apart < share * min(own, worst.error) < math.inf and own > worst.budget)
 
 
 def in_the_standard(runner: Runner, failure: Failure, cause: Cause | None = None) -> bool:
@@ -60,7 +61,7 @@ def in_the_standard(runner: Runner, failure: Failure, cause: Cause | None = None
     evaluator = "session = onnx.reference.ReferenceEvaluator(inlined(model))"
     if _fails_alike(runner, failure, _SESSION.sub(evaluator, program.source), _ALIKE):
         return True
+    if cause is None or cause.name != _OF_A_FORMULA:
+        return False
     in_runtime = program.source.replace("Session(model.", "Session(inlined(model).")
-    return bool(cause and cause.name in _OF_A_FORMULA) and _fails_alike(
-        runner, failure, in_runtime, 0
-    )
+    return _fails_alike(runner, failure, in_runtime, 0)

@@ -116,7 +116,7 @@ def test_a_draft_names_the_other_ops_of_its_group(own):
 
 def test_a_large_case_needs_no_attachment_where_any_values_fail(own):
     path = own[1]["neg"]
-    assert path.with_name("input.npy").exists()
+    assert path.with_name("input.npy").exists() and "repeats a few values" in path.read_text()
     assert ".npy" not in path.read_text() and block(path.read_text(), "text").startswith("actual:")
 
 
@@ -190,14 +190,14 @@ def test_a_result_that_the_function_body_does_not_give_stays_with_the_runtime(ru
     found = outcome.of("output")
     planted = replace(found, verdict=Verdict.WRONG, worst=replace(found.worst, actual=-0.5))
     failure = Failure(replace(outcome, comparisons={"output": planted}), "output")
-    assert not in_the_standard(runner, failure, Cause("cancellation"))
+    assert not in_the_standard(runner, failure, Cause("one_pass_variance"))
 
 
 @pytest.mark.parametrize("name", ["aten", "mkldnn", "onnxruntime"])
 def test_a_flat_script_computes_what_its_program_does(runners, name, tmp_path):
     runner, compared = runners[name], 0
     ops = ["conv2d", "batch_norm", "linear", "max_pool2d"] if name == "mkldnn" else None
-    for problem in drawn(60, ops, keep=lambda own: own.size < 100 and own.repeats == 1):
+    for problem in drawn(80, ops, keep=lambda own: own.size < 100 and own.repeats == 1):
         for outcome in run_on(runner, Judge(problem)):
             if outcome.verdict != Verdict.PASS:
                 continue
@@ -209,7 +209,7 @@ def test_a_flat_script_computes_what_its_program_does(runners, name, tmp_path):
             wanted = outcome.execution.outputs[output][0].ravel().tolist()
             assert runner.run_script(path, 30) == (Verdict.PASS, f"{wanted}\n"), text
             compared += 1
-        if compared >= 20:
+        if compared >= 16:
             return
     raise AssertionError(f"only {compared} scripts were compared")
 

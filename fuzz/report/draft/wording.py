@@ -229,7 +229,11 @@ def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
         yield "The fault comes and goes, so the script loops."
     if finding.reproduced is False and not (finding.script and finding.script.printed):
         yield "The script was not seen to fail in a fresh process."
+    if finding.script and finding.script.cycled:
+        yield "The script repeats a few values to stay short, so its numbers are not the title's."
     if finding.composed:
         yield "The framework has no such op, so the script composes it from several calls."
-    if kernels := [kernel for kernel in finding.kernels if not kernel.startswith(("xla:", "CPU"))]:
+    if kernels := [
+        kernel for kernel in finding.kernels if not kernel.startswith(("xla:", "CPU", "inductor"))
+    ]:
         yield f"Kernels that ran: {escaped(', '.join(kernels))}."
