@@ -8,13 +8,14 @@ import inspect
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import Array, portable
@@ -64,6 +65,10 @@ class Description:
     """Those that the backend declares at run time."""
     functions: Mapping[str, Any] = field(default_factory=dict)
     """A kernel file's functions, each as the fields of `kernel_file.contract.Function`."""
+    gpu: bool = False
+    """Whether its kernels run on a GPU. The probe has then warmed the worker up."""
+    free_gpu_bytes: int | None = None
+    """After the warm-up, if the framework tells."""
 
 
 class Backend(ABC):
@@ -72,6 +77,8 @@ class Backend(ABC):
     """The imports and settings that every program starts with."""
     modules: tuple[str, ...] = ("numpy",)
     """Slow imports that are safe to do before a fork."""
+    import_environment: Mapping[str, str] = {}
+    """Environment variables that those imports need."""
     option = ""
     """Tells the probe which backend it serves."""
     traits: frozenset[str] = frozenset()
@@ -95,6 +102,8 @@ class Backend(ABC):
     has_threads = False
     """Whether a case's `threads` reaches it."""
     has_deterministic_mode = False
+    aim: Aim | None = None
+    """What its library takes, if that is so little that it needs draws of its own."""
     accountable = True
     """Whether its failures are findings."""
     attachments: Mapping[str, bytes] = {}
@@ -130,15 +139,24 @@ class Backend(ABC):
 
     def ops(self, description: Description) -> Collection[str]:
         """The ops that it may be able to run."""
-        return [*OPS, *[CHAIN] * self.fuses]
+        return self.aim.ops if self.aim else [*OPS, *[CHAIN] * self.fuses]
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()
         return any(re.search(pattern, error) for pattern in self.refusals + extra)
 
-    def proven(self, outputs: Iterable[str], kernels: list[str]) -> list[str]:
+    def proven(
+        self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
+    ) -> list[str]:
         """The outputs that this backend's library computed, going by the kernels that ran."""
         return list(outputs)
+
+    def without_library(self, case: Case, route: str) -> "Backend | None":
+        """This backend with its library off, where the framework may do the work by itself.
+
+        A failed call leaves no list of kernels. A failure that recurs there is not the library's.
+        """
+        return None
 
 
 def has_sparse(case: Case) -> bool:

@@ -21,6 +21,7 @@ import socket
 import sys
 import time
 import traceback
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,19 +35,22 @@ _FILE_CLOCK_TICK_NS = 10_000_000
 class _Worker:
     def __init__(self) -> None:
         self._probe: dict[str, Any] = {}
-        self._prelude: dict[str, Any] = {"__name__": "program"}
+        # In torch 2.11, `torch.compile` imports the module that a function says it is from.
+        sys.modules["program"] = types.ModuleType("program")
+        self._prelude: dict[str, Any] = vars(sys.modules["program"])
         self._option = ""
         self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
         self._inherited, self._started = set(sys.modules), time.time_ns()
 
     def start(self, probe: str, option: str, prelude: str) -> object:
-        self._probe, self._option = runpy.run_path(probe), option
         try:
             # Cached bytecode would hide an edit of a kernel's module within the same second.
             sys.dont_write_bytecode = True
             exec(prelude, self._prelude)
         except (Exception, SystemExit) as error:
             return {"missing": "".join(traceback.format_exception_only(error)).strip()}
+        # The probe imports the framework, which the prelude has now shown to be here.
+        self._probe, self._option = runpy.run_path(probe), option
         return self._probe["describe"](option, self._prelude)
 
     def _compile(self, source: str) -> Callable[..., Any]:
