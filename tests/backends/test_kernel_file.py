@@ -1,12 +1,19 @@
 """The contract with a user's kernel file."""
 
-from dataclasses import replace
+from dataclasses import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import case, cycle, kernel_file
+import replace
+from support import case, cycle, kernel_file, run_without_ulpfuzz, ulpfuzz
 
-from ulpfuzz import UsageError, check
+from ulpfuzz import Case, CaseError, UsageError, check, checking, save_case
+from ulpfuzz.checking import gravest_of
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.shrinking.problem import Problem
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
 
 POOL = case("avg_pool2d", "bfloat16", params={"kernel_size": 2}, input=np.ones((1, 2, 2)))
 
@@ -124,3 +131,41 @@ def exp(input):
 def test_a_bad_kernel_file_is_a_usage_error(tmp_path, source, message):
     with pytest.raises(UsageError, match=message):
         check(case("relu", input=[1]), [kernel_file(tmp_path, source)])
+
+
+def test_the_repro_of_a_kernel_that_returns_none_fails_on_another_machine(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    save_case(case("relu", input=[1]), home / "case.json")
+    backend = kernel_file(home, "def relu(input): return None")
+    done = ulpfuzz("replay", "case.json", "--backends", backend, cwd=home)
+    sent = shutil.copytree((done.out / done.findings[0]["repro"]).parent, tmp_path / "sent")
+    shutil.rmtree(home)
+    assert str(home) not in (sent / "repro.py").read_text()
+    ran = run_without_ulpfuzz(sent / "repro.py")
+    assert (ran.returncode, "returned None" in ran.stderr) == (1, True)
+
+
+def test_check_sees_a_change_in_a_module_that_the_kernel_file_imports(tmp_path):
+    (helper := tmp_path / "scale_of_mine.py").write_text("SCALE = 1")
+    source = "from scale_of_mine import SCALE\ndef relu(input): return input * SCALE"
+    backend, problem = Path(kernel_file(tmp_path, source)), case("relu", input=[1])
+    assert check(problem, backend)[0].verdict == "pass"
+    helper.write_text("SCALE = 20")
+    assert check(problem, [backend])[0].verdict == "wrong"
+
+
+def test_what_is_no_case_is_refused_by_name():
+    with pytest.raises(UsageError, match="load_case"):
+        check("c.json")
+    with pytest.raises(CaseError, match=r"inputs\.input.*Tensor\.of"):
+        Case("relu", {"input": np.ones(3)})
+
+
+def test_cases_whose_hashes_are_equal_are_not_mistaken_for_each_other(tmp_path):
+    source = "def cumsum(input, dim): return np.cumsum(input, dim) + (dim == -2)"
+    first, second = (case("cumsum", params={"dim": d}, input=[[1, 2], [3, 4]]) for d in (-2, -1))
+    assert hash(first) == hash(second)
+    with available([kernel_file(tmp_path, source)], Limits()) as (runner,):
+        problem = Problem(runner, gravest_of(checking.check(runner, Judge(first))), None)
+        assert problem.failing(first)
+        assert not problem.failing(second)

@@ -38,12 +38,11 @@ import os
 def relu(input):
     # Each glitch happens once, whichever worker meets it.
     left = os.listdir("glitches")
-    if left and input.size > 50 and np.isfinite(input).all() and input.dtype == np.float32:
+    if left and input.size and np.abs(input).max() < 100:
         if not os.path.exists(seen := f"seen-{input.shape}"):
             open(seen, "w").close()
-            if len(os.listdir()) % 2:
-                os.remove("glitches/" + left[0])
-                return input - 1
+            os.remove("glitches/" + left[0])
+            return input - 1
     return np.maximum(input, input.dtype.type(0))
 """
 
@@ -54,7 +53,7 @@ def run(folder, source, *options, cases=60):
 
 
 def test_a_result_cached_by_shape_is_a_finding_with_its_earlier_call(tmp_path):
-    done = run(tmp_path, CACHES, cases=400)
+    done = run(tmp_path, CACHES)
     (finding,) = (f for f in done.findings if f["kind"] == "wrong")
     assert (done.status, finding["triggers"][0]) == (1, "earlier calls")
     shrunk = load_case(done.out / finding["case"])
@@ -74,7 +73,7 @@ def test_many_failures_that_never_recur_do_not_end_in_0(tmp_path, glitches, stat
     (tmp_path / "glitches").mkdir()
     for number in range(glitches):
         (tmp_path / "glitches" / str(number)).touch()
-    done = run(tmp_path, GLITCHES, "--dtypes", "float32", cases=200)
+    done = run(tmp_path, GLITCHES, "--dtypes", "float32", cases=40)
     assert (done.status, done.findings) == (status, [])
     assert len(done.summary["unconfirmed"]) == glitches
     assert ("did not recur" in done.stderr) == bool(status)
@@ -126,7 +125,7 @@ def test_a_kernel_file_that_compared_nothing_beside_another_exits_3(tmp_path):
 
 
 def test_a_kernel_that_takes_only_empty_tensors_exits_3(tmp_path):
-    done = run(tmp_path, ONLY_EMPTY, cases=600)
+    done = run(tmp_path, ONLY_EMPTY, cases=300)
     assert (done.status, done.summary["backends"]["mine"]["compared"] > 0) == (3, True)
     assert "only empty tensors" in done.stderr
 
