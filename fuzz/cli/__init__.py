@@ -1,5 +1,6 @@
 """The command line: argument parsing, and nothing else."""
 
+import os
 import time
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -297,9 +298,28 @@ def ops(
 
 
 @app.command()
-def doctor() -> None:
+def doctor(
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="Also test each, in under 8 minutes, and write an archive to send."
+        ),
+    ] = False,
+    out: opt.Out = None,
+    backends: opt.Backends = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The most that --check takes. [default: 7m]")
+    ] = None,
+) -> None:
     """Say which backends work here, and why the others do not."""
-    dispatch("doctor", {})
+    flags = {"out": out, "backends": backends, "time": time}
+    if check:
+        # No settings file is read: it could put a project's own kernels into the archive.
+        dispatch("doctor_check", flags, config=os.devnull, started=_STARTED)
+    elif any(flags.values()):
+        raise typer.BadParameter("--out, --backends and --time need --check")
+    else:
+        dispatch("doctor", {})
 
 
 def main() -> None:

@@ -38,17 +38,18 @@ def _examine(runner: Runner) -> tuple[str, str]:
     return state, "; ".join(filter(None, notes))
 
 
+def machine() -> list[str]:
+    """The lines that say what ulpfuzz runs on."""
+    bits = np.finfo(np.longdouble).nmant + 1
+    return [
+        f"ulpfuzz {version('ulpfuzz')}, Python {platform.python_version()}, {platform.platform()}",
+        f"The reference for float64 has {bits} bits" + ", so its budget is doubled" * (bits <= 53),
+    ]
+
+
 def doctor() -> int:
     console, status = terminal.make_console(), CLEAN
-    bits = np.finfo(np.longdouble).nmant + 1
-    terminal.say(
-        console,
-        f"ulpfuzz {version('ulpfuzz')}, Python {platform.python_version()}, {platform.platform()}",
-    )
-    terminal.say(
-        console,
-        f"The reference for float64 has {bits} bits" + ", so its budget is doubled" * (bits <= 53),
-    )
+    terminal.say(console, "\n".join(machine()))
     rows = terminal.table("backend", "status", "detail")
     with started([*BUILT_IN.values(), *plugins().values()], Limits()) as runners:
         for runner in runners:
