@@ -21,8 +21,12 @@ class Claim(NamedTuple):
 
 
 _NEVER_OWED = {
-    # PyTorch hands an einsum over only in 16 bits, and only on some CPUs.
-    "mkldnn": {Claim("contraction", False), Claim("contraction", True)},
+    "mkldnn": {
+        # PyTorch hands these products over only in 16 bits, and only on some CPUs.
+        *(Claim("contraction", backward) for backward in (False, True)),
+        # PyTorch calls no backward primitive for these.
+        *(Claim(family, True) for family in ("binary", "unary", "reduce")),
+    },
 }
 """By library: what it has programs for, and may still leave to its framework."""
 _MAY_DECLINE = "miopen:"
