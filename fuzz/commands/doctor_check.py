@@ -143,7 +143,8 @@ def _disputes(
     ):
         for runner in runners:
             runner.deadline = end
-        loop = harness.loop(runners)
+        ops = {case.op for case in cases.values()}
+        loop = harness.loop([r for r in runners if ops & {*r.backend.ops(r.description)}])
         for name in [name for name in left if cases[name].size <= _MOST_ELEMENTS]:
             _replay(harness, loop, name, cases.pop(name))  # A case's arrays go with it.
             left.remove(name)
@@ -155,7 +156,7 @@ def _disputes(
 
 def _search(harness: Harness, check: Check, given: _Given, settings: Settings, end: float) -> None:
     # One searcher needs no count of the GPU's memory.
-    plan, seconds = Plan(_SEED, end, backends=list(given)), end - time.monotonic()
+    plan, seconds = Plan(_SEED, end, backends=list(given)), round(end - time.monotonic())
     run_here(plan, 1, harness.results, lambda: not harness.results.stopping)
     if not harness.results.tally.explored:
         harness.gaps.append(unexplored(harness.results, seconds))

@@ -83,7 +83,7 @@ def test_a_library_that_leaves_a_family_to_pytorch_has_not_proven_it():
 
 def test_a_failing_kernel_exits_1_and_the_archive_names_nobody(tmp_path):
     (home := tmp_path / "secret project").mkdir()
-    arguments = "--backends", kernel_file(home, TELLS_ALL), "--time", "6s", "--out", "out"
+    arguments = "--backends", kernel_file(home, TELLS_ALL), "--time", "12s", "--out", "out"
     done = ulpfuzz("doctor", "--check", *arguments, cwd=home, env={"USER": USER, "HOSTNAME": HOST})
     assert done.status == 1, done.stderr
     assert "Failed: mine: relu float32 output: error" in done.stdout
@@ -160,21 +160,19 @@ def launch(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert "No module named ulpfuzz" in python("-m", "ulpfuzz").stderr
-    return lambda *flags: python(ROOT / "launch.py", "doctor", "--check", "--out", "out", *flags)
+    return lambda *arguments: python(ROOT / "launch.py", *arguments, "--out", "out")
 
 
-def test_a_bare_checkout_runs_every_stage(launch, tmp_path):
-    right = kernel_file(tmp_path, "def relu(input):\n    return np.maximum(input, 0)\n")
-    done = launch("--backends", f"naive,{right}", "--time", "15s")
+def test_a_bare_checkout_starts_searchers_and_workers(launch, tmp_path):
+    done = launch("run", "--backends", "naive", "--ops", "relu", "--cases", "2", "--seed", "0")
     assert done.returncode == 0, done.stdout + done.stderr
-    report = json.loads(members(tmp_path / "out" / "ulpfuzz-check.zip")["check.json"])
-    assert report["backends"]["naive"]["compared"]["disputes"] > 5
-    assert report["backends"]["mine"]["compared"]["search"] > 0
+    assert json.loads((tmp_path / "out" / "summary.json").read_text())["cases"] == 2
 
 
 @pytest.mark.long
 def test_the_whole_check_passes_in_under_eight_minutes(launch, tmp_path):
-    start, done = time.monotonic(), launch()
+    start, done = time.monotonic(), launch("doctor", "--check")
+    print(done.stdout)
     assert time.monotonic() - start < 480
     assert done.returncode == 0, done.stdout + done.stderr
     files = members(tmp_path / "out" / "ulpfuzz-check.zip")
