@@ -196,10 +196,12 @@ def with_values(
     scale: float | None = None,
     special: str | None = None,
     place: str | None = None,
+    scales: Sequence[float] = (1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625),
 ) -> Case:
     """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`.
 
-    The other arguments are for the first input's recipe, and are drawn if left out.
+    The other arguments are for the first input's recipe, and are drawn if left out: its scale from
+    `scales`.
     """
     rng = random.Random(seed)
     tensors = case.tensors
@@ -224,7 +226,7 @@ def with_values(
             chosen = case.spec.usually[name]
         options: dict[str, Any] = {"absolute": name in case.spec.non_negative}
         if name == first and (scale or chosen in ("normal", "positive")):
-            options["scale"] = scale or rng.choice((1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625))
+            options["scale"] = scale or rng.choice(scales)
         if tensor.storage.sparse:
             row = math.prod(tensor.shape[len(tensor.shape) - tensor.storage.dense_dims :])
             density = rng.choice((0.0, 0.1, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))

@@ -54,6 +54,8 @@ def key(finding: Finding) -> tuple[object, ...]:
 
 def same_fault(a: Finding, b: Finding) -> bool:
     """As far as two findings themselves can say. `links.linked` asks the backend too."""
+    if a.cause and b.cause and (a.place, a.cause.key) == (b.place, b.cause.key):
+        return True
     if key(a) != key(b):
         return False
     if a.cause or a.kind == Verdict.ERROR:

@@ -54,4 +54,5 @@ def _is_trigger(problem: Problem, feature: Feature) -> bool:
 def _needs(problem: Problem, feature: Feature) -> bool:
     if feature.trigger.name == "size":
         return problem.vanishes(feature.undone())
-    return all(problem.vanishes(edits.with_plain_values(problem.case, seed)) for seed in range(3))
+    # Small integers now and then tie or cancel, and so show a fault that needs such values.
+    return sum(problem.vanishes(edits.with_plain_values(problem.case, s)) for s in range(3)) >= 2

@@ -1,11 +1,11 @@
 """The contract with a user's kernel file."""
 
-from dataclasses import shutil
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import replace
 from support import case, cycle, kernel_file, run_without_ulpfuzz, ulpfuzz
 
 from ulpfuzz import Case, CaseError, UsageError, check, checking, save_case

@@ -75,7 +75,8 @@ def test_many_failures_that_never_recur_do_not_end_in_0(tmp_path, glitches, stat
         (tmp_path / "glitches" / str(number)).touch()
     done = run(tmp_path, GLITCHES, "--dtypes", "float32", cases=40)
     assert (done.status, done.findings) == (status, [])
-    assert len(done.summary["unconfirmed"]) == glitches
+    # The experiments on one glitch may use up another.
+    assert min(glitches, 3) <= len(done.summary["unconfirmed"]) <= glitches
     assert ("did not recur" in done.stderr) == bool(status)
 
 

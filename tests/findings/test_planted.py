@@ -67,7 +67,9 @@ def test_the_run_goes_on_past_crashes_and_hangs(planted):
 
 def test_findings_shrink_to_a_few_elements(planted):
     assert statistics.median(finding["elements"] for finding in planted.findings) <= 4
-    assert max(finding["elements"] for finding in planted.findings) <= 32
+    # A sum that stalls is shown at the length where that is plain to see.
+    short = [f for f in planted.findings if f["cause"] != "narrow_accumulator"]
+    assert max(finding["elements"] for finding in short) <= 32
 
 
 @pytest.mark.parametrize("op", ["sum", "log", "abs", "sigmoid", "exp"])

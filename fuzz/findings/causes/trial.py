@@ -117,9 +117,9 @@ class Trial:
         return wide is None or not wide.fails or wide.error < self.error / 16 < np.inf
 
     def fresh(self, *distributions: str, config: Case | None = None) -> Iterator["Trial"]:
-        """The config on new values from each distribution."""
+        """The config on new values of ordinary size, from each distribution."""
         for seed, name in enumerate(distributions):
-            if other := self.run(with_values(config or self.case, name, seed)):
+            if other := self.run(with_values(config or self.case, name, seed, scales=[1.0])):
                 yield other
 
     def nearby(self, count: int) -> Iterator["Trial"]:
