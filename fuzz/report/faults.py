@@ -1,12 +1,13 @@
-"""The page of known faults: the entries that share a reason are one cause."""
+"""The page of known faults: the entries that share a reason are one fault."""
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.findings.known import Entry
-from ulpfuzz.oracle.verdict import KINDS
+from ulpfuzz.findings.severity import by_kind
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import short_numbers
 
@@ -16,16 +17,20 @@ from .markdown import escaped
 _LISTED = 8
 
 
-def causes(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """From the gravest, each with its smallest case of that kind first."""
+def _severity(entry: Entry) -> Severity:
+    return Severity(entry.severity or by_kind(entry.kind))
 
-    def order(entry: Entry) -> tuple[int, float, str]:
-        return entry.kind.rank, entry.case.size if entry.case else math.inf, entry.id
+
+def faults(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """From the gravest, each with the smallest of its gravest cases first."""
+
+    def harm(entry: Entry) -> tuple[int, int]:
+        return _severity(entry).rank, entry.kind.rank
 
     groups: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=order):
+    for entry in sorted(entries, key=lambda e: (harm(e), e.case.size if e.case else math.inf, e.id)):
         groups[entry.reason].append(entry)
-    return sorted(groups.values(), key=lambda own: (own[0].kind.rank, own[0].backend, own[0].op))
+    return sorted(groups.values(), key=lambda own: (harm(own[0]), own[0].backend, own[0].op))
 
 
 def _spelt_out(case: Case) -> str:
@@ -36,12 +41,14 @@ def _spelt_out(case: Case) -> str:
     return f"`{words.call(case)}` on {escaped('; '.join(parts))}"
 
 
-def _cause(own: Sequence[Entry]) -> str:
+def _fault(own: Sequence[Entry]) -> str:
     first = own[0]
     backends = dict.fromkeys(f"{entry.backend} {entry.versions}" for entry in own)
+    causes = ", ".join(dict.fromkeys(f"`{entry.cause}`" for entry in own if entry.cause))
     lines = [
-        f"- **{escaped(first.reason)}** ({escaped(', '.join(backends))})",
-        f"  In {', '.join(sorted({f'`{entry.op}`' for entry in own}))}.",
+        f"- **{escaped(first.reason)}** ({first.kind}; {escaped(', '.join(backends))})",
+        f"  In {', '.join(sorted({f'`{entry.op}`' for entry in own}))}."
+        + f" Cause: {causes}." * bool(causes),
     ]
     if first.case:
         lines.append(f"  Smallest: {_spelt_out(first.case)}.")
@@ -50,16 +57,18 @@ def _cause(own: Sequence[Entry]) -> str:
 
 
 def document(entries: Sequence[Entry]) -> str:
-    found = causes(entries)
+    found = faults(entries)
     parts = [
         "# Faults in the pinned frameworks",
         "`make docs` generates this page from `corpus/known.toml`."
-        f" Its {len(entries)} entries have {len(found)} causes. The causes are model-labelled: a"
-        " model read each case and its triggers, and named the likely cause from what the kernel"
-        " does, without reading its source. None has been confirmed upstream. They were seen on"
-        " two AVX-512 CPUs, one with bfloat16 instructions, so some do not show on every machine.",
+        f" Its {len(entries)} entries are {len(found)} faults, listed by the"
+        " [severity](causes.md#severity) of the gravest entry. A cause is the result of an"
+        " [experiment](causes.md). The sentence in bold is model-labelled: a model read each case"
+        " and its triggers, and not the kernel's source. None has been confirmed upstream. They"
+        " were seen on AVX-512 CPUs with and without bfloat16 instructions, so some do not show"
+        " on every machine.",
     ]
-    for kind in KINDS:
-        if own := [cause for cause in found if cause[0].kind == kind]:
-            parts += [f"## {kind.capitalize()} ({len(own)})", "\n".join(map(_cause, own))]
+    for grade in Severity:
+        if own := [fault for fault in found if _severity(fault[0]) == grade]:
+            parts += [f"## {grade.capitalize()} ({len(own)})", "\n".join(map(_fault, own))]
     return "\n\n".join(parts) + "\n"
