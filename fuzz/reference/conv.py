@@ -14,7 +14,7 @@ from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.ops.conv import conv_windows
 from ulpfuzz.strategies.ops.windows import Window
 
-from .windows import gather, last, scatter, taps
+from .windows import gather, last, scatter, scatter_whole, taps
 
 _PATCH_ELEMENTS = 1 << 21
 """Windows are copied out this many elements at a time."""
@@ -56,6 +56,11 @@ class _Convolution:
         shape = (len(features), self.groups * weight.shape[1], *features.shape[2:])
         filters = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         grouped = self._grouped(features)
+        if math.prod(weight.shape[2:]) > grouped.shape[-1]:  # The shorter loop is the faster.
+            flat = np.moveaxis(filters, 2, -1).reshape(self.groups, -1, filters.shape[2])
+            columns = (grouped[..., at : at + 1] for at in range(grouped.shape[-1]))
+            kernels = (dot(flat, own).reshape(*shape[:2], *weight.shape[2:]) for own in columns)
+            return scatter_whole(kernels, self.windows)
         parts = (dot(filters[last(*tap)], grouped).reshape(shape) for tap in taps(self.windows))
         return scatter(parts, self.windows)
 

@@ -36,17 +36,32 @@ def taps(windows: Sequence[Window]) -> Iterator[Shape]:
     return itertools.product(*(range(window.kernel) for window in windows))
 
 
+def _positions(windows: Sequence[Window]) -> Iterator[Shape]:
+    return itertools.product(*(range(window.count) for window in windows))
+
+
 def scatter(parts: Iterator[Array], windows: Sequence[Window]) -> Array:
     """The transpose of `gather`: add up one array [..., *positions] for each of the `taps`."""
-    total = None
-    for tap, part in zip(taps(windows), parts, strict=True):
+    starts = ([t * w.dilation for t, w in zip(tap, windows, strict=True)] for tap in taps(windows))
+    return _added(parts, starts, [window.stride for window in windows], windows)
+
+
+def scatter_whole(parts: Iterator[Array], windows: Sequence[Window]) -> Array:
+    """Like `scatter`, with one array [..., *kernel] for each position of the window."""
+    starts = (
+        [p * w.stride for p, w in zip(at, windows, strict=True)] for at in _positions(windows)
+    )
+    return _added(parts, starts, [window.dilation for window in windows], windows)
+
+
+def _added(
+    parts: Iterator[Array], starts: Iterator[list[int]], steps: list[int], windows: Sequence[Window]
+) -> Array:
+    total, rank = None, len(windows)
+    for start, part in zip(starts, parts, strict=True):
         if total is None:
-            shape = (*part.shape[: -len(windows)], *(window.padded for window in windows))
-            total = np.zeros(shape, part.dtype)
-        spots = (
-            slice(t * w.dilation, t * w.dilation + (w.count - 1) * w.stride + 1, w.stride)
-            for t, w in zip(tap, windows, strict=True)
-        )
-        total[last(*spots)] += part
+            total = np.zeros((*part.shape[:-rank], *(w.padded for w in windows)), part.dtype)
+        spans = zip(start, part.shape[-rank:], steps, strict=True)
+        total[last(*(slice(at, at + (n - 1) * step + 1, step) for at, n, step in spans))] += part
     assert total is not None
     return np.asarray(total[_interior(windows)])
