@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -18,6 +19,8 @@ from .cause import Hypothesis
 from .trial import Trial
 
 Substitute = Callable[[Case], Case | None]
+_SMALL = 256
+"""The most work on which every subset of the tensors is tried."""
 
 
 def _substituted(
@@ -61,7 +64,8 @@ def _read_as_contiguous(names: Sequence[str], case: Case) -> Case:
 
 def ignored_strides(trial: Trial) -> Iterator[Hypothesis]:
     strided = [name for name, tensor in trial.case.tensors.items() if tensor.strides]
-    for names in _each_and_all(strided):
+    subsets = (own for size in range(len(strided)) for own in combinations(strided, size + 1))
+    for names in subsets if trial.case.work <= _SMALL else _each_and_all(strided):
         evidence = f"It equals the result for {_listed(names)} read as contiguous."
         yield from _substituted(trial, partial(_read_as_contiguous, names), evidence)
 
@@ -75,6 +79,17 @@ def _other_values(case: Case, name: str) -> list[object]:
 
 
 def ignored_parameter(trial: Trial) -> Iterator[Hypothesis]:
+    fitting = list(_each_ignored(trial))
+
+    def alone(own: Hypothesis) -> str | tuple[str, Case] | None:
+        """Where either of two parameters would explain it, neither is shown to be ignored."""
+        found, rivals = own.confirm(), (h for h in fitting if h.subject != own.subject)
+        return None if found and any(rival.confirm() for rival in rivals) else found
+
+    return (Hypothesis(partial(alone, own), own.subject) for own in fitting)
+
+
+def _each_ignored(trial: Trial) -> Iterator[Hypothesis]:
     case = trial.case
     for name in case.params:
         for value in dict.fromkeys(_other_values(case, name)):

@@ -82,8 +82,9 @@ class Trial:
         A model that allows any result explains none `sharply`.
         """
         errors = self._beside(self._judge, traits)
-        bounded = (errors.budget[self.failing] < np.inf).any()
-        return not (errors.excess > 1).any() and bool(bounded or not (sharply and self.fails))
+        if (errors.excess > 1).any():
+            return False
+        return not (sharply and self.fails) or bool((errors.budget[self.failing] < np.inf).any())
 
     def equals(self, other: Case | None) -> bool:
         """Whether this is the right result for another case, and not just within a wider budget."""
