@@ -28,7 +28,9 @@ def faults(entries: Sequence[Entry]) -> list[list[Entry]]:
         return _severity(entry).rank, entry.kind.rank
 
     groups: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda e: (harm(e), e.case.size if e.case else math.inf, e.id)):
+    for entry in sorted(
+        entries, key=lambda e: (harm(e), e.case.size if e.case else math.inf, e.id)
+    ):
         groups[entry.reason].append(entry)
     return sorted(groups.values(), key=lambda own: (harm(own[0]), own[0].backend, own[0].op))
 
