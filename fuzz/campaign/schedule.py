@@ -43,12 +43,12 @@ class Share:
 
 
 DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
-AIMED = Share(Aimed, cases=4, seconds=0.04, first_round=0.22, later=0.22, start=1)
+AIMED = Share(Aimed, cases=4, seconds=0.04, first_round=0.27, later=0.27, start=1)
 SHARES = (
     DRAWN,
     AIMED,
     Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
-    Share(ValueRound, cases=35, seconds=0.25, first_round=0.27, later=0.05, start=2),
+    Share(ValueRound, cases=38, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
 )
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice, product
 from random import Random
 
@@ -13,8 +14,11 @@ from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
 from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.storage import FORMATS, Storage
+from ulpfuzz.strategies.tensor import Tensor
+from ulpfuzz.strategies.values import Recipe
 
 from .batch import Batch
 from .stream import Cell, Stream
@@ -44,6 +48,9 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
     *(("normal", None, special, "last") for special in ("nan", "max", "-max", "-0", "subnormal")),
 )
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
+_ROW = (71,)
+"""Whole vectors of any width, and a tail."""
+_FAR_APART = ("wide", "extreme", "extreme")
 
 
 def _small(case: Case) -> bool:
@@ -60,6 +67,16 @@ def _richness(case: Case) -> tuple[bool, int]:
     output = math.prod(case.outputs["output"].shape)
     reused = sum(case.inputs[name].size < output for name in case.differentiable)
     return _several_outputs(case), len(case.changed_params) + len(case.inputs) + reused
+
+
+def _flat(case: Case) -> Case | None:
+    """An elementwise op on rows that fill its vector loop, with many values in every operand."""
+    inputs = {k: Tensor(t.dtype, _ROW, Recipe("normal", 0)) for k, t in case.inputs.items()}
+    if case.spec.accumulates or case.indexes:
+        return None
+    with suppress(CaseError):
+        return Case(case.op, inputs, case.params)
+    return None
 
 
 def _one_16_bit_dtype_first(cells: list[Cell]) -> list[Cell]:
@@ -150,6 +167,8 @@ class ValueRound(Round):
         # Where the result is undefined, only a crash can show. One such case is enough for that.
         cases = defined + rng.sample(undefined, min(len(undefined), 1))
         yield Batch(cases, rare=number < len(self.cells))
+        if flat := _flat(case):
+            yield Batch([with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART])
 
 
 class StorageRound(Round):

@@ -41,6 +41,12 @@ def test_one_config_meets_every_special_value():
     assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
 
 
+def test_an_elementwise_op_meets_rows_that_fill_its_vector_loop():
+    *_, rows = ValueRound(Stream(1, ["fmod"], ["float32"])).batches(0)
+    assert {t.shape for c in rows.cases for t in c.inputs.values()} == {(71,)}
+    assert max(c.inputs["input"].magnitude for c in rows.cases) > 1e30
+
+
 def test_every_op_meets_one_16_bit_dtype_before_any_meets_the_other():
     cells = ValueRound(Stream(1, None, None)).cells
     narrow = [(op, dtype) for op, dtype in cells if dtype in ("float16", "bfloat16")]
