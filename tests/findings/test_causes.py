@@ -97,3 +97,27 @@ def test_a_rounding_that_has_lost_its_bits_stays_imprecise():
         "narrow_intermediates",
         "low",
     )
+
+
+TWO_OF_THREE = """
+def packed(array):
+    return np.lib.stride_tricks.as_strided(array, strides=[array.itemsize]).astype(float)
+
+def lerp(input, end, weight):
+    return (packed(input) + weight * (packed(end) - packed(input))).astype(input.dtype)
+"""
+
+
+def test_the_strides_of_some_tensors_may_be_ignored_and_those_of_others_not(tmp_path):
+    rows = {"input": [1, 2, 3], "end": [5, 7, 11], "weight": [0.25, 0.5, 0.75]}
+    strided = {k: cycle((3,), row, strides=(2,)) for k, row in rows.items()}
+    small = shrink(case("lerp", **strided), kernel_file(tmp_path, TWO_OF_THREE))
+    assert small.cause == "ignored_strides"
+
+
+def test_no_parameter_is_blamed_where_another_would_explain_it_too():
+    params = {"scale_factor": [1.2, 1.0], "mode": "bilinear"}
+    resize = case("interpolate", params=params, input=[[[[1], [2], [4]]]])
+    if not check(resize, ["aten"])[0].failed:
+        pytest.skip("this version heeds the scale of an axis whose size stays")
+    assert shrink(resize, "aten").cause is None
