@@ -19,8 +19,6 @@ from .cause import Hypothesis
 from .trial import Trial
 
 Substitute = Callable[[Case], Case | None]
-_SMALL = 256
-"""The most work on which every subset of the tensors is tried."""
 
 
 def _substituted(
@@ -65,7 +63,7 @@ def _read_as_contiguous(names: Sequence[str], case: Case) -> Case:
 def ignored_strides(trial: Trial) -> Iterator[Hypothesis]:
     strided = [name for name, tensor in trial.case.tensors.items() if tensor.strides]
     subsets = (own for size in range(len(strided)) for own in combinations(strided, size + 1))
-    for names in subsets if trial.case.work <= _SMALL else _each_and_all(strided):
+    for names in subsets:
         evidence = f"It equals the result for {_listed(names)} read as contiguous."
         yield from _substituted(trial, partial(_read_as_contiguous, names), evidence)
 
