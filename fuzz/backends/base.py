@@ -9,7 +9,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -65,6 +65,8 @@ class Description:
     """Those that the backend declares at run time."""
     functions: Mapping[str, Any] = field(default_factory=dict)
     """A kernel file's functions, each as the fields of `kernel_file.contract.Function`."""
+    lacks: Collection[str] = ()
+    """The dtypes of the backend's aim for which this hardware has no kernels."""
     gpu: bool = False
     """Whether its kernels run on a GPU. The probe has then warmed the worker up."""
     free_gpu_bytes: int | None = None
@@ -140,6 +142,12 @@ class Backend(ABC):
     def ops(self, description: Description) -> Collection[str]:
         """The ops that it may be able to run."""
         return self.aim.ops if self.aim else [*OPS, *[CHAIN] * self.fuses]
+
+    def aim_here(self, description: Description) -> Aim | None:
+        """Its aim, without the dtypes on which draws would be wasted on this hardware."""
+        if self.aim is None:
+            return None
+        return replace(self.aim, dtypes=[d for d in self.aim.dtypes if d not in description.lacks])
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         extra = self.sparse_refusals if program.storage == SPARSE_KERNEL else ()

@@ -79,7 +79,8 @@ class Searcher:
             self._recheck_known()
             saved = self._plan.corpus[self._plan.index :: self._plan.stride]
             self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
-            aims = {r.backend.name: r.backend.aim for r in self._runners if r.backend.aim}
+            each = {r.backend.name: r.backend.aim_here(r.description) for r in self._runners}
+            aims = {name: aim for name, aim in each.items() if aim}
             self._take_steps(turns(self._plan, self._stream, aims), True, self._steps - len(saved))
         self._report()
 

@@ -151,6 +151,18 @@ def test_an_instruction_set_cap_selects_that_kernel(backend, mark):
     assert (result.verdict, mark in result.kernels[0]) == ("pass", True)
 
 
+@pytest.mark.parametrize("backend", ["mkldnn", "mkldnn:sse41"])
+def test_draws_are_aimed_at_the_dtypes_that_the_library_computes_here(backend):
+    present(backend)
+    ones = {"input": np.ones((2, 16, 4, 4)), "weight": np.ones((16, 16, 3, 3))}
+    dtypes = "float32", "bfloat16", "float16"
+    computed = [
+        d for d in dtypes if check(case("conv2d", d, **ones), [backend])[0].verdict == "pass"
+    ]
+    with available([backend], Limits()) as (runner,):
+        assert runner.backend.aim_here(runner.description).dtypes == computed
+
+
 @pytest.mark.parametrize(
     "backend", ["aten:default", "jax:eager", "onnxruntime:noopt", "jax:gpu", "onnxruntime:cuda"]
 )

@@ -53,6 +53,14 @@ def _unreachable(backend: str, cap: str) -> str:
     return f"PyTorch uses {used} all the same" if backend == "aten" and used != cap else ""
 
 
+def _onednn_lacks() -> list[str]:
+    asked = {
+        "bfloat16": torch.ops.mkldnn._is_mkldnn_bf16_supported,
+        "float16": torch.ops.mkldnn._is_mkldnn_fp16_supported,
+    }
+    return [dtype for dtype, supported in asked.items() if not supported()]
+
+
 def warm_up(device: str) -> None:
     """Pay for the context, the libraries and the profiler before a case is timed or measured."""
     functional = torch.nn.functional
@@ -75,7 +83,8 @@ def describe(name: str, prelude: dict[str, Any]) -> dict[str, Any]:
     if missing := _missing(backend) or (on_cpu and variant and _unreachable(backend, variant)):
         return {"missing": missing}
     if on_cpu:
-        return {"version": f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"}
+        version = f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
+        return {"version": version, "lacks": _onednn_lacks() if backend == "mkldnn" else []}
     try:
         warm_up("cuda")
         free, _ = torch.cuda.mem_get_info()
