@@ -55,5 +55,6 @@ def junit(summary: Record, cells: Sequence[Record]) -> bytes:
         tags = Counter(inner.tag for inner in element.iter())
         element.set("tests", str(tags["testcase"]))
         element.attrib |= {name: str(tags[tag]) for name, tag in _OUTCOMES.items()}
+    del root.attrib["skipped"]  # JUnit's schema allows it only on a suite.
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"

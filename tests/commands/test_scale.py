@@ -94,6 +94,7 @@ def dask(kind, *arguments, **environment):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_cluster_routes_backends_and_survives_a_killed_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     file, common = tmp_path / "scheduler.json", kernel_file(tmp_path, TWO_FAULTS)
@@ -134,3 +135,33 @@ def test_a_cluster_routes_backends_and_survives_a_killed_worker(tmp_path):
     assert process.returncode == 1 and len(summary["lost_workers"]) == 1
     assert summary["complete"] and 600 <= summary["cases"] < 700  # A turn may run twice.
     assert sorted(finding["op"] for finding in summary["findings"]) == ["abs", "neg"]
+
+
+@pytest.mark.long
+def test_a_run_frees_its_queues_and_names_a_scheduler_that_it_has_lost(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    file, kernels = tmp_path / "scheduler.json", kernel_file(tmp_path, TWO_FAULTS)
+    worker = "--scheduler-file", file, "--nthreads", 1, "--no-nanny", "--local-directory", tmp_path
+    with (
+        dask("scheduler", "--port", 0, "--scheduler-file", file) as scheduler,
+        dask("worker", *worker),
+    ):
+        with distributed.Client(scheduler_file=str(file), timeout=120) as client:
+            client.wait_for_workers(1, timeout=120)
+            address = client.scheduler.address
+            run = "run", "--scheduler", address, *CHOSEN, "--backends", kernels
+            assert ulpfuzz(*run, "--cases", 100, cwd=tmp_path).status == 1
+            until(
+                lambda: (
+                    not client.run_on_scheduler(
+                        lambda dask_scheduler: list(dask_scheduler.extensions["queues"].queues)
+                    )
+                )
+            )
+        line = command(*run, "--time", "10m", "--out", "lost")
+        with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+            until(lambda: any(tmp_path.glob("lost/findings/*")))
+            scheduler.kill()
+            said = process.stderr.read()
+    assert process.returncode == 3
+    assert f"lost the Dask scheduler at {address}" in said and "Traceback" not in said

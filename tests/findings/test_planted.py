@@ -84,11 +84,13 @@ def test_a_repro_fails_until_its_kernel_is_repaired(planted, op, tmp_path):
     assert "expected:" in done.stdout
 
 
+@pytest.mark.long
 def test_two_faults_in_one_op_are_two_findings(tmp_path):
     findings = fuzz(tmp_path, "two_faults", 2400).findings
     assert sorted(f["op"] for f in findings) == sorted(["sum", "var", "tanh", "relu"] * 2)
 
 
+@pytest.mark.long
 def test_one_fault_with_many_symptoms_is_one_finding(tmp_path):
     floats = "float32,float64,float16,bfloat16"
     findings = fuzz(tmp_path, "many_symptoms", 2400, "--dtypes", floats).findings
@@ -116,6 +118,7 @@ def test_a_16_bit_step_that_a_parameter_overflows_is_one_finding_with_its_roundi
     assert finding["hits"] >= 2
 
 
+@pytest.mark.long
 def test_planted_gradient_faults_are_caught(tmp_path):
     findings = fuzz(tmp_path, "planted_gradients", 1600, "--dtypes", "float32").findings
     narrow = "--ops", "linear", "--dtypes", "bfloat16"
@@ -132,7 +135,9 @@ def test_planted_gradient_faults_are_caught(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("order", ["lanes", "pairwise", "reversed"])
+@pytest.mark.parametrize(
+    "order", ["lanes", *(pytest.param(o, marks=pytest.mark.long) for o in ("pairwise", "reversed"))]
+)
 def test_correct_kernels_raise_no_alarm_in_any_order(order, tmp_path):
     floats = "float32,float64,float16,bfloat16"
     done = fuzz(

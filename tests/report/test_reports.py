@@ -37,7 +37,7 @@ def test_junit_fails_a_test_for_each_new_finding(done):
         test.get("name") for test in root.iter("testcase") if test.find("failure") is not None
     ]
     assert failures == [finding["id"] for finding in done.findings]
-    assert (root.get("failures"), root.get("errors")) == ("2", "0")
+    assert (root.get("failures"), root.get("errors"), root.get("skipped")) == ("2", "0", None)
     assert any("<script>x</script> ]]>" in f.get("message") for f in root.iter("failure"))
 
 
