@@ -121,3 +121,18 @@ def test_no_parameter_is_blamed_where_another_would_explain_it_too():
     if not check(resize, ["aten"])[0].failed:
         pytest.skip("this version heeds the scale of an axis whose size stays")
     assert shrink(resize, "aten").cause is None
+
+
+def test_a_short_last_window_is_no_dropped_tail():
+    params = {"kernel_size": [1, 3], "stride": [1, 4], "ceil_mode": True}
+    pool = case("avg_pool2d", params=params, input=np.ones((1, 1, 1, 5)))
+    if not check(pool, ["mkldnn"])[0].failed:
+        pytest.skip("this version divides an overhanging window by its own size")
+    assert shrink(pool, "mkldnn").cause is None
+
+
+def test_a_quotient_that_overflows_is_no_flushed_subnormal():
+    tiny = case("fmod", input=cycle((64,), [1]), other=cycle((64,), [3e-40]))
+    if not check(tiny, ["aten"])[0].failed:
+        pytest.skip("fmod is exact on this version and CPU")
+    assert shrink(tiny, "aten").cause != "flushed_subnormals"

@@ -139,7 +139,8 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
     def confirm() -> str | None:
         results = (trial.actual == 0) & (np.abs(trial.exact) < trial.dtype.smallest_normal)
         inputs = trial.equals(with_subnormals_as(0)) and trial.passes(with_subnormals_as(smallest))
-        if not (results.all() or inputs):
+        # A quotient that overflows gives NaN for a subnormal divisor, just as one of zero does.
+        if not (results.all() or inputs) or np.isnan(trial.actual).any():
             return None
         steps = [f"steps:{trial.dtype.name}"] * trial.dtype.narrow
         others = [*trial.nearby(3), *trial.fresh("normal", "positive")]

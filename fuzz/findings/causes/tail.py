@@ -47,7 +47,7 @@ def _unread(runs: list[Trial]) -> bool:
     if len(runs) != len(_MARKS):
         return False
     if all((run.actual == mark).all() for run, mark in zip(runs, _MARKS, strict=True)):
-        return True
+        return _fails(runs)  # An average of marks is the mark, and rightly.
     a, b = (run.errors for run in runs)
     return bool(((a.actual == b.actual) & (np.abs(a.exact - b.exact) > a.budget + b.budget)).any())
 
