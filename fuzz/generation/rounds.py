@@ -34,7 +34,8 @@ _INEXACT = (1.1, 1.3, 1.7)
 _VALUE_ORDER = {"float32": 0, "int64": 0, "float16": 1, "bfloat16": 1}
 """A short run should meet wrong results before it meets hundreds of 16-bit roundings."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
-_BACKGROUNDS = (("normal", 1.0), ("positive", 256.0), ("positive", -256.0))
+_BACKGROUNDS = (("normal", 1.0), ("positive", 1024.0), ("positive", -1024.0))
+"""The least positive value is an eighth of the scale, so even its exponential leaves float32."""
 _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
     *((name, None, None, None) for name in ("integers", "offset", "offset", "wide", "wide")),
     *(("extreme", scale, None, None) for scale in (1.0, 1.0, 2.0**-6)),
