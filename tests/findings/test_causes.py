@@ -136,3 +136,13 @@ def test_a_quotient_that_overflows_is_no_flushed_subnormal():
     if not check(tiny, ["aten"])[0].failed:
         pytest.skip("fmod is exact on this version and CPU")
     assert shrink(tiny, "aten").cause != "flushed_subnormals"
+
+
+def test_a_rounding_is_not_blamed_on_a_parameter_whose_other_value_allows_it():
+    grad = np.zeros((1, 1, 7, 3))
+    grad.flat[10:] = 1, 1, 0, -2, -0.859375, -1, 0, 0.33789062, 2, 0, 1
+    params = {"size": [7, 3], "mode": "area"}
+    resize = case("interpolate", "bfloat16", grad, params, input=np.ones((1, 1, 2, 1)))
+    if not check(resize, ["aten"])[0].failed:
+        pytest.skip("this version adds up the gradient in float32")
+    assert shrink(resize, "aten").cause in ("narrow_intermediates", "narrow_accumulator")

@@ -30,7 +30,8 @@ def _substituted(
         # In a tiny config, two different mistakes may well give one result.
         larger = trial.fresh("normal", config=edits.roomy(trial.case, 3))
         holds = holds and all(not o.fails or o.equals(substitute(o.case)) for o in larger)
-        return evidence if holds and any(other.fails for other in others) else None
+        shown = holds and any(other.tells_apart(substitute(other.case)) for other in others)
+        return evidence if shown else None
 
     if trial.equals(substitute(trial.case)):
         yield Hypothesis(confirm, subject)

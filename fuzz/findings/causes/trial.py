@@ -94,6 +94,14 @@ class Trial:
         differs = (errors.budget < np.inf) & (errors.exact != self.errors.exact)
         return not (errors.excess > 1).any() and bool(differs[self.failing].any() or not self.fails)
 
+    def tells_apart(self, other: Case | None) -> bool:
+        """Whether it fails where the right result would not do for another case as well."""
+        if other is None or not self.fails:
+            return False
+        errors = self._beside(Judge(other))
+        alike = np.abs(errors.exact - self.errors.exact) <= errors.budget
+        return bool((~alike & (errors.budget < np.inf))[self.failing].any())
+
     def run(self, case: Case | None) -> "Trial | None":
         """The same output of another case, by the same route. None if that gives no values."""
         if case is None or self.output not in case.outputs:
