@@ -1,5 +1,7 @@
 """`report.html`: one page with no scripts and nothing to fetch."""
 
+import html
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,23 +25,28 @@ assert len(_BAND_NAMES) == len(BANDS) + 1
 
 
 @dataclass
-class _Pair:
-    """One op on one backend."""
+class _Cells:
+    """Cells of `coverage.json`, taken together."""
 
-    cells: dict[str, Record] = field(default_factory=dict)
-    """By dtype."""
+    cells: list[Record] = field(default_factory=list)
+
+    def of(self, dtype: str) -> "_Cells":
+        return _Cells([cell for cell in self.cells if cell["dtype"] == dtype])
+
+    def total(self, key: str) -> int:
+        return sum(cell[key] for cell in self.cells)
 
     @property
     def bands(self) -> list[int]:
-        return [sum(band) for band in zip(*(c["bands"] for c in self.cells.values()), strict=True)]
+        return [sum(band) for band in zip(*(cell["bands"] for cell in self.cells), strict=True)]
 
     @property
     def closest(self) -> float:
-        return float(max(cell["closest"] for cell in self.cells.values()))
+        return float(max(cell["closest"] for cell in self.cells))
 
     @property
     def kernels(self) -> list[str]:
-        return sorted({kernel for cell in self.cells.values() for kernel in cell["kernels"]})
+        return sorted({kernel for cell in self.cells for kernel in cell["kernels"]})
 
 
 @cache
@@ -59,10 +66,16 @@ def _template() -> "Template":
     return environment.from_string((files(__package__) / "page.html.jinja").read_text("utf-8"))
 
 
+def _prose(text: str) -> str:
+    """A sentence as HTML, with what stands in backticks as code."""
+    return re.sub("`([^`]*)`", r"<code>\1</code>", html.escape(words.printable(text, 2000)))
+
+
 def page(summary: Record, cells: Sequence[Record]) -> str:
-    ops: defaultdict[str, defaultdict[str, _Pair]] = defaultdict(lambda: defaultdict(_Pair))
+    ops: defaultdict[str, defaultdict[str, _Cells]] = defaultdict(lambda: defaultdict(_Cells))
     for cell in cells:
-        ops[cell["op"]][cell["backend"]].cells[cell["dtype"]] = cell
+        # A run draws hundreds of different chains, each a few times.
+        ops["chains" if "+" in cell["op"] else cell["op"]][cell["backend"]].cells.append(cell)
     filters = {key: sorted({f[key] for f in summary["findings"]}) for key in ("backend", "op")}
     filters["severity"] = list(Severity)
 
@@ -81,6 +94,7 @@ def page(summary: Record, cells: Sequence[Record]) -> str:
         sections=sections(summary),
         filters=filters,
         classes=classes,
+        prose=_prose,
         notes=words.recorded_notes,
         ops=ops,
         dtypes=[dtype for dtype in DTYPES if any(cell["dtype"] == dtype for cell in cells)],

@@ -10,6 +10,7 @@ from support import case, cycle, kernel_file, ulpfuzz
 
 from ulpfuzz import save_case
 from ulpfuzz.report.markdown import escaped, fenced
+from ulpfuzz.report.page import page
 
 HOSTILE = r"<script>x</script> ]]> | [a](b) ``` @them \x00\x1b \ud800 -->"
 KERNELS = f"""
@@ -51,6 +52,13 @@ def test_the_page_is_self_contained_and_a_kernels_text_stays_text(done):
     files = [a["href"] for tag, a in tags if tag == "a" and not a["href"].startswith("#")]
     assert len(files) == 6
     assert all((done.out / file).is_file() for file in files)
+
+
+def test_the_page_adds_up_all_chains_in_one_row(done):
+    cell = json.loads((done.out / "coverage.json").read_text())["cells"][0]
+    text = page(done.summary, [cell | {"op": op, "compared": 21} for op in ("a+b", "c+d")])
+    assert "a+b" not in text
+    assert re.search(r"<th>chains<td>[^\n]*\n<td class=\"n\">42 ", text)
 
 
 def test_a_finding_says_where_its_error_lies(done):
