@@ -244,7 +244,7 @@ def run_on_cluster(
     """Each worker runs `each` searchers, or one for each thread. Returns the workers lost."""
     # Dask logs a lost connection with a traceback, and the error below says it in a line.
     with _connect(address) as client:
-        for logger in ("distributed", "tornado.application", "asyncio"):
+        for logger in ("distributed", "distributed.client", "tornado.application", "asyncio"):
             logging.getLogger(logger).setLevel(logging.CRITICAL)
         try:
             return _run(client, plan, each, results, tick)

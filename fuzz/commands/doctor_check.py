@@ -220,7 +220,9 @@ def doctor_check(settings: Settings, started: float) -> int:
     for stage, (_, share) in _STAGES.items():
         end = min(time.monotonic() + share * seconds, started + seconds)
         harness = _run_stage(stage, check, given, replace(settings, out=str(out / stage)), end)
-        members |= {str(path.relative_to(out)): path.read_bytes() for path in _written(harness)}
+        # A script's arrays may be tens of megabytes, and its case file gives them again.
+        sent = [path for path in _written(harness) if path.suffix != ".npy"]
+        members |= {str(path.relative_to(out)): path.read_bytes() for path in sent}
         given = {
             name: backend
             for name, backend in given.items()

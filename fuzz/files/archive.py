@@ -63,8 +63,6 @@ class _Censor:
         return self.text(data) if isinstance(data, str) else data
 
     def file(self, name: PurePosixPath, content: bytes) -> bytes:
-        if name.suffix == ".npy":
-            return content
         if name.suffix != ".json":
             return self.text(content.decode(errors="replace")).encode()
         data = json.loads(content)
