@@ -29,8 +29,8 @@ def _off_by(failure: Failure) -> float:
     return abs(worst.actual - worst.exact) / abs(worst.exact) if worst and worst.exact else 1
 
 
-def _constant(failure: Failure) -> bool:
-    return all(len(set(edits.numbers(t))) == 1 for t in failure.case.operands.values())
+def _distinct_values(failure: Failure) -> int:
+    return max(len(set(edits.numbers(t))) for t in failure.case.operands.values())
 
 
 def _keeping(
@@ -39,8 +39,10 @@ def _keeping(
     """What a smaller failure must keep, or it would slide into a commoner or a milder fault."""
     if cause and cause.example:
         # On other values, a few terms could be as far off by cancelling.
-        floor = min(_off_by(start), _PLAIN_TO_SEE)
-        return lambda new: not _off_by(new) < floor and _constant(new) and fits(runner, new, cause)
+        floor, most = min(_off_by(start), _PLAIN_TO_SEE), _distinct_values(start)
+        return lambda new: (
+            not _off_by(new) < floor and _distinct_values(new) <= most and fits(runner, new, cause)
+        )
     if cause:
         return lambda new: fits(runner, new, cause)
     here = [old for old in known if old.output == start.output]

@@ -146,3 +146,13 @@ def test_a_rounding_is_not_blamed_on_a_parameter_whose_other_value_allows_it():
     if not check(resize, ["aten"])[0].failed:
         pytest.skip("this version adds up the gradient in float32")
     assert shrink(resize, "aten").cause in ("narrow_intermediates", "narrow_accumulator")
+
+
+def test_a_norms_weight_gradient_shows_its_narrow_accumulator():
+    rows, ones = cycle((512, 2), [0, 1], "bfloat16"), np.ones((512, 2))
+    params = {"normalized_shape": [2]}
+    norm = case("layer_norm", "bfloat16", ones, params, input=rows, weight=[1, 1])
+    if not check(norm, ["aten"])[0].failed:
+        pytest.skip("this version adds up the gradient in float32")
+    small = shrink(norm, "aten")
+    assert (small.verdict, small.cause) == ("imprecise", "narrow_accumulator")

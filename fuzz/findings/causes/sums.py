@@ -15,9 +15,10 @@ from .trial import Trial
 
 _LONG, _SHORT = 4096, 8
 _MOST_WORK = 1 << 18
-_CONSTANTS = ((1, 1), (1.1, 1), (2.1, 1))
+_CONSTANTS = ((1, 1), (1.1, 1), (2.1, 1), ((0, 1), 1))
 """For the first operand, and for the others. Ones stall one accumulator. Several lanes can count
-them, but drift on an inexact number. A difference needs two numbers."""
+them, but drift on an inexact number. A difference needs two numbers, and a norm needs two in its
+input."""
 _PLAIN = 32
 """A term that still shows in a sum which has stalled."""
 _SHIFTS = [4.0**power for power in range(12)]
@@ -35,11 +36,11 @@ def _summed_over(trial: Trial, case: Case) -> Iterator[int]:
             yield position
 
 
-def _filled(case: Case | None, first: float, others: float) -> Case | None:
+def _filled(case: Case | None, first: float | tuple[float, ...], others: float) -> Case | None:
     if case is None:
         return None
     numbers = itertools.chain([first], itertools.repeat(others))
-    return edits.with_numbers(case, {name: np.array([next(numbers)]) for name in case.operands})
+    return edits.with_numbers(case, {name: np.ravel(next(numbers)) for name in case.operands})
 
 
 def _counts_its_last_term(trial: Trial, long: Trial) -> bool:
