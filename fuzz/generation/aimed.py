@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ulpfuzz.strategies.aim import Aim
+from ulpfuzz.strategies.ops import OPS
 
 from .batch import Batch
 from .stream import VALUE_SETS, Cell, Stream
+
+_EXTRA_TURNS = 1
+"""For an op whose sizes choose among many kernels."""
 
 
 class Aimed:
@@ -18,6 +22,8 @@ class Aimed:
             ]
             for name, aim in aims.items()
         }
+        for cells in self._inside.values():
+            cells += [(op, dtype) for op, dtype in cells if OPS[op].draw_aimed] * _EXTRA_TURNS
         self._turns = [name for name in aims if self._inside[name] for _ in range(aims[name].turns)]
         self.cells: Sequence[Cell] = [cell for cells in self._inside.values() for cell in cells]
 

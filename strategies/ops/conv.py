@@ -138,7 +138,7 @@ def _draw(draw: Choices, dtype: str, rank: int, transposed: bool) -> Config:
     return Config(shapes | {"bias": (groups * given,)} if draw.chance(50) else shapes, params)
 
 
-_SORTS = {"direct": 30, "pointwise": 22, "depthwise": 22, "grouped": 10, "large": 8, "cramped": 8}
+_SORTS = {"direct": 30, "pointwise": 22, "depthwise": 22, "grouped": 10, "large": 10, "cramped": 30}
 """Libraries have a kernel for each of the first four. The last two are where they go wrong."""
 _AIMED_WORK = 60_000
 
@@ -156,7 +156,9 @@ def _draw_aimed(draw: Choices, aim: Aim, rank: int, transposed: bool) -> Config:
     odd = sort == "cramped"
 
     def per_axis(percent: int, low: int, high: int) -> list[int]:
-        return [draw.integer(low, high) if odd or draw.chance(percent) else low for _ in kernel]
+        if odd:
+            return [draw.integer(low + 1, high) if draw.chance(80) else low for _ in kernel]
+        return [draw.integer(low, high) if draw.chance(percent) else low for _ in kernel]
 
     stride, dilation, padding = per_axis(25, 1, 3), per_axis(15, 1, 3), per_axis(50, 0, 2)
     space = [draw.pick((1, 2, 3, 4, 5, 7, 8)) for _ in kernel]
@@ -165,6 +167,8 @@ def _draw_aimed(draw: Choices, aim: Aim, rank: int, transposed: bool) -> Config:
     elif sort == "large":
         kernel[-1] = draw.pick((7, 9, 11, 13, 17, 31))
         padding[-1] = draw.pick((0, kernel[-1] // 2, kernel[-1], 17, 63))
+    if odd and draw.chance(50):  # Then whole windows lie in the padding.
+        kernel[-1] = 1
     space[-1] = 1 if odd else draw.pick((space[-1], space[-1], 14, 17, 29))
     if aim.plain_windows:
         kernel, dilation = [min(size, 16) for size in kernel], [1] * rank
