@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from .choices import Choices
@@ -75,7 +76,7 @@ class Storage:
             else:
                 half = (values / 2).astype(values.dtype)
                 # A backend that flushes subnormals would lose both halves of a small normal.
-                normal = np.abs(half) >= np.finfo(values.dtype).smallest_normal
+                normal = np.abs(half) >= ml_dtypes.finfo(values.dtype).smallest_normal
                 half[~(np.isfinite(values) & normal) | (half + half != values)] = 0
             indices = np.concatenate([indices, indices[:, ::-1]], axis=1)
             values = np.concatenate([values - half, half[::-1]])

@@ -157,3 +157,12 @@ def test_the_size_limit_is_adjustable(tmp_path):
     assert load_case(path, max_elements=18).size == 20
     with pytest.raises(CaseError, match="the limit is 17"):
         load_case(path, max_elements=17)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "int32"])
+def test_duplicate_entries_add_up_in_every_dtype(dtype):
+    values = Tensor.of([3, 0, -8], dtype).array
+    parts = Storage("coo", duplicates=True).encode(values)
+    total = np.zeros(3)
+    np.add.at(total, parts["indices"][0], parts["values"].astype(float))
+    assert (len(parts["values"]), total.tolist()) == (4, [3, 0, -8])
