@@ -76,7 +76,8 @@ class Storage:
             else:
                 half = (values / 2).astype(values.dtype)
                 # A backend that flushes subnormals would lose both halves of a small normal.
-                normal = np.abs(half) >= ml_dtypes.finfo(values.dtype).smallest_normal
+                limits = ml_dtypes.finfo(values.dtype)  # type: ignore[no-untyped-call]
+                normal = np.abs(half) >= limits.smallest_normal
                 half[~(np.isfinite(values) & normal) | (half + half != values)] = 0
             indices = np.concatenate([indices, indices[:, ::-1]], axis=1)
             values = np.concatenate([values - half, half[::-1]])
