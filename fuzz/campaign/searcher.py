@@ -10,10 +10,12 @@ from dataclasses import replace
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.backends.base import has_sparse
+from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.severity import severity
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
-from ulpfuzz.generation.siblings import siblings
+from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
@@ -152,8 +154,13 @@ class Searcher:
         mild = finding.kind == Verdict.IMPRECISE and DTYPES[finding.case.dtype].narrow
         others = [r for r in self._accountable if not (mild and r.backend.compiles)]
         yield finding.case, [runner for runner in others if runner is not own]
-        distant = not own.backend.compiles and finding.kind != Verdict.IMPRECISE
-        for case in siblings(finding.case, distant):
+        # Left to chance, a grave fault's other forms would be news on one night after another.
+        grave = severity(finding) == HIGH
+        distant = grave or (not own.backend.compiles and finding.kind != Verdict.IMPRECISE)
+        for case in (
+            *siblings(finding.case, distant),
+            *(variations(finding.case) if grave else ()),
+        ):
             if selects(self._menu, case.op, case.dtype):
                 yield case, [own]
 

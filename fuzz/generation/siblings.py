@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import FLOATS
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.ops.spec import Op
@@ -39,6 +41,13 @@ def _with_rank(case: Case, op: Op) -> Case:
     return replace(case, op=op.name, inputs=inputs, params=params, grad_output=grad_output)
 
 
+def _as_op(case: Case, op: Op) -> Case:
+    """An input for which the op has another name takes the first place that is free."""
+    free = (name for name in op.inputs if name not in case.inputs)
+    inputs = {k if k in op.inputs else next(free, k): t for k, t in case.inputs.items()}
+    return replace(case, op=op.name, inputs=inputs, params=case.changed_params)
+
+
 def siblings(case: Case, distant: bool) -> Iterator[Case]:
     """The op in its other ranks. With `distant`, every op of its family that takes the case."""
     for op in OPS.values():
@@ -48,4 +57,12 @@ def siblings(case: Case, distant: bool) -> Iterator[Case]:
             if _rank(case.op) and op.name[:-2] == case.op[:-2]:
                 yield _with_rank(case, op).with_valid_values()
             elif distant:
-                yield replace(case, op=op.name, params=case.changed_params).with_valid_values()
+                yield _as_op(case, op).with_valid_values()
+
+
+def variations(case: Case) -> Iterator[Case]:
+    """The case in each other dtype, and with gradients."""
+    others = (edits.with_dtype(case, dtype) for dtype in FLOATS if dtype != case.dtype)
+    yield from map(edits.with_gradients, filter(None, others))
+    if case.grad_output is None and case.differentiable:
+        yield edits.with_gradients(case)

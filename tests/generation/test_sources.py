@@ -8,7 +8,7 @@ from support import case, cycle
 from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.mutation import mutated
 from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
-from ulpfuzz.generation.siblings import siblings
+from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.aim import Aim
@@ -23,6 +23,12 @@ def test_a_case_is_recast_in_its_ops_other_ranks():
     found = {c.op: (c.inputs["input"].shape, c.params["padding"]) for c in siblings(pooled, False)}
     assert found == {"max_pool1d": ((1, 3), (1,)), "max_pool3d": ((1, 1, 1, 3), (0, 0, 1))}
     assert "amin" in {c.op for c in siblings(case("amax", input=[1]), True)}
+    assert "linear" in {c.op for c in siblings(case("mm", input=[[1]], mat2=[[1]]), True)}
+
+
+def test_a_case_is_varied_in_dtype_and_given_gradients():
+    found = {(c.dtype, "grad_input" in c.outputs) for c in variations(case("relu", input=[1]))}
+    assert found == {(dtype, True) for dtype in ("float64", "float32", "bfloat16", "float16")}
 
 
 def test_each_op_and_dtype_gets_a_long_case_in_turn():
