@@ -8,17 +8,24 @@ if TYPE_CHECKING:
     from .models.testing import assert_snapshot
     from .oracle.verdict import Verdict
     from .strategies import Case, CaseError, Tensor, UsageError, load_case, save_case
+    from .testing.kernel import Kernel, assert_matches
+    from .testing.mismatch import Mismatch
+    from .testing.searching import Fuzzed
     from .workers.runner import BackendMissing
 
 __all__ = [
     "BackendMissing",
     "Case",
     "CaseError",
+    "Fuzzed",
+    "Kernel",
+    "Mismatch",
     "Result",
     "Shrunk",
     "Tensor",
     "UsageError",
     "Verdict",
+    "assert_matches",
     "assert_snapshot",
     "check",
     "draw_case",
@@ -27,13 +34,20 @@ __all__ = [
     "shrink",
 ]
 
+_FOR_KERNELS = {
+    **dict.fromkeys(("Kernel", "assert_matches"), ("testing.kernel",)),
+    "Mismatch": ("testing.mismatch",),
+    "Fuzzed": ("testing.searching",),
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         # Imported on first use, so that `ulpfuzz --help` need not load NumPy.
         if name not in __all__:
             raise AttributeError(f"module 'ulpfuzz' has no attribute {name!r}")
-        for module in ("strategies", "oracle.verdict", "workers.runner", "api", "models.testing"):
+        modules = "strategies", "oracle.verdict", "workers.runner", "api", "models.testing"
+        for module in _FOR_KERNELS.get(name, modules):
             if hasattr(home := import_module(f"ulpfuzz.{module}"), name):
                 return getattr(home, name)
         raise AssertionError(name)

@@ -13,6 +13,7 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.values import Recipe
 from ulpfuzz.workers.runner import Execution, OutOfTime, Runner
 
@@ -109,6 +110,11 @@ def gist(message: str) -> str:
 
 def check(runner: Runner, judge: Judge) -> list[Outcome]:
     """An outcome for each route."""
+    try:
+        if (case := runner.current(judge.case)) is not judge.case:
+            judge = Judge(case, judge.max_ulp)
+    except CaseError as error:
+        return [Outcome(judge.case, Execution("", Verdict.UNSUPPORTED, error.problem))]
     return [_repeated(runner, judge, execution) for execution in runner.execute(judge.case)]
 
 
@@ -177,7 +183,7 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
     comparisons = {}
     for name in sorted(execution.outputs, key=[*case.outputs, *execution.outputs].index):
         found = judge.compare(name, *execution.outputs[name], runner.traits)
-        if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow:
+        if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow and not case.traced:
             with suppress(OutOfTime):
                 if _miscounts(runner, _countable(case, name, execution.route), name):
                     found = replace(found, verdict=Verdict.WRONG)

@@ -11,7 +11,9 @@ import numpy as np
 
 from .dtypes import DTYPES, Array
 from .errors import CaseError, require, shown, unknown
-from .ops.chain import op_named, resolve
+from .graph import Graph, digest
+from .ops.chain import op_named
+from .ops.graph import Step, cotangent_names, graph_op, resolve
 from .ops.spec import Op, Output, Signature
 from .tensor import Tensor
 from .values import Recipe
@@ -42,17 +44,21 @@ class Case:
     """The model that uses this config, if it was harvested from one. It is no part of equality."""
     after: tuple["Case", ...] = ()
     """The calls that a fresh process makes first, each `repeats` times. They are not judged."""
+    graph: Graph | None = None
+    """How its ops feed each other, where `op` does not say."""
 
     def __post_init__(self) -> None:
         self._check_types()
         object.__setattr__(self, "inputs", MappingProxyType(self.spec.read_inputs(self.inputs)))
         object.__setattr__(self, "params", MappingProxyType(self.spec.read_params(self.params)))
+        if self.graph:
+            self._follow_graph(self.graph)
         for name, most in (("threads", MAX_THREADS), ("repeats", MAX_REPEATS)):
             if type(count := getattr(self, name)) is not int or not 1 <= count <= most:
                 raise CaseError(name, f"found {shown(count)}; expected 1 to {most}")
         if self.route is not None and self.route not in ROUTES:
             raise CaseError("route", unknown("route", self.route, ROUTES))
-        shape, dtype = self.signature.outputs["output"]
+        shape, dtype = self.signature.outputs[self.seeded]
         if (grad := self.grad_output) is not None:
             require(self.differentiable, "grad_output", "no input of this case has a gradient")
             require(not grad.storage.sparse, "grad_output.storage", "expected dense")
@@ -61,6 +67,27 @@ class Case:
                 raise CaseError("grad_output.shape", problem)
             if grad.dtype != dtype:
                 raise CaseError("grad_output.dtype", f"found {grad.dtype}; the output is {dtype}")
+
+    def _follow_graph(self, graph: Graph) -> None:
+        """Trace the reference again if the arguments are new, and fit the further cotangents."""
+        inputs = dict(self.inputs)
+        if absent := [name for name in graph.inputs if name not in inputs]:
+            graph = graph.without(absent)
+        given = (inputs[name] for name in graph.inputs)
+        if graph.interface and graph.traced_on != digest(given, self.params):
+            if graph.retrace is None:
+                raise CaseError("graph", "it was traced on other arguments")
+            graph, fitted = graph.retrace(inputs, self.params)
+            inputs |= fitted
+        if graph is not self.graph:
+            object.__setattr__(self, "graph", graph)
+            del vars(self)["spec"]
+        outputs = self.spec.check(inputs, self.params).outputs
+        for name in inputs.keys() - set(graph.inputs):
+            cotangent = inputs.pop(name)
+            if name in cotangent_names(graph):
+                inputs[name] = cotangent.cycled_to(*outputs[name.removeprefix("grad_")])
+        object.__setattr__(self, "inputs", MappingProxyType(self.spec.read_inputs(inputs)))
 
     def _check_types(self) -> None:
         for name, found in (("inputs", self.inputs), ("params", self.params)):
@@ -77,7 +104,17 @@ class Case:
 
     @cached_property
     def spec(self) -> Op:
-        return op_named(self.op)
+        return graph_op(self.op, self.graph) if self.graph else op_named(self.op)
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """Those that a user's kernel has declared."""
+        return self.graph.interface.traits if self.graph and self.graph.interface else ()
+
+    @property
+    def traced(self) -> bool:
+        """Whether it is a case of a user's kernel, with its reference as the graph."""
+        return self.graph is not None and self.graph.interface is not None
 
     @cached_property
     def signature(self) -> Signature:
@@ -88,7 +125,9 @@ class Case:
         """The dtype that the case is reported under: the first input's, unless others promote."""
         if self.spec.promotes:
             return self.signature.outputs["output"].dtype
-        return next(t.dtype for name, t in self.inputs.items() if name not in self.spec.indexes)
+        special = *self.spec.indexes, *self.spec.structured
+        numbers = [t for k, t in self.inputs.items() if k not in special and t.dtype != "bool"]
+        return [*numbers, *self.inputs.values()][0].dtype
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -108,8 +147,9 @@ class Case:
 
     @property
     def operands(self) -> dict[str, Tensor]:
-        """The tensors that hold numbers to compute with, as opposed to indices."""
-        return {name: t for name, t in self.tensors.items() if name not in self.indexes}
+        """The tensors that hold numbers to compute with, as opposed to indices and masks."""
+        special = *self.indexes, *self.spec.structured
+        return {k: t for k, t in self.tensors.items() if k not in special and t.dtype != "bool"}
 
     @cached_property
     def indexes(self) -> dict[str, int]:
@@ -157,9 +197,18 @@ class Case:
         fitted = {name: case._fitted(name) for name in case._unfit()}
         return case.with_tensors(fitted) if fitted else case
 
+    @cached_property
+    def seeded(self) -> str:
+        """The output that `grad_output` is for: the first that holds floats."""
+        outputs = self.signature.outputs
+        floats = (
+            k for k in outputs if k.startswith("output") and DTYPES[outputs[k].dtype].floating
+        )
+        return next(floats, "output")
+
     @property
     def differentiable(self) -> list[str]:
-        if self.spec.steps or not DTYPES[self.signature.outputs["output"].dtype].floating:
+        if not DTYPES[self.signature.outputs[self.seeded].dtype].floating:
             return []
         return [
             name
@@ -167,11 +216,18 @@ class Case:
             if DTYPES[tensor.dtype].floating and name not in self.spec.without_gradient
         ]
 
+    @property
+    def cotangents(self) -> dict[str, str]:
+        """For each output that the backward pass starts from, the tensor that it starts with."""
+        if self.grad_output is None:
+            return {}
+        further = (k for k in self.signature.outputs if f"grad_{k}" in self.inputs)
+        return {name: f"grad_{name}" for name in further} | {self.seeded: "grad_output"}
+
     @cached_property
-    def steps(self) -> list["Case"]:
-        """Of a chain, each op as a case. An input that comes from the step before has no values."""
-        resolved = resolve(self.spec.steps, self.inputs, self.params)
-        return [Case(step.op.name, inputs, params) for step, inputs, params, _ in resolved]
+    def steps(self) -> list[Step]:
+        """Of a graph or a chain."""
+        return resolve(self.spec.graph, self.inputs, self.params)[0] if self.spec.graph else []
 
     @cached_property
     def outputs(self) -> dict[str, Output]:
@@ -198,8 +254,12 @@ class Case:
         return replace(self, inputs=inputs, grad_output=grad_output)
 
     def with_recipes(self, recipes: Mapping[str, Recipe]) -> "Case":
-        """New values for every tensor. What follows from the config is kept, not checked again."""
-        tensors = {name: t.with_recipe(recipes[name]) for name, t in self.tensors.items()}
+        """New values for some tensors. What follows from the config is kept, not checked again."""
+        tensors = {
+            k: t.with_recipe(recipes[k]) if k in recipes else t for k, t in self.tensors.items()
+        }
+        if self.traced:
+            return self.with_tensors(tensors)
         copy, grad_output = object.__new__(Case), tensors.pop("grad_output", None)
         vars(copy).update(vars(self), inputs=MappingProxyType(tensors), grad_output=grad_output)
         vars(copy).pop("steps", None)  # They hold the old values.
@@ -225,7 +285,8 @@ class Case:
     def config(self) -> tuple[object, ...]:
         """Everything but the values."""
         tensors = tuple((name, tensor.config) for name, tensor in self.tensors.items())
-        return self.op, tuple(self.params.items()), tensors, *self._settings[:-1]
+        wiring = (self.graph.wiring,) if self.graph else ()
+        return self.op, tuple(self.params.items()), tensors, *self._settings[:-1], *wiring
 
     @property
     def _settings(self) -> tuple[int, str | None, bool, int]:
@@ -244,8 +305,13 @@ class Case:
     def __reduce__(self) -> tuple[object, ...]:
         tensors = {name: replace(tensor) for name, tensor in self.tensors.items()}  # Unexpanded.
         grad_output = tensors.pop("grad_output", None)
-        settings = *self._settings, self.network, self.after
+        settings = *self._settings, self.network, self.after, self.graph
         return Case, (self.op, tensors, dict(self.params), grad_output, *settings)
+
+
+def case_of(step: Step) -> Case:
+    """A step of an op in `OPS`, by itself."""
+    return Case(step.op.name, step.inputs, step.params)
 
 
 def _footprint(tensor: Tensor) -> int:

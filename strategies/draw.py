@@ -2,19 +2,21 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .aim import Aim
 from .case import Case
-from .chains import draw_chain
 from .choices import Choices, Source, strategy_for
-from .dtypes import DTYPES, FLOATS, Shape
+from .dtypes import FLOATS, NUMBERS, Shape
 from .errors import UsageError, unknown
+from .graph import Graph
+from .graphs import draw_graph
 from .layouts import channels_last, draw_layout
 from .ops import OPS
-from .ops.chain import UNSET
+from .ops.chain import op_named
+from .ops.graph import UNSET, cotangent_names, graph_op
 from .ops.spec import Config, Op
 from .storage import draw_storage
 from .tensor import Tensor
@@ -42,7 +44,7 @@ VALUE_WEIGHTS = {
 _LAYOUT_MIXES = {"usual": 28, "one": 32, "parameters": 18, "any": 22}
 _GRADIENT_PERCENT = 40
 CHAIN = "chain"
-"""Stands for all chains, wherever ops are chosen by name."""
+"""Stands for all graphs, chains included, wherever ops are chosen by name."""
 _CHAIN_WEIGHT = 45
 
 
@@ -87,21 +89,29 @@ def draw_case(
     aim: Aim | None = None,
 ) -> Case:
     """`allowed` are the dtypes that other inputs may have."""
+    graph = None
     if name == CHAIN:
-        op, config = draw_chain(draw, dtype)
+        name, graph, config = draw_graph(draw, dtype)
+        op = graph_op(name, graph) if graph else op_named(name)
     elif aim and (draw_aimed := OPS[name].draw_aimed):
         op, config = OPS[name], draw_aimed(draw, aim)
     else:
         op, config = OPS[name], OPS[name].draw(draw, dtype)
     percent = (aim.gradients if aim else _GRADIENT_PERCENT) * gradients
-    case = _with_layouts(draw, op, config, dtype, allowed, percent, aimed=bool(aim))
+    case = _with_layouts(draw, op, config, dtype, allowed, percent, bool(aim), graph)
     return with_values(case, draw.weighted(VALUE_WEIGHTS), draw.integer(0, 2**32 - 1))
 
 
-def select(ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> dict[str, list[str]]:
-    """The dtypes to draw for each op. Raises `UsageError` for a wrong name or an empty choice."""
+def select(
+    ops: Sequence[str] | None, dtypes: Sequence[str] | None, kernels: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """The dtypes to draw for each op. Raises `UsageError` for a wrong name or an empty choice.
+
+    `kernels` are further names that count as ops.
+    """
     taken_by = {name: op.dtypes for name, op in OPS.items()} | {CHAIN: FLOATS}
-    for what, names, valid in (("op", ops, taken_by), ("dtype", dtypes, DTYPES)):
+    taken_by |= {name: NUMBERS for name in kernels if name not in taken_by}
+    for what, names, valid in (("op", ops, taken_by), ("dtype", dtypes, NUMBERS)):
         if isinstance(names, str):
             raise UsageError(f"expected a list of {what} names; found the string {names!r}")
         for name in names or ():
@@ -119,7 +129,7 @@ def select(ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> dict[str,
 
 def selects(menu: Mapping[str, Sequence[str]], op: str, dtype: str | None) -> bool:
     """Whether the result of `select` has an op or a chain, in this dtype or in any."""
-    dtypes = menu.get(op if op in OPS else CHAIN, ())
+    dtypes = menu.get(op if op in OPS or op in menu else CHAIN, ())
     return dtype in dtypes if dtype else bool(dtypes)
 
 
@@ -135,13 +145,14 @@ def _with_layouts(
     allowed: list[str],
     gradients: int,
     aimed: bool,
+    graph: Graph | None,
 ) -> Case:
     """`gradients` is a percentage. A library gets dense tensors, and mostly the usual layouts."""
     dtypes = dict.fromkeys(config.shapes, dtype) | dict(config.dtypes)
     if op.promotes and len(dtypes) > 1 and draw.chance(8):
         dtypes[draw.pick(list(dtypes))] = draw.pick(allowed)
     sparse = []
-    if not (op.steps or aimed) and draw.chance(_sparse_percent(op)):
+    if not (op.graph or aimed) and draw.chance(_sparse_percent(op)):
         candidates = op.sparse_inputs or [name for name in op.inputs if name not in op.indexes][:1]
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
     names = [*config.shapes, *["grad_output"] * bool(gradients and draw.chance(gradients))]
@@ -165,10 +176,11 @@ def _with_layouts(
     for name in op.without_gradient:  # An op may write to these.
         if name in inputs and inputs[name].layout == "broadcast":
             inputs[name] = replace(inputs[name], strides=None)
-    case = Case(op.name, inputs, config.params)
+    case = Case(op.name, inputs, config.params, graph=graph)
     if "grad_output" in names and case.differentiable:
-        shape, out = case.outputs["output"]
-        case = replace(case, grad_output=tensor("grad_output", out, shape))
+        seeds = ["grad_output", *(cotangent_names(graph) if graph else ())]
+        types = {name: case.outputs[name.removeprefix("grad_")] for name in seeds}
+        case = case.with_tensors({k: tensor(k, own.dtype, own.shape) for k, own in types.items()})
     return replace(case, threads=2) if case.work > 2000 and draw.chance(15) else case
 
 
@@ -205,13 +217,15 @@ def with_values(
     """
     rng = random.Random(seed)
     tensors = case.tensors
-    first = next(iter(case.operands))
+    first = next(iter(case.operands), "")
     marked = first if special else None
     if distribution == "special":
         marked = rng.choice([first, rng.choice(list(tensors))])
         distribution = rng.choice(("integers", "normal", "normal", "offset"))
     recipes = {}
     for name, tensor in tensors.items():
+        if name in case.spec.structured:
+            continue
         if name in case.indexes:
             last = case.indexes[name] - 1
             reach = rng.choice((last, last, min(last, 1))) + 0.49

@@ -50,7 +50,9 @@ class DType:
     def round(self, values: Array) -> Array:
         """Round to the nearest value of this type, in one step. Integers saturate."""
         with np.errstate(all="ignore"):
-            if not self.floating and values.dtype.kind not in "iO":
+            if self.name == "bool":
+                values = portable(values) > 0
+            elif not self.floating and values.dtype.kind not in "iO":
                 top = min(self.largest, 2.0**63 - 1024)
                 values = np.rint(np.nan_to_num(values.astype(np.float64)).clip(-top, top))
             elif not self.floating:
@@ -74,12 +76,14 @@ DTYPES = {
         DType("float16", np.dtype(np.float16), 11, 15),
         DType("int32", np.dtype(np.int32), 31),
         DType("int64", np.dtype(np.int64), 63),
+        DType("bool", np.dtype(np.bool_), 1),
     )
 }
 """From the plainest to the most unusual, which is the order that shrinking tries."""
 
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.floating)
-NUMBERS = tuple(DTYPES)
+NUMBERS = tuple(name for name in DTYPES if name != "bool")
+"""A bool is only ever a mask in a graph."""
 
 
 def promote(first: str, second: str) -> str:

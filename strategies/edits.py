@@ -38,16 +38,16 @@ def dimensions(case: Case) -> list[Dimension]:
 
 
 def _rebuilt(
-    case: Case, inputs: Inputs, params: Mapping[str, Any], kept: Sequence[int] = ()
+    case: Case, inputs: Inputs, params: Mapping[str, Any], kept: Sequence[int] = (), **changes: Any
 ) -> Case | None:
     """A case with a `grad_output` that fits its new output. `kept` is what a cut kept."""
-    new = replace(case, inputs=inputs, params=params, grad_output=None)
+    new = replace(case, inputs=inputs, params=params, grad_output=None, **changes)
     if new.work > _GROWTH * max(case.work, 64):
         return None
     new = new.with_valid_values()
     if (grad := case.grad_output) is None:
         return new
-    shape, dtype = new.outputs["output"]
+    shape, dtype = new.outputs[new.seeded]
     if len(shape) == len(grad.shape) and shape != grad.shape and math.prod(shape) == grad.size:
         grad = grad.with_values(grad.array.reshape(shape))
     elif len(shape) != len(grad.shape) or not grad.size:
@@ -76,10 +76,7 @@ def _with_size(params: Mapping[str, Any], dimension: Dimension, size: int | None
     return {**params, dimension.param: sizes}
 
 
-@_validated
-def cut(case: Case, dimension: Dimension, kept: Sequence[int]) -> Case | None:
-    """Keep these positions of a dimension. An empty dimension grows, and is filled with ones."""
-    inputs = dict(case.inputs)
+def _cut(inputs: dict[str, Tensor], dimension: Dimension, kept: Sequence[int]) -> None:
     for name, axis, inner in dimension.places:
         values, shape = inputs[name].array, inputs[name].shape
         if dimension.size:
@@ -90,7 +87,22 @@ def cut(case: Case, dimension: Dimension, kept: Sequence[int]) -> Case | None:
         else:
             values = np.ones((*shape[:axis], len(kept), *shape[axis + 1 :]))
         inputs[name] = inputs[name].with_values(values)
+
+
+@_validated
+def cut(case: Case, dimension: Dimension, kept: Sequence[int]) -> Case | None:
+    """Keep these positions of a dimension. An empty dimension grows, and is filled with ones."""
+    _cut(inputs := dict(case.inputs), dimension, kept)
     return _rebuilt(case, inputs, _with_size(case.params, dimension, len(kept)), kept)
+
+
+@_validated
+def cut_together(case: Case, kept: Mapping[Dimension, Sequence[int]]) -> Case | None:
+    """As `cut`, for dimensions that no parameter repeats and that are invalid one at a time."""
+    inputs = dict(case.inputs)
+    for dimension, positions in kept.items():
+        _cut(inputs, dimension, positions)
+    return _rebuilt(case, inputs, case.params)
 
 
 @_validated
@@ -168,6 +180,10 @@ def without_inputs(case: Case, *names: str) -> Case | None:
 @_validated
 def with_dtype(case: Case, dtype: str) -> Case | None:
     inputs = {k: _as(t, dtype) if k in case.operands else t for k, t in case.inputs.items()}
+    if case.graph and not case.traced:
+        constants = {k: _as(t, dtype) for k, t in case.graph.constants.items() if t.dtype != "bool"}
+        graph = replace(case.graph, constants={**case.graph.constants, **constants})
+        return _rebuilt(case, inputs, case.params, graph=graph)
     return _rebuilt(case, inputs, case.params)
 
 
@@ -175,8 +191,14 @@ def with_gradients(case: Case) -> Case:
     """With a `grad_output`, if any input has a gradient."""
     if case.grad_output is not None or not case.differentiable:
         return case
-    shape, dtype = case.outputs["output"]
-    return replace(case, grad_output=Tensor(dtype, shape, Recipe("normal", 0)))
+    cotangents = {
+        "grad_output" if name == case.seeded else f"grad_{name}": Tensor(
+            dtype, shape, Recipe("normal", seed)
+        )
+        for seed, (name, (shape, dtype)) in enumerate(case.outputs.items())
+        if name.startswith("output") and DTYPES[dtype].floating
+    }
+    return case.with_tensors(cotangents)
 
 
 @_validated
@@ -215,7 +237,8 @@ def with_plain_values(case: Case, seed: int) -> Case | None:
     values = {}
     for position, (name, tensor) in enumerate(case.tensors.items()):
         draws = Recipe("integers", seed * 16 + position).expand(tensor.size, DTYPES["int64"])
-        values[name] = np.where(draws == 0, 2, draws)
+        if name not in case.spec.structured:
+            values[name] = np.where(draws == 0, 2, draws)
     return with_numbers(case, values)
 
 

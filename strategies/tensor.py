@@ -4,9 +4,9 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from . import layouts
 from .dtypes import DTYPES, Array, Shape, portable
@@ -15,7 +15,8 @@ from .storage import DENSE, Storage
 from .values import Recipe
 
 MAX_RANK = 16
-_OF_VALUES = frozenset({"array", "magnitude", "_identity"})
+_ALIGNMENT = 64
+_OF_VALUES = frozenset({"array", "magnitude", "contents"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +61,23 @@ class Tensor:
         object.__setattr__(self, "strides", None if plain else strides)
 
     @classmethod
-    def of(cls, values: npt.ArrayLike, dtype: str | None = None) -> "Tensor":
-        """A contiguous tensor with these values, rounded to `dtype` if one is given."""
-        array = np.asarray(values)
-        return cls(dtype or array.dtype.name, array.shape, array)
+    def of(cls, values: Any, dtype: str | None = None) -> "Tensor":
+        """A tensor with these values, rounded to `dtype` if one is given.
+
+        A torch tensor keeps its strides. Anything else becomes contiguous.
+        """
+        if not hasattr(values, "storage_offset"):
+            array = np.asarray(values)
+            return cls(dtype or array.dtype.name, array.shape, array)
+        own, shape = str(values.dtype).removeprefix("torch."), tuple(values.shape)
+        require(own in DTYPES or dtype, "dtype", unknown("dtype", own, DTYPES))
+        require(str(values.layout) == "torch.strided", "storage", "expected a dense torch tensor")
+        plain = values.detach().resolve_neg().cpu()
+        plain = plain.float() if own == "bfloat16" or "float8" in own else plain
+        array = plain.numpy().astype(DTYPES[own].numpy if own in DTYPES else np.float64)
+        # Only the offset's alignment can matter to a kernel.
+        offset = values.storage_offset() % _ALIGNMENT
+        return cls(dtype or own, shape, array, tuple(values.stride()), offset)
 
     def with_recipe(self, recipe: Recipe) -> "Tensor":
         """Like `replace`, without checking the config again."""
@@ -129,16 +143,30 @@ class Tensor:
             storage = replace(storage, block=block)
         return replace(self, shape=shape, data=values, strides=strides, storage=storage)
 
+    def cycled_to(self, shape: Shape, dtype: str) -> "Tensor":
+        """Its values, cut or repeated along each axis."""
+        if (shape, dtype) == (self.shape, self.dtype):
+            return self
+        if len(shape) != len(self.shape) or not self.size:
+            return Tensor(dtype, shape, self.array if self.size else np.ones(1))
+        kept = (np.arange(new) % old for new, old in zip(shape, self.shape, strict=True))
+        return replace(self.with_values(np.asarray(self.array[np.ix_(*kept)])), dtype=dtype)
+
     @cached_property
     def config(self) -> tuple[object, ...]:
         """Everything but the values."""
         return self.dtype, self.shape, self.strides, self.offset, self.storage
 
     @cached_property
+    def contents(self) -> tuple[object, ...]:
+        """What decides its values, in a few bytes."""
+        data = self.data
+        source = data if isinstance(data, Recipe) else hashlib.sha1(data.view(np.uint8)).digest()
+        return self.dtype, self.shape, self.distinct_shape, source
+
+    @property
     def _identity(self) -> tuple[object, ...]:
-        if isinstance(self.data, Recipe):
-            return *self.config, self.data
-        return *self.config, hashlib.sha1(self.data.view(np.uint8).data).digest()
+        return self.config, self.contents
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tensor) and self._identity == other._identity

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .dtypes import Array, DType
+from .dtypes import DTYPES, Array, DType
 from .errors import CaseError, require, shown, unknown
 
 _CHUNK = 1 << 16
@@ -158,6 +158,8 @@ class Recipe:
     def expand(self, size: int, dtype: DType) -> Array:
         """The first `size` values, rounded to `dtype`."""
         shared = (self.seed * 0x9E3779B97F4A7C15 + 0x632BE59BD9B4E019) % 2**64 >> 24
+        if dtype.name == "bool":
+            return dtype.round(self.expand(size, DTYPES["int32"]))
         result = np.empty(size, dtype.numpy)
         for start in range(0, size, _CHUNK):
             counters = np.arange(start, min(start + _CHUNK, size), dtype=np.int64)

@@ -26,6 +26,8 @@ EXACT: Array = np.zeros(())
 
 BLOCK = 1 << 16
 """Elements in a block. A step's temporaries then stay in the processor's cache."""
+HELD_WHOLE = 4 * BLOCK
+"""An array of up to this many elements is not deferred."""
 
 
 def blocks(shape: Shape) -> Iterator[Index]:
@@ -59,8 +61,15 @@ def pointwise(function: Callable[P, "Bounded"]) -> Callable[P, "Bounded"]:
             parts: Any = [a.block(index) if isinstance(a, Bounded) else a for a in args]
             return function(*parts, **kwargs)
 
+        def reshaped(new: Shape) -> "Bounded":
+            moved: Any = [
+                a.reshape(*new) if isinstance(a, Bounded) and a.shape else a for a in args
+            ]
+            return apply(*moved, **kwargs)
+
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        return Deferred(shape, compute, operands[0].arithmetic)
+        alone = [operand.shape for operand in operands if operand.shape] == [shape]
+        return Deferred(shape, compute, operands[0].arithmetic, reshaped if alone else None)
 
     return apply
 
@@ -91,6 +100,10 @@ class Bounded:
     @property
     def T(self) -> "Bounded":
         return self.rearranged(lambda a: a.swapaxes(-1, -2))
+
+    def changed(self, change: Callable[["Bounded"], "Bounded"]) -> "Bounded":
+        """As `Choice.changed`, for a result that may be either."""
+        return change(self)
 
     def lift(self, other: "Bounded | float") -> "Bounded":
         return other if isinstance(other, Bounded) else self.arithmetic.constant(other)
@@ -155,13 +168,20 @@ class Bounded:
         value = self.value.max(axes, keepdims=True) if axes else self.value
         if self.radius is EXACT or not axes:
             return Bounded(value, self.radius, self.arithmetic)
-        return Bounded(value, self.radius.max(axes, keepdims=True), self.arithmetic)
+        return Bounded(value, _overtaking(self, value, axes), self.arithmetic)
 
     def tally(self, axes: Shape) -> list[Array]:
         return self.arithmetic.tally(self, lambda a: self.arithmetic.sum(a, axes))
 
     def reduced_shape(self, axes: Shape) -> Shape:
         return tuple(1 if axis in axes else size for axis, size in enumerate(self.shape))
+
+
+def _overtaking(x: Bounded, peak: Array, axes: Shape) -> Array:
+    """How far any element may lie above the exact maximum."""
+    lead = np.where(x.value == peak, 0, np.nan_to_num(peak - x.value, nan=0, posinf=np.inf))
+    reach = np.where(x.radius == 0, 0, x.radius - lead)
+    return np.asarray(np.nan_to_num(reach, nan=np.inf, posinf=np.inf).max(axes, keepdims=True))
 
 
 class Deferred(Bounded):
@@ -176,6 +196,8 @@ class Deferred(Bounded):
     ) -> None:
         self.shape, self.arithmetic = shape, arithmetic
         self._compute, self._reshaped = compute, reshaped
+        self._last: tuple[Index, Bounded] | None = None
+        """A value that is used twice is asked for the same block twice in a row."""
 
     def __getattr__(self, name: str) -> Array:
         if name not in ("value", "radius"):
@@ -191,7 +213,23 @@ class Deferred(Bounded):
         return value if name == "value" else radius
 
     def block(self, index: Index) -> Bounded:
-        return self._compute(within(self.shape, index))
+        own = within(self.shape, index)
+        if "value" in vars(self):
+            return super().block(own)
+        if self._last is None or self._last[0] != own:
+            self._last = own, self._compute(own)
+        return self._last[1]
+
+    def mapped(self, change: Callable[[Bounded], Bounded], arithmetic: "Arithmetic") -> "Deferred":
+        """Through an elementwise function whose result is in another arithmetic."""
+
+        def reshaped(shape: Shape) -> Bounded:
+            moved = in_blocks(self.reshape(*shape))
+            return (
+                moved.mapped(change, arithmetic) if isinstance(moved, Deferred) else change(moved)
+            )
+
+        return Deferred(self.shape, lambda index: change(self.block(index)), arithmetic, reshaped)
 
     @property
     def T(self) -> Bounded:
@@ -228,10 +266,19 @@ class Deferred(Bounded):
         value = np.full(shape, -np.inf, self.arithmetic.dtype)
         radius = np.zeros(shape, self.arithmetic.dtype)
         for index in blocks(self.shape):
-            part, own = self._compute(index).max(axes), within(shape, index)
+            part, own = self.block(index).max(axes), within(shape, index)
             value[own] = np.maximum(value[own], part.value)
             radius[own] = np.maximum(radius[own], part.radius)
         return Bounded(value, radius if radius.any() else EXACT, self.arithmetic)
+
+
+def in_blocks(x: Bounded) -> Bounded:
+    """`x`, such that what is computed from it is deferred if it is large."""
+    if isinstance(x, Deferred) or math.prod(x.shape) <= HELD_WHOLE:
+        return x
+    held = Deferred(x.shape, x.block, x.arithmetic, lambda shape: in_blocks(x.reshape(*shape)))
+    held.value, held.radius = x.value, x.radius
+    return held
 
 
 _SHORT = 32
@@ -245,3 +292,13 @@ class Choice:
     usual: Bounded
     nearest: Callable[[Array], Bounded]
     """The right answer that is nearest to a backend's, which comes in the shape of `usual`."""
+    hull: Callable[[], Bounded]
+    """A value with a radius that covers every right answer, for the later steps of a graph."""
+
+    def changed(self, change: Callable[[Bounded], Bounded]) -> "Choice":
+        """Each answer, after a change that keeps its elements in their order."""
+
+        def nearest(actual: Array) -> Bounded:
+            return change(self.nearest(actual.reshape(self.usual.shape)))
+
+        return Choice(change(self.usual), nearest, lambda: change(self.hull()))

@@ -67,7 +67,7 @@ def _truncated_remainder(a: int, b: int) -> int | None:
     return abs(a) % abs(b) * (-1 if a < 0 else 1) if b else None
 
 
-exp, exp2, expm1 = map(_unary, (np.exp, np.exp2, np.expm1))
+exp, exp2, expm1 = (_unary(f, exponential=True) for f in (np.exp, np.exp2, np.expm1))
 log, log2, log10, log1p = map(_unary, (np.log, np.log2, np.log10, np.log1p))
 sqrt, rsqrt = _unary(np.sqrt), _unary(lambda x: 1 / np.sqrt(x))
 sin, cos, tan = (_unary(function, periodic=True) for function in (np.sin, np.cos, np.tan))
@@ -83,9 +83,9 @@ lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, _special(
 """Libraries are only absolutely accurate near the roots of these."""
 log_of_exp = _unary(np.positive)
 """x, which a kernel may get back from a logarithm, with that function's allowance."""
-decay = _unary(np.exp, flushes=True)
+decay = _unary(np.exp, flushes=True, exponential=True)
 """exp(x) for a negative x, which a kernel may get as 1 / (1 + exp(-x))."""
-logistic = _unary(_sigmoid, 5, flushes=True)
+logistic = _unary(_sigmoid, 5, flushes=True, exponential=True)
 """1 / (1 + exp(-x)), with the allowance of its three steps."""
 
 power = _binary(_power, integers=_whole_power)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, DType, Shape, portable
 
-from .bounded import BLOCK, EXACT, Bounded
+from .bounded import BLOCK, EXACT, HELD_WHOLE, Bounded, Deferred
 
 Linear = Callable[[Array], Array]
 """Adds up elements of an array."""
@@ -36,6 +36,7 @@ class Function:
     """The allowance is in ULPs of the result, or of this if it is larger."""
     periodic: bool = False
     """Whether it is monotonic only over short stretches."""
+    exponential: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Function2:
 class Arithmetic:
     transforms = False
     """Whether a convolution may go through a transform, which mixes all of its operands."""
+    fused = False
+    """Whether this is a graph, in which operands are inexact and constants may be folded."""
 
     def __init__(self, dtype: type[Any]) -> None:
         self.dtype = dtype
@@ -61,12 +64,34 @@ class Arithmetic:
         return Bounded(np.asarray(value, self.dtype), EXACT, self)
 
     def for_dtype(self, storage: DType) -> "Arithmetic":
-        """The same model, for a step of a chain that has this dtype."""
+        """The same model, for a step of a graph that has this dtype."""
         return self
 
     def adopted(self, x: Bounded) -> Bounded:
-        """The result of an earlier step of a chain."""
+        """A value of a graph, which comes from a step in another dtype."""
         return x
+
+    def rounded(self, x: Bounded) -> Bounded:
+        """A value of a graph, which may be stored in its dtype or kept wider."""
+        return x
+
+    def relative(self, x: Bounded, share: float) -> Bounded:
+        """A value that may be off by this share of itself."""
+        return x
+
+    def exponent(self, x: Bounded) -> Bounded:
+        """The operand of an exponential, which a user's kernel may first scale or shift."""
+        return x
+
+    def read(self, values: Array, prepare: Callable[[Bounded], Bounded] = lambda x: x) -> Bounded:
+        """An input, which is deferred if it is large. `prepare` works element by element."""
+        if values.size <= HELD_WHOLE:
+            return prepare(self.input(values))
+
+        def reshaped(shape: Shape) -> Bounded:
+            return self.read(values.reshape(shape), prepare)
+
+        return Deferred(values.shape, lambda at: prepare(self.input(values[at])), self, reshaped)
 
     def input(self, values: Array) -> Bounded:
         return self._exactly(portable(values))

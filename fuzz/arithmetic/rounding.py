@@ -11,6 +11,8 @@ from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
 from .ulp import spacing
 
 TRAITS = ("flush_subnormals", "tf32", "fast_conv", "approximate_division")
+OWN_KERNEL = "own_kernel"
+"""The trait of every kernel that is judged against a traced reference."""
 
 SUM_CAP = 1024
 """Any order of summation passes up to this many terms. Uncapped, a mean may be 1% off and pass."""
@@ -22,6 +24,8 @@ _FAST_CONV = 16
 _NARROW_TILES = 4
 """Matrix hardware takes transformed tiles in 16 bits or TF32, which rounds each once more."""
 _SATURATION = 4
+_EXPONENT = 4
+"""Roundings of an exponential's operand: a scale, log2(e), and each again in the backward pass."""
 _SHORT_STRETCH = 0.25
 _TF32_UNIT = 2.0**-10
 """TF32 has 11 bits, and hardware may truncate to them."""
@@ -51,14 +55,13 @@ class Rounding(Arithmetic):
         self._working, self._largest = working, working.largest
         # Where nothing is wider than the case, the reference rounds as much as the kernel does.
         self._unit = working.unit * (1 if np.finfo(self.dtype).eps < working.unit else 2)
-        flushed = accurate.smallest_normal if "flush_subnormals" in traits else 0
+        self._own_kernel = OWN_KERNEL in traits
+        flushed = accurate.smallest_normal * ("flush_subnormals" in traits or self._own_kernel)
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
         self.transforms = "fast_conv" in traits
         approximate = "approximate_division" in traits and accurate.name == "float32"
         self._division = _APPROXIMATE_DIVISION if approximate else 1
-        self._fused = False
-        """Whether this is a chain, where a scale may be folded into a sum's whole numbers."""
         self._unusual = False
         """Whether a value or radius has left the finite range, so that steps must look for it."""
         self.overflowed = False
@@ -104,13 +107,46 @@ class Rounding(Arithmetic):
 
     def for_dtype(self, storage: DType) -> Arithmetic:
         inner = self if storage == self._storage else Rounding(storage, self._traits, self._ceiling)
-        inner._fused = True
+        inner.fused = True
         return inner
 
     def adopted(self, x: Bounded) -> Bounded:
         value = np.asarray(x.value, self.dtype)
-        radius = np.where(np.isfinite(value), x.radius, np.inf)
-        return self._noted(value, np.asarray(radius, self.dtype), np.abs(value))
+        radius = x.radius if x.radius is EXACT else np.asarray(x.radius, self.dtype)
+        return self._noted(value, radius, np.abs(value))
+
+    def rounded(self, x: Bounded) -> Bounded:
+        if x.radius is not EXACT and x.radius.all():
+            return self._rounded_either_way(x)
+        held = (portable(self._storage.round(x.value)) == x.value) | np.isnan(x.value)
+        if (certain := held & (x.radius == 0)).all():
+            return x
+        # A kernel may have got a constant in another way, so it is one step off to begin with.
+        inexact = x.widened(np.where(x.radius == 0, np.abs(x.value) * self._unit, 0))
+        return Bounded(
+            x.value, np.where(certain, 0, self._rounded_either_way(inexact).radius), self
+        )
+
+    def _rounded_either_way(self, x: Bounded) -> Bounded:
+        """A user's kernel rounds to nearest. A compiler may round twice, as `stored` allows."""
+        if not self._own_kernel:
+            return self.stored(x)
+        size, largest = np.abs(x.value), self._storage.largest
+        reach = size + x.radius
+        self._note(size, peak := _greatest(reach, None, initial=0))
+        radius = reach * self._storage.unit
+        radius += x.radius
+        radius += max(self._storage.smallest_subnormal / 2, self._tiny)
+        if not peak <= largest:
+            self._unusual = True
+            radius = np.where(reach <= largest, radius, np.where(size < np.inf, np.inf, x.radius))
+        return Bounded(x.value, np.asarray(radius), self)
+
+    def relative(self, x: Bounded, share: float) -> Bounded:
+        return x.widened(self._size(x) * share)
+
+    def exponent(self, x: Bounded) -> Bounded:
+        return self.relative(x, _EXPONENT * self._unit) if self._own_kernel else x
 
     def input(self, values: Array) -> Bounded:
         value = np.asarray(portable(values), self.dtype)
@@ -214,6 +250,7 @@ class Rounding(Arithmetic):
         return [np.where(lost, np.copysign(0, x.value), x.value)] if lost.any() else []
 
     def apply(self, function: Function, x: Bounded) -> Bounded:
+        x = self.exponent(x) if function.exponential else x
         value, radius, carried = function.apply(x.value), self._radius(x), EXACT
         if radius is not EXACT:
             low, high = function.apply(x.value - radius), function.apply(x.value + radius)
@@ -294,7 +331,7 @@ class Rounding(Arithmetic):
         value, size, carried, fractional = tally
         reach = size + carried
         own = reach * self._growth(terms) + np.where(reach > 0, terms * self._tiny, 0)
-        if final and not self._fused and not fractional.any():
+        if final and not self.fused and not fractional.any():
             own = np.where(size < 1 / self._unit, 0, own)
         result = self._noted(np.asarray(value), np.asarray(carried + own), size)
         if not self._unusual:

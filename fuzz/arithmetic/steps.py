@@ -7,7 +7,7 @@ import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, Shape
 
-from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, pointwise
+from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, Index, in_blocks, pointwise
 from .plain import Bilinear, Fold, Linear
 
 _LEAST_STEP = 256
@@ -23,6 +23,16 @@ def centre(x: Bounded, mean: Bounded) -> Bounded:
 @pointwise
 def stored(x: Bounded) -> Bounded:
     return x.arithmetic.stored(x)
+
+
+@pointwise
+def rounded(x: Bounded) -> Bounded:
+    return x.arithmetic.rounded(x)
+
+
+@pointwise
+def relative(x: Bounded, share: float) -> Bounded:
+    return x.arithmetic.relative(x, share)
 
 
 @pointwise
@@ -51,7 +61,8 @@ def undefined_unless_finite(x: Bounded) -> Bounded:
 @pointwise
 def spread_over(x: Bounded, like: Bounded) -> Bounded:
     """Broadcast `x` to the shape of `like`."""
-    return x.rearranged(lambda a: np.broadcast_to(a, like.shape))
+    shape = np.broadcast_shapes(x.shape, like.shape)
+    return x if x.shape == shape else x.rearranged(lambda a: np.broadcast_to(a, shape))
 
 
 @pointwise
@@ -131,6 +142,21 @@ def joined(parts: Sequence[Bounded], axis: int) -> Bounded:
     value = np.concatenate([part.value for part in parts], axis)
     radius = np.concatenate([np.broadcast_to(part.radius, part.shape) for part in parts], axis)
     return Bounded(value, radius if radius.any() else EXACT, parts[0].arithmetic)
+
+
+def by_rows(formula: Callable[[Bounded], Bounded], x: Bounded, axes: Shape) -> Bounded:
+    """Apply a formula that keeps the shape and needs all of `axes`, to a few rows at a time."""
+    if not isinstance(x, Deferred):
+        return formula(x)
+    if x.count(axes) > BLOCK or sorted(axes) != list(range(x.ndim))[x.ndim - len(axes) :]:
+        return in_blocks(formula(Bounded(x.value, x.radius, x.arithmetic)))
+
+    def compute(index: Index) -> Bounded:
+        rows, whole = index[: x.ndim - len(axes)], (slice(None),) * len(axes)
+        part = (*[slice(None)] * len(rows), *index[len(rows) :])
+        return formula(x.block((*rows, *whole))).rearranged(lambda a: a[part])
+
+    return Deferred(x.shape, compute, x.arithmetic)
 
 
 def zero(like: Bounded) -> Bounded:
@@ -240,4 +266,8 @@ def any_between(low: Bounded, high: Bounded, total: Bounded | None = None) -> Bo
             value = value + np.nan_to_num(missing * room / room.sum(axes, keepdims=True))
         return Bounded(np.asarray(value), radius, high.arithmetic)
 
-    return Choice(nearest(low.value), nearest)
+    def hull() -> Bounded:
+        middle = np.asarray(bottom / 2 + top / 2)
+        return Bounded(middle, np.asarray(radius + (top - middle)), high.arithmetic)
+
+    return Choice(nearest(low.value), nearest, hull)

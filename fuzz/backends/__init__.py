@@ -1,6 +1,8 @@
 """The backends by name."""
 
+import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -30,6 +32,20 @@ BUILT_IN: dict[str, Backend] = {backend.name: backend for backend in (*DEFAULT, 
 def plugins() -> dict[str, Backend]:
     found = (Plugin(entry) for entry in entry_points(group=ENTRY_POINTS))
     return {plugin.name: plugin for plugin in found if plugin.name not in BUILT_IN}
+
+
+def kernel_names(backends: Sequence[str]) -> list[str]:
+    """What the kernel files among these may call their `Kernel` objects, without running them."""
+    names = []
+    for path in (Path(name) for name in backends if name.endswith(".py")):
+        with suppress(OSError, SyntaxError, ValueError):  # Loading the file says what is wrong.
+            for line in ast.parse(path.read_bytes()).body:
+                if isinstance(line, ast.Assign | ast.AnnAssign) and isinstance(
+                    line.value, ast.Call
+                ):
+                    targets = line.targets if isinstance(line, ast.Assign) else [line.target]
+                    names += [target.id for target in targets if isinstance(target, ast.Name)]
+    return names
 
 
 def resolve(names: Sequence[str]) -> list[Backend]:

@@ -65,6 +65,8 @@ class Description:
     """Those that the backend declares at run time."""
     functions: Mapping[str, Any] = field(default_factory=dict)
     """A kernel file's functions, each as the fields of `kernel_file.contract.Function`."""
+    kernels: Collection[str] = ()
+    """The names of a kernel file's `Kernel` objects."""
     lacks: Collection[str] = ()
     """The dtypes of the backend's aim for which this hardware has no kernels."""
     gpu: bool = False
@@ -98,7 +100,7 @@ class Backend(ABC):
     slowness = 1
     """Scales the time after which a case counts as hung."""
     fuses = False
-    """Whether it optimises across ops, so that chains are worth its time."""
+    """Whether it optimises across ops, so that graphs are worth its time."""
     contrast: tuple[str, str] | None = None
     """A trigger's name, and the variant that is this backend without that."""
     has_threads = False
@@ -197,6 +199,16 @@ def literal(value: object) -> str:
     if value in (math.inf, -math.inf):
         return repr(value).replace("inf", "np.inf")
     return repr(list(value) if isinstance(value, tuple) else value)
+
+
+def listed(tensor: Tensor) -> str:
+    """A tensor's values as nested lists."""
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", repr(portable(tensor.array).tolist()))
+
+
+def forward_inputs(case: Case) -> list[str]:
+    """The inputs of the forward pass, which leaves out a graph's further cotangents."""
+    return [name for name in case.inputs if not name.startswith("grad_output_")]
 
 
 def keywords(params: Mapping[str, Any]) -> list[str]:

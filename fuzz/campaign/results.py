@@ -30,7 +30,9 @@ def described(runner: Runner) -> Present:
     backend, description = runner.backend, runner.description
     own_ops = backend.ops(description) if isinstance(backend, KernelFile) else ()
     warnings = backend.warnings(description)
-    return Present(description.version, backend.accountable, tuple(own_ops), tuple(warnings))
+    return Present(
+        description.version, backend.accountable, (*own_ops, *description.kernels), tuple(warnings)
+    )
 
 
 class Results(Registry):

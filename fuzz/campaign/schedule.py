@@ -12,6 +12,7 @@ from typing import Protocol
 from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.batch import Batch
 from ulpfuzz.generation.drawn import Drawn
+from ulpfuzz.generation.kernels import Kernels
 from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
 from ulpfuzz.generation.stream import Cell, Stream
 from ulpfuzz.strategies.aim import Aim
@@ -44,9 +45,11 @@ class Share:
 
 DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
 AIMED = Share(Aimed, cases=4, seconds=0.04, first_round=0.27, later=0.27, start=1)
+KERNELS = Share(Kernels, cases=1, seconds=0.03, first_round=0.4, later=0.4)
 SHARES = (
     DRAWN,
     AIMED,
+    KERNELS,
     Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
     Share(ValueRound, cases=38, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
@@ -56,7 +59,7 @@ SHARES = (
 def _order(sources: dict[Share, Source], cases: int | None) -> Iterator[tuple[Share, int, int]]:
     """Every turn of a run: whose it is, its number among that source's, and its count of cases."""
     due, taken = {share: share.start for share in sources}, dict.fromkeys(sources, 0)
-    while cases is None or cases > 0:
+    while due and (cases is None or cases > 0):
         share = min(due, key=due.__getitem__)
         yield share, taken[share], share.cases if cases is None else min(share.cases, cases)
         first_round = taken[share] < len(sources[share].cells)
@@ -72,10 +75,12 @@ def _first_cases(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
             return
 
 
-def turns(plan: Plan, stream: Stream, aims: Mapping[str, Aim]) -> Iterator[Iterator[Batch]]:
+def turns(
+    plan: Plan, stream: Stream, aims: Mapping[str, Aim], kernels: Kernels
+) -> Iterator[Iterator[Batch]]:
     """The batches of each turn that falls to this plan. A turn draws nothing until it is read."""
-    drawn = Drawn(stream, plan.corpus)
-    made: dict[Share, Source] = {DRAWN: drawn, AIMED: Aimed(stream, aims)}
+    drawn = Drawn(stream, [case for case in plan.corpus if not case.traced])
+    made: dict[Share, Source] = {DRAWN: drawn, AIMED: Aimed(stream, aims), KERNELS: kernels}
     sources = {share: made.get(share) or share.source(stream) for share in SHARES}
     sources = {share: source for share, source in sources.items() if source.cells}
     for position, (share, number, count) in enumerate(_order(sources, plan.cases)):

@@ -9,18 +9,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
+from ulpfuzz.backends import kernel_names
 from ulpfuzz.backends.base import has_sparse
 from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.severity import severity
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
+from ulpfuzz.generation.kernels import KernelDraws, Kernels
 from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 from ulpfuzz.workers.starting import available
 
@@ -43,12 +46,28 @@ _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """The last seconds of a run are kept for shrinking what the last cases found."""
 
 
+def _menu(plan: Plan) -> dict[str, list[str]]:
+    return select(plan.ops, plan.dtypes, kernel_names(plan.backends or ()))
+
+
 def stream_for(plan: Plan, runners: Sequence[Runner]) -> Stream:
     """It draws only ops that some backend may run."""
     judged = [runner for runner in runners if runner.backend.accountable]
     runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
-    ops = [op for op in select(plan.ops, plan.dtypes) if op in runnable]
+    ops = [op for op in _menu(plan) if op in runnable]
+    if not ops and any(runner.description.kernels for runner in runners):
+        return Stream(plan.seed, None, None, empty=True)
     return Stream(plan.seed, ops or plan.ops, plan.dtypes)
+
+
+def _kernels(plan: Plan, runners: Sequence[Runner]) -> Kernels:
+    draws = [
+        (runner.backend.name, KernelDraws(reference, plan.dtypes))
+        for runner in runners
+        for name, reference in runner.references.items()
+        if not plan.ops or name in plan.ops
+    ]
+    return Kernels(plan.seed, draws)
 
 
 def _seconds(case: Case) -> float:
@@ -65,7 +84,7 @@ class Searcher:
     def __init__(self, plan: Plan, runners: Sequence[Runner], results: Results, clock: Clock):
         self._plan, self._runners, self._results, self._clock = plan, runners, results, clock
         self._loop = Loop(runners, results, plan.max_ulp, clock, lambda own: self._tally.add(own))
-        self._stream, self._menu = stream_for(plan, runners), select(plan.ops, plan.dtypes)
+        self._stream, self._menu = stream_for(plan, runners), _menu(plan)
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
         self._tally, self._reported, self._going = Tally(), clock(), True
         self._steps = results.steps_done(plan.name)
@@ -83,7 +102,8 @@ class Searcher:
             self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
             each = {r.backend.name: r.backend.aim_here(r.description) for r in self._runners}
             aims = {name: aim for name, aim in each.items() if aim}
-            self._take_steps(turns(self._plan, self._stream, aims), True, self._steps - len(saved))
+            steps = turns(self._plan, self._stream, aims, _kernels(self._plan, self._runners))
+            self._take_steps(steps, True, self._steps - len(saved))
         self._report()
 
     def _report(self) -> None:
@@ -118,6 +138,8 @@ class Searcher:
                 if not exploring and batch.origin != Origin.SAVED:
                     due = self._accountable
                 checked = self._run(batch, due)
+                for own in checked.values():
+                    batch.on_result(own.first.kind == Verdict.UNSUPPORTED)
                 self._tally.explored += len(batch.cases) * (exploring and bool(checked))
                 if pacing:
                     self._charge(pacing, batch, checked)
@@ -148,7 +170,7 @@ class Searcher:
 
     def _relatives(self, finding: Finding, own: Runner) -> Iterator[tuple[Case, list[Runner]]]:
         """A fault is often in another backend too, or in the ops that share its code."""
-        if finding.case.work > _LARGE or finding.case.after:
+        if finding.case.work > _LARGE or finding.case.after or finding.case.traced:
             return
         # The roundings are too many to compile, and the round of values meets them anyway.
         mild = finding.kind == Verdict.IMPRECISE and DTYPES[finding.case.dtype].narrow
@@ -167,7 +189,10 @@ class Searcher:
     def _run(self, batch: Batch, runners: Sequence[Runner]) -> dict[Runner, Checked]:
         """Check as much of a batch as there is time for. Returns the last results."""
         first, checked = batch.cases[0], {}
-        if first.spec.steps and batch.origin != Origin.SAVED:
+        if first.traced:
+            runners = [r for r in runners if batch.aimed_at in ("", r.backend.name)]
+            runners = [r for r in runners if first.op in r.description.kernels]
+        elif first.spec.graph and batch.origin != Origin.SAVED:
             runners = [runner for runner in runners if runner.backend.fuses]
         step = 1 if first.work > _LARGE else len(batch.cases)
         for start in range(0, len(batch.cases), step):
@@ -184,7 +209,9 @@ class Searcher:
             yield
         except (OutOfTime, BackendMissing):
             raise
-        except Exception:
+        except Exception as error:
+            if type(error) is UsageError:  # A user's kernel does not fit its reference.
+                raise
             self._results.failed(self._plan.name, case, traceback.format_exc())
 
 

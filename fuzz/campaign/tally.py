@@ -33,7 +33,7 @@ def band(excess: float) -> int:
     return bisect.bisect_left(BANDS, excess)
 
 
-def _reason(message: str) -> str:
+def refusal_reason(message: str) -> str:
     """A refusal without the shapes that vary from case to case."""
     return re.sub(r"[\[(][\d, ]+[\])]|\b\d+\b", "N", message.partition("\n")[0])[:120].rstrip(": ")
 
@@ -97,7 +97,7 @@ class Tally:
         cell.counts["compared" if decided else verdict.value] += 1
         cell.counts["empty"] += decided and not all(t.size for t in outcome.case.inputs.values())
         if verdict == Verdict.UNSUPPORTED:
-            cell.refusals[_reason(execution.message)] += 1
+            cell.refusals[refusal_reason(execution.message)] += 1
         cell.kernels.update(execution.kernels)
         if decided and outcome.comparisons:
             excess = max(comparison.excess for comparison in outcome.comparisons.values())

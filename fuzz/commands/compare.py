@@ -21,7 +21,7 @@ from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, upgrade, words
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import to_text
+from ulpfuzz.strategies.casefile import save_case
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
@@ -109,7 +109,7 @@ def _compare(
         for difference in found:
             if not path:
                 path = str(harness.out / "cases" / f"{case.op}-{tally.cases}.json")
-                write_whole(Path(path), to_text(case))
+                save_case(case, path)
             yield upgrade.entry(path, new.backend.name, difference)
             if difference.change == Change.REGRESSED:
                 loop.triage[new].record(difference.new)

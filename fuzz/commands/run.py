@@ -19,7 +19,7 @@ from ulpfuzz.files.folder import make_folder
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.draw import select, selects
+from ulpfuzz.strategies.draw import selects
 from ulpfuzz.workers.device import fit_to_gpu
 
 from .harness import Harness
@@ -60,7 +60,7 @@ def _stop_on_signals(results: Results) -> Iterator[list[float]]:
 
 
 def _plan(settings: Settings, seconds: float | None, started: float, saved: Iterable[Case]) -> Plan:
-    menu, backends = select(settings.ops, settings.dtypes), settings.backends
+    menu, backends = settings.menu, settings.backends
     if backends and settings.scheduler:
         backends = [
             str(Path(name).resolve()) if name.endswith(".py") else name for name in backends
@@ -122,7 +122,7 @@ def run(settings: Settings, started: float) -> int:
     seconds = settings.time or (None if settings.cases else _DEFAULT_SECONDS)
     plan = _plan(settings, seconds, started, saved.values())
     harness = Harness(settings, bad_files, seed=plan.seed, corpus=folder, announces=True)
-    results, menu = harness.results, select(settings.ops, settings.dtypes)
+    results, menu = harness.results, settings.menu
     results.extra |= {"shard": f"{plan.index + 1}/{plan.stride}"} if settings.shard else {}
     results.expect(harness.known, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
     with harness.working():

@@ -118,7 +118,7 @@ class KnownList:
         if len(text) <= _INLINE:
             return tomlkit.string(text, literal=True)
         folder = self._path.with_name(f"{self._path.stem}-cases")
-        path = corpus.write_beside(folder / f"{id}.json", to_text(case).encode())
+        path = corpus.write_beside(folder / f"{id}.json", to_text(case, folder=folder).encode())
         return f"{folder.name}/{path.name}"
 
     def _add(self, found: Record, case: Case, version: str, remarks: Mapping[str, str]) -> None:

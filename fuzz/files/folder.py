@@ -39,8 +39,9 @@ def make_folder(path: Path | None) -> Path:
     raise AssertionError("the names never run out")
 
 
-def case_text(finding: Finding) -> str:
-    return to_text(finding.case, note=f"{finding.kind}: {words.printable(words.headline(finding))}")
+def case_text(finding: Finding, folder: Path) -> str:
+    note = f"{finding.kind}: {words.printable(words.headline(finding))}"
+    return to_text(finding.case, note, folder)
 
 
 def read_summary(run: Path) -> dict[str, Any]:
@@ -77,9 +78,10 @@ class Folder:
         """By id: the other ops and the models that its drafts name."""
 
     def write_finding(self, id: str, finding: Finding) -> None:
-        files = {"case.json": case_text(finding), **(finding.files or {})}
+        folder = self.path / "findings" / id
+        files = {"case.json": case_text(finding, folder), **(finding.files or {})}
         for name, content in {**files, **draft.drafts(finding)}.items():
-            self._write(self.path / "findings" / id / name, content)
+            self._write(folder / name, content)
         self._drafted[id] = (), finding.networks
 
     def update_drafts(self, findings: Mapping[str, Finding]) -> None:
@@ -103,7 +105,8 @@ class Folder:
             self._write(folder / name, text)
 
     def write_case(self, id: str, case: Case) -> None:
-        self._write(self.path / "findings" / id / "case.json", to_text(case))
+        folder = self.path / "findings" / id
+        self._write(folder / "case.json", to_text(case, folder=folder))
 
     def _write(self, path: Path, content: str | bytes) -> None:
         """A different file from an earlier run stays, under a numbered name."""
@@ -114,7 +117,8 @@ class Folder:
         write_whole(path, data)
 
     def set_aside(self, subfolder: str, case: Case) -> Path:
-        return write_beside(self.path / subfolder / f"{case.op}.json", to_text(case).encode())
+        folder = self.path / subfolder
+        return write_beside(folder / f"{case.op}.json", to_text(case, folder=folder).encode())
 
     def write_summary(self, data: Mapping[str, Any]) -> None:
         write_whole(self.path / "summary.json", json.dumps(data, indent=1) + "\n")

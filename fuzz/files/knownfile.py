@@ -58,9 +58,12 @@ def _one_of(what: str, valid: Sequence[str], found: object) -> str:
     return name
 
 
-def _op(found: object) -> str:
+def _op(name: str, case: Case | None) -> Op:
+    """A graph, or a user's kernel, is described by its case."""
+    if case and case.graph and case.op.lower() == name.lower():
+        return case.spec
     try:
-        return op_named(_text(found).lower()).name
+        return op_named(name.lower())
     except CaseError as error:
         raise UsageError(error.problem) from None
 
@@ -94,7 +97,7 @@ def _flag(found: object) -> bool:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "id": _id,
     "backend": _text,
-    "op": _op,
+    "op": _text,
     "output": lambda found: _text(found).lower(),
     "kind": lambda found: Verdict(_one_of("kind", [kind.value for kind in KINDS], found)),
     "triggers": _texts,
@@ -121,7 +124,7 @@ def _trigger(op: Op, text: str) -> str:
     if name == "dtype" and "dtype" not in op.params:
         return _one_of("trigger", _DTYPE_TRIGGERS, key)
     own = *op.params, *op.optional, *(f"{input}.storage" for input in op.inputs)
-    _one_of(f"{op.name} trigger", (*own, *_TRIGGERS, *VARIANT_TRIGGERS), name)
+    _one_of(f"{op.name} trigger", (*map(str.lower, own), *_TRIGGERS, *VARIANT_TRIGGERS), name)
     return key
 
 
@@ -132,7 +135,7 @@ def _case(text: str, folder: Path, max_elements: int) -> Case:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"not valid JSON: {error}") from None
-    return from_json(data, max_elements)
+    return from_json(data, max_elements, folder)
 
 
 def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: int) -> Entry:
@@ -149,18 +152,26 @@ def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: i
         with blaming(key):
             if key not in fields:
                 raise UsageError(f"missing; each entry needs {', '.join(_REQUIRED)}")
-    op = op_named(fields["op"])
+    if "case" in fields:
+        with blaming("case"):
+            fields["case"] = _case(fields["case"], file.path.parent, max_elements)
+    with blaming("op"):
+        op = _op(fields["op"], case := fields.get("case"))
+    with blaming("case"):
+        if case and case.op != op.name:
+            raise refuse(case.op, f"a case of {op.name}")
+    fields["op"] = op.name
     with blaming("triggers"):
         fields["triggers"] = tuple(_trigger(op, text) for text in fields["triggers"])
     with blaming("output"):
         outputs = "output", "indices", *op.without_gradient, *(f"grad_{n}" for n in op.inputs)
+        spelling = {
+            name.lower(): name for name in (*outputs, *(op.graph.outputs if op.graph else ()))
+        }
         if fields["kind"] != Verdict.ERROR:  # That may be an output that the op does not have.
-            _one_of(f"{op.name} output", outputs, fields["output"])
-    if "case" in fields:
-        with blaming("case"):
-            fields["case"] = _case(fields["case"], file.path.parent, max_elements)
-            if fields["case"].op != op.name:
-                raise refuse(fields["case"].op, f"a case of {op.name}")
+            fields["output"] = spelling[
+                _one_of(f"{op.name} output", list(spelling), fields["output"])
+            ]
     fields.setdefault("id", re.sub(r"[^\w.-]", "_", f"{fields['backend']}-{op.name}", flags=re.A))
     return Entry(**fields)
 

@@ -63,7 +63,7 @@ class RunFolder:
                 return
             self._files.write_finding(id, finding)
             if news and self._corpus is not None and not finding.saved:
-                write_beside(self._corpus / f"{id}.json", case_text(finding).encode())
+                write_beside(self._corpus / f"{id}.json", case_text(finding, self._corpus).encode())
             if standing.status.news:
                 self._files.write_summary(summary_of(self._results, self._fail_on, False))
 

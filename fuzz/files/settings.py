@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import resolve
+from ulpfuzz.backends import kernel_names, resolve
 from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.oracle.verdict import KINDS, Verdict
 from ulpfuzz.strategies.case import MAX_ELEMENTS
@@ -49,6 +49,10 @@ class Settings:
     def limits(self) -> Limits:
         return Limits(self.timeout, self.max_memory)
 
+    @property
+    def menu(self) -> dict[str, list[str]]:
+        return select(self.ops, self.dtypes, kernel_names(self.backends or ()))
+
     def make_out(self) -> Path:
         return make_folder(None if self.out is None else Path(self.out))
 
@@ -86,8 +90,9 @@ def _names(found: object) -> list[str]:
     return names
 
 
-def _ops(found: object, folder: Path) -> list[str]:
-    select(names := [name.lower() for name in _names(found)], None)
+def _ops(found: object, folder: Path, kernels: Sequence[str] = ()) -> list[str]:
+    names = [name if name in kernels else name.lower() for name in _names(found)]
+    select(names, None, kernels)
     return names
 
 
@@ -180,6 +185,13 @@ def _find_config() -> Path | None:
     return None
 
 
+def _read(name: str, found: object, folder: Path, backends: Sequence[str]) -> Any:
+    """The kernel files among the backends name further ops."""
+    if name == "ops":
+        return _ops(found, folder, kernel_names(backends))
+    return _READERS[name](found, folder)
+
+
 def _read_config(path: Path) -> dict[str, Any]:
     file, values = TomlFile.read(path), {}
     nested = "tool" in file.data or path.name == "pyproject.toml"
@@ -192,13 +204,13 @@ def _read_config(path: Path) -> dict[str, Any]:
         )
         if not isinstance(table, dict):
             raise refuse(table, f"a table, [{_TABLE}]")
-    for key, found in table.items():
+    for key, found in sorted(table.items(), key=lambda item: plain_key(item[0]) == "ops"):
         with file.blaming(key, _TABLE if nested else ""):
             if (name := plain_key(key)) not in _READERS:
                 raise UsageError(unknown("setting", key, _READERS))
             if name in values:
                 raise UsageError("is set twice")
-            values[name] = _READERS[name](found, path.parent)
+            values[name] = _read(name, found, path.parent, values.get("backends", ()))
     return values
 
 
@@ -213,9 +225,9 @@ def settings_for(command: str, flags: Mapping[str, Any], config: str | None) -> 
     given = {name: found for name, found in flags.items() if found is not None and found != []}
     if given.keys() & {"time", "cases"}:  # Either says how long the run is.
         values = {name: value for name, value in values.items() if name not in ("time", "cases")}
-    for name, found in given.items():
+    for name, found in sorted(given.items(), key=lambda item: item[0] == "ops"):
         try:
-            values[name] = _READERS[name](found, Path())
+            values[name] = _read(name, found, Path(), values.get("backends", ()))
         except UsageError as error:
             raise UsageError(f"--{name.replace('_', '-')}: {error}") from None
     return Settings(**values)

@@ -141,7 +141,8 @@ def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
     with suppress(OutOfTime):
         verdict, printed = run_files(runner, files, "repro.py", timeout * case.repeats + 30)
     # A hung repro ends itself abruptly.
-    wanted = {Verdict.HANG: Verdict.CRASH}.get(finding.kind, ran.verdict or Verdict.WRONG)
+    ending = {Verdict.HANG: Verdict.CRASH, Verdict.MEMORY: Verdict.ERROR}
+    wanted = ending.get(finding.kind, ran.verdict or Verdict.WRONG)
     if verdict != wanted and finding.kind == Verdict.CRASH and case.repeats == 1:
         # Whether corrupt memory is noticed depends on the heap, which differs in a script.
         case = replace(case, repeats=FLAKY_REPEATS)

@@ -89,16 +89,19 @@ def graded(failure: Failure, diagnosis: Diagnosis) -> Failure:
     return regraded(failure, diagnosis.cause) if diagnosis.cause or diagnosis.tried else failure
 
 
-def examined(
+def diagnosed_and_shrunk(
     runner: Runner,
     failure: Failure,
     diagnosis: Diagnosis,
     max_ulp: float | None,
     seconds: float,
     known: Sequence[Finding] = (),
-) -> tuple[Problem, Finding]:
-    """Shrink for about `seconds` without losing the cause, or sliding into a `known` finding."""
-    start, cause, shrunk = runner.clock(), diagnosis.cause, False
+) -> tuple[Problem, Diagnosis, bool]:
+    """Shrink for about `seconds` without losing the cause, or sliding into a `known` finding.
+
+    Returns the diagnosis of the small case too, and whether shrinking ran to its end.
+    """
+    cause, shrunk = diagnosis.cause, False
     problem = Problem(runner, _example(runner, failure, cause, max_ulp), max_ulp)
     for old in known:
         if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
@@ -112,8 +115,24 @@ def examined(
             first = cause.name if cause and runner.backend.compiles else ""
             again = diagnose(runner, problem.best, first)
             if again.cause and again.cause.example:
-                return examined(runner, problem.best, again, max_ulp, seconds)
+                return diagnosed_and_shrunk(runner, problem.best, again, max_ulp, seconds)
             if not cause or not vaguer(again.cause, cause):
                 diagnosis = again
-    problem.keeps, cost = None, (runner.clock() - start, failure.case.size)
+    problem.keeps = None
+    return problem, diagnosis, shrunk
+
+
+def examined(
+    runner: Runner,
+    failure: Failure,
+    diagnosis: Diagnosis,
+    max_ulp: float | None,
+    seconds: float,
+    known: Sequence[Finding] = (),
+) -> tuple[Problem, Finding]:
+    start = runner.clock()
+    problem, diagnosis, shrunk = diagnosed_and_shrunk(
+        runner, failure, diagnosis, max_ulp, seconds, known
+    )
+    cost = runner.clock() - start, failure.case.size
     return problem, replace(described(problem, diagnosis, shrunk), shrinking=cost)

@@ -77,7 +77,7 @@ def group(finding: Finding) -> str:
     cause = finding.cause
     if cause and cause.name in EXPERIMENTS and EXPERIMENTS[cause.name].precision:
         return f"{finding.backend} {cause.name}"
-    if finding.kind == Verdict.ERROR and finding.case.spec.steps:
+    if finding.kind == Verdict.ERROR and finding.case.spec.graph and not finding.case.traced:
         return f"{finding.backend} raises {gist(finding.comparison.problem)[:60]}"
     kernel = re.sub(r"\dd\b", "", finding.case.op)
     what = cause.key if cause else _firm(finding, Axis.PATH)

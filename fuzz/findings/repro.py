@@ -13,8 +13,8 @@ from ulpfuzz.backends.base import Backend, Program
 from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import period, short_numbers
 from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.tensorfile import period, short_numbers
 
 _MOST_LINES = 39
 _NESTED = 32

@@ -12,8 +12,8 @@ import numpy as np
 from ulpfuzz.backends.base import Backend, Program
 from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Element, Verdict
-from ulpfuzz.strategies.casefile import period, short_numbers
 from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.tensorfile import period, short_numbers
 
 from . import inlining
 

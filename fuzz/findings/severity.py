@@ -15,7 +15,7 @@ from .finding import Finding
 
 MOST_BITS = 0.5
 _BY_KIND = {
-    **dict.fromkeys((Verdict.CRASH, Verdict.HANG, Verdict.WRONG), HIGH),
+    **dict.fromkeys((Verdict.CRASH, Verdict.HANG, Verdict.MEMORY, Verdict.WRONG), HIGH),
     Verdict.IMPRECISE: LOW,
 }
 

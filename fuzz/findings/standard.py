@@ -56,7 +56,7 @@ def in_the_standard(runner: Runner, failure: Failure, cause: Cause | None = None
     taken for the body's.
     """
     program = failure.outcome.execution.program
-    if not isinstance(runner.backend, OnnxRuntime) or failure.case.spec.steps or not program:
+    if not isinstance(runner.backend, OnnxRuntime) or failure.case.spec.graph or not program:
         return False
     evaluator = "session = onnx.reference.ReferenceEvaluator(inlined(model))"
     if _fails_alike(runner, failure, _SESSION.sub(evaluator, program.source), _ALIKE):

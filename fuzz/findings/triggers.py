@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.features import (
     Axis,
     Feature,
@@ -27,8 +28,11 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     others = [f for f in problem.routes(case) if f.outcome.execution.route != own]
     if any(map(problem.gone, others)):
         triggers.append(Trigger(Axis.ARGUMENT, "route", own))
+    if found_edges := edges(problem):
+        triggers.append(Trigger(Axis.DATA, "size", detail="; ".join(map(str, found_edges))))
     if not any(trigger.name == "non-finite" for trigger in triggers):
-        triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
+        untold = (f for f in data_features(case) if not (found_edges and f.trigger.name == "size"))
+        triggers += [feature.trigger for feature in untold if _needs(problem, feature)]
     return tuple(triggers)
 
 

@@ -1,6 +1,6 @@
 """The unit of work, which every source of cases yields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -30,3 +30,5 @@ class Batch:
     """Whether a run is unlikely to meet its like again, so that no slow backend may skip it."""
     aimed_at: str = ""
     """The backend that it was drawn for. A timed run spares the others."""
+    on_result: Callable[[bool], None] = lambda refused: None
+    """Tells its source whether that backend refused it."""

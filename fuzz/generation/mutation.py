@@ -48,7 +48,7 @@ def _dtype(case: Case, stream: Stream, rng: random.Random) -> Case | None:
 
 def _parameter(case: Case, stream: Stream, rng: random.Random) -> Case | None:
     """One parameter, as a new draw of the same op has it."""
-    if case.spec.steps or not case.params:
+    if case.spec.graph or not case.params:
         return None
     donor = stream.draw(rng, (case.op, rng.choice(stream.dtypes(case))))
     differing = [name for name, value in donor.params.items() if value != case.params[name]]

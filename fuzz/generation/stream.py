@@ -31,7 +31,7 @@ _DISTRIBUTIONS, _CUMULATIVE = (
 _BUFFER = 2048
 
 Cell = tuple[str, str]
-"""An op, or all chains, and a dtype."""
+"""An op, or all graphs, and a dtype."""
 
 
 Build = Callable[[Source], Case]
@@ -59,8 +59,16 @@ def _sampler() -> Callable[[Random, Build], Case]:
 
 
 class Stream:
-    def __init__(self, seed: int, ops: Sequence[str] | None, dtypes: Sequence[str] | None) -> None:
-        self._seed, self._menu, self._sample = seed, select(ops, dtypes), _sampler()
+    def __init__(
+        self,
+        seed: int,
+        ops: Sequence[str] | None,
+        dtypes: Sequence[str] | None,
+        empty: bool = False,
+    ) -> None:
+        """An `empty` one has no ops, for a run that has only users' kernels to draw for."""
+        self._seed, self._sample = seed, _sampler()
+        self._menu = {} if empty else select(ops, dtypes)
         weights = self._weights = cell_weights(self._menu)
         self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
 
@@ -69,7 +77,7 @@ class Stream:
 
     def dtypes(self, case: Case) -> list[str]:
         """Those in which the run takes the case's op."""
-        return self._menu.get(CHAIN if case.spec.steps else case.op, [])
+        return self._menu.get(CHAIN if case.spec.graph else case.op, [])
 
     def cell(self, rng: Random, among: Sequence[Cell] = ()) -> Cell:
         if among:

@@ -15,7 +15,7 @@ from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.values import Recipe
 
 _FORM = "[NAME=]2x3x224x224[:DTYPE[:LIMIT]], or [NAME=]file.npy"
-_KINDS = (*DTYPES, "uint8", "bool")
+_KINDS = (*DTYPES, "uint8")
 _LARGEST = 1 << 28
 _USUAL_LIMIT = 1000
 _UNKNOWN_LIMIT = 2

@@ -47,7 +47,7 @@ class Judge:
     """Judges the outputs of one case, evaluating its reference once for each set of traits."""
 
     def __init__(self, case: Case, max_ulp: float | None = None) -> None:
-        self.case, self._max_ulp = case, max_ulp
+        self.case, self.max_ulp = case, max_ulp
         self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
         self._targets: dict[tuple[str, frozenset[str]], Target | None] = {}
 
@@ -102,7 +102,7 @@ class Judge:
                 self._expected(own, False)[1][name],
                 DTYPES[self.case.outputs[name].dtype],
             )
-            plain = isinstance(expected, Bounded) and dtype.floating and self._max_ulp is None
+            plain = isinstance(expected, Bounded) and dtype.floating and self.max_ulp is None
             self._targets[name, own] = Target.of(expected, dtype) if plain else None  # type: ignore[arg-type]
         target = self._targets[name, own]
         return target.passed(portable(actual).ravel()) if target else None
@@ -130,6 +130,12 @@ class Judge:
         exact, actual, budget, ulp, excess = map(np.concatenate, columns)
         return Errors(0, exact, actual, budget, ulp, excess, parts[0].unit)
 
+    def failing(self, name: str, actual: Array, traits: frozenset[str]) -> Array:
+        """Which elements of an output that has the right shape are beyond their budget."""
+        with np.errstate(all="ignore"):
+            parts = [block.excess > 1 for block in self._blocks(name, actual, traits, False)]
+        return np.concatenate(parts).reshape(actual.shape)
+
     def error_map(self, name: str, actual: Array, traits: frozenset[str]) -> Array:
         """The largest error, in budgets, in each cell of a small grid laid over an output.
 
@@ -156,8 +162,10 @@ class Judge:
         actual, start = actual.reshape(expected.shape), 0
         for index in blocks(expected.shape):
             part = portable(np.asarray(actual[index])).ravel()
-            flat = None if ceiling else self._max_ulp
-            yield _measure(start, expected.block(index), part, dtype, traits, flat)
+            flat = None if ceiling else self.max_ulp
+            yield _measure(
+                start, expected.block(index), part, dtype, traits.union(self.case.traits), flat
+            )
             start += part.size
 
     def _graded(
@@ -184,14 +192,17 @@ class Judge:
         ceiling = self._expected(traits, True)[0]
         overflows = isinstance(ceiling, Rounding) and ceiling.overflowed
         infinite = not math.isfinite(found.worst.actual) and not finite_beyond
-        if (infinite and (overflows or self._huge)) or (self._huge and self._accumulates):
+        extreme = (infinite and (overflows or self._huge)) or (self._huge and self._accumulates)
+        if extreme and not self.case.traced:
             return replace(found, verdict=Verdict.EXTREMAL)
         verdict = Verdict.WRONG if beyond else Verdict.IMPRECISE
         return replace(found, verdict=verdict, ceiling_vacuous=vacuous and not beyond)
 
     @property
     def _finite(self) -> bool:
-        return all(math.isfinite(tensor.magnitude) for tensor in self.case.tensors.values())
+        """A mask of -inf is ordinary input to a user's kernel."""
+        peaks = (tensor.magnitude for tensor in self.case.tensors.values())
+        return self.case.traced or all(map(math.isfinite, peaks))
 
     @property
     def _huge(self) -> bool:

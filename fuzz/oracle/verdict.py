@@ -12,6 +12,7 @@ class Verdict(StrEnum):
 
     CRASH = "crash"
     HANG = "hang"
+    MEMORY = "memory"
     WRONG = "wrong"
     NONDETERMINISTIC = "nondeterministic"
     ERROR = "error"

@@ -40,7 +40,10 @@ def _put_at(input: Bounded, targets: Array, source: Bounded) -> Choice:
         radius.flat[flat[best]] = 0 if written.radius is EXACT else written.radius[best]
         return Bounded(value, radius, input.arithmetic)
 
-    return Choice(nearest(input.value), nearest)
+    def hull() -> Bounded:
+        return undefined_where(counts(input.shape, targets) > 1, nearest(input.value))
+
+    return Choice(nearest(input.value), nearest, hull)
 
 
 def _overwritten(grad: Bounded, targets: Array) -> tuple[Bounded, Bounded]:

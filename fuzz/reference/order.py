@@ -22,6 +22,11 @@ def _order(values: Array, dim: int, descending: bool) -> Array:
     return np.asarray(values.shape[dim] - 1 - np.flip(backwards, dim))
 
 
+def _alike(a: Array, b: Array, slack: Array) -> Array:
+    close = np.abs(a - b) <= 2 * slack if slack is not EXACT else False
+    return np.asarray((a == b) | ((a != a) & (b != b)) | close)
+
+
 @dataclass(frozen=True)
 class _Sorting:
     input: Bounded
@@ -42,9 +47,22 @@ class _Sorting:
     def at(self, indices: Array) -> Array:
         return np.take_along_axis(self.input.value, indices, self.dim)
 
-    def alike(self, a: Array, b: Array) -> Array:
-        close = np.abs(a - b) <= 2 * self.slack if self.slack is not EXACT else False
-        return np.asarray((a == b) | ((a != a) & (b != b)) | close)
+    @cached_property
+    def tied(self) -> Array:
+        """The elements that could change places with one of those that are kept."""
+        order = _order(self.input.value, self.dim, self.descending)
+        values = np.moveaxis(self.at(order), self.dim, 0)
+        slack = self.slack if self.slack is EXACT else np.moveaxis(self.slack, self.dim, 0)
+        ranked, kept = np.zeros(values.shape, bool), values[: self.count]
+        neighbours = _alike(kept[:-1], kept[1:], slack)
+        ranked[: len(neighbours)] |= neighbours
+        ranked[1 : self.count] |= neighbours
+        if 0 < self.count < len(values):
+            ranked[self.count :] = _alike(values[self.count :], kept[-1:], slack)
+            ranked[self.count - 1] |= ranked[self.count]
+        tied = np.zeros(order.shape, bool)
+        np.put_along_axis(tied, order, np.moveaxis(ranked, 0, self.dim), self.dim)
+        return tied
 
     def _arranged_like(self, values: Array, in_order: bool) -> Array:
         """The right indices, in any order if that is free."""
@@ -60,33 +78,37 @@ class _Sorting:
         def indices(actual: Array) -> Bounded:
             given = actual.astype(np.int64).clip(0, self.input.shape[self.dim] - 1)
             usual = self._arranged_like(self.at(given), in_order)
-            right = self.alike(self.at(given), self.at(usual)) & (not stable or self.slack > 0)
+            right = _alike(self.at(given), self.at(usual), self.slack) & (
+                not stable or self.slack > 0
+            )
             repeats = (np.diff(np.sort(given, self.dim), axis=self.dim) == 0).any(
                 self.dim, keepdims=True
             )
             return self.input.exactly(np.where(right & ~repeats, given, usual))
 
+        best, usual = values(self.at(self.indices)), self.input.exactly(self.indices)
+        free = not in_order and self.count > 1
+
+        def any_values() -> Bounded:
+            return best.widened(np.ptp(best.value, self.dim, keepdims=True)) if free else best
+
+        def any_indices() -> Bounded:
+            return undefined_where(
+                np.take_along_axis(self.tied, self.indices, self.dim) | free, usual
+            )
+
         return {
-            "output": Choice(values(self.at(self.indices)), values),
-            "indices": Choice(self.input.exactly(self.indices), indices),
+            "output": Choice(best, values, any_values),
+            "indices": Choice(usual, indices, any_indices),
         }
 
     def gradient(self, grad: Bounded, in_order: bool = True) -> Bounded:
-        """Undefined at a tie, where any subgradient is right, and where the order is free."""
-        shape, order = self.input.shape, _order(self.input.value, self.dim, False)
-        values, tied = self.at(order), np.zeros(shape, bool)
-        for shift in (1, -1) if shape[self.dim] > 1 else ():
-            tied.flat[
-                positions_along(shape, order, self.dim)[
-                    self.alike(values, np.roll(values, shift, self.dim))
-                ]
-            ] = True
-        placed = added_at(shape, positions_along(shape, self.indices, self.dim), grad)
-        free = np.zeros(shape, bool)
-        free.flat[positions_along(shape, self.indices, self.dim).ravel()] = (
-            not in_order and self.count > 1
-        )
-        return undefined_where(free | tied, placed)
+        """At a tie, and where the order is free, an element may get any of its row's gradient."""
+        shape, at = self.input.shape, positions_along(self.input.shape, self.indices, self.dim)
+        placed, unsure = added_at(shape, at, grad), self.tied.copy()
+        unsure.flat[at.ravel()] |= not in_order and self.count > 1
+        reach = (np.abs(grad.value) + grad.radius).sum(self.dim, keepdims=True)
+        return placed.widened(np.where(unsure, reach + np.abs(placed.value), 0))
 
 
 def sort(input: Bounded, dim: int, descending: bool, stable: bool) -> Outputs:

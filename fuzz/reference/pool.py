@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
-from ulpfuzz.arithmetic.steps import accumulate, any_between, where, zero
+from ulpfuzz.arithmetic.steps import accumulate, any_between, undefined_where, where, zero
 from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.pool import pool_windows
 from ulpfuzz.strategies.ops.windows import Window
@@ -88,7 +88,10 @@ def _largest(candidates: Bounded, indices: Array, rank: int, indexed: bool) -> O
             right = ((allowed == actual) & (allowed >= 0)).any(axes, keepdims=True)
             return peak.exactly(np.where(right, actual, usual)).widened(empty)
 
-        outputs["indices"] = Choice(nearest(usual), nearest)
+        several = (allowed >= 0).sum(axes, keepdims=True) > 1
+        outputs["indices"] = Choice(
+            nearest(usual), nearest, lambda: undefined_where(several, nearest(usual))
+        )
     return outputs
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
 from ulpfuzz.arithmetic.library import exp, log, power, sqrt
+from ulpfuzz.arithmetic.scores import of_scores, total_of_scores
 from ulpfuzz.arithmetic.steps import (
     accumulate,
     any_between,
@@ -19,6 +20,7 @@ from ulpfuzz.arithmetic.steps import (
     spread_over,
     stored,
     undefined_unless_finite,
+    undefined_where,
     where,
     zero,
 )
@@ -202,7 +204,10 @@ def _position(candidates: Bounded, dim: int | None) -> Choice:
         given = actual.astype(np.int64).clip(0, rows.shape[axis] - 1)
         return rows.exactly(np.where(np.take_along_axis(tied, given, axis), given, usual))
 
-    return Choice(nearest(usual), nearest)
+    def hull() -> Bounded:
+        return undefined_where(tied.sum(axis, keepdims=True) > 1, nearest(usual))
+
+    return Choice(nearest(usual), nearest, hull)
 
 
 def reversed_order(x: Bounded) -> Bounded:
@@ -245,10 +250,24 @@ def amax_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> B
     return any_between(grad * least, grad * most, total=grad)
 
 
-def softmax(input: Bounded, dim: int) -> Bounded:
-    axes = _axes(input, dim)
+def _shares(input: Bounded, axes: Shape) -> Bounded:
     weights = exp(input - input.max(axes))
-    return saturating(weights / weights.sum(axes))
+    return weights / weights.sum(axes)
+
+
+def _log_shares(input: Bounded, axes: Shape) -> Bounded:
+    shifted = input - input.max(axes)
+    return shifted - log(exp(shifted).sum(axes))
+
+
+def _log_total(input: Bounded, axes: Shape) -> Bounded:
+    peak = input.max(axes).value
+    shift = input.exactly(np.where(np.isfinite(peak), peak, 0))
+    return shift + log(exp(input - shift).sum(axes))
+
+
+def softmax(input: Bounded, dim: int) -> Bounded:
+    return saturating(of_scores(_shares, input, _axes(input, dim), np.exp))
 
 
 def softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
@@ -257,9 +276,7 @@ def softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
 
 
 def log_softmax(input: Bounded, dim: int) -> Bounded:
-    axes = _axes(input, dim)
-    shifted = input - input.max(axes)
-    return shifted - log(exp(shifted).sum(axes))
+    return of_scores(_log_shares, input, _axes(input, dim), np.positive)
 
 
 def log_softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
@@ -267,10 +284,7 @@ def log_softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
 
 
 def logsumexp(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
-    axes = _axes(input, dim)
-    peak = input.max(axes).value
-    shift = input.exactly(np.where(np.isfinite(peak), peak, 0))
-    return shift + log(exp(input - shift).sum(axes))
+    return total_of_scores(_log_total, input, _axes(input, dim))
 
 
 def logsumexp_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> Bounded:

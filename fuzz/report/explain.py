@@ -12,7 +12,7 @@ from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.severity import severity
 from ulpfuzz.oracle.verdict import Element, Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import short_numbers
+from ulpfuzz.strategies.tensorfile import short_numbers
 
 from . import words
 from .terminal import say, table, verdict_text

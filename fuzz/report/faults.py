@@ -9,7 +9,7 @@ from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.findings.known import Entry
 from ulpfuzz.findings.severity import by_kind
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import short_numbers
+from ulpfuzz.strategies.tensorfile import short_numbers
 
 from . import words
 from .markdown import escaped

@@ -53,7 +53,7 @@ def failure_symptom(finding: Failure | Finding) -> str:
 
 
 def _headline(kind: str, backend: str, op: str, output: str, dtype: str | None, what: str) -> str:
-    whole = kind in (Verdict.CRASH, Verdict.HANG, Verdict.ERROR)
+    whole = kind in (Verdict.CRASH, Verdict.HANG, Verdict.MEMORY, Verdict.ERROR)
     return f"{backend} {op if whole else f'{op} {output}'}{f' in {dtype}' if dtype else ''}: {what}"
 
 

@@ -14,7 +14,7 @@ from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
-from . import chains
+from . import graphs
 from .features import features, undone_with_room
 from .problem import Problem
 
@@ -59,8 +59,14 @@ def _consider_any_values(problem: Problem, case: Case | None, count: int = 2) ->
 
 
 def drop_steps(problem: Problem) -> None:
-    """Remove ops from a chain, down to a single one."""
-    while any(problem.consider(shorter) for shorter in chains.shorter(problem.case)):
+    """Remove nodes from a graph, down to a single op. Its outputs then have other names."""
+
+    def adopted(case: Case) -> bool:
+        gradient = problem.best.output.startswith("grad_")
+        names = (name for name in case.outputs if name.startswith("grad_") == gradient)
+        return any(problem.consider(case, output=name) for name in names)
+
+    while any(map(adopted, graphs.smaller(problem.case))):
         pass
 
 
@@ -158,7 +164,8 @@ def halve_dimensions(problem: Problem) -> None:
 
 
 def trim_dimensions(problem: Problem) -> None:
-    _cut_each(problem, partial(_shorter, costly=problem.runner.backend.compiles))
+    costly = problem.runner.backend.compiles or problem.case.traced
+    _cut_each(problem, partial(_shorter, costly=costly))
 
 
 def cut_all_dimensions(problem: Problem) -> None:

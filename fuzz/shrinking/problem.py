@@ -47,7 +47,7 @@ class Problem:
     def case(self) -> Case:
         return self.best.case
 
-    def routes(self, case: Case) -> list[Failure]:
+    def routes(self, case: Case, output: str = "") -> list[Failure]:
         """What each route gives for the output in question, whether or not it fails."""
         case = in_step(case, self.case)
         if case not in self._tried:
@@ -69,7 +69,7 @@ class Problem:
                 self.crashes += [
                     Failure(o, "output") for o in outcomes if o.verdict == Verdict.CRASH
                 ]
-        return [Failure(o, self.best.output) for o in self._tried[case]]
+        return [Failure(o, output or self.best.output) for o in self._tried[case]]
 
     def _glares(self, failure: Failure) -> bool:
         """Whether only a glaring error is this fault. In another dtype, budgets do not compare."""
@@ -88,14 +88,16 @@ class Problem:
             old.excess, self.still_glaring if self._glares(failure) else _CLEAR
         )
 
-    def failing(self, case: Case | None, may_change: bool = True) -> Failure | None:
+    def failing(
+        self, case: Case | None, may_change: bool = True, output: str = ""
+    ) -> Failure | None:
         """The failure of `case`, if it is this problem's. With `may_change`, it may worsen."""
-        alike = [f for f in self.routes(case) if self._alike(f, may_change)] if case else []
+        alike = [f for f in self.routes(case, output) if self._alike(f, may_change)] if case else []
         return min(alike, key=lambda failure: failure.kind.rank, default=None)
 
-    def consider(self, case: Case | None, may_change: bool = True) -> bool:
+    def consider(self, case: Case | None, may_change: bool = True, output: str = "") -> bool:
         """Adopt `case` if it fails in the same way. Passes offer only simpler cases."""
-        if case == self.case or (failure := self.failing(case, may_change)) is None:
+        if case == self.case or (failure := self.failing(case, may_change, output)) is None:
             return False
         if self.keeps and not self.keeps(failure):
             return False

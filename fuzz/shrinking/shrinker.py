@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ulpfuzz.oracle.verdict import Verdict
 
-from . import earlier_calls, passes, value_passes
+from . import earlier_calls, edges, passes, value_passes
 from .problem import Problem, TimeIsUp
 
 Pass = Callable[[Problem], None]
@@ -19,6 +19,8 @@ _CONFIG: Sequence[Pass] = (
     value_passes.nan_for_infinity,
     passes.cut_all_dimensions,
     passes.halve_dimensions,
+    edges.cut_sizes_together,
+    edges.bisect_sizes,
     passes.plainer_dtype,
     passes.plainer_storage,
     passes.plainer_layouts,

@@ -8,8 +8,8 @@ import numpy as np
 from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
-from ulpfuzz.strategies.casefile import period
 from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.tensorfile import period
 
 from .passes import redraws
 from .problem import Problem

@@ -95,6 +95,9 @@ class _Worker:
                 changes.append(os.stat(vars(module)["__file__"]).st_ctime_ns)
         return {"outdated": max(changes, default=0) > self._started - _FILE_CLOCK_TICK_NS}
 
+    def ask(self, *question: object) -> object:
+        return self._probe["ask"](self._prelude, *question)
+
     def apply(self, function: Callable[..., object], *arguments: object) -> object:
         return function(*arguments)
 

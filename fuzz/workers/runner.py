@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,11 @@ from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.errors import CaseError, UsageError
 
 from .history import NO_PAST, History, Past
 from .process import ForkServer, Worker, WorkerDied, WorkerTimedOut
+from .reference import Reference
 
 TIMEOUT = 5.0
 MEMORY_GIB = 8.0
@@ -114,6 +116,32 @@ class Runner:
     @cached_property
     def traits(self) -> frozenset[str]:
         return self.backend.traits | self.description.traits
+
+    @cached_property
+    def references(self) -> dict[str, Reference]:
+        """Of the `Kernel` objects of a kernel file. Raises `UsageError` if one cannot be used.
+
+        They are traced in a worker of their own, whose memory no kernel can corrupt.
+        """
+        tracer = Runner(self.backend, self._server, self._limits)
+
+        def ask(name: str, *question: object) -> Any:
+            tracer.clock, tracer.deadline = self.clock, self.deadline
+            try:
+                reply = tracer._call(tracer._ready_worker(), _START_TIMEOUT, "ask", name, *question)
+            except (WorkerDied, WorkerTimedOut) as error:
+                raise UsageError(f"{name}: the worker that traced its reference {error}") from None
+            if (problem := reply.get("error")) is None:
+                return reply["answer"]
+            raise problem if isinstance(problem, CaseError) else UsageError(f"{name}: {problem}")
+
+        names = self.description.kernels
+        return {name: Reference(name, ask(name, "contract"), partial(ask, name)) for name in names}
+
+    def current(self, case: Case) -> Case:
+        """A case of a user's kernel, with its reference as it is now. Raises `CaseError`."""
+        own = case.traced and self.references.get(case.op)
+        return own.renewed(case) if own else case
 
     def contrast(self) -> "Runner | None":
         """For the backend's `contrast` variant, if it has one that works here."""
@@ -220,6 +248,8 @@ class Runner:
     def _programs(self, attempt: _Attempt) -> list[Program]:
         """The attempt's program, on each case's values. Raises `Unsupported`."""
         first, *others = attempt.cases.values()
+        if first.traced and first.op not in self.description.kernels:
+            raise Unsupported(f"it has no Kernel named {first.op}")
         offered = self.backend.programs(first, attempt.route, self.description)
         if (program := next(itertools.islice(offered, len(attempt.refusals), None), None)) is None:
             raise Unsupported(*attempt.refusals[-1:])
@@ -268,8 +298,11 @@ class Runner:
             message = f"the worker {error if self._patience >= 1 else 'gave no answer'}"
             return replace(run, verdict=Verdict.HANG, message=message)
         if "raised" in reply:
-            message = f"{reply['raised']}: {reply['message']}"
-            return replace(run, verdict=Verdict.ERROR, message=message)
+            raised = reply["raised"] if case.traced else ""
+            if raised == "UsageError":
+                raise UsageError(f"{case.op}: {reply['message']}")
+            verdict = Verdict.MEMORY if raised == "InputChanged" else Verdict.ERROR
+            return replace(run, verdict=verdict, message=f"{reply['raised']}: {reply['message']}")
         kernels = tuple(reply["kernels"])
         return replace(run, outputs=reply["outputs"], kernels=kernels, log=reply["log"])
 

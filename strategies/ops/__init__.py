@@ -3,6 +3,7 @@
 from dataclasses import replace
 from importlib import import_module
 
+from .roles import in_graphs
 from .spec import Op
 
 FAMILIES = (
@@ -11,7 +12,7 @@ FAMILIES = (
 )
 
 OPS: dict[str, Op] = {
-    op.name: replace(op, family=family)
+    op.name: replace(op, family=family, **in_graphs(op.name, family))
     for family in FAMILIES
     for op in import_module(f"{__name__}.{family}").OPS
 }

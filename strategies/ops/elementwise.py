@@ -96,6 +96,7 @@ def elementwise(
         dtypes=dtypes,
         usually={inputs[-1]: usually} if usually else {},
         promotes=len(inputs) < 3,
+        broadcasts=True,
         sparse_inputs=inputs if sparse else (),
         weight=1 if len(inputs) == 1 else 6 if sparse else 3,
     )

@@ -55,14 +55,18 @@ def integer(default: int | None = REQUIRED, low: int = 1) -> Param:
 
 
 def number(
-    default: float | None = REQUIRED, low: float = -math.inf, infinite: bool = False
+    default: float | None = REQUIRED,
+    low: float = -math.inf,
+    infinite: bool = False,
+    bounded: bool = True,
 ) -> Param:
     def read(found: Any) -> object:
         if found is None and default is None:
             return None
         if infinite and found in ("inf", "-inf", math.inf, -math.inf):
             return float(found)
-        if type(found) not in (int, float) or not abs(found) < 2**63 or found < low:
+        limit = 2**63 if bounded else math.inf
+        if type(found) not in (int, float) or not abs(found) < limit or found < low:
             expected = 'a number, "inf" or "-inf"' if infinite else "a finite number"
             raise _refuse(found, expected + (f", {low} or more" if low > -math.inf else ""))
         return int(found) if found == int(found) and type(default) is not float else found
@@ -114,6 +118,11 @@ def per_axis(count: int, default: int | None = REQUIRED, low: int = 1, word: str
 
 def sizes() -> Param:
     return Param(lambda found: _integers(found, 0, "a size or a list of sizes"))
+
+
+def shape() -> Param:
+    """A number of 0 or more for each axis, of which there may be none."""
+    return Param(lambda found: () if found in ([], ()) else sizes().read(found))
 
 
 def axis(default: int | None = REQUIRED) -> Param:

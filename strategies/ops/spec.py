@@ -9,6 +9,7 @@ from ..aim import Aim
 from ..choices import Choices
 from ..dtypes import DTYPES, FLOATS, Array, Shape
 from ..errors import CaseError, shown, unknown
+from ..graph import Graph
 from ..tensor import MAX_RANK, Tensor
 from .params import REQUIRED, Param
 
@@ -72,15 +73,6 @@ class Domain(NamedTuple):
     meaning: str
 
 
-class Step(NamedTuple):
-    """One op of a chain. Its inputs and parameters have `suffix` after their names."""
-
-    op: "Op"
-    suffix: str
-    link: str | None
-    """The input that takes the output of the step before."""
-
-
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -117,9 +109,20 @@ class Op:
     """Whether an output may combine any number of terms, so that long ones are worth their time."""
     domains: Mapping[str, "Domain"] = field(default_factory=dict)
     """The inputs whose values the op restricts."""
+    selects: bool = False
+    """Whether each element of its output is one of its input's, so that nothing is rounded."""
+    broadcasts: bool = False
+    """Whether it works element by element, on inputs that broadcast."""
+    backward_roundings: int = 0
+    """Of such an op: how many results its gradient's formula stores, in a graph."""
+    weighs: bool = False
+    """Whether it turns scores into weights, as in attention."""
+    takes_masks: bool = False
+    """Whether, in a user's reference, the lowest finite number stands for -inf in its inputs."""
     family: str = ""
-    steps: tuple["Step", ...] = ()
-    """Of a chain."""
+    structured: tuple[str, ...] = ()
+    """The inputs that hold no free numbers, such as masks. New values are not for them."""
+    graph: Graph | None = None
 
     def read_inputs(self, inputs: Inputs) -> dict[str, Tensor]:
         for name in inputs:
@@ -128,18 +131,22 @@ class Op:
         for name in self.inputs:
             if name not in inputs and name not in self.optional:
                 raise CaseError(f"inputs.{name}", f"missing; {self.name} requires it")
-        first = next(name for name in self.inputs if name not in self.indexes)
-        if inputs[first].dtype not in self.dtypes:
-            problem = f"found {inputs[first].dtype}; {self.name} takes {', '.join(self.dtypes)}"
-            raise CaseError(f"inputs.{first}.dtype", problem)
+        numbers = [name for name in self.inputs if name in inputs and name not in self.indexes]
+        for name in numbers[:1] + [name for name in inputs if inputs[name].dtype == "bool"]:
+            if inputs[name].dtype not in self.dtypes:
+                problem = f"found {inputs[name].dtype}; {self.name} takes {', '.join(self.dtypes)}"
+                raise CaseError(f"inputs.{name}.dtype", problem)
         return {name: inputs[name] for name in self.inputs if name in inputs}
 
-    def read_params(self, params: Params) -> dict[str, Any]:
+    def read_params(self, params: Params, given: Collection[str] = ()) -> dict[str, Any]:
+        """Every parameter but those that are `given` elsewhere."""
         for name in params:
             if name not in self.params:
                 raise CaseError("params", unknown(f"{self.name} parameter", name, self.params))
         result = {}
         for name, param in self.params.items():
+            if name in given:
+                continue
             if name not in params and param.default is REQUIRED:
                 raise CaseError(f"params.{name}", f"missing; {self.name} requires it")
             try:

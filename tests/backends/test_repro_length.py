@@ -22,7 +22,7 @@ def one_of_each_op():
 
 def many():
     def small(case):
-        return case.size < 3000 and not case.spec.steps
+        return case.size < 3000 and not case.spec.graph
 
     return [*drawn(250, keep=small), *drawn(40, ["conv2d"], keep=small)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.case import Case, case_of
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.tensor import Tensor
 
@@ -14,11 +14,14 @@ from ..base import (
     Program,
     arguments_of,
     by_name,
+    forward_inputs,
     from_families,
     function,
     has_sparse,
+    listed,
     unless,
 )
+from . import structure
 from .formula import Formula, Writers
 
 _FORMULAS: Writers = from_families(__package__)
@@ -65,16 +68,21 @@ class Jax(Backend):
 
 
 def _formula(case: Case) -> Formula:
-    if not case.spec.steps:
+    if (graph := case.spec.graph) is None:
         unless(case.op in _FORMULAS, "no JAX formula")
         return _FORMULAS[case.op](case)
-    lines, result, composed = [], "", False
-    for number, (step, own) in enumerate(zip(case.spec.steps, case.steps, strict=True), 1):
-        formula = _formula(own)
-        lines += _forward(own, formula, ["output"], f"step_{number}").splitlines()
-        passed = (result if name == step.link else name + step.suffix for name in own.inputs)
-        result, composed = f"step_{number}({', '.join(passed)})", composed or formula.composed
-    return Formula([*lines, f"output = {result}"], composed, converts=False)
+    lines = [f'{k} = jnp.array({listed(t)}, "{t.dtype}")' for k, t in graph.constants.items()]
+    composed = False
+    for step in case.steps:
+        if step.op.family == "structure":
+            lines.append(f"{step.name} = {structure.expression(step)}")
+            continue
+        formula, title = _formula(own := case_of(step)), f"op_{step.number}"
+        lines += _forward(own, formula, ["output"], title=title).splitlines()
+        lines.append(f"{step.name} = {title}({', '.join(step.sources.values())})")
+        composed |= formula.composed
+    lines += [f"{name} = {source}" for name, source in graph.outputs.items()]
+    return Formula(lines, composed, converts=False)
 
 
 def _sparse(name: str, tensor: Tensor) -> str:
@@ -84,7 +92,15 @@ def _sparse(name: str, tensor: Tensor) -> str:
     return f"sparse.BCSR(({name}, {name}_indices, {name}_starts), shape={tensor.shape})"
 
 
-def _forward(case: Case, formula: Formula, outputs: list[str], title: str = "forward") -> str:
+def _grouped(main: list[str], others: list[str]) -> str:
+    """As `jax.vjp` takes a function's results: those with a cotangent, and then the rest."""
+    first = main[0] if len(main) == 1 else f"({', '.join(main)})"
+    return first + (f", ({', '.join(others)},)" if others else "")
+
+
+def _forward(
+    case: Case, formula: Formula, outputs: list[str], seeded: int = 1, title: str = "forward"
+) -> str:
     """A composition runs in float32 at least, so that its roundings are not blamed on JAX."""
     body, result = [], DTYPES[case.outputs["output"].dtype]
     working = "float32" if formula.composed and result.narrow else result.name
@@ -95,14 +111,14 @@ def _forward(case: Case, formula: Formula, outputs: list[str], title: str = "for
         body.append(f'[{", ".join(cast)}] = [x.astype("{working}") for x in [{", ".join(cast)}]]')
     results = {name: case.outputs[name].dtype for name in outputs}
     returned = [
-        name if dtype == working else f'{name}.astype("{dtype}")' for name, dtype in results.items()
+        name if dtype == working or case.spec.graph else f'{name}.astype("{dtype}")'
+        for name, dtype in results.items()
     ]
-    statistics = f", ({', '.join(returned[1:])},)" if returned[1:] else ""
+    inputs = forward_inputs(case)
     if not body and len(formula.lines) == 1 and returned == ["output"]:
-        return function(title, case.inputs, [formula.lines[0].replace("output =", "return", 1)])
-    return function(
-        title, case.inputs, [*body, *formula.lines, f"return {returned[0]}{statistics}"]
-    )
+        return function(title, inputs, [formula.lines[0].replace("output =", "return", 1)])
+    last = f"return {_grouped(returned[:seeded], returned[seeded:])}"
+    return function(title, inputs, [*body, *formula.lines, last])
 
 
 def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> Program:
@@ -124,16 +140,19 @@ def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> P
                 f"{name} = {_sparse(name, tensor)}{'.todense()' * (storage == DENSE_FALLBACK)}"
             )
     outputs = [name for name in case.signature.outputs if name != "indices" or formula.indexed]
-    targets = "output" + (f", ({', '.join(outputs[1:])},)" if outputs[1:] else "")
-    inputs = ", ".join(case.inputs)
+    seeded = list(case.cotangents) if wanted else ["output"]
+    others = [name for name in outputs if name not in seeded]
+    targets, inputs = _grouped(seeded, others), ", ".join(forward_inputs(case))
     if wanted:
         gradients = [f"grad_{name}" for name in wanted]
         varying = ", ".join(wanted)
         forward = "forward" if varying == inputs else f"lambda {varying}: forward({inputs})"
-        extra = ", has_aux=True" if outputs[1:] else ""
-        targets = targets.replace("output", "output, backward", 1)
+        extra = ", has_aux=True" if others else ""
+        targets = _grouped([f"{_grouped(seeded, [])}, backward"], others)
         body.append(f"{targets} = jax.vjp({forward}, {varying}{extra})")
-        body.append(f"[{', '.join(gradients)}] = backward(grad_output)")
+        body.append(
+            f"[{', '.join(gradients)}] = backward({_grouped([*case.cotangents.values()], [])})"
+        )
         outputs += gradients
     elif storage == SPARSE_KERNEL:
         body.append(f"output = sparse.todense(sparse.sparsify(forward)({inputs}))")
@@ -141,7 +160,7 @@ def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> P
         body.append(f"{targets} = forward({inputs})")
     parts = (
         "from jax.experimental import sparse\n" if storage else "",
-        _forward(case, formula, [name for name in outputs if not name.startswith("grad_")]),
+        _forward(case, formula, seeded + others, len(seeded)),
         "@jax.jit\n" + function("compiled", parameters, [*body, f"return {by_name(outputs)}"]),
         function("run", arguments, [f"return compiled({', '.join(passed)})"]),
     )

@@ -24,9 +24,11 @@ from ..base import (
     keywords,
     unless,
 )
+from ..own.program import program_for
 from . import contract
 
 _OPTIONAL_OUTPUTS = ("indices", "running_mean", "running_var")
+_FOR_KERNELS = ("torch.fx.experimental.symbolic_shapes", "ulpfuzz.testing.kernel")
 _LAY_OUT = f"""\
 def lay_out(values, strides, offset, length):
     memory = np.full(length, {JUNK}, values.dtype)[offset:]
@@ -56,7 +58,7 @@ kernels = runpy.run_path(str(path))"""
 
 
 class KernelFile(Backend):
-    modules = ("numpy", "ml_dtypes")
+    modules: tuple[str, ...] = ("numpy", "ml_dtypes")
     refusals = ("^NotImplementedError",)
     refuses_by_value = True
 
@@ -75,6 +77,9 @@ class KernelFile(Backend):
         copy = f"{path.stem}.copy.py"
         self._finder = _FIND_FILE.format(path=os.path.relpath(path), copy=copy)
         self.attachments = {copy: path.read_bytes()}
+        if b"Kernel(" in self.attachments[copy] and b"ulpfuzz" in self.attachments[copy]:
+            # Each new worker would import PyTorch, and a kernel may compile on its first call.
+            self.modules, self.slowness = (*self.modules, *_FOR_KERNELS), 6
 
     @property
     def script_prelude(self) -> str:
@@ -85,7 +90,7 @@ class KernelFile(Backend):
             raise UsageError(f"{self.origin}: cannot be loaded: {description.missing}")
         for trait in description.traits - set(TRAITS):
             raise UsageError(f"{self.origin}: TRAITS: {unknown('trait', trait, TRAITS)}")
-        for problem in contract.errors(_functions(description)):
+        for problem in () if description.kernels else contract.errors(_functions(description)):
             raise UsageError(f"{self.origin}: {problem}")
 
     def warnings(self, description: Description) -> list[str]:
@@ -94,7 +99,13 @@ class KernelFile(Backend):
     def ops(self, description: Description) -> Collection[str]:
         return [name for name in description.functions if name in OPS]
 
+    def shares_programs(self, case: Case) -> bool:
+        return not case.traced and super().shares_programs(case)
+
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
+        if case.traced:
+            yield program_for(case)
+            return
         forward = _call(case, case.op, (), description)
         if case.grad_output is not None:
             try:
@@ -117,6 +128,14 @@ class Plugin(KernelFile):
             f"kernels = vars(importlib.import_module({entry.module!r}))"
         )
         self._finder = self.prelude
+
+
+class InMemory(KernelFile):
+    """A `Kernel` in the process of the user's test."""
+
+    def __init__(self, name: str) -> None:
+        self.name = self.origin = name
+        self.prelude = self._finder = ""
 
 
 def _functions(description: Description) -> dict[str, contract.Function]:

@@ -1,10 +1,13 @@
 """Runs in the worker: reads a kernel file's functions, traits and device."""
 
 import inspect
+import sys
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
+
+_KERNELS = "ulpfuzz.testing.kernel"
 
 
 def _function(value: Any) -> tuple[list[str], bool, list[str], str]:
@@ -30,10 +33,25 @@ def _device(kernels: dict[str, Any]) -> dict[str, Any]:
     return {"gpu": True, "free_gpu_bytes": free}
 
 
+def _served(kernels: dict[str, Any]) -> dict[str, Any]:
+    """The `Kernel` objects, known without importing ulpfuzz. Of two names for one, the first."""
+    own = {id(v): name for name, v in reversed(kernels.items()) if type(v).__module__ == _KERNELS}
+    return {name: kernels[name]._served for name in reversed(own.values())}
+
+
+def ask(prelude: dict[str, Any], name: str, *question: Any) -> dict[str, Any]:
+    from ulpfuzz.strategies.errors import UsageError
+
+    try:
+        return {"answer": prelude["kernels"][name]._served.answer(*question)}
+    except UsageError as error:
+        return {"error": error}
+
+
 def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    functions = {}
+    functions, served = {}, _served(prelude["kernels"])
     for name, value in prelude["kernels"].items():
-        if callable(value) and not isinstance(value, type):
+        if callable(value) and not isinstance(value, type) and not served:
             with suppress(ValueError, TypeError):  # Some built-in functions have no signature.
                 functions[name] = _function(value)
     traits = prelude["kernels"].get("TRAITS", ())
@@ -42,7 +60,11 @@ def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
         device = _device(prelude["kernels"])
     except Exception as error:
         return {"missing": f"its warm-up raised {type(error).__name__}: {error}"}
+    if served:
+        sys.modules["torch"].set_num_threads(1)  # The searchers already fill the cores.
+        device |= {"gpu": True} if any(own.devices for own in served.values()) else {}
     return device | {
+        "kernels": list(served),
         "version": option or "kernel file",
         "functions": functions,
         "traits": frozenset(map(str, traits)),
@@ -54,5 +76,7 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[Any]:
 
 
 def export(value: Any) -> tuple[Any, str]:
+    if hasattr(value, "requires_grad"):
+        return sys.modules["ulpfuzz.backends.own.subject"].exported(value)  # type: ignore[no-any-return]
     plain = np.float32 if value.dtype.name == "bfloat16" else value.dtype
     return np.array(value, plain, order="C"), value.dtype.name

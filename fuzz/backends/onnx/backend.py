@@ -20,7 +20,7 @@ from ..base import (
     has_sparse,
     unless,
 )
-from .chain import linked
+from .graph import linked
 from .node import Node, Writers, has_nan
 
 _NODES: Writers = from_families(__package__)
@@ -31,6 +31,7 @@ _TYPES = {
     "bfloat16": "float",
     "int32": "int32",
     "int64": "int64",
+    "bool": "bool",
 }
 _WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2", "exponent")
 _HEADER = '<ir_version: 10, opset_import: ["" : {}{}]>'
@@ -52,8 +53,8 @@ _SETTINGS = {
 
 
 def _node(case: Case) -> Node:
-    if case.spec.steps:
-        return linked(case, [_node(step) for step in case.steps])
+    if case.spec.graph:
+        return linked(case, _node)
     unless(case.op in _NODES, "no such ONNX operator")
     return _NODES[case.op](case)
 
@@ -158,9 +159,10 @@ def _program(
     if initializers:
         initializers.insert(0, "array = onnx.numpy_helper.from_array")
     parameter_dtype = list(case.inputs.values())[-1].dtype
+    returned = list(node.results if case.spec.graph else node.outputs)
     dtypes = {
         name: case.outputs[name].dtype if name in case.outputs else parameter_dtype
-        for name in node.outputs
+        for name in returned
     }
     outputs = [_declare(name, dtype, None) for name, dtype in dtypes.items()]
     set_up = [
@@ -172,7 +174,7 @@ def _program(
     if case.dtype == "bfloat16":
         results += ".astype(onnx.helper.tensor_dtype_to_np_dtype(16))"
     body = [
-        f"[{', '.join(node.outputs)}] = session.run(None, {{{', '.join(feeds)}}})",
+        f"[{', '.join(returned)}] = session.run(None, {{{', '.join(feeds)}}})",
         f"return {{{results}}}",
     ]
     if constants or has_sparse(case):

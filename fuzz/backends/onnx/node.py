@@ -31,7 +31,7 @@ class Node:
     has_bfloat16: bool = False
     opset: int = 22
     earlier: Sequence["Node"] = ()
-    """Of a chain, the nodes before this one."""
+    """Of a graph, the nodes before this one."""
     results: Mapping[str, str] = field(default_factory=lambda: {"output": "output"})
     """The case's outputs, as expressions of the node's."""
 

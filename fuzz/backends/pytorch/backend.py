@@ -15,12 +15,13 @@ from ..base import (
     Program,
     arguments_of,
     by_name,
+    forward_inputs,
     function,
     has_sparse,
     keywords,
     unless,
 )
-from . import calls, proof, tensors
+from . import calls, graph, proof, tensors
 
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
@@ -38,6 +39,7 @@ class PyTorch(Backend):
         r"not implemented for '?\w+'?",
         r"^NotImplementedError|does not have a deterministic implementation",
         r"appears to not have been used in the graph",  # A count has no gradient.
+        r"does not require grad and does not have a grad_fn",  # Nor has a graph's mask.
         r"derivative for .* is not implemented",
         r"Scatter\w*Backward0 returned an invalid gradient",  # Documented: src must be all used.
         r"Unsupported memory format\. Supports only",
@@ -62,7 +64,10 @@ class PyTorch(Backend):
         self.contrast = _CONTRASTS.get(name)
 
     def call(self, case: Case, route: str) -> str:
-        return calls.call(case, {name: name for name in case.inputs})
+        if not case.spec.graph:
+            return calls.call(case, {name: name for name in case.inputs})
+        (*lines, last), inputs = graph.statements(case, self.device), forward_inputs(case)
+        return f"graph({', '.join(inputs)})" if lines else last.removeprefix("return ")
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         call, sparse = self.call(case, route), has_sparse(case)
@@ -76,7 +81,11 @@ class PyTorch(Backend):
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
         """What comes before `run`, and the call as `run` makes it."""
-        return "", call
+        if not call.startswith("graph("):
+            return "", call
+        return function(
+            "graph", forward_inputs(case), graph.statements(case, self.device)
+        ) + "\n", call
 
     def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
         arguments: dict[str, Array] = {}
@@ -88,15 +97,22 @@ class PyTorch(Backend):
             built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
             body.append(f"{name} = {built}{'.requires_grad_()' * (name in wanted)}")
         outputs, (before, call) = list(case.signature.outputs), self.definitions(case, call)
-        body.append(f"{'output, indices' if 'indices' in outputs else 'output'} = {call}")
+        returned = [name for name in outputs if not name.startswith("running_")]
+        body.append(f"{', '.join(returned)} = {call}")
         if storage == SPARSE_KERNEL or "to_mkldnn" in call:
             body.append("output = output.to_dense()" if "mkldnn" in call else _DENSIFY)
         if wanted:
             gradients = [f"grad_{name}" for name in wanted]
             inputs = ", ".join(wanted)
-            body.append(
-                f"[{', '.join(gradients)}] = torch.autograd.grad(output, [{inputs}], grad_output)"
+            seeded, seeds = (
+                ", ".join(names) for names in zip(*case.cotangents.items(), strict=True)
             )
+            if len(case.cotangents) > 1:
+                seeded, seeds = f"[{seeded}]", f"[{seeds}]"
+            # In a graph, an input may reach the outputs only through a comparison.
+            unused = ", materialize_grads=True" * bool(case.graph)
+            backward = f"torch.autograd.grad({seeded}, [{inputs}], {seeds}{unused})"
+            body.append(f"[{', '.join(gradients)}] = {backward}")
             outputs += gradients
         result = by_name(outputs)
         if wanted and storage == SPARSE_KERNEL:

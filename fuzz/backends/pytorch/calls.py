@@ -50,19 +50,8 @@ MIOPEN_OPS = {*CONVOLUTIONS, "batch_norm", "instance_norm"}
 CUDNN_OPS = {*MIOPEN_OPS, "grid_sample", "scaled_dot_product_attention"}
 
 
-def _chained(case: Case) -> str:
-    text = ""
-    for step, own in zip(case.spec.steps, case.steps, strict=True):
-        text = call(
-            own, {name: text if name == step.link else name + step.suffix for name in own.inputs}
-        )
-    return text
-
-
 def call(case: Case, operands: dict[str, str], spelt_out: tuple[str, ...] = ()) -> str:
     """The call, with each input as in `operands`. Only `spelt_out` parameters show a default."""
-    if case.spec.steps:
-        return _chained(case)
     if case.op in _SPELT:
         return filled(_SPELT[case.op], case)
     if "dtype" in case.params:

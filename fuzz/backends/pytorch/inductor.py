@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 
 from ulpfuzz.strategies.case import Case
 
-from ..base import function
+from ..base import forward_inputs, function
 from .backend import PyTorch
+from .graph import statements
 
 
 class Inductor(PyTorch):
@@ -24,10 +25,12 @@ class Inductor(PyTorch):
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
         # Each program has a function of its own, so none reaches the limit on recompiling.
-        compiled = function("compiled", case.inputs, [f"return {call}"])
+        inputs = forward_inputs(case)
+        body = statements(case, self.device) if case.spec.graph else [f"return {call}"]
+        compiled = function("compiled", inputs, body)
         return (
             f"@torch.compile(fullgraph=True, dynamic=False)\n{compiled}\n",
-            f"compiled({', '.join(case.inputs)})",
+            f"compiled({', '.join(inputs)})",
         )
 
     def proven(

@@ -120,6 +120,7 @@ def _symptom(finding: Finding, limit: int) -> str:
     return {
         Verdict.CRASH: f"crashes: {message}",
         Verdict.HANG: "hangs",
+        Verdict.MEMORY: "changes one of its inputs",
         Verdict.ERROR: f"raises {message}",
         Verdict.NONDETERMINISTIC: f"gives a different {_subject(finding)} from run to run",
     }.get(kind, f"gives a wrong {_subject(finding)}: {message}")

@@ -1,0 +1,117 @@
+"""Users' own kernels: false alarms and catches, beside `torch.testing.assert_close`.
+
+The kernels are those of `tests/fused`. `python -m benchmarks.kernels CASES [FAMILY...]` runs the
+correct ones alone.
+"""
+
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
+
+import torch
+
+import ulpfuzz
+from ulpfuzz.backends.own.program import output_count
+from ulpfuzz.backends.own.subject import Subject, as_torch
+from ulpfuzz.checking import check
+from ulpfuzz.generation.kernels import KernelDraws
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.workers.inprocess import InProcess
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from fused.catalogue import FAMILIES
+
+DTYPES = ("float32", "float16", "bfloat16")
+CASES, SECONDS, SEED = 2250, 20, 1
+TOLERANCES = {"default": {}, "1e-2": {"atol": 1e-2, "rtol": 1e-2}}
+
+
+def kernel_of(name, bug=None):
+    family = FAMILIES[name]
+    example = family.example(torch.float32)
+    return ulpfuzz.Kernel(
+        family.kernel(bug), family.reference, example, dtypes=DTYPES, **family.options
+    )
+
+
+def assert_close_alarms(name, case, outcome):
+    """The tolerances at which the kernel's results differ from those of the eager reference."""
+    family = FAMILIES[name]
+    eager = Subject(
+        family.reference, family.reference, family.example(torch.float32), {}, **family.options
+    )
+    tensors = {key: as_torch(case.inputs[key]) for key in eager.tensors}
+    seeds = {output: as_torch(case.tensors[key]) for output, key in case.cotangents.items()}
+    expected = eager.run(tensors, case.params, output_count(case), seeds)
+    for label, tolerance in TOLERANCES.items():
+        try:
+            for key, (values, _) in outcome.execution.outputs.items():
+                actual = torch.tensor(values).to(expected[key].dtype)
+                torch.testing.assert_close(actual, expected[key], equal_nan=True, **tolerance)
+        except AssertionError:
+            yield label
+
+
+def outcomes(name, bug=None):
+    torch.set_num_threads(1)
+    runner = InProcess(kernel_of(name, bug)._served)
+    draws = KernelDraws(*runner.references.values())
+    for number in range(10**9):
+        batch = draws.draw(Random(f"{SEED}/{number}"))
+        (outcome,) = check(runner, Judge(batch.cases[0]))
+        batch.on_result(outcome.verdict == "unsupported")
+        yield outcome, draws.declined.total()
+
+
+def on_correct(name, cases=CASES):
+    counts = Counter()
+    for number, (outcome, declined) in zip(range(cases), outcomes(name), strict=False):
+        counts["alarm" if outcome.verdict.failed else str(outcome.verdict)] += 1
+        counts["declined"] = declined
+        counts["outputs"] += len(outcome.comparisons)
+        counts["undecided outputs"] += sum(
+            c.verdict == "undecided" for c in outcome.comparisons.values()
+        )
+        counts.update(assert_close_alarms(name, outcome.case, outcome))
+        if outcome.verdict.failed:
+            print(name, number, outcome.case.dtype, outcome.output, outcome.of(outcome.output))
+    return counts
+
+
+def on_planted(name, bug):
+    """The seconds until `fuzz` raised, its cause, and the tolerances that fail its first case."""
+    torch.set_num_threads(1)
+    start = time.monotonic()
+    try:
+        kernel_of(name, bug).fuzz(SECONDS, SEED)
+    except ulpfuzz.Mismatch as found:
+        seconds, cause = time.monotonic() - start, found.cause
+    else:
+        return None
+    first = next(outcome for outcome, _ in outcomes(name, bug) if outcome.verdict.failed)
+    return seconds, cause, list(assert_close_alarms(name, first.case, first))
+
+
+def measure(cases=CASES, names=tuple(FAMILIES), planted=True):
+    bugs = [(name, bug) for name in names for bug in FAMILIES[name].bugs if planted]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        total = Counter()
+        for name, counts in zip(
+            names, pool.map(on_correct, names, [cases] * len(names)), strict=True
+        ):
+            print(f"{name}: {dict(counts)}", flush=True)
+            total += counts
+        print(f"all correct kernels: {dict(total)}")
+        results = pool.map(on_planted, *zip(*bugs, strict=True)) if bugs else ()
+        for (name, bug), found in zip(bugs, results, strict=True):
+            print(
+                f"{name} {bug}: {found and f'{found[0]:.1f} s, {found[1]}, {found[2]}'}", flush=True
+            )
+
+
+if __name__ == "__main__":
+    measure(int(sys.argv[1]), sys.argv[2:] or tuple(FAMILIES), planted=False)

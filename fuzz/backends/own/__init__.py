@@ -1,0 +1,1 @@
+"""A user's fused kernel, and the PyTorch reference that it is judged against."""

@@ -1,0 +1,232 @@
+"""ATen's ops as nodes of a graph. A rule returns the values of the op's outputs, or None to pass."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ulpfuzz.strategies.dtypes import DTYPES, promote
+from ulpfuzz.strategies.errors import CaseError
+from ulpfuzz.strategies.graph import value_name
+from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.ops.graph import NODE_OPS
+from ulpfuzz.strategies.ops.spec import Op
+from ulpfuzz.strategies.ops.structure import COMPARISONS
+
+from .building import Builder
+from .memory import Memory, covered, dtype_name
+
+_OUR_NAMES = {
+    **{name: name for name in (*OPS, *COMPARISONS, "where", "isnan")},
+    "cross_entropy_loss": "cross_entropy",
+    "nll_loss_nd": "nll_loss",
+    "_softmax": "softmax",
+    "_log_softmax": "log_softmax",
+    "linalg_vector_norm": "vector_norm",
+    "log_sigmoid": "logsigmoid",
+}
+for _name in ("to", "transpose", "einsum", "index_put", "embedding_bag"):
+    del _OUR_NAMES[_name]  # ATen's op of that name is a view, or has other arguments.
+_IDLE = ("cudnn_enable", "cudnn_enabled", "sparse", "sparse_grad", "half_to_float", "dtype")
+"""Arguments that change no value, or only the dtype of the result."""
+_REDUCTIONS = ("none", "mean", "sum")
+_FILLS = {"zeros": 0, "zero": 0, "ones": 1, "empty": 0, "empty_strided": 0, "empty_permuted": 0}
+_MOVES = (
+    "flip roll repeat tril triu index take index_copy masked_scatter masked_select diag_embed"
+    " pixel_shuffle pixel_unshuffle im2col slice_scatter select_scatter diagonal_scatter"
+    " index_put _index_put_impl _unsafe_index"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One op that the reference has called."""
+
+    name: str
+    function: Any
+    arguments: dict[str, Any]
+    """By their names in its schema."""
+    results: Sequence[torch.Tensor]
+
+    def again(self, function: Any = None, **changes: Any) -> Any:
+        arguments, schema = self.arguments | changes, self.function._schema.arguments
+        positional = [arguments[own.name] for own in schema if not own.kwarg_only]
+        named = {own.name: arguments[own.name] for own in schema if own.kwarg_only}
+        return (function or self.function)(*positional, **named)
+
+
+def tensors_in(arguments: object) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+
+
+def _as_ours(call: Call, op: Op) -> dict[str, Any] | None:
+    """The arguments under our names. None if one is set that our op does not have."""
+    defaults = {own.name: own.default_value for own in call.function._schema.arguments}
+    found = {}
+    for name, value in call.arguments.items():
+        ours = "input" if name in ("self", "indices") else name
+        if name == "reduction":
+            value = _REDUCTIONS[value]
+        elif name == "unbiased":
+            ours, value = "correction", int(value)
+        elif name == "padding_idx" and value < 0:
+            continue
+        if ours in op.inputs or (ours in op.params and not isinstance(value, torch.Tensor)):
+            found[ours] = value
+        elif name not in _IDLE and (isinstance(value, torch.Tensor) or value != defaults[name]):
+            return None
+    return {name: value for name, value in found.items() if value is not None}
+
+
+class Lowering:
+    def __init__(self, builder: Builder, memory: Memory) -> None:
+        self._builder, self._memory = builder, memory
+        self.numbers: dict[float, str] = {}
+        """Those that the reference has taken out of a tensor, each with the value that it is."""
+        self.indexed: set[int] = set()
+        """The lengths of the axes that it has indexed."""
+        self._rules: dict[str, Callable[[Call], list[str] | None]] = {
+            **dict.fromkeys(_OUR_NAMES, self._as_op),
+            **dict.fromkeys(("_to_copy", "clone", "copy", "lift_fresh_copy"), self._copied),
+            **dict.fromkeys(_MOVES.split(), self._moved),
+            "cat": self._joined,
+        }
+        for name in (*_FILLS, "full", "fill", "scalar_tensor"):
+            self._rules |= dict.fromkeys((name, f"{name}_like", f"new_{name}"), self._filled)
+
+    def knows(self, name: str) -> bool:
+        return name in self._rules
+
+    def values(self, call: Call) -> list[str] | None:
+        with suppress(CaseError):
+            return self._rules[call.name](call)
+        return None
+
+    def _operand(self, found: Any, dtype: str) -> str:
+        if isinstance(found, torch.Tensor):
+            return self._builder.cast(self._memory.read(found), dtype)
+        if type(found) is float and found in self.numbers:
+            return self._builder.cast(self.numbers[found], dtype)
+        return self._builder.full(found, dtype)
+
+    def _working_dtype(self, op: Op, operands: list[Any], result: torch.Tensor) -> str:
+        if op.name in COMPARISONS:
+            return covered(torch.result_type(*operands))
+        if op.name == "where" or (op.broadcasts and result.is_floating_point()):
+            return covered(result.dtype)
+        floats = [covered(t.dtype) for t in tensors_in([operands, result]) if t.is_floating_point()]
+        # Integers get here only if rounding may have changed them. As floats they carry that doubt.
+        return reduce(promote, floats) if floats else "float64"
+
+    def _as_result(self, value: str, result: torch.Tensor) -> str:
+        builder, dtype = self._builder, covered(result.dtype)
+        if DTYPES[builder.types[value].dtype].floating and not DTYPES[dtype].floating:
+            value = builder.add("round", {"input": value})
+        return builder.cast(value, dtype)
+
+    def _as_op(self, call: Call) -> list[str] | None:
+        op, builder, read = NODE_OPS[_OUR_NAMES[call.name]], self._builder, self._memory.read
+        if (arguments := _as_ours(call, op)) is None:
+            return None
+        given = {name: arguments.pop(name) for name in op.inputs if name in arguments}
+        special = [name for name in (*op.indexes, "condition", "attn_mask") if name in given]
+        sources = {k: read(given.pop(k)) for k in special if not given[k].is_floating_point()}
+        dtype = self._working_dtype(op, list(given.values()), call.results[0])
+        if "attn_mask" in sources:
+            bias = {"input": builder.full(0, dtype), "other": builder.full(-torch.inf, dtype)}
+            sources["attn_mask"] = builder.add("where", {"condition": sources["attn_mask"], **bias})
+        if (asked := call.arguments.get("dtype")) and asked.is_floating_point:
+            sources["input"] = builder.cast(
+                self._operand(given.pop("input"), covered(asked)), dtype
+            )
+        sources |= {name: self._operand(found, dtype) for name, found in given.items()}
+        if any(sources.get(name) in builder.varying for name in op.without_gradient):
+            return None
+        number = int(builder.add(op.name, sources, **arguments).removeprefix("step_"))
+        step = builder.steps[number - 1]
+        self.indexed |= {extent(step.inputs, step.params) for extent in op.indexes.values()}
+        values = [value_name(number, name) for name in step.signature.outputs]
+        pairs = list(zip(values, call.results, strict=False))
+        if len(pairs) < len(call.results) or any(
+            builder.types[v].shape != t.shape for v, t in pairs
+        ):
+            return None
+        return [self._as_result(value, result) for value, result in pairs]
+
+    def _spread(self, value: str, result: torch.Tensor) -> list[str]:
+        own = self._builder.types[value].shape
+        if own == result.shape:
+            return [value]
+        stride = torch.empty(own, device="meta").expand(result.shape).stride()
+        return [
+            self._builder.add("as_strided", {"input": value}, size=[*result.shape], stride=stride)
+        ]
+
+    def _copied(self, call: Call) -> list[str] | None:
+        (result,), source = call.results, call.arguments.get("src", call.arguments["self"])
+        return self._spread(self._operand(source, covered(result.dtype)), result)
+
+    def _filled(self, call: Call) -> list[str] | None:
+        (result,), base = call.results, call.name.removeprefix("new_").removesuffix("_like")
+        given = (call.arguments.get(name) for name in ("fill_value", "value", "s"))
+        value = next((found for found in given if found is not None), _FILLS.get(base))
+        return self._spread(self._operand(value, covered(result.dtype)), result)
+
+    def _joined(self, call: Call) -> list[str] | None:
+        (result,), parts = call.results, call.arguments["tensors"]
+        values = [self._operand(t, covered(result.dtype)) for t in parts if t.ndim == result.ndim]
+        return [self._builder.joined(values, call.arguments["dim"])]
+
+    def following(self, value: str, tensors: Sequence[torch.Tensor]) -> str:
+        """A constant that PyTorch has worked out from these tensors."""
+        for tensor in filter(self._memory.holds, tensors):
+            source = self._builder.detached(self._memory.read(tensor))
+            value = self._builder.add("assuming", {"input": value, "source": source})
+        return value
+
+    def _moved(self, call: Call) -> list[str] | None:
+        """Run the op on the positions of its elements, to learn where each one goes."""
+        (result,), builder, arguments = call.results, self._builder, call.arguments
+        data = {k: arguments[k] for k in ("self", "values", "source", "src") if k in arguments}
+        steering = tensors_in([value for name, value in arguments.items() if name not in data])
+        dtype, start, positions, flat = covered(result.dtype), 1, {}, []
+        if dtype == "bool":
+            return None
+        for name, tensor in data.items():
+            numbers = torch.arange(start, start := start + tensor.numel(), device=tensor.device)
+            positions[name] = numbers.view(tensor.shape)
+            flat.append(builder.reshaped(self._operand(tensor, dtype), (tensor.numel(),)))
+        pairs = zip(arguments.get("indices", ()), data["self"].shape, strict=False)
+        self.indexed |= {size for index, size in pairs if index is not None}
+
+        def indices(found: torch.Tensor) -> str:
+            return self.following(self._memory.constant(found.flatten() - 1), steering)
+
+        if arguments.get("accumulate"):
+            targets = torch.ops.aten.index(positions["self"], arguments["indices"])
+            order = (positions["values"] - data["self"].numel()).expand(targets.shape)
+            added = builder.add("index_select", {"input": flat[1], "index": indices(order)}, dim=0)
+            sources = {"input": flat[0], "index": indices(targets), "source": added}
+            return [builder.reshaped(builder.add("index_add", sources, dim=0), result.shape)]
+        found = call.again(**positions).flatten()
+        # A zero that it filled in reads some element, and spreading those keeps the sums short.
+        spare = torch.arange(len(found), device=found.device) % max(start - 1, 1) + 1
+        sources = {
+            "input": builder.joined(flat, 0),
+            "index": indices(found.where(found > 0, spare)),
+        }
+        value = builder.add("index_select", sources, dim=0)
+        if not found.all():
+            kept = {"condition": self._memory.constant(found > 0), "input": value}
+            value = builder.add("where", {**kept, "other": builder.full(0, dtype)})
+        return [builder.reshaped(value, tuple(result.shape))]
+
+
+def is_whole(tensor: torch.Tensor) -> bool:
+    return not (
+        tensor.is_floating_point() or tensor.is_complex() or "float" in dtype_name(tensor.dtype)
+    )

@@ -1,0 +1,96 @@
+"""ATen ops spelt as others, where PyTorch's own decomposition would lose what we know of them.
+
+Each takes the op's arguments by name, and runs under the tracer. `NotImplemented` passes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+Tensor = torch.Tensor
+
+
+def _power(self: Any, exponent: Any) -> Any:
+    """The slope of a general power has a logarithm, and no value at 0."""
+    if isinstance(exponent, Tensor) or not self.is_floating_point():
+        return NotImplemented
+    if exponent in (2, 3, 4):
+        return self * (self if exponent == 2 else self ** (exponent - 1))
+    roots = {1: Tensor.clone, 0.5: Tensor.sqrt, -0.5: Tensor.rsqrt, -1: Tensor.reciprocal}
+    return roots[exponent](self) if exponent in roots else NotImplemented
+
+
+def _clamp(self: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    for bound, pick in ((min, torch.maximum), (max, torch.minimum)):
+        if bound is not None:
+            dtype = torch.result_type(self, bound)
+            limit = bound if isinstance(bound, Tensor) else self.new_full((), bound, dtype=dtype)
+            self = pick(self, limit)
+    return self
+
+
+def _extreme(side: str, self: Tensor, dim: int | None = None, **options: Any) -> Any:
+    if "other" in options:
+        return getattr(torch, f"{side}imum")(self, options["other"])
+    if dim is None:
+        return getattr(self, f"a{side}")()
+    return tuple(getattr(self, name + side)(dim, **options) for name in ("a", "arg"))
+
+
+def _with_mean(name: str, self: Tensor, dim: Any = None, keepdim: bool = False, **how: Any) -> Any:
+    return getattr(torch, name)(self, dim, keepdim=keepdim, **how), self.mean(dim, keepdim)
+
+
+def _scatter(self: Tensor, dim: int, index: Tensor, **source: Any) -> Any:
+    if list(source) != ["value"]:
+        return NotImplemented
+    return self.scatter(dim, index, self.new_full(index.shape, source["value"]))
+
+
+def _attention(scale: Any, enable_gqa: bool, **arguments: Any) -> Any:
+    """A learned bias has a gradient, which our own op for attention lacks."""
+    query, key, value, bias, dropout, causal = arguments.values()
+    if bias is None or not bias.is_floating_point() or dropout or causal:
+        return NotImplemented
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query.float() @ key.float().mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    return (scores + bias).softmax(-1).to(value.dtype) @ value
+
+
+def _logical(spelling: Callable[..., Tensor], bitwise: bool, **operands: Any) -> Any:
+    values = [torch.as_tensor(operand) for operand in operands.values()]
+    if bitwise and any(value.dtype != torch.bool for value in values):
+        return NotImplemented
+    return spelling(*(value.bool() for value in values))
+
+
+_LOGIC: dict[str, Callable[..., Tensor]] = {
+    "not": lambda a: torch.where(a, False, True),
+    "and": lambda a, b: torch.where(a, b, False),
+    "or": lambda a, b: torch.where(a, True, b),
+    "xor": torch.ne,
+}
+
+BEFORE: dict[str, Callable[..., Any]] = {
+    "pow": _power,
+    "scatter": _scatter,
+    "max": partial(_extreme, "max"),
+    "min": partial(_extreme, "min"),
+    **dict.fromkeys(("clamp_min", "clamp_max"), _clamp),
+    "rsub": lambda self, other, alpha: -self * alpha + other,
+    "masked_fill": lambda self, mask, value: torch.where(
+        mask, self.new_empty(()).fill_(value), self
+    ),
+    "var_mean": partial(_with_mean, "var"),
+    "std_mean": partial(_with_mean, "std"),
+    "isinf": lambda self: self.abs() == torch.inf,
+    "isfinite": lambda self: self.abs() < torch.inf,
+    **{f"logical_{name}": partial(_logical, how, False) for name, how in _LOGIC.items()},
+    **{f"bitwise_{name}": partial(_logical, how, True) for name, how in _LOGIC.items()},
+}
+"""Tried before our own op of that name."""
+AFTER: dict[str, Callable[..., Any]] = {"clamp": _clamp, "scaled_dot_product_attention": _attention}
+"""Tried where our own op does not take the arguments."""

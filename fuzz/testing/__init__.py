@@ -1,0 +1,1 @@
+"""What users call from the tests of their own kernels."""

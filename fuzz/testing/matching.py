@@ -1,0 +1,121 @@
+"""Judging one call of a kernel, on the caller's own tensors."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ulpfuzz.backends.own.example import default_params, interface_of, on_example
+from ulpfuzz.backends.own.program import output_count
+from ulpfuzz.backends.own.serving import Served
+from ulpfuzz.backends.own.subject import as_torch
+from ulpfuzz.checking import Failure, Outcome, check, failures
+from ulpfuzz.findings.causes import diagnose
+from ulpfuzz.findings.causes.cause import Cause
+from ulpfuzz.findings.examining import diagnosed_and_shrunk
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.errors import CaseError, UsageError
+from ulpfuzz.strategies.graph import digest
+from ulpfuzz.strategies.tensor import Tensor
+from ulpfuzz.workers.inprocess import InProcess, attempt
+from ulpfuzz.workers.runner import OutOfTime
+
+from .mismatch import lines_of, mismatch
+
+_SHRINK_SECONDS, _DIAGNOSIS_SECONDS = 2, 8
+_LONGEST = 321
+"""A large case is cut to this before it is diagnosed: beyond most blocks, and with a tail."""
+_LARGE = 1 << 20
+
+
+def _laid_out_as(given: torch.Tensor, values: Tensor) -> Tensor:
+    with suppress(CaseError):  # A case cannot hold axes that overlap.
+        if not given.is_contiguous():
+            return replace(values, strides=tuple(given.stride()))
+    return values
+
+
+def _case(served: Served, grad_outputs: Sequence[Any] | None) -> Case:
+    subject = served.subject
+    inputs = {k: _laid_out_as(subject.tensors[k], t) for k, t in subject.example.items()}
+    params = default_params(subject)
+    graph = replace(
+        on_example(subject).graph,
+        interface=interface_of(subject),
+        traced_on=digest(inputs.values(), params),
+    )
+    case = edits.with_gradients(Case(served.name, inputs, params, graph=graph))
+    if grad_outputs is None:
+        return case
+    outputs = [name for name in case.outputs if name in case.cotangents]
+    given = [grad_outputs] if isinstance(grad_outputs, torch.Tensor) else list(grad_outputs)
+    shapes = [list(case.outputs[name].shape) for name in outputs]
+    if [list(getattr(seed, "shape", [None])) for seed in given] != shapes:
+        raise UsageError(f"grad_outputs: expected a tensor of each of the shapes {shapes}")
+    pairs = zip(outputs, given, strict=True)
+    return case.with_tensors(
+        {case.cotangents[k]: Tensor.of(t, case.outputs[k].dtype) for k, t in pairs}
+    )
+
+
+def _seeds(case: Case) -> dict[str, torch.Tensor]:
+    return {output: as_torch(case.tensors[name], True) for output, name in case.cotangents.items()}
+
+
+def _cause(served: Served, failure: Failure) -> Cause | None:
+    """By calling the kernel on other sizes and values, for a few seconds at most."""
+    with suppress(UsageError, OutOfTime):
+        runner = InProcess(served)
+        runner.deadline = runner.clock() + _DIAGNOSIS_SECONDS
+        case = runner.current(failure.case)
+        if case.work > _LARGE:
+            case = edits.within(case, _LONGEST) or case
+        again = Failure(check(runner, Judge(case))[0], failure.output)
+        if again.kind.failed and again.comparison.worst:
+            found = diagnose(runner, again)
+            if found.cause is None:
+                found = diagnosed_and_shrunk(runner, again, found, None, _SHRINK_SECONDS)[1]
+            return found.cause
+    return None
+
+
+def _require_a_verdict(outcome: Outcome) -> None:
+    undecided = [k for k, own in outcome.comparisons.items() if own.verdict == Verdict.UNDECIDED]
+    why = "on these inputs, the reference is undefined or its own rounding could give any result"
+    if outcome.verdict == Verdict.UNDECIDED:
+        raise UsageError(f"nothing could be judged: {why}")
+    if not any(values.size for values, _ in outcome.execution.outputs.values()):
+        raise UsageError("nothing could be judged: every output is empty")
+    if undecided:
+        warnings.warn(f"{', '.join(undecided)} could not be judged: {why}", stacklevel=5)
+
+
+def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
+    __tracebackhide__ = True
+    subject, case = served.subject, _case(served, grad_outputs)
+    arguments = subject.tensors, case.params, output_count(case), _seeds(case)
+    run, error = attempt(lambda: subject.run(*arguments))
+    if run.verdict == Verdict.UNSUPPORTED:
+        raise UsageError(f"the kernel refused its arguments: {run.message}") from error
+    judge = Judge(case)
+    names = [name for name in case.outputs if name in run.outputs]
+    outcome = Outcome(case, run, {k: judge.compare(k, *run.outputs[k], frozenset()) for k in names})
+    if not outcome.verdict.failed:
+        _require_a_verdict(outcome)
+        return
+    first = failures(outcome)[0]
+    cause = _cause(served, first) if first.comparison.worst else None
+    lines = lines_of(first, judge, cause)
+    for name in (
+        name for name in names if name != first.output and outcome.of(name).verdict.failed
+    ):
+        lines += lines_of(Failure(outcome, name), judge)
+    if subject.detached and first.output.startswith("grad_"):
+        lines.append(f"no gradient flows back from the kernel's {', '.join(subject.detached)}")
+    raise mismatch(lines, first, cause) from (error if run.verdict == Verdict.ERROR else None)
