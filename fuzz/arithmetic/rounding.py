@@ -82,7 +82,8 @@ class Rounding(Arithmetic):
         radius = size + 0 if exact else size + carried
         self._note(size, _greatest(radius, None, initial=0) * 2)
         radius *= self._unit * roundings
-        radius += self._tiny * roundings
+        # `1 - mask` must be exactly 0, or its product with the lowest number could be anything.
+        radius += self._tiny * roundings * (radius > 0 if self._own_kernel else 1)
         if not exact:
             radius += carried
         result = Bounded(np.asarray(value), np.asarray(radius), self)
@@ -118,14 +119,16 @@ class Rounding(Arithmetic):
     def rounded(self, x: Bounded) -> Bounded:
         if x.radius is not EXACT and x.radius.all():
             return self._rounded_either_way(x)
-        held = (portable(self._storage.round(x.value)) == x.value) | np.isnan(x.value)
-        if (certain := held & (x.radius == 0)).all():
+        certain = np.array(np.broadcast_to(x.radius == 0, x.shape))
+        values = x.value[certain]
+        held = values == 0 if not values.any() else portable(self._storage.round(values)) == values
+        if held.all() and certain.all():
             return x
-        # A kernel may have got a constant in another way, so it is one step off to begin with.
-        inexact = x.widened(np.where(x.radius == 0, np.abs(x.value) * self._unit, 0))
-        return Bounded(
-            x.value, np.where(certain, 0, self._rounded_either_way(inexact).radius), self
-        )
+        if not held.all():
+            # A kernel may have got a constant in another way, so it is one step off to begin with.
+            x = x.widened(np.where(certain, self._size(x) * self._unit, 0))
+            certain[certain.copy()] = held | np.isnan(values)
+        return Bounded(x.value, np.where(certain, 0, self._rounded_either_way(x).radius), self)
 
     def _rounded_either_way(self, x: Bounded) -> Bounded:
         """A user's kernel rounds to nearest. A compiler may round twice, as `stored` allows."""

@@ -18,6 +18,9 @@ Formula = Callable[[Bounded, Shape], Bounded]
 
 _NOISE = 2.0**-50
 """What may be left of a sum in float64 when its one large term is taken away again."""
+_SLIGHT = 2.0**-10
+"""Up to this radius, little is lost by the cheaper bound that moves every score at once."""
+_LARGEST_EXPONENT = 700
 
 
 def _log_sum(scores: Array, axes: Shape) -> Array:
@@ -31,7 +34,18 @@ def _log_share(own: Array, others: Array, axes: Shape, noise: float) -> Array:
     weights = np.exp(others - peak)
     total = weights.sum(axes, keepdims=True)
     rest = np.maximum(total * (1 + noise) - weights, 0)
-    return np.asarray(-np.logaddexp(0, np.log(rest) + peak - own))
+    lead = np.minimum(own - peak, _LARGEST_EXPONENT)
+    return np.asarray(np.minimum(lead - np.log(rest + np.exp(lead)), 0))
+
+
+def _range_of_log_share(x: Bounded, axes: Shape) -> tuple[Array, Array]:
+    if x.radius is EXACT or x.radius.max(initial=0) <= _SLIGHT:
+        middle = x.value - x.value.max(axes, keepdims=True, initial=-np.inf)
+        middle = middle - _log_sum(middle, axes)
+        moved = x.radius + (x.radius if x.radius is EXACT else x.radius.max(axes, keepdims=True))
+        return middle - moved, middle + moved
+    low, high = x.value - x.radius, x.value + x.radius
+    return _log_share(low, high, axes, _NOISE), _log_share(high, low, axes, -_NOISE)
 
 
 def of_scores(
@@ -46,12 +60,12 @@ def of_scores(
         shift = own + x.arithmetic.exponent(x.exactly(x.value).max(axes)).radius
         if x.radius is EXACT and own is EXACT:
             return result
-        low, high = x.value - x.radius, x.value + x.radius
-        least = of_log_share(_log_share(low, high, axes, _NOISE) - shift)
-        most = of_log_share(_log_share(high, low, axes, -_NOISE) + shift)
-        moved = np.maximum(most - result.value, result.value - least)
-        moved = np.nan_to_num(np.maximum(moved, 0), nan=np.inf, posinf=np.inf)
-        return result.widened(np.where(np.isneginf(high), 0, moved))
+        least, most = _range_of_log_share(x, axes)
+        above, below = of_log_share(most + shift) - result.value, result.value - of_log_share(least - shift)
+        moved = np.maximum(np.maximum(above, below), 0)
+        if np.isnan(moved).any():
+            moved = np.where(np.isnan(moved), np.where(np.isneginf(most), 0, np.inf), moved)
+        return result.widened(moved)
 
     return by_rows(rows, scores, axes) if scores.arithmetic.fused else formula(scores, axes)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.shrinking.shrinker import shrink
 from ulpfuzz.strategies import edits
@@ -77,12 +78,12 @@ def _example(
 
 def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool) -> Finding:
     """The finding for the best failure so far, without its repro."""
-    triggers = None
+    triggers, found = None, []
     if problem.case.size < TOO_LARGE_TO_FLIP:
         with suppress(OutOfTime), impatient(problem.runner, problem.best):
-            triggers = find_triggers(problem)
+            triggers, found = find_triggers(problem), edges(problem)
     finding = as_finding(problem.runner, graded(problem.best, diagnosis), triggers, shrunk)
-    return replace(finding, cause=diagnosis.cause, tried=diagnosis.tried)
+    return replace(finding, cause=diagnosis.cause, tried=diagnosis.tried, edges=tuple(found))
 
 
 def graded(failure: Failure, diagnosis: Diagnosis) -> Failure:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ulpfuzz.checking import GLARING
 from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.shrinking.edges import Edge
 from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.strategies.case import Case
 
@@ -62,6 +63,8 @@ class Finding:
     cause: Cause | None = None
     tried: tuple[tuple[str, str], ...] = ()
     """Each experiment that was made to find the cause, and what came of it."""
+    edges: tuple[Edge, ...] = ()
+    """Of a user's kernel: the named sizes one step below which it is right."""
     script: Script | None = None
     """For its draft. None where only `repro.py` can show the fault."""
     printed: str = ""

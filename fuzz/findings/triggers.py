@@ -6,6 +6,7 @@ from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.features import (
+    SHORT,
     Axis,
     Feature,
     Trigger,
@@ -28,11 +29,8 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     others = [f for f in problem.routes(case) if f.outcome.execution.route != own]
     if any(map(problem.gone, others)):
         triggers.append(Trigger(Axis.ARGUMENT, "route", own))
-    if found_edges := edges(problem):
-        triggers.append(Trigger(Axis.DATA, "size", detail="; ".join(map(str, found_edges))))
     if not any(trigger.name == "non-finite" for trigger in triggers):
-        untold = (f for f in data_features(case) if not (found_edges and f.trigger.name == "size"))
-        triggers += [feature.trigger for feature in untold if _needs(problem, feature)]
+        triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
     return tuple(triggers)
 
 
@@ -57,6 +55,7 @@ def _is_trigger(problem: Problem, feature: Feature) -> bool:
 
 def _needs(problem: Problem, feature: Feature) -> bool:
     if feature.trigger.name == "size":
-        return problem.vanishes(feature.undone())
+        # A kernel's constraints may rule a tiny case out.
+        return problem.vanishes(feature.undone()) or any(e.wrong > SHORT for e in edges(problem))
     # Small integers now and then tie or cancel, and so show a fault that needs such values.
     return sum(problem.vanishes(edits.with_plain_values(problem.case, s)) for s in range(3)) >= 2

@@ -37,6 +37,7 @@ _VALUES: dict[tuple[str, float], int] = {
     ("normal", 256): 5,
     ("normal", 2.0**-10): 7,
     ("offset", 1): 10,
+    ("offset", -16): 3,
     ("integers", 1): 12,
     ("positive", 1): 6,
     ("positive", -64): 3,
@@ -68,7 +69,7 @@ def _recipe(kind: Kind, shape: Shape, values: tuple[str, float], rng: Random) ->
     name, scale = values
     if name == "sparse":
         return Recipe("normal", rng.getrandbits(32), kind.scale, 0.7, max((*shape[-1:], 1)))
-    # Whole numbers keep their ties, and a large mean its spread of 1.
+    # Whole numbers keep their ties, and a large mean its spread.
     scale *= 1 if name in ("integers", "offset") else kind.scale
     return Recipe(name, rng.getrandbits(32), scale, absolute=kind.name == "positive")
 

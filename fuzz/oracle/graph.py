@@ -52,6 +52,12 @@ def _adopted(x: Bounded, arithmetic: Arithmetic) -> Bounded:
     return arithmetic.adopted(x)
 
 
+def _for(step: Step, x: Bounded) -> Bounded:
+    """A product reads its operands by columns and many times, so they are computed only once."""
+    whole = step.signature.terms > 1 and step.op.family not in ("reduce", "norm", "loss")
+    return Bounded(x.value, x.radius, x.arithmetic) if whole else x
+
+
 @pointwise
 def _masks_as_infinite(x: Bounded) -> Bounded:
     lowest = np.isin(x.value, _LOWEST)
@@ -142,7 +148,7 @@ class Evaluation:
         arithmetic, op = self._arithmetic_of(step), step.op
         operands: dict[str, Any] = dict.fromkeys(op.inputs)
         for name, source in step.sources.items():
-            x, dtype = _adopted(self.values[source], arithmetic), DTYPES[self._types[source].dtype]
+            x, dtype = _adopted(_for(step, self.values[source]), arithmetic), DTYPES[self._types[source].dtype]
             if name in op.indexes and not dtype.floating:
                 operands[name] = np.nan_to_num(x.value).astype(np.int64)
                 continue
@@ -212,7 +218,7 @@ class Evaluation:
             return {"input": grad}  # Tied maxima still share one total.
         name, operands = f"grad {step.name}", self._operands(step)
         seed = self._kept(name, _certain(grad), self._depths[name])
-        seed = _adopted(seed, self._arithmetic_of(step))
+        seed = _adopted(_for(step, seed), self._arithmetic_of(step))
         if self._tile and step.name in self._products:
             seed = self._as(self._tile, seed)
         if self._tile and self._products.get(step.name):

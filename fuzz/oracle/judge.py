@@ -73,8 +73,13 @@ class Judge:
             usual = (x.usual if isinstance(x, Choice) else x for x in outputs)
             return not any((x.radius < np.inf).any() for x in usual)
 
-    def compare(self, name: str, actual: Array, dtype: str, traits: frozenset[str]) -> Comparison:
-        """Judge the output `name`. `dtype` is the one it had in the backend."""
+    def compare(
+        self, name: str, actual: Array, dtype: str, traits: frozenset[str], graded: bool = True
+    ) -> Comparison:
+        """Judge the output `name`. `dtype` is the one it had in the backend.
+
+        Unless it is `graded`, any failure is `wrong`, which saves evaluating the ceiling.
+        """
         if name not in self.case.outputs:
             problem = f"returned {name!r}; the outputs are {', '.join(self.case.outputs)}"
             return Comparison(Verdict.ERROR, math.inf, problem=problem)
@@ -90,7 +95,7 @@ class Judge:
             if actual.size <= _HELD_WHOLE and (found := self._clear_pass(name, actual, traits)):
                 return found
             found = _summarise(self._blocks(name, actual, traits, ceiling=False), DTYPES[dtype])
-            return self._graded(name, actual, traits, found) if found.failures else found
+            return self._graded(name, actual, traits, found) if found.failures and graded else found
 
     def _clear_pass(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
         """None says nothing: the output then takes the long way."""

@@ -40,6 +40,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "issue": f"findings/{id}/issue.md",
         "symptom": words.failure_symptom(finding),
         "triggers": [trigger.key for trigger in finding.triggers],
+        "edges": list(map(str, finding.edges)),
         "cause": finding.cause and finding.cause.name,
         "subject": (finding.cause and finding.cause.subject) or None,
         "evidence": finding.cause and finding.cause.evidence,

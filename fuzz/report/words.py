@@ -69,7 +69,7 @@ def recorded_headline(finding: Mapping[str, Any]) -> str:
 
 
 def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
-    notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}"]
+    notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}", *finding.get("edges", ())]
     if finding["hits"]:
         notes += [count(finding["hits"], "hit")]
         notes += ["worse than was accepted"] * (finding["status"] == "worse")

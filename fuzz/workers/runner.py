@@ -320,7 +320,9 @@ class Runner:
         if run.verdict is None:
             return run
         if self._refused(case, run):
-            return replace(run, verdict=Verdict.UNSUPPORTED)
+            # A `Kernel` has wrapped the user's own exception in that one.
+            message = run.message.removeprefix("NotImplementedError: " * case.traced)
+            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
         if self.description.gpu:
             self.refresh()  # After an illegal access, every later call of that process fails.
         if self._out_of_gpu_memory(run):

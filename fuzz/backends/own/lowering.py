@@ -52,11 +52,11 @@ class Call:
     """By their names in its schema."""
     results: Sequence[torch.Tensor]
 
-    def again(self, function: Any = None, **changes: Any) -> Any:
+    def again(self, changes: dict[str, Any]) -> Any:
         arguments, schema = self.arguments | changes, self.function._schema.arguments
         positional = [arguments[own.name] for own in schema if not own.kwarg_only]
         named = {own.name: arguments[own.name] for own in schema if own.kwarg_only}
-        return (function or self.function)(*positional, **named)
+        return self.function(*positional, **named)
 
 
 def tensors_in(arguments: object) -> list[torch.Tensor]:
@@ -212,7 +212,7 @@ class Lowering:
             added = builder.add("index_select", {"input": flat[1], "index": indices(order)}, dim=0)
             sources = {"input": flat[0], "index": indices(targets), "source": added}
             return [builder.reshaped(builder.add("index_add", sources, dim=0), result.shape)]
-        found = call.again(**positions).flatten()
+        found = call.again(positions).flatten()
         # A zero that it filled in reads some element, and spreading those keeps the sums short.
         spare = torch.arange(len(found), device=found.device) % max(start - 1, 1) + 1
         sources = {

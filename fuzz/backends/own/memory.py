@@ -111,7 +111,10 @@ class Memory:
         held, builder = self._held.get(key), self._builder
         unseen = self.is_stopped(tensor) or not torch.is_grad_enabled()
         if unseen and held and held.value in builder.varying:
-            raise Uncovered("changes a tensor in place behind autograd's back")
+            # Autograd does not see the change, so the gradient still goes to the old value.
+            before = self._value(tensor, held)
+            change = builder.detached(builder.add("sub", {"input": value, "other": before}))
+            value = builder.add("add", {"input": before, "other": change})
         if is_dense(tensor) and tensor.numel() == length:
             self.assign(tensor, value)
             return

@@ -80,7 +80,7 @@ BEFORE: dict[str, Callable[..., Any]] = {
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),
     **dict.fromkeys(("clamp_min", "clamp_max"), _clamp),
-    "rsub": lambda self, other, alpha: -self * alpha + other,
+    "rsub": lambda self, other, alpha: -(self if alpha == 1 else self * alpha) + other,
     "masked_fill": lambda self, mask, value: torch.where(
         mask, self.new_empty(()).fill_(value), self
     ),

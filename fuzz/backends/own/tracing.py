@@ -118,7 +118,7 @@ class Tracer(TorchDispatchMode):
         for attempt in attempts:
             if (result := attempt()) is not NotImplemented:
                 return result
-        return self._unknown(function, args, kwargs, operands)
+        return self._unknown(function, args, kwargs)
 
     def _inside(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function whose own ops are traced."""
@@ -154,7 +154,7 @@ class Tracer(TorchDispatchMode):
             k: v.clone() for k, v in arguments.items() if k.startswith("running_") and v is not None
         }
         call = Call(name, function, arguments, ())
-        result = call.again(**copies) if copies else run()
+        result = call.again(copies) if copies else run()
         results, given = tensors_in(result), tensors_in(arguments)
         if all(map(is_whole, results + given)) and not any(map(self._memory.holds, given)):
             return result
@@ -192,44 +192,40 @@ class Tracer(TorchDispatchMode):
             tensor.copy_(result)
         return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
-    def _unknown(
-        self,
-        function: Any,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        operands: list[torch.Tensor],
-    ) -> Any:
+    def _taken_out(self, number: object, operands: list[torch.Tensor]) -> None:
+        """Python now computes with this number, or branches on it."""
+        for tensor in filter(self._memory.holds, operands):
+            value = self.builder.detached(self._memory.read(tensor))
+            if type(number) is float:
+                self.lowering.numbers[number] = self.builder.reshaped(value, ())
+            else:
+                self._conditions.append(value)
+
+    def _decomposed(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         from torch._decomp import decomposition_table
 
-        result = function(*args, **kwargs)
-        if not (results := tensors_in(result)):  # A number, for Python to compute or branch with.
-            for tensor in filter(self._memory.holds, operands):
-                value = self.builder.detached(self._memory.read(tensor))
-                if type(result) is float:
-                    self.lowering.numbers[result] = self.builder.reshaped(value, ())
-                else:
-                    self._conditions.append(value)
-            return result
-        if not operands:
-            return result
-        if all(map(is_whole, results)):
-            constants = map(self._memory.constant, results)
-            return self._settled(result, [self.lowering.following(c, operands) for c in constants])
         spelt = decomposition_table.get(function) or getattr(function, "prim_impl", None)
-        try:
-            if (
-                spelt
-                and function not in self._spelling
-                and (found := self._spelt(function, spelt, args, kwargs)) is not NotImplemented
-            ):
-                return found
-        except Uncovered:
-            pass  # The op that the user wrote says more than one of its parts.
-        raise Uncovered(f"calls {function}")
-
-    def _spelt(self, function: Any, spelt: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if spelt is None or function in self._spelling:
+            return NotImplemented
         self._spelling.add(function)
+        earlier = self.failure
         try:
             return self._inside(spelt, *args, **kwargs)
+        except Uncovered:  # The op that the user wrote says more than one of its parts.
+            self.failure = earlier
+            return NotImplemented
         finally:
             self._spelling.remove(function)
+
+    def _unknown(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result, operands = function(*args, **kwargs), tensors_in([args, kwargs])
+        results = tensors_in(result)
+        if not results or not operands:
+            self._taken_out(result, operands)
+            return result
+        if (spelt := self._decomposed(function, args, kwargs)) is not NotImplemented:
+            return spelt
+        if not all(map(is_whole, results)):
+            raise Uncovered(f"calls {function}")
+        constants = map(self._memory.constant, results)
+        return self._settled(result, [self.lowering.following(c, operands) for c in constants])

@@ -61,7 +61,8 @@ class Diagnosis:
 def _trial(runner: Runner, failure: Failure) -> Trial | None:
     """None where no experiment applies, as to a crash or to a failure that comes and goes."""
     case = failure.case
-    trial = Trial.of(runner, failure) if case.work <= _LARGE and case.repeats == 1 else None
+    applies = case.work <= _LARGE and case.repeats == 1 and case.operands
+    trial = Trial.of(runner, failure) if applies else None
     return trial if trial and trial.fails else None
 
 

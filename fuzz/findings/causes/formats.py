@@ -171,8 +171,25 @@ def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
             )
         return None
 
+    def confirm_by_shifting() -> str | None:
+        values = edits.numbers(tensor).reshape(*tensor.shape[:-1], -1)
+        shifted = trial.run(edits.with_numbers(case, {first: values - values.max(-1, keepdims=True)}))
+        if shifted and not shifted.fails:
+            before, after = trial.errors, shifted.errors
+            same = ~(np.abs(before.exact - after.exact) > before.budget + after.budget)
+            if same.all() and (after.budget < np.inf)[trial.failing].all():
+                return (
+                    "An exponential of the input leaves the range: it is right once each row's"
+                    " maximum is subtracted, which the right result ignores."
+                )
+        return None
+
     if trial.dtype.floating and _finite(case) and tensor.magnitude > 80 and _lost(trial):
         yield Hypothesis(confirm)
+    # A user's kernel seldom takes float64, and may scale its scores first.
+    weighs = case.traced and any(step.op.weighs for step in case.steps)
+    if weighs and trial.dtype.floating and tensor.magnitude > 8 and _lost(trial):
+        yield Hypothesis(confirm_by_shifting)
 
 
 def _leaves_the_range(trial: Trial) -> bool:

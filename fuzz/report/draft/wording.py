@@ -176,7 +176,8 @@ def expected(finding: Finding) -> str:
     else:
         width = "extended precision" if name == "float64" else "float64"
         how = f"in {width}" if DTYPES[name].floating else "in exact integers"
-        text = f"The expected values are the op's definition, evaluated with NumPy {how}."
+        source = "its reference" if case.traced else "the op's definition"
+        text = f"The expected values are {source}, evaluated with NumPy {how}."
         if DTYPES[name].floating and math.isfinite(worst.error) and worst.budget:
             steps = f"each step to float32 and the result to {name}"
             text += (
@@ -220,6 +221,7 @@ def _cure(finding: Finding, trigger: Trigger) -> str:
 def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
     if cures := [_cure(finding, trigger) for trigger in finding.triggers]:
         yield f"It does not show {_listed(cures, 'or')}."
+    yield from (f"It is {edge}." for edge in finding.edges)
     yield from _effect(finding)
     if others:
         alike = "The same cause shows" if finding.cause else "A like failure shows"
