@@ -16,8 +16,15 @@ fuzz: install
 test: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-long: install
+test-long: install build/others/.installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 -m long
+
+# Code that others wrote. It stays out of .venv, where Triton would change what PyTorch does.
+build/others/.installed: constraints.txt | install
+	$(PIP) --upgrade --target $(@D) transformers triton
+	$(PIP) --upgrade --no-deps --target $(@D) liger-kernel==0.8.7
+	$(PIP) --upgrade --no-deps --target $(@D)/old liger-kernel==0.8.0
+	touch $@
 
 # The backend tests on Python 3.12, with the newest of everything. PyPI's torch brings 5 GB of CUDA.
 NEWEST ?= build/newest

@@ -91,7 +91,10 @@ relu_squared = by_rows(
 rope = by_rows(
     ops.LigerRopeFunction.apply,
     rotated,
-    [*randn((2, 4, 3, 8), (2, 1, 3, 8)), *(x.detach().repeat(1, 1, 2) for x in randn(*[(1, 3, 4)] * 2))],
+    [
+        *randn((2, 4, 3, 8), (2, 1, 3, 8)),
+        *(x.detach().repeat(1, 1, 2) for x in randn(*[(1, 3, 4)] * 2)),
+    ],
     ("B H M 2*D", "B G M 2*D", "1 M 2*D", "1 M 2*D"),
     dims={"B": range(1, 4), "M": ROWS},
     mutates=["q", "k"],

@@ -37,6 +37,7 @@ def _read_node(found: object) -> Node:
     data = read_object(found, Node._fields)
     params = read_field(data, "params", dict, {})
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in params.items()}
+    params |= {name: float(value) for name, value in params.items() if value in ("inf", "-inf")}
     return Node(read_field(data, "op", str), _named_values(data, "inputs"), params)
 
 

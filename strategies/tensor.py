@@ -159,10 +159,11 @@ class Tensor:
 
     @cached_property
     def contents(self) -> tuple[object, ...]:
-        """What decides its values, in a few bytes."""
+        """Its values, in a few bytes."""
         data = self.data
-        source = data if isinstance(data, Recipe) else hashlib.sha1(data.view(np.uint8)).digest()
-        return self.dtype, self.shape, self.distinct_shape, source
+        if isinstance(data, Recipe):
+            return self.dtype, self.shape, data
+        return self.dtype, self.shape, hashlib.sha1(data.view(np.uint8).data).digest()
 
     @property
     def _identity(self) -> tuple[object, ...]:

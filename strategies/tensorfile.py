@@ -72,8 +72,8 @@ def _read_file(folder: Path | None, name: str, dtype: str, shape: Shape) -> Arra
     if folder is None or Path(name).name != name:
         raise CaseError("", f"found {shown(name)}; expected the name of a file beside the case")
     try:
-        tensors = safetensors.deserialize((folder / name).read_bytes())  # type: ignore[attr-defined]
-    except (OSError, ValueError, safetensors.SafetensorError) as error:  # type: ignore[attr-defined]
+        tensors = safetensors.deserialize((folder / name).read_bytes())  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise CaseError("", f"{name} cannot be read: {error}") from None
     held = [(tensor["dtype"], tensor["shape"]) for _, tensor in tensors]
     wanted = [(_SAFETENSORS_DTYPES[dtype], list(shape))]

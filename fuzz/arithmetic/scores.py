@@ -61,7 +61,10 @@ def of_scores(
         if x.radius is EXACT and own is EXACT:
             return result
         least, most = _range_of_log_share(x, axes)
-        above, below = of_log_share(most + shift) - result.value, result.value - of_log_share(least - shift)
+        above, below = (
+            of_log_share(most + shift) - result.value,
+            result.value - of_log_share(least - shift),
+        )
         moved = np.maximum(np.maximum(above, below), 0)
         if np.isnan(moved).any():
             moved = np.where(np.isnan(moved), np.where(np.isneginf(most), 0, np.inf), moved)

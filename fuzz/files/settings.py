@@ -193,7 +193,8 @@ def _read(name: str, found: object, folder: Path, backends: Sequence[str]) -> An
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    file, values = TomlFile.read(path), {}
+    file = TomlFile.read(path)
+    values: dict[str, Any] = {}
     nested = "tool" in file.data or path.name == "pyproject.toml"
     with file.blaming("tool"):
         tools = file.data.get("tool", {})

@@ -1,4 +1,4 @@
-"""The source of cases for users' kernels: around the example, and within the declared constraints."""
+"""The source of cases for users' kernels: around the example, within the constraints."""
 
 import bisect
 import math

@@ -11,7 +11,7 @@ _PRODUCTS = ("linalg", "contraction")
 def attention_products(steps: Sequence[Step]) -> dict[str, bool]:
     """The matrix products on either side of an exponential, and whether each takes the weights.
 
-    Matrix hardware takes its operands in 16 bits, so a kernel rounds the weights and their gradient.
+    Matrix hardware takes its operands in 16 bits, so a kernel rounds the weights and their slope.
     """
     scores: dict[str, set[str]] = {}
     """For each value, the products that it comes from with no other product in between."""

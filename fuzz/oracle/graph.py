@@ -148,7 +148,10 @@ class Evaluation:
         arithmetic, op = self._arithmetic_of(step), step.op
         operands: dict[str, Any] = dict.fromkeys(op.inputs)
         for name, source in step.sources.items():
-            x, dtype = _adopted(_for(step, self.values[source]), arithmetic), DTYPES[self._types[source].dtype]
+            x, dtype = (
+                _adopted(_for(step, self.values[source]), arithmetic),
+                DTYPES[self._types[source].dtype],
+            )
             if name in op.indexes and not dtype.floating:
                 operands[name] = np.nan_to_num(x.value).astype(np.int64)
                 continue

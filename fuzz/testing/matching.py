@@ -105,7 +105,9 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
         raise UsageError(f"the kernel refused its arguments: {run.message}") from error
     judge = Judge(case)
     names = [name for name in case.outputs if name in run.outputs]
-    outcome = Outcome(case, run, {k: judge.compare(k, *run.outputs[k], frozenset(), False) for k in names})
+    outcome = Outcome(
+        case, run, {k: judge.compare(k, *run.outputs[k], frozenset(), False) for k in names}
+    )
     if not outcome.verdict.failed:
         _require_a_verdict(outcome)
         return

@@ -30,4 +30,4 @@ def lines_of(failure: Failure, judge: Judge, cause: Cause | None = None) -> list
 
 
 def mismatch(lines: Sequence[str], failure: Failure, cause: Cause | None) -> Mismatch:
-    return Mismatch("\n".join(lines), failure.case, failure.output, cause and cause.name)
+    return Mismatch("\n".join(lines), failure.case, failure.output, cause.name if cause else None)

@@ -63,6 +63,7 @@ def _saved(case: Case) -> str:
 
 
 def regression_test(served: Served, case: Case, names: Mapping[str, object], owner: object) -> str:
+    names = {name: value for name, value in names.items() if name not in case.tensors}
     subject, (positional, keywords) = served.subject, _arguments(served, case, names)
     functions = [
         repr(_code(subject.kernel, names, "kernel")),

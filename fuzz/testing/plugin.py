@@ -1,4 +1,4 @@
-"""`pytest --ulpfuzz=20s`. Every pytest run imports this, so it imports nothing unless it is used."""
+"""`pytest --ulpfuzz=20s`. Every pytest run imports this, so it imports nothing until it is used."""
 
 from typing import TYPE_CHECKING
 

@@ -18,7 +18,6 @@ from .spec import Config, Dimension, Inputs, Op, Output, Params, Place, Signatur
 from .structure import STRUCTURE, never_drawn
 
 NODE_OPS = {**OPS, **STRUCTURE}
-_FURTHER_OUTPUTS = ("indices", "running_mean", "running_var")
 UNSET = Recipe("integers", 0)
 """The values of a tensor of which only the shape matters."""
 
@@ -185,7 +184,7 @@ def _check_names(graph: Graph) -> None:
     for number, node in enumerate(graph.nodes, 1):
         for source in (source for source in node.inputs.values() if source not in known):
             raise CaseError(f"graph.nodes[{number - 1}]", unknown("value", source, sorted(known)))
-        known |= {value_name(number), *(value_name(number, name) for name in _FURTHER_OUTPUTS)}
+        known |= {value_name(number), value_name(number, "indices")}
         op = op_of(node)
         free = graph.interface or not (op.indexes or op.domains)
         require(free, "op", f"{op.name} restricts its values, so it cannot be in a graph")

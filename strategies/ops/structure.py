@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 
 from ..choices import Choices
 from ..dtypes import DTYPES, Shape
@@ -166,14 +166,14 @@ def _op(
     return Op(name, names, check, never_drawn, dimensions, params, **options)  # type: ignore[arg-type]
 
 
-_window = partial(dict, stride=_SIZES, offset=_START)
+_WINDOW = {"stride": _SIZES, "offset": _START}
 _FILL, _DIM = kinds.number(0.0, infinite=True, bounded=False), kinds.axis(0)
 
 _OPS = (
     _op("full", "", _check_full, _no_axes, size=_SIZES, value=_FILL, dtype=kinds.named(*DTYPES)),
     _op("detach", "input", _check_same),
-    _op("as_strided", "input", _check_strided, _no_axes, size=_SIZES, **_window()),
-    _op("as_strided_scatter", "input src", _check_strided_update, _no_axes, **_window()),
+    _op("as_strided", "input", _check_strided, _no_axes, size=_SIZES, **_WINDOW),
+    _op("as_strided_scatter", "input src", _check_strided_update, _no_axes, **_WINDOW),
     _op("reshape", "input", _check_reshape, _no_axes, shape=_SIZES),
     _op("permute", "input", _check_permute, dims=_SIZES),
     _op(

@@ -3,11 +3,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from support import DATA, case, drawn
 
-from ulpfuzz import CaseError, Tensor, load_case, save_case
+from ulpfuzz import Case, CaseError, Tensor, load_case, save_case
 from ulpfuzz.strategies import Storage
-from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.dtypes import DTYPES, NUMBERS
 
 CONV = {
     "format": 1,
@@ -64,7 +65,7 @@ def test_drawn_cases_survive_saving(tmp_path):
         assert reloaded(original, tmp_path) == original
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", NUMBERS)
 def test_saving_keeps_every_bit(dtype, tmp_path):
     kind = DTYPES[dtype].numpy
     values = np.frombuffer(np.random.default_rng(0).bytes(4000 * kind.itemsize), kind)
@@ -166,3 +167,22 @@ def test_duplicate_entries_add_up_in_every_dtype(dtype):
     total = np.zeros(3)
     np.add.at(total, parts["indices"][0], parts["values"].astype(float))
     assert (len(parts["values"]), total.tolist()) == (4, [3, 0, -8])
+
+
+def test_a_torch_tensor_keeps_its_dtype_values_and_strides():
+    given = torch.arange(12.0).bfloat16().requires_grad_().view(3, 4).t()[1:]
+    tensor = Tensor.of(given)
+    assert (tensor.dtype, tensor.strides, tensor.offset) == ("bfloat16", (1, 4), 1)
+    assert tensor.array.astype(float).tolist() == given.tolist()
+
+
+def test_a_large_tensor_is_saved_beside_its_case_in_no_more_bytes(tmp_path):
+    values = torch.randn(300, 200, generator=torch.Generator().manual_seed(0)).bfloat16().t()
+    large = Case("relu", {"input": Tensor.of(values)})
+    save_case(large, tmp_path / "case.json")
+    (beside,) = tmp_path.glob("*.safetensors")
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2 * 300 * 200 + 500
+    assert load_case(tmp_path / "case.json") == large
+    beside.write_bytes(beside.read_bytes()[:-2])
+    with pytest.raises(CaseError, match=r"inputs\.input\.file: .* cannot be read"):
+        load_case(tmp_path / "case.json")

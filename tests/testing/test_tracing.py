@@ -76,6 +76,8 @@ def heads(x):
 REFERENCES = {
     "casts": lambda x, y: (x.float().pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt().type_as(x) * y,
     "float32 weight": lambda x, y: (x * TABLE).to(x.dtype) + y,
+    "two casts": lambda x, y: (x.float() * y - x.float() * (y + 0.1)).to(x.dtype),
+    "alpha": lambda x, y: torch.add(x, y, alpha=0.1).sub(y, alpha=3),
     "double": lambda x, y: (x.double() * y.double()).exp().to(x.dtype),
     "einsum": lambda x, y: torch.einsum("ij,kj,kl->il", x, y, y),
     "einsum diagonal": lambda x, y: torch.einsum("ii,ij->j", x[:, :6], y),
@@ -104,7 +106,9 @@ REFERENCES = {
     "norms": lambda x, y: F.layer_norm(x, [8], y[0], y[1]) + F.rms_norm(x, [8], y[2], 1e-5),
     "mixed norm": lambda x, y: F.layer_norm(x * y, [8], TABLE, TABLE),
     "group_norm": lambda x, y: F.group_norm(x.view(2, 4, 6), 2, y[0, :4], y[1, :4]),
-    "normalize": lambda x, y: F.normalize(x, dim=-1) * y.norm() + F.cosine_similarity(x, y)[:, None],
+    "normalize": lambda x, y: (
+        F.normalize(x, dim=-1) * y.norm() + F.cosine_similarity(x, y)[:, None]
+    ),
     "var_mean": lambda x, y: (*torch.var_mean(x, -1, unbiased=False), y.std(0)),
     "activations": lambda x, y: F.gelu(x, approximate="tanh") * F.softplus(y) + F.relu(x) ** 2,
     "softcap": lambda x, y: 30 * torch.tanh(x / 30) - F.logsigmoid(y) + F.glu(x).sum(),
@@ -113,7 +117,9 @@ REFERENCES = {
     "linear": lambda x, y: F.linear(x, y, y[:, 0]) + torch.addmm(x[:, :6], x, y.T),
     "conv": lambda x, y: F.conv1d(x[None], y[:, None, :3], padding=2, groups=6)[..., :8],
     "pool": lambda x, y: F.max_pool1d(x[None], 2) + F.avg_pool1d(y[None], 2),
-    "cross_entropy": lambda x, y: F.cross_entropy(x * y, INDEX, ignore_index=1, label_smoothing=0.1),
+    "cross_entropy": lambda x, y: F.cross_entropy(
+        x * y, INDEX, ignore_index=1, label_smoothing=0.1
+    ),
     "kl_div": lambda x, y: F.kl_div(x.log_softmax(-1), y.softmax(-1), reduction="batchmean"),
     "mse": lambda x, y: F.mse_loss(x, y) + F.binary_cross_entropy_with_logits(x, y.sigmoid()),
     "attention": lambda x, y: F.scaled_dot_product_attention(*map(heads, (x, y, y)), ~MASK[:, :6]),
@@ -167,6 +173,7 @@ class Doubled(torch.autograd.Function):
         (lambda x, y: F.dropout(x, 0.5), "random numbers"),
         (lambda x, y: x.to(torch.int8), "int8"),
         (lambda x, y: x.view(torch.int32), "another dtype"),
+        (lambda x, y: torch.from_numpy(x.detach().numpy() * 2), "outside PyTorch"),
         (lambda x, y: Doubled.apply(x), "autograd.Function"),
         (lambda x, y: TABLE.add_(x[0]), "not its argument"),
     ],

@@ -7,6 +7,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Shape
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.graph import Graph, Node, value_name
 from ulpfuzz.strategies.ops.graph import Step, resolved
+from ulpfuzz.strategies.ops.structure import STRUCTURE
 from ulpfuzz.strategies.tensor import Tensor
 
 
@@ -27,21 +28,26 @@ class Builder:
         self._constants: dict[str, Tensor] = {}
         self._nodes: list[Node] = []
         self._added: dict[object, str] = {}
-        self.steps: list[Step] = []
+        self._steps: list[Step] = []
         self.varying = set(gradients)
         """The values through which a gradient flows."""
 
-    def add(self, op: str, sources: Mapping[str, str], **params: Any) -> str:
-        """The name of the node's value. Raises `CaseError` if the op does not take these."""
-        if (key := (op, tuple(sources.items()), repr(params))) in self._added:
-            return self._added[key]
+    def step(self, op: str, sources: Mapping[str, str], **params: Any) -> Step:
+        """Add a node. Raises `CaseError` if the op does not take these."""
         step = resolved(len(self._nodes) + 1, Node(op, sources, params), self.types, {})
         self._nodes.append(Node(op, step.sources, {name: step.params[name] for name in params}))
-        self.steps.append(step)
+        self._steps.append(step)
         flows = op != "detach" and self.varying & set(sources.values())
         if flows and DTYPES[step.output.dtype].floating:
             self.varying.add(step.name)
-        return self._added.setdefault(key, step.name)
+        return step
+
+    def add(self, op: str, sources: Mapping[str, str], **params: Any) -> str:
+        """A node's value. An equal view is shared, but each cast rounds its own gradient."""
+        key = op, tuple(sources.items()), repr(params)
+        if key not in self._added or op not in STRUCTURE:
+            self._added[key] = self.step(op, sources, **params).name
+        return self._added[key]
 
     def constant(self, tensor: Tensor) -> str:
         if tensor not in self._added:
@@ -81,7 +87,7 @@ class Builder:
     def graph(self, outputs: Mapping[str, str]) -> Graph:
         """Without the nodes and constants that no output needs."""
         wanted, kept = set(outputs.values()), []
-        for step in reversed(self.steps):
+        for step in reversed(self._steps):
             if any(value_name(step.number, name) in wanted for name in step.signature.outputs):
                 kept.append(step)
                 wanted.update(step.sources.values())

@@ -1,13 +1,11 @@
-"""ATen's ops as nodes of a graph. A rule returns the values of the op's outputs, or None to pass."""
+"""ATen's ops as nodes of a graph. A rule returns the values of an op's outputs, or None."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ulpfuzz.strategies.dtypes import DTYPES, promote
 from ulpfuzz.strategies.errors import CaseError
@@ -17,11 +15,14 @@ from ulpfuzz.strategies.ops.graph import NODE_OPS
 from ulpfuzz.strategies.ops.spec import Op
 from ulpfuzz.strategies.ops.structure import COMPARISONS
 
+from .aten import Call, tensors_in
 from .building import Builder
-from .memory import Memory, covered, dtype_name
+from .memory import Memory, covered
 
+_UNLIKE = ("to", "transpose", "einsum", "index_put", "embedding_bag")
+"""ATen's op of each of these names is a view, or has other arguments than ours."""
 _OUR_NAMES = {
-    **{name: name for name in (*OPS, *COMPARISONS, "where", "isnan")},
+    **{name: name for name in (*OPS, *COMPARISONS, "where", "isnan") if name not in _UNLIKE},
     "cross_entropy_loss": "cross_entropy",
     "nll_loss_nd": "nll_loss",
     "_softmax": "softmax",
@@ -29,8 +30,6 @@ _OUR_NAMES = {
     "linalg_vector_norm": "vector_norm",
     "log_sigmoid": "logsigmoid",
 }
-for _name in ("to", "transpose", "einsum", "index_put", "embedding_bag"):
-    del _OUR_NAMES[_name]  # ATen's op of that name is a view, or has other arguments.
 _IDLE = ("cudnn_enable", "cudnn_enabled", "sparse", "sparse_grad", "half_to_float", "dtype")
 """Arguments that change no value, or only the dtype of the result."""
 _REDUCTIONS = ("none", "mean", "sum")
@@ -42,30 +41,12 @@ _MOVES = (
 )
 
 
-@dataclass(frozen=True)
-class Call:
-    """One op that the reference has called."""
-
-    name: str
-    function: Any
-    arguments: dict[str, Any]
-    """By their names in its schema."""
-    results: Sequence[torch.Tensor]
-
-    def again(self, changes: dict[str, Any]) -> Any:
-        arguments, schema = self.arguments | changes, self.function._schema.arguments
-        positional = [arguments[own.name] for own in schema if not own.kwarg_only]
-        named = {own.name: arguments[own.name] for own in schema if own.kwarg_only}
-        return self.function(*positional, **named)
-
-
-def tensors_in(arguments: object) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+Results = Sequence[torch.Tensor]
 
 
 def _as_ours(call: Call, op: Op) -> dict[str, Any] | None:
     """The arguments under our names. None if one is set that our op does not have."""
-    defaults = {own.name: own.default_value for own in call.function._schema.arguments}
+    defaults = {own.name: own.default_value for own in call.schema}
     found = {}
     for name, value in call.arguments.items():
         ours = "input" if name in ("self", "indices") else name
@@ -89,7 +70,7 @@ class Lowering:
         """Those that the reference has taken out of a tensor, each with the value that it is."""
         self.indexed: set[int] = set()
         """The lengths of the axes that it has indexed."""
-        self._rules: dict[str, Callable[[Call], list[str] | None]] = {
+        self._rules: dict[str, Callable[[Call, Results], list[str] | None]] = {
             **dict.fromkeys(_OUR_NAMES, self._as_op),
             **dict.fromkeys(("_to_copy", "clone", "copy", "lift_fresh_copy"), self._copied),
             **dict.fromkeys(_MOVES.split(), self._moved),
@@ -101,9 +82,9 @@ class Lowering:
     def knows(self, name: str) -> bool:
         return name in self._rules
 
-    def values(self, call: Call) -> list[str] | None:
+    def values(self, call: Call, results: Results) -> list[str] | None:
         with suppress(CaseError):
-            return self._rules[call.name](call)
+            return self._rules[call.name](call, results)
         return None
 
     def _operand(self, found: Any, dtype: str) -> str:
@@ -128,34 +109,30 @@ class Lowering:
             value = builder.add("round", {"input": value})
         return builder.cast(value, dtype)
 
-    def _as_op(self, call: Call) -> list[str] | None:
+    def _as_op(self, call: Call, results: Results) -> list[str] | None:
         op, builder, read = NODE_OPS[_OUR_NAMES[call.name]], self._builder, self._memory.read
         if (arguments := _as_ours(call, op)) is None:
             return None
         given = {name: arguments.pop(name) for name in op.inputs if name in arguments}
         special = [name for name in (*op.indexes, "condition", "attn_mask") if name in given]
         sources = {k: read(given.pop(k)) for k in special if not given[k].is_floating_point()}
-        dtype = self._working_dtype(op, list(given.values()), call.results[0])
+        dtype = self._working_dtype(op, list(given.values()), results[0])
         if "attn_mask" in sources:
             bias = {"input": builder.full(0, dtype), "other": builder.full(-torch.inf, dtype)}
             sources["attn_mask"] = builder.add("where", {"condition": sources["attn_mask"], **bias})
         if (asked := call.arguments.get("dtype")) and asked.is_floating_point:
-            sources["input"] = builder.cast(
-                self._operand(given.pop("input"), covered(asked)), dtype
-            )
+            converted = self._operand(given.pop("input"), covered(asked))
+            sources["input"] = builder.cast(converted, dtype)
         sources |= {name: self._operand(found, dtype) for name, found in given.items()}
         if any(sources.get(name) in builder.varying for name in op.without_gradient):
             return None
-        number = int(builder.add(op.name, sources, **arguments).removeprefix("step_"))
-        step = builder.steps[number - 1]
+        step = builder.step(op.name, sources, **arguments)
         self.indexed |= {extent(step.inputs, step.params) for extent in op.indexes.values()}
-        values = [value_name(number, name) for name in step.signature.outputs]
-        pairs = list(zip(values, call.results, strict=False))
-        if len(pairs) < len(call.results) or any(
-            builder.types[v].shape != t.shape for v, t in pairs
-        ):
+        outputs = list(step.signature.outputs.items())[: len(results)]
+        if [output.shape for _, output in outputs] != [result.shape for result in results]:
             return None
-        return [self._as_result(value, result) for value, result in pairs]
+        values = (value_name(step.number, name) for name, _ in outputs)
+        return list(map(self._as_result, values, results))
 
     def _spread(self, value: str, result: torch.Tensor) -> list[str]:
         own = self._builder.types[value].shape
@@ -166,18 +143,18 @@ class Lowering:
             self._builder.add("as_strided", {"input": value}, size=[*result.shape], stride=stride)
         ]
 
-    def _copied(self, call: Call) -> list[str] | None:
-        (result,), source = call.results, call.arguments.get("src", call.arguments["self"])
+    def _copied(self, call: Call, results: Results) -> list[str] | None:
+        (result,), source = results, call.arguments.get("src", call.arguments["self"])
         return self._spread(self._operand(source, covered(result.dtype)), result)
 
-    def _filled(self, call: Call) -> list[str] | None:
-        (result,), base = call.results, call.name.removeprefix("new_").removesuffix("_like")
+    def _filled(self, call: Call, results: Results) -> list[str] | None:
+        (result,), base = results, call.name.removeprefix("new_").removesuffix("_like")
         given = (call.arguments.get(name) for name in ("fill_value", "value", "s"))
         value = next((found for found in given if found is not None), _FILLS.get(base))
         return self._spread(self._operand(value, covered(result.dtype)), result)
 
-    def _joined(self, call: Call) -> list[str] | None:
-        (result,), parts = call.results, call.arguments["tensors"]
+    def _joined(self, call: Call, results: Results) -> list[str] | None:
+        (result,), parts = results, call.arguments["tensors"]
         values = [self._operand(t, covered(result.dtype)) for t in parts if t.ndim == result.ndim]
         return [self._builder.joined(values, call.arguments["dim"])]
 
@@ -188,10 +165,12 @@ class Lowering:
             value = self._builder.add("assuming", {"input": value, "source": source})
         return value
 
-    def _moved(self, call: Call) -> list[str] | None:
+    def _moved(self, call: Call, results: Results) -> list[str] | None:
         """Run the op on the positions of its elements, to learn where each one goes."""
-        (result,), builder, arguments = call.results, self._builder, call.arguments
-        data = {k: arguments[k] for k in ("self", "values", "source", "src") if k in arguments}
+        (result,), builder, arguments = results, self._builder, call.arguments
+        data: dict[str, torch.Tensor] = {
+            k: arguments[k] for k in ("self", "values", "source", "src") if k in arguments
+        }
         steering = tensors_in([value for name, value in arguments.items() if name not in data])
         dtype, start, positions, flat = covered(result.dtype), 1, {}, []
         if dtype == "bool":
@@ -212,7 +191,7 @@ class Lowering:
             added = builder.add("index_select", {"input": flat[1], "index": indices(order)}, dim=0)
             sources = {"input": flat[0], "index": indices(targets), "source": added}
             return [builder.reshaped(builder.add("index_add", sources, dim=0), result.shape)]
-        found = call.again(positions).flatten()
+        found = call.run(changes=positions).flatten()
         # A zero that it filled in reads some element, and spreading those keeps the sums short.
         spare = torch.arange(len(found), device=found.device) % max(start - 1, 1) + 1
         sources = {
@@ -224,9 +203,3 @@ class Lowering:
             kept = {"condition": self._memory.constant(found > 0), "input": value}
             value = builder.add("where", {**kept, "other": builder.full(0, dtype)})
         return [builder.reshaped(value, tuple(result.shape))]
-
-
-def is_whole(tensor: torch.Tensor) -> bool:
-    return not (
-        tensor.is_floating_point() or tensor.is_complex() or "float" in dtype_name(tensor.dtype)
-    )

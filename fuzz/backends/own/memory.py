@@ -29,7 +29,7 @@ def covered(dtype: torch.dtype) -> str:
 
 
 def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
-    return StorageWeakRef(tensor.untyped_storage())
+    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

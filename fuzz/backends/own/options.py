@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 from ulpfuzz.arithmetic.rounding import TRAITS
@@ -33,57 +35,54 @@ def _listed(option: str, found: Any) -> list[Any]:
     return list(found)
 
 
-def _names(option: str, what: str, found: object, valid: Collection[str]) -> tuple[str, ...]:
+def _names(option: str, found: object, what: str, valid: Collection[str]) -> tuple[str, ...]:
     names = tuple(str(name).removeprefix("torch.") for name in _listed(option, found))
     for name in (name for name in names if name not in valid):
         raise UsageError(f"{option}: {unknown(what, name, valid)}")
     return names
 
 
-def _values(name: str, found: Any) -> Sequence[int]:
-    if isinstance(found, range):
-        values: Sequence[int] = found if found.step > 0 else found[::-1]
-    else:
-        given = [found] if isinstance(found, int) else _listed(f"dims: {name}", found)
-        values = (
-            sorted({int(size) for size in given})
-            if all(hasattr(n, "__index__") for n in given)
-            else [-1]
-        )
-    if not values or values[0] < 0:
-        raise UsageError(f"dims: {name}: found {shown(found)}; expected one or more sizes")
-    return values
+def _choices(option: str, found: Any) -> list[Any]:
+    if not (choices := _listed(option, found)):
+        raise UsageError(f"{option}: is empty; expected one or more choices")
+    return choices
+
+
+def _sizes(option: str, found: Any) -> Sequence[int]:
+    """In rising order. A range stays one, since it may be long."""
+    if isinstance(found, range) and found and found.step > 0 and found.start >= 0:
+        return found
+    sizes = [found] if isinstance(found, int) else _choices(option, found)
+    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+        raise UsageError(f"{option}: found {shown(found)}; expected sizes of 0 or more")
+    return sorted(set(map(int, sizes)))
+
+
+def _each(option: str, found: object, read: Callable[[str, Any], Any]) -> dict[str, Any]:
+    if not isinstance(found, Mapping):
+        raise UsageError(f"{option}: found {shown(found)}; expected a dict of lists")
+    return {name: read(f"{option}: {name}", own) for name, own in found.items()}
+
+
+def _function(option: str, found: object) -> object:
+    if not callable(found):
+        raise UsageError(f"{option}: found {shown(found)}; expected a function of sizes")
+    return found
 
 
 def checked(tensors: Collection[str], **given: Any) -> Options:
     """From the keyword arguments of `Kernel`, of which None is absent. Raises `UsageError`."""
-    options = {name: value for name, value in given.items() if value is not None}
-    choices = {
-        "dtypes": ("dtype", FLOATS),
-        "layouts": ("layout", layouts.KINDS),
-        "mutates": ("tensor", tensors),
-        "traits": ("trait", TRAITS),
+    readers: dict[str, Callable[[str, Any], Any]] = {
+        "params": partial(_each, read=_choices),
+        "shapes": lambda name, found: [found] if isinstance(found, str) else _listed(name, found),
+        "dims": partial(_each, read=_sizes),
+        "where": _function,
+        "dtypes": lambda name, found: _names(name, _choices(name, found), "dtype", FLOATS),
+        "layouts": partial(_names, what="layout", valid=layouts.KINDS),
+        "mutates": partial(_names, what="tensor", valid=tensors),
+        "traits": partial(_names, what="trait", valid=TRAITS),
     }
-    for name in choices.keys() & options.keys():
-        options[name] = _names(name, choices[name][0], options[name], choices[name][1])
-    for name in ("params", "dims"):
-        if not isinstance(options.setdefault(name, {}), Mapping):
-            raise UsageError(f"{name}: found {shown(options[name])}; expected a dict of lists")
-    options["params"] = {k: _listed(f"params: {k}", v) for k, v in options["params"].items()}
-    options["dims"] = {name: _values(name, sizes) for name, sizes in options["dims"].items()}
-    lists = {f"params: {k}": v for k, v in options["params"].items()} | options
-    for name in (
-        name
-        for name, own in lists.items()
-        if own in ([], ()) and name.startswith(("params:", "dtypes", "layouts"))
-    ):
-        raise UsageError(f"{name}: is empty; expected one or more choices")
-    if "shapes" in options:
-        single = isinstance(options["shapes"], str)
-        options["shapes"] = [options["shapes"]] if single else _listed("shapes", options["shapes"])
-    if not callable(options.get("where", callable)):
-        raise UsageError(f"where: found {shown(options['where'])}; expected a function of sizes")
-    return Options(**options)
+    return Options(**{k: readers[k](k, found) for k, found in given.items() if found is not None})
 
 
 def declared_shapes(
@@ -94,7 +93,8 @@ def declared_shapes(
         raise UsageError(
             f"shapes: found {len(texts)}; expected one for each of {', '.join(shapes)}"
         )
-    found, sizes = dict(zip(shapes, map(read_shape, texts), strict=True)), {}
+    found = dict(zip(shapes, map(read_shape, texts), strict=True))
+    sizes: dict[str, int] = {}
     for (name, shape), text in zip(shapes.items(), texts, strict=True):
         fits = len(shape) == len(found[name])
         for (size, factor), length in zip(found[name], shape, strict=False):

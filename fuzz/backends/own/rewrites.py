@@ -22,6 +22,11 @@ def _power(self: Any, exponent: Any) -> Any:
     return roots[exponent](self) if exponent in roots else NotImplemented
 
 
+def _scaled(sign: int, self: Any, other: Any, alpha: float) -> Any:
+    """PyTorch rounds the product, and `alpha` too."""
+    return NotImplemented if alpha == 1 else self + other * (sign * alpha)
+
+
 def _clamp(self: Tensor, min: Any = None, max: Any = None) -> Tensor:
     for bound, pick in ((min, torch.maximum), (max, torch.minimum)):
         if bound is not None:
@@ -75,6 +80,8 @@ _LOGIC: dict[str, Callable[..., Tensor]] = {
 }
 
 BEFORE: dict[str, Callable[..., Any]] = {
+    "add": partial(_scaled, 1),
+    "sub": partial(_scaled, -1),
     "pow": _power,
     "scatter": _scatter,
     "max": partial(_extreme, "max"),

@@ -1,4 +1,4 @@
-"""What a runner may ask about a kernel. It runs where the kernel is: a worker, or the user's test."""
+"""What a runner may ask about a kernel. It runs in a worker, or in the user's test."""
 
 from collections.abc import Sequence
 from functools import cached_property

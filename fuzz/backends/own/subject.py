@@ -158,7 +158,7 @@ class Subject:
         return named | ({f"{name}_after": t for name, t in written.items()} if results else {})
 
     def trace(self, inputs: Inputs, params: Params) -> Trace:
-        """Raises `CaseError` if the reference refuses these, and `UsageError` if we cannot follow."""
+        """Raises `CaseError` if the reference refuses these, or else `UsageError`."""
         tensors = {k: as_torch(inputs[k]).to(t.device) for k, t in self.tensors.items()}
         tracer, chosen = (
             Tracer({k: inputs[k] for k in tensors}, self.gradients),
@@ -175,6 +175,8 @@ class Subject:
         self.written |= tracer.written
         if not (outputs := self._outputs("reference", results, tensors)):
             raise UsageError("the reference returned no tensor, and changed none")
+        if all(map(torch.numel, tensors.values())) and not any(map(torch.numel, outputs.values())):
+            raise CaseError("", "every output of the reference is empty")
         graph = tracer.builder.graph({k: tracer.value_of(t) for k, t in outputs.items()})
         finite = all(bool(tensor.isfinite().all()) for tensor in outputs.values())
         return Trace(graph, tracer.lowering.indexed, finite)
@@ -209,26 +211,22 @@ class Subject:
         results = {name: output.detach().clone() for name, output in outputs.items()}
         if not seeds or any(outputs[name].shape != seed.shape for name, seed in seeds.items()):
             return results
-        live = [name for name in seeds if outputs[name].requires_grad]
-        self.detached = [name for name in seeds if name not in live]
-        gradients = (
-            torch.autograd.grad(
-                [outputs[name] for name in live],
-                [leaves[name] for name in self.gradients],
-                [
-                    copied(seeds[name], outputs[name].device).to(outputs[name].dtype)
-                    for name in live
-                ],
-                allow_unused=True,
-            )
+        return results | self._gradients(outputs, leaves, seeds)
+
+    def _gradients(
+        self, outputs: Tensors, leaves: Tensors, seeds: Tensors
+    ) -> dict[str, torch.Tensor]:
+        """One that the kernel does not give counts as zero."""
+        self.detached = [name for name in seeds if not outputs[name].requires_grad]
+        live = {name: outputs[name] for name in seeds if name not in self.detached}
+        inputs = [leaves[name] for name in self.gradients]
+        upstream = [copied(seeds[name], out.device).to(out.dtype) for name, out in live.items()]
+        found = (
+            torch.autograd.grad(list(live.values()), inputs, upstream, materialize_grads=True)
             if live
-            else [None] * len(self.gradients)
+            else map(torch.zeros_like, inputs)
         )
-        for name, gradient in zip(self.gradients, gradients, strict=True):
-            results[f"grad_{name}"] = (
-                torch.zeros_like(leaves[name]) if gradient is None else gradient
-            )
-        return results
+        return {f"grad_{name}": own for name, own in zip(self.gradients, found, strict=True)}
 
     def run(
         self, tensors: Tensors, params: Params, count: int, seeds: Tensors

@@ -12,31 +12,37 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpfuzz.strategies.tensor import Tensor
 
 from . import rewrites
+from .aten import Call, is_whole, tensors_in
 from .building import Builder, Uncovered
-from .lowering import Call, Lowering, is_whole, tensors_in
+from .lowering import Lowering
 from .memory import Memory, is_dense, storage_of
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
-"""Views that their schemas do not declare."""
 _CUSTOM_FUNCTION = inspect.unwrap(torch.autograd.Function.apply).__code__
+_EXITS = ("numpy", "__array__", "__dlpack__", "data_ptr", "tolist")
+"""The methods by which values leave a tensor without any op being dispatched."""
 
 
-def _bound(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    schema = function._schema.arguments
-    given = dict(zip((own.name for own in schema), args, strict=False)) | dict(kwargs)
-    return {own.name: given.get(own.name, own.default_value) for own in schema}
+class _Exits(TorchFunctionMode):
+    def __init__(self, leaving: Callable[[str, torch.Tensor], None]) -> None:
+        self._leaving = leaving
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if (name := getattr(func, "__name__", "")) in _EXITS:
+            self._leaving(name, args[0])
+        return func(*args, **(kwargs or {}))
 
 
-def _written(function: Any) -> list[str]:
-    schema = function._schema.arguments
-    return [own.name for own in schema if own.alias_info and own.alias_info.is_write]
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if is_dense(tensor) else tensor.clone(memory_format=torch.contiguous_format)
 
 
 class Tracer(TorchDispatchMode):
@@ -67,7 +73,7 @@ class Tracer(TorchDispatchMode):
             self._own[storage_of(tensor)] = name
             if not is_whole(tensor):
                 self._memory.assign(tensor, name)
-        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), self:
+        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), _Exits(self._left), self:
             yield
 
     def value_of(self, tensor: torch.Tensor) -> str:
@@ -77,67 +83,74 @@ class Tracer(TorchDispatchMode):
             value = self.builder.add("assuming", {"input": value, "source": condition})
         return value
 
+    def _left(self, method: str, tensor: torch.Tensor) -> None:
+        if self._memory.holds(tensor) and not is_whole(tensor):
+            self.failure = Uncovered(f"computes outside PyTorch, through {method}()")
+            raise self.failure
+        self._taken_out(None, [tensor])
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        call = Call.of(func, args, kwargs or {})
         try:
-            result = self._traced(func, args, kwargs or {})
+            result = self._traced(call)
         except Uncovered as error:
             self.failure = error
             raise
-        given = {storage_of(tensor) for tensor in tensors_in([args, kwargs])}
+        given = () if call.name == "lift_fresh" else set(map(storage_of, call.operands))
         for key in map(storage_of, tensors_in(result)):
-            if key not in given or func.overloadpacket.__name__ == "lift_fresh":
+            if key not in given:
                 self._own.setdefault(key, "")
         return result
 
-    def _traced(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        name, operands = function.overloadpacket.__name__, tensors_in([args, kwargs])
-        arguments, run = _bound(function, args, kwargs), partial(function, *args, **kwargs)
-        composite = function.has_kernel_for_dispatch_key(_COMPOSITE)
-        if torch.Tag.nondeterministic_seeded in function.tags and not composite:
-            raise Uncovered(f"draws random numbers in {function}")
-        if not composite:
-            if function.is_view or name in _ALIASES or torch.Tag.inplace_view in function.tags:
-                return self._viewed(name, run(), operands)
-            if targets := _written(function):
-                return self._changed(function, arguments, targets, run)
-        certain = all(is_whole(t) and not self._memory.holds(t) for t in operands)
-        if certain and not composite and all(map(is_whole, tensors_in(result := run()))):
-            return result
-        whole = not _written(function) and function.namespace == "aten"
-        attempts: list[Callable[[], Any]] = []
-        if whole and name in rewrites.BEFORE:
-            attempts.append(partial(self._inside, rewrites.BEFORE[name], **arguments))
-        if whole and self.lowering.knows(name):
-            attempts.append(partial(self._lowered, name, function, arguments, run))
-        if whole and name in rewrites.AFTER:
-            attempts.append(partial(self._inside, rewrites.AFTER[name], **arguments))
-        if composite:
-            attempts.append(partial(self._inside, function.decompose, *args, **kwargs))
-        for attempt in attempts:
+    def _certain(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether these are integers that no float has gone into. PyTorch's are then exact."""
+        return all(is_whole(tensor) and not self._memory.holds(tensor) for tensor in tensors)
+
+    def _traced(self, call: Call) -> Any:
+        if not call.composite:
+            if torch.Tag.nondeterministic_seeded in call.function.tags:
+                raise Uncovered(f"draws random numbers in {call.function}")
+            if call.views:
+                return self._viewed(call)
+            if call.written:
+                return self._changed(call)
+            if self._certain(call.operands) and self._certain(tensors_in(result := call.run())):
+                return result
+        for attempt in self._attempts(call):
             if (result := attempt()) is not NotImplemented:
                 return result
-        return self._unknown(function, args, kwargs)
+        return self._unknown(call)
+
+    def _attempts(self, call: Call) -> Iterator[Callable[[], Any]]:
+        if call.function.namespace == "aten" and not call.written:
+            if call.name in rewrites.BEFORE:
+                yield partial(self._inside, rewrites.BEFORE[call.name], **call.arguments)
+            if self.lowering.knows(call.name):
+                yield partial(self._lowered, call)
+            if call.name in rewrites.AFTER:
+                yield partial(self._inside, rewrites.AFTER[call.name], **call.arguments)
+        if call.composite:
+            yield partial(self._inside, call.run, call.function.decompose)
 
     def _inside(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function whose own ops are traced."""
         with self:
             return function(*args, **kwargs)
 
-    def _viewed(self, name: str, result: Any, operands: list[torch.Tensor]) -> Any:
-        detached = name.startswith("detach") or not torch.is_grad_enabled()
+    def _viewed(self, call: Call) -> Any:
+        result, operands = call.run(), call.operands
+        detached = call.name.startswith("detach") or not torch.is_grad_enabled()
         if detached or any(map(self._memory.is_stopped, operands)):
             for view in tensors_in(result):
-                if name == "detach_" or all(view is not operand for operand in operands):
+                if call.name == "detach_" or all(view is not operand for operand in operands):
                     self._memory.stop(view)
         return result
 
     def _settled(self, result: Any, values: Sequence[str]) -> Any:
         """The op's real result, now that its memory holds these values."""
-        result = pytree.tree_map_only(
-            torch.Tensor, lambda t: t if is_dense(t) else t.contiguous().clone(), result
-        )
+        result = pytree.tree_map_only(torch.Tensor, _dense, result)
         for tensor, value in zip(tensors_in(result), values, strict=True):
             if not torch.is_grad_enabled() and value in self.builder.varying:
                 if any(frame.f_code is _CUSTOM_FUNCTION for frame, _ in traceback.walk_stack(None)):
@@ -146,51 +159,38 @@ class Tracer(TorchDispatchMode):
             self._memory.assign(tensor, value)
         return result
 
-    def _lowered(
-        self, name: str, function: Any, arguments: dict[str, Any], run: Callable[[], Any]
-    ) -> Any:
+    def _lowered(self, call: Call) -> Any:
         # A norm updates its running statistics without saying so.
-        copies = {
-            k: v.clone() for k, v in arguments.items() if k.startswith("running_") and v is not None
-        }
-        call = Call(name, function, arguments, ())
-        result = call.again(copies) if copies else run()
-        results, given = tensors_in(result), tensors_in(arguments)
-        if all(map(is_whole, results + given)) and not any(map(self._memory.holds, given)):
+        running = [
+            k for k, v in call.arguments.items() if k.startswith("running_") and v is not None
+        ]
+        result = call.run(changes={name: call.arguments[name].clone() for name in running})
+        results = tensors_in(result)
+        if self._certain(results + call.operands):
             return result
-        if {*map(storage_of, results)} & {*map(storage_of, given)}:
+        if {*map(storage_of, results)} & {*map(storage_of, call.operands)}:
             return NotImplemented
-        values = self.lowering.values(Call(name, function, arguments, results))
+        values = self.lowering.values(call, results)
         return NotImplemented if values is None else self._settled(result, values)
 
-    def _changed(
-        self, function: Any, arguments: dict[str, Any], targets: list[str], run: Callable[[], Any]
-    ) -> Any:
+    def _changed(self, call: Call) -> Any:
         """An op in place, or with `out=`: its plain form, and then a write."""
-        tensors = tensors_in([arguments[name] for name in targets])
-        for key in map(storage_of, tensors):
+        targets = call.written
+        for key in map(storage_of, targets):
             if key not in self._own:
-                raise Uncovered(f"changes a tensor that is not its argument, in {function}")
+                raise Uncovered(f"changes a tensor that is not its argument, in {call.function}")
             self.written |= {self._own[key]} - {""}
-        if all(is_whole(t) and not self._memory.holds(t) for t in tensors_in(arguments)):
-            return run()
-        name, schema = function.overloadpacket.__name__, function._schema.arguments
-        plain = getattr(getattr(torch.ops, function.namespace), name.removesuffix("_"), None)
-        named = {
-            own.name: arguments[own.name] for own in schema if own.kwarg_only and not own.is_out
-        }
-        if plain is None or not (
-            name.endswith("_") or all(own.is_out for own in schema if own.name in targets)
-        ):
-            raise Uncovered(f"calls {function}")
-        positional = [arguments[own.name] for own in schema if not own.kwarg_only]
-        results = tensors_in(self._inside(plain, *positional, **named))
-        for tensor, result in zip(tensors, results, strict=True):
-            if tensor.shape != result.shape:
-                run()  # It raises what PyTorch would, or resizes an `out` tensor.
-            self._memory.write(tensor, self._memory.read(self._inside(result.to, tensor.dtype)))
-            tensor.copy_(result)
-        return tensors[0] if len(tensors) == 1 else tuple(tensors)
+        if self._certain(call.operands):
+            return call.run()
+        if call.out_of_place is None:
+            raise Uncovered(f"calls {call.function}")
+        results = tensors_in(self._inside(call.run, call.out_of_place, out=False))
+        for target, result in zip(targets, results, strict=True):
+            if target.shape != result.shape:
+                call.run()  # It raises what PyTorch would, or resizes an `out` tensor.
+            self._memory.write(target, self._memory.read(self._inside(result.to, target.dtype)))
+            target.copy_(result)
+        return targets[0] if len(targets) == 1 else tuple(targets)
 
     def _taken_out(self, number: object, operands: list[torch.Tensor]) -> None:
         """Python now computes with this number, or branches on it."""
@@ -201,31 +201,31 @@ class Tracer(TorchDispatchMode):
             else:
                 self._conditions.append(value)
 
-    def _decomposed(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _decomposed(self, call: Call) -> Any:
         from torch._decomp import decomposition_table
 
+        function, earlier = call.function, self.failure
         spelt = decomposition_table.get(function) or getattr(function, "prim_impl", None)
         if spelt is None or function in self._spelling:
             return NotImplemented
         self._spelling.add(function)
-        earlier = self.failure
         try:
-            return self._inside(spelt, *args, **kwargs)
+            return self._inside(call.run, spelt)
         except Uncovered:  # The op that the user wrote says more than one of its parts.
             self.failure = earlier
             return NotImplemented
         finally:
             self._spelling.remove(function)
 
-    def _unknown(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        result, operands = function(*args, **kwargs), tensors_in([args, kwargs])
+    def _unknown(self, call: Call) -> Any:
+        result, operands = call.run(), call.operands
         results = tensors_in(result)
         if not results or not operands:
             self._taken_out(result, operands)
             return result
-        if (spelt := self._decomposed(function, args, kwargs)) is not NotImplemented:
+        if (spelt := self._decomposed(call)) is not NotImplemented:
             return spelt
         if not all(map(is_whole, results)):
-            raise Uncovered(f"calls {function}")
+            raise Uncovered(f"calls {call.function}")
         constants = map(self._memory.constant, results)
         return self._settled(result, [self.lowering.following(c, operands) for c in constants])

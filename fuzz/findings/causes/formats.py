@@ -173,7 +173,9 @@ def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
 
     def confirm_by_shifting() -> str | None:
         values = edits.numbers(tensor).reshape(*tensor.shape[:-1], -1)
-        shifted = trial.run(edits.with_numbers(case, {first: values - values.max(-1, keepdims=True)}))
+        shifted = trial.run(
+            edits.with_numbers(case, {first: values - values.max(-1, keepdims=True)})
+        )
         if shifted and not shifted.fails:
             before, after = trial.errors, shifted.errors
             same = ~(np.abs(before.exact - after.exact) > before.budget + after.budget)
