@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-PARTS = ("speed", "accuracy", "finding", "growth")
+PARTS = ("speed", "accuracy", "finding", "growth", "kernels")
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -1,13 +1,14 @@
 """Users' own kernels: false alarms and catches, beside `torch.testing.assert_close`.
 
-The kernels are those of `tests/fused`. `python -m benchmarks.kernels CASES [FAMILY...]` runs the
-correct ones alone.
+The kernels are those of `tests/fused`.
 """
 
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
@@ -60,7 +61,7 @@ def outcomes(name, bug=None):
     torch.set_num_threads(1)
     runner = InProcess(kernel_of(name, bug)._served)
     draws = KernelDraws(*runner.references.values())
-    for number in range(10**9):
+    for number in count():
         batch = draws.draw(Random(f"{SEED}/{number}"))
         (outcome,) = check(runner, Judge(batch.cases[0]))
         batch.on_result(outcome.verdict == "unsupported")
@@ -89,29 +90,52 @@ def on_planted(name, bug):
     try:
         kernel_of(name, bug).fuzz(SECONDS, SEED)
     except ulpfuzz.Mismatch as found:
-        seconds, cause = time.monotonic() - start, found.cause
+        seconds, cause = round(time.monotonic() - start, 1), found.cause
     else:
         return None
     first = next(outcome for outcome, _ in outcomes(name, bug) if outcome.verdict.failed)
     return seconds, cause, list(assert_close_alarms(name, first.case, first))
 
 
-def measure(cases=CASES, names=tuple(FAMILIES), planted=True):
-    bugs = [(name, bug) for name in names for bug in FAMILIES[name].bugs if planted]
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        total = Counter()
-        for name, counts in zip(
-            names, pool.map(on_correct, names, [cases] * len(names)), strict=True
-        ):
-            print(f"{name}: {dict(counts)}", flush=True)
-            total += counts
-        print(f"all correct kernels: {dict(total)}")
-        results = pool.map(on_planted, *zip(*bugs, strict=True)) if bugs else ()
-        for (name, bug), found in zip(bugs, results, strict=True):
-            print(
-                f"{name} {bug}: {found and f'{found[0]:.1f} s, {found[1]}, {found[2]}'}", flush=True
-            )
+def _table(heads, rows):
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-if __name__ == "__main__":
-    measure(int(sys.argv[1]), sys.argv[2:] or tuple(FAMILIES), planted=False)
+def _pool():
+    return ProcessPoolExecutor(2, get_context("spawn"))
+
+
+def false_alarms(cases=CASES):
+    with _pool() as pool:
+        counts = dict(
+            zip(FAMILIES, pool.map(partial(on_correct, cases=cases), FAMILIES), strict=True)
+        )
+    counts["all"] = sum(counts.values(), Counter())
+    heads = [
+        "pass",
+        "alarm",
+        "undecided",
+        "unsupported",
+        "declined",
+        "outputs",
+        "undecided outputs",
+    ]
+    heads += TOLERANCES
+    return _table(
+        ["family", *heads], [[name, *map(own.__getitem__, heads)] for name, own in counts.items()]
+    )
+
+
+def catches():
+    bugs = [(name, bug) for name, family in FAMILIES.items() for bug in family.bugs]
+    with _pool() as pool:
+        found = list(pool.map(on_planted, *zip(*bugs, strict=True)))
+    heads = ["family", "bug", "seconds", "cause", "assert_close fails that case at"]
+    return _table(
+        heads, [[*bug, *(own or ["missed", "", ""])] for bug, own in zip(bugs, found, strict=True)]
+    )
+
+
+def kernels():
+    return f"{false_alarms()}\n\n{catches()}"

@@ -15,8 +15,9 @@ from ulpfuzz.files import corpus
 
 def test_the_public_names_exist_and_are_these():
     assert sorted(ulpfuzz.__all__) == [
-        *("BackendMissing", "Case", "CaseError", "Result", "Shrunk", "Tensor", "UsageError"),
-        *("Verdict", "assert_snapshot", "check", "draw_case", "load_case", "save_case", "shrink"),
+        *("BackendMissing", "Case", "CaseError", "Fuzzed", "Kernel", "Mismatch", "Result"),
+        *("Shrunk", "Tensor", "UsageError", "Verdict", "assert_matches", "assert_snapshot"),
+        *("check", "draw_case", "load_case", "save_case", "shrink"),
     ]
     assert all(getattr(home, name) for home in (ulpfuzz, strategies) for name in home.__all__)
 

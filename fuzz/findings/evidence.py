@@ -31,7 +31,7 @@ TOO_LARGE_TO_FLIP = 1 << 23
 _FEW_CALLS = 8
 _TOO_LARGE_TO_SHOW = 1 << 20
 _MOST_PRINTED = 20_000
-_SLOW_COMPILER = 10
+SLOW_COMPILER = 10
 """The `slowness` from which one more config takes seconds."""
 
 
@@ -175,7 +175,7 @@ def for_its_draft(runner: Runner, finding: Finding, failure: Failure, mild: bool
         thorough = not (mild or backend.compiles)
         finding = replace(finding, script=shown(runner, failure, finding.triggers, thorough))
         special = any(trigger.name == "non-finite" for trigger in finding.triggers)
-        if not (mild or special) and backend.slowness < _SLOW_COMPILER:
+        if not (mild or special) and backend.slowness < SLOW_COMPILER:
             effect = at_larger_size(runner, failure)
             # Where a wrong result turns into a slight error, that is likely another fault.
             slight = effect and effect.verdict == Verdict.IMPRECISE != failure.comparison.judged

@@ -173,6 +173,8 @@ class Triage:
         seconds = _MILD_SHRINK_SECONDS if mild else _SHRINK_SECONDS
         if cause and severity_of(cause) == LOW:
             seconds = _LOW_SHRINK_SECONDS * (3 if self._runner.backend.compiles else 1)
+        if failure.case.spec.graph and not mild:  # Each node that is removed takes a compile.
+            seconds *= max(self._runner.backend.slowness / evidence.SLOW_COMPILER, 1)
         seconds = self.seconds or seconds + min(failure.case.work * 1e-5, 2 * seconds)
         return min(seconds, (self._runner.deadline - self._runner.clock()) * _SHARE_OF_TIME_LEFT)
 

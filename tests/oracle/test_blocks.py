@@ -8,7 +8,7 @@ import pytest
 from support import drawn
 
 from ulpfuzz import Case, Tensor
-from ulpfuzz.arithmetic import bounded
+from ulpfuzz.arithmetic import bounded, plain
 from ulpfuzz.oracle import expected
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.ops import OPS
@@ -34,7 +34,7 @@ def test_blocks_give_the_same_value_and_radius_as_the_whole(op, monkeypatch):
     cases = drawn(2, [op], ["float32"], decides_something)
     wholes = [evaluated(case) for case in cases]
     monkeypatch.setattr(bounded, "BLOCK", 16)
-    monkeypatch.setattr(expected, "BLOCK", 4)
+    monkeypatch.setattr(plain, "HELD_WHOLE", 16)
     for case, whole in zip(cases, wholes, strict=True):
         in_blocks, compared = evaluated(case), 0
         assert in_blocks.keys() == whole.keys()

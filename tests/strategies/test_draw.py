@@ -31,7 +31,7 @@ def test_hypothesis_shrinks_a_drawn_case():
 def test_a_short_run_covers_every_axis_of_the_search():
     sample = drawn(1500)
     tensors = [tensor for case in sample for tensor in case.tensors.values()]
-    assert {case.spec.family for case in sample} == {*FAMILIES, "chain"}
+    assert {case.spec.family for case in sample} == {*FAMILIES, "graph"}
     assert {tensor.dtype for tensor in tensors} == set(DTYPES)
     assert {tensor.layout for tensor in tensors} == set(layouts.KINDS)
     assert {tensor.storage.format for tensor in tensors} == set(FORMATS)
