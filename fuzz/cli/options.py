@@ -15,7 +15,7 @@ def _option(metavar: str, help: str) -> Any:
 Cases = Annotated[int | None, _option("N", "How many cases to draw; each runs on every backend.")]
 Seed = Annotated[int | None, _option("N", "[default: random]")]
 Ops = Annotated[
-    list[str] | None, _option("A,B", "See `ulpfuzz ops`; 'chain' is all chains. [default: all]")
+    list[str] | None, _option("A,B", "See `ulpfuzz ops`; 'chain' is all graphs. [default: all]")
 ]
 Dtypes = Annotated[list[str] | None, _option("A,B", "[default: all]")]
 Backends = Annotated[

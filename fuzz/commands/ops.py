@@ -42,7 +42,7 @@ def measure_support(settings: Settings, names: list[str]) -> dict[str, Any]:
 def ops(settings: Settings, as_json: bool, measure: bool) -> int:
     names = [name for name in settings.ops or OPS if name in OPS]
     if not names:
-        raise UsageError("--ops: chains are not in the table")
+        raise UsageError("--ops: graphs are not in the table")
     measured = (
         measure_support(settings, names) if measure or settings.backends else shipped_support()
     )
