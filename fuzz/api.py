@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -45,10 +45,12 @@ class Result:
     kernels: tuple[str, ...]
     storage: str | None
     """For sparse inputs, "sparse kernel" or "dense fallback"."""
+    _excused: bool = field(default=False, repr=False)
 
     @property
     def failed(self) -> bool:
-        return self.verdict.failed
+        """False for `advisory`, and for `memory` in a NumPy kernel file."""
+        return self.verdict.failed and not self._excused
 
     def __str__(self) -> str:
         return f"{self.backend} {self.case.op} {self.output}: {self.verdict}: {self.message}"
@@ -100,6 +102,7 @@ def _result(runner: Runner, found: Failure) -> Result:
         budget_ulps=worst.budget_ulps if worst else None,
         kernels=run.kernels,
         storage=(run.program and run.program.storage) or None,
+        _excused=found.comparison.excused,
     )
 
 
@@ -142,7 +145,7 @@ def shrink(
     _valid(case)
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
-    if not found.kind.failed or not (confirmed := evidence.confirm(runner, found, max_ulp)):
+    if not found.kind.reported or not (confirmed := evidence.confirm(runner, found, max_ulp)):
         return None
     problem, finding = examined(runner, confirmed, diagnose(runner, confirmed), max_ulp, seconds)
     finding = evidence.with_variants(problem, finding)

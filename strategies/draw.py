@@ -222,6 +222,8 @@ def with_values(
     if distribution == "special":
         marked = rng.choice([first, rng.choice(list(tensors))])
         distribution = rng.choice(("integers", "normal", "normal", "offset"))
+    elif (absorbed := list(case.spec.absorbs(case.params))) and not special and rng.random() < 0.25:
+        marked = rng.choice(absorbed)
     recipes = {}
     for name, tensor in tensors.items():
         if name in case.spec.structured:

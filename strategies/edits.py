@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec
@@ -242,6 +243,19 @@ def with_plain_values(case: Case, seed: int) -> Case | None:
     return with_numbers(case, values)
 
 
+def with_normal_values(case: Case, seed: int, scale: float = 1) -> Case | None:
+    """Independent ones in every operand, brought into the op's domain."""
+    values = {}
+    for position, (name, tensor) in enumerate(case.operands.items()):
+        usual = case.spec.usually.get(name, "normal")
+        recipe = Recipe(usual, seed * 16 + position, scale, absolute=name in case.spec.non_negative)
+        if DTYPES[tensor.dtype].floating:
+            values[name] = replace(tensor, data=recipe)
+    with suppress(CaseError):
+        return case.with_tensors(values).with_valid_values()
+    return None
+
+
 def _each_cut(case: Case, kept: Callable[[Dimension], Sequence[int] | None]) -> Case | None:
     """A cut may merge dimensions, as when one of size 1 starts to broadcast."""
     result, position = case, 0
@@ -255,6 +269,14 @@ def _each_cut(case: Case, kept: Callable[[Dimension], Sequence[int] | None]) -> 
 def within(case: Case, longest: int) -> Case | None:
     """Cut every dimension that can be cut to at most `longest`."""
     return _each_cut(case, lambda dimension: range(longest) if dimension.size > longest else None)
+
+
+def with_fewer_outputs(case: Case, longest: int) -> Case | None:
+    """Cut every dimension but that of the longest sum to at most `longest`."""
+    kept = max(dimensions(case), key=lambda d: (d.reduced, d.size)).places
+    return _each_cut(
+        case, lambda d: range(longest) if d.size > longest and d.places != kept else None
+    )
 
 
 def grown(case: Case, extra: int) -> Case | None:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ulpfuzz.backends.base import Unsupported
 from ulpfuzz.checking import Outcome
-from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
@@ -53,7 +52,7 @@ def _offered(runner: Runner, case: Case) -> Iterator[Claim]:
 def _passed(outcome: Outcome) -> Iterator[Claim]:
     """An outcome has only the outputs that the backend's own library computed."""
     for name, comparison in outcome.comparisons.items():
-        if comparison.verdict == Verdict.PASS:
+        if comparison.verdict.within_budget:
             yield Claim(outcome.case.spec.family, name.startswith("grad_"))
 
 

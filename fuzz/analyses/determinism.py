@@ -12,7 +12,8 @@ from ulpfuzz.backends.base import Backend
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
-from ulpfuzz.workers.runner import Execution, Runner
+from ulpfuzz.workers.execution import Execution
+from ulpfuzz.workers.runner import Runner
 
 
 @dataclass

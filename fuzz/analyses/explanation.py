@@ -46,7 +46,7 @@ class Estimate:
 def shown_indices(name: str, size: int, outcomes: Sequence[Outcome]) -> list[int]:
     """Where backends fail, then the first elements."""
     found = [outcome.comparisons[name] for outcome in outcomes if name in outcome.comparisons]
-    worst = [c.worst.index for c in found if c.worst and c.verdict.failed]
+    worst = [c.worst.index for c in found if c.worst and c.verdict.reported]
     return sorted(list(dict.fromkeys([*worst, *range(min(size, SHOWN))]))[:SHOWN])
 
 
@@ -67,7 +67,7 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
                 values = run.outputs[name][0]
                 indices = shown_indices(name, values.size, [o for _, o, _ in ran])
                 elements[name] = judge.elements(name, values, runner.traits, indices)
-        if outcome.verdict.failed and is_gravest and runner.backend.accountable:
+        if outcome.verdict.reported and is_gravest and runner.backend.accountable:
             problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
             diagnosis = diagnose(runner, problem.best)
             finding = with_variants(problem, described(problem, diagnosis, shrunk=False))

@@ -13,7 +13,8 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.ops.spec import Dimension
 from ulpfuzz.strategies.storage import DENSE, Storage
-from ulpfuzz.workers.runner import Execution, Runner
+from ulpfuzz.workers.execution import Execution
+from ulpfuzz.workers.runner import Runner
 
 _MOST_PIECES = 64
 

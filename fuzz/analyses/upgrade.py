@@ -33,7 +33,7 @@ class Difference:
 def _verdict_change(old: Verdict, new: Verdict) -> Change | None:
     if new.failed and new.rank < old.rank:
         return Change.REGRESSED
-    if old.failed and new == Verdict.PASS:
+    if old.failed and new.within_budget:
         return Change.FIXED
     return Change.SUPPORT if (old == Verdict.UNSUPPORTED) != (new == Verdict.UNSUPPORTED) else None
 
@@ -50,7 +50,7 @@ def _between(old: Outcome, new: Outcome) -> Iterator[Difference]:
     if (set(first.kernels), first.program.storage) != (set(second.kernels), second.program.storage):
         yield Difference(Change.KERNEL, *pairs[0])
     for name in differing(first, second):
-        if old.of(name).verdict == new.of(name).verdict == Verdict.PASS:
+        if old.of(name).verdict.within_budget and new.of(name).verdict.within_budget:
             apart = furthest_apart(second.outputs[name][0], *first.outputs[name])
             yield Difference(Change.BITS, Failure(old, name), Failure(new, name), apart)
             return

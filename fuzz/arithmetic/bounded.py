@@ -294,6 +294,8 @@ class Choice:
     """The right answer that is nearest to a backend's, which comes in the shape of `usual`."""
     hull: Callable[[], Bounded]
     """A value with a radius that covers every right answer, for the later steps of a graph."""
+    documented: bool = False
+    """Whether PyTorch documents `usual`, so that any other answer is worth a word."""
 
     def changed(self, change: Callable[[Bounded], Bounded]) -> "Choice":
         """Each answer, after a change that keeps its elements in their order."""

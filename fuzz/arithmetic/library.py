@@ -14,7 +14,7 @@ from .plain import Function, Function2
 _USUAL_ULPS = 4
 
 
-def _special(name: str) -> Callable[[Array], Array]:
+def special(name: str) -> Callable[[Array], Array]:
     def apply(x: Array) -> Array:
         function = getattr(import_module("scipy.special"), name)  # Slow to import.
         return np.asarray(function(x.astype(np.float64) if x.dtype == np.longdouble else x))
@@ -24,18 +24,22 @@ def _special(name: str) -> Callable[[Array], Array]:
 
 def _log_gamma(x: Array) -> Array:
     # SciPy's takes a reciprocal, which overflows for a subnormal.
-    result = _special("gammaln")(x)
+    result = special("gammaln")(x)
+    if (roots := (x > 0.8) & (x < 2.2)).any():  # Only its complex one has series around them.
+        result = np.where(
+            roots, special("loggamma")(np.where(roots, x, 1).astype(complex)).real, result
+        )
     return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)).astype(result.dtype), result)
 
 
-def _complementary_error(x: Array) -> Array:
+def complementary_error(x: Array) -> Array:
     # SciPy's squares x in float64, which costs x² ULP.
-    tail = _special("erfcx")(np.maximum(x, 0.5)) * np.exp(-np.square(x.astype(np.longdouble)))
-    plain = _special("erfc")(x)
+    tail = special("erfcx")(np.maximum(x, 0.5)) * np.exp(-np.square(x.astype(np.longdouble)))
+    plain = special("erfc")(x)
     return np.where(x > 0.5, tail.astype(plain.dtype), plain)
 
 
-def _sigmoid(x: Array) -> Array:
+def sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
     return np.asarray(np.where(x > 0, 1, small) / (1 + small))
 
@@ -74,18 +78,16 @@ sin, cos, tan = (_unary(function, periodic=True) for function in (np.sin, np.cos
 asin, acos, atan = map(_unary, (np.arcsin, np.arccos, np.arctan))
 sinh, cosh, tanh = _unary(np.sinh), _unary(np.cosh), _unary(np.tanh, 8)
 asinh, acosh, atanh = map(_unary, (np.arcsinh, np.arccosh, np.arctanh))
-erf, erfc, erfinv = (
-    _unary(f, 8) for f in (_special("erf"), _complementary_error, _special("erfinv"))
-)
-erf_beside_one = _unary(_special("erf"), 8, scale=0.5)
+erf, erfc, erfinv = (_unary(f, 8) for f in (special("erf"), complementary_error, special("erfinv")))
+erf_beside_one = _unary(special("erf"), 8, scale=0.5)
 """Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
-lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, _special("digamma")))
+lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, special("digamma")))
 """Libraries are only absolutely accurate near the roots of these."""
 log_of_exp = _unary(np.positive)
 """x, which a kernel may get back from a logarithm, with that function's allowance."""
 decay = _unary(np.exp, flushes=True, exponential=True)
 """exp(x) for a negative x, which a kernel may get as 1 / (1 + exp(-x))."""
-logistic = _unary(_sigmoid, 5, flushes=True, exponential=True)
+logistic = _unary(sigmoid, 5, flushes=True, exponential=True)
 """1 / (1 + exp(-x)), with the allowance of its three steps."""
 
 power = _binary(_power, integers=_whole_power)

@@ -56,6 +56,10 @@ class Arithmetic:
     """Whether a convolution may go through a transform, which mixes all of its operands."""
     fused = False
     """Whether this is a graph, in which operands are inexact and constants may be folded."""
+    refines = False
+    """Whether a value is taken from a well-conditioned formula, where the textbook one cancels."""
+    follows_pytorch = True
+    """Whether a number is due where PyTorch documents one, although the formula gives NaN."""
 
     def __init__(self, dtype: type[Any]) -> None:
         self.dtype = dtype
@@ -135,6 +139,10 @@ class Arithmetic:
 
     def saturating(self, x: Bounded) -> Bounded:
         """The result of a function of scale 1, whose tail may be only absolutely accurate."""
+        return x
+
+    def conditioned(self, x: Bounded, terms: Sequence[Array], share: bool) -> Bounded:
+        """`x`, whose exact value is the sum of `terms`. A `share` lies between 0 and 1."""
         return x
 
     def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:

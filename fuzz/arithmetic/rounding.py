@@ -8,11 +8,8 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 
 from .bounded import EXACT, Bounded, pointwise
 from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
+from .traits import ANY_FORM, KEEPS_TAILS, OTHER_CONVENTIONS, OWN_KERNEL
 from .ulp import spacing
-
-TRAITS = ("flush_subnormals", "tf32", "fast_conv", "approximate_division")
-OWN_KERNEL = "own_kernel"
-"""The trait of every kernel that is judged against a traced reference."""
 
 SUM_CAP = 1024
 """Any order of summation passes up to this many terms. Uncapped, a mean may be 1% off and pass."""
@@ -24,10 +21,12 @@ _FAST_CONV = 16
 _NARROW_TILES = 4
 """Matrix hardware takes transformed tiles in 16 bits or TF32, which rounds each once more."""
 _SATURATION = 4
+_AT_A_ROOT = 16
+"""Roundings of the terms that cancel there, in the best of formulas."""
 _EXPONENT = 4
 """Roundings of an exponential's operand: a scale, log2(e), and each again in the backward pass."""
 _SHORT_STRETCH = 0.25
-_TF32_UNIT = 2.0**-10
+TF32_UNIT = 2.0**-10
 """TF32 has 11 bits, and hardware may truncate to them."""
 _APPROXIMATE_DIVISION = 4
 """In roundings. PTX's `div.full.f32` may be 2 ULP off."""
@@ -60,6 +59,11 @@ class Rounding(Arithmetic):
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
         self.transforms = "fast_conv" in traits
+        self._tf32 = "tf32" in traits and storage.name == "float32"
+        self.refines = not self._own_kernel
+        self.follows_pytorch = OTHER_CONVENTIONS not in traits
+        self.has_tails = False
+        """Whether `KEEPS_TAILS` would narrow a radius."""
         approximate = "approximate_division" in traits and accurate.name == "float32"
         self._division = _APPROXIMATE_DIVISION if approximate else 1
         self._unusual = False
@@ -107,7 +111,9 @@ class Rounding(Arithmetic):
         return np.where(radius == 0, 0, radius * factor) if self._unusual else radius * factor
 
     def for_dtype(self, storage: DType) -> Arithmetic:
-        inner = self if storage == self._storage else Rounding(storage, self._traits, self._ceiling)
+        inner = (
+            self if storage == self._storage else type(self)(storage, self._traits, self._ceiling)
+        )
         inner.fused = True
         return inner
 
@@ -193,6 +199,19 @@ class Rounding(Arithmetic):
             if self._ceiling or self._narrow_steps
             else x
         )
+
+    def conditioned(self, x: Bounded, terms: Sequence[Array], share: bool) -> Bounded:
+        best, radius = sum(terms[1:], terms[0]), np.broadcast_to(x.radius, x.shape)
+        known = np.isfinite(best) & np.isfinite(x.value)
+        half_the_bits, self.has_tails = self._storage.unit**0.5, True
+        careless = self._ceiling or self._narrow_steps or self.fused or ANY_FORM in self._traits
+        if share and not careless:
+            radius = np.where(known, np.fmin(radius, half_the_bits), radius)
+        if KEEPS_TAILS in self._traits:
+            root = _AT_A_ROOT * self._unit * sum(map(np.abs, terms))
+            kept = half_the_bits * np.abs(best) + root + self._working.smallest_normal
+            radius = np.where(known & (kept < radius) & (radius < np.inf), kept, radius)
+        return Bounded(np.asarray(np.where(known, best, x.value), self.dtype), radius, self)
 
     def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:
         # No partial product exceeds `reach`, and none that underflows is magnified by more.
@@ -375,12 +394,12 @@ class Rounding(Arithmetic):
     ) -> list[Array]:
         value = product(a.value, b.value, np.matmul)
         size = product(self._size(a), self._size(b), np.matmul)
-        tf32 = "tf32" in self._traits and self._storage.name == "float32"
-        carried = self._carried(product, a, b, _TF32_UNIT if tf32 else 0)
+        tf32 = self._tf32
+        carried = self._carried(product, a, b, TF32_UNIT if tf32 else 0)
         whole = self._whole(a) and self._whole(b) and not tf32
         if convolution and self.transforms:
             peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
-            tile_unit = _TF32_UNIT if tf32 else self._storage.unit * self._storage.narrow
+            tile_unit = TF32_UNIT if tf32 else self._storage.unit * self._storage.narrow
             tiles = _NARROW_TILES * tile_unit
             # The transforms accumulate in float32 under either model, or no result could be wrong.
             growth = self._growth(terms) * self._accurate.unit / self._working.unit

@@ -133,6 +133,34 @@ def either(first: Bounded, second: Bounded) -> Bounded:
 
 
 @pointwise
+def cancelling(
+    usual: Bounded,
+    best: Callable[..., Array | tuple[Array, ...]],
+    *operands: Bounded,
+    share: bool = False,
+) -> Bounded:
+    """The value of `best`, with the radius of the `usual` formula, which kernels may use.
+
+    A `share` lies between 0 and 1, and no formula excuses losing half of the bits of that range.
+    """
+    if not usual.arithmetic.refines:
+        return usual
+    terms = best(*(operand.value for operand in operands))
+    return usual.arithmetic.conditioned(
+        usual, terms if isinstance(terms, tuple) else [terms], share
+    )
+
+
+def refined(usual: Bounded, best: Callable[..., Array], *operands: Bounded) -> Bounded:
+    """As `cancelling`, for a formula over whole rows. Any of its sums may cancel in any kernel."""
+    if not usual.arithmetic.refines or Deferred in map(type, (usual, *operands)):
+        return usual
+    value = best(*(operand.value for operand in operands))
+    known = np.isfinite(value) & np.isfinite(usual.value)
+    return Bounded(np.where(known, value, usual.value), usual.radius, usual.arithmetic)
+
+
+@pointwise
 def within_domain(gradient: Bounded, output: Bounded) -> Bounded:
     """A function has no slope where it has no value."""
     return undefined_where(np.isnan(output.value), gradient)

@@ -24,6 +24,8 @@ from ulpfuzz.strategies.tensor import Tensor
 
 SPARSE_KERNEL = "sparse kernel"
 DENSE_FALLBACK = "dense fallback"
+MOST_GUARDED = 1 << 24
+"""Elements of an input. Guarding takes two more copies of it."""
 
 
 class Unsupported(Exception):
@@ -44,6 +46,8 @@ class Program:
     """For sparse inputs: `SPARSE_KERNEL` or `DENSE_FALLBACK`."""
     composed: bool = False
     """Whether ulpfuzz put the op together from several of the framework's."""
+    guarded: str = ""
+    """The source with each input given to a function of `guard.py`. A worker runs this one."""
 
     def with_values_of(self, case: Case) -> "Program":
         tensors = case.tensors
@@ -51,7 +55,7 @@ class Program:
             name: portable(tensors[name].array) if name in tensors else array
             for name, array in self.arguments.items()
         }
-        return Program(self.source, arguments, self.storage, self.composed)
+        return Program(self.source, arguments, self.storage, self.composed, self.guarded)
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Description:
     """A kernel file's functions, each as the fields of `kernel_file.contract.Function`."""
     kernels: Collection[str] = ()
     """The names of a kernel file's `Kernel` objects."""
+    mutates: Any = None
+    """A kernel file's `MUTATES`, as it was written."""
     lacks: Collection[str] = ()
     """The dtypes of the backend's aim for which this hardware has no kernels."""
     gpu: bool = False
@@ -108,6 +114,10 @@ class Backend(ABC):
     has_deterministic_mode = False
     aim: Aim | None = None
     """What its library takes, if that is so little that it needs draws of its own."""
+    fills: tuple[str, ...] = ()
+    """The functions of `guard.py` that fill the memory which its outputs will be given."""
+    has_own_copies = False
+    """Whether its kernels were promised that they may write to their inputs."""
     accountable = True
     """Whether its failures are findings."""
     attachments: Mapping[str, bytes] = {}

@@ -13,7 +13,7 @@ from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.batch import Batch
 from ulpfuzz.generation.drawn import Drawn
 from ulpfuzz.generation.kernels import Kernels
-from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
+from ulpfuzz.generation.rounds import LongRound, ProductionRound, StorageRound, ValueRound
 from ulpfuzz.generation.stream import Cell, Stream
 from ulpfuzz.strategies.aim import Aim
 
@@ -51,6 +51,7 @@ SHARES = (
     AIMED,
     KERNELS,
     Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
+    Share(ProductionRound, cases=1, seconds=0.1, first_round=0.04, later=0.02, start=1),
     Share(ValueRound, cases=38, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
 )

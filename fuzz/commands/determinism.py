@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.analyses.batches import invariance
 from ulpfuzz.analyses.determinism import Column, columns
+from ulpfuzz.arithmetic.traits import BATCH_INVARIANT
 from ulpfuzz.checking import expects_determinism
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
@@ -25,7 +27,10 @@ from ulpfuzz.workers.starting import available
 
 from .harness import Harness
 
-_LEGEND = "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
+_LEGEND = (
+    "\nD 10: the same bits in 10 runs. ND 7/10 3 ULP: 7 distinct results, up to 3 ULP apart."
+    "\nBatch 1 ≠ 4: a row has other bits among 4 rows than alone."
+)
 
 
 def _fault(runner: Runner, column: Column) -> Verdict | None:
@@ -71,8 +76,13 @@ def determinism(
             tally.count_case(case)
             for runner in (r for r in runners if settings.backends or r.backend.accountable):
                 own = list(columns(runner, case, counts, runs, fresh))
-                report.show_backend(console, own)
-                cells += report.entries(label, own)
+                steady = next((c.case for c in own if c.cells and not c.varies), None)
+                batches = invariance(runner, steady, steady.route or "") if steady else None
+                report.show_backend(console, own, batches)
+                cells += report.entries(label, own, batches)
+                if batches and batches.case and BATCH_INVARIANT in (*runner.traits, *case.traits):
+                    faults.append(Verdict.NONDETERMINISTIC)
+                    loop.triage[runner].replay(Judge(batches.case, settings.max_ulp))
                 compared = any(column.cells or _fault(runner, column) for column in own)
                 tally.count(runner.backend.name, case, compared)
                 faulty = [column for column in own if _fault(runner, column)]

@@ -34,7 +34,7 @@ def model_check(
             results.tally.count_case(next(iter(found.values())).case)
             for runner, own in found.items():
                 results.tally.count_outcome(runner.backend.name, own.outcome)
-                if not (own.kind.failed and runner.backend.accountable):
+                if not (own.failed and runner.backend.accountable):
                     continue
                 # Only the entries of an op that fails here are worth replaying.
                 results.expect([e for e in entries if e.op == row["op"]], lambda entry: True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ulpfuzz.backends import kernel_names, resolve
 from ulpfuzz.findings.causes.cause import Severity
-from ulpfuzz.oracle.verdict import KINDS, Verdict
+from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, KINDS
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.draw import select
 from ulpfuzz.strategies.errors import UsageError, unknown
@@ -38,7 +38,7 @@ class Settings:
     known: Sequence[str] = ()
     corpus: str | None = None
     around: Sequence[str] = ()
-    fail_on: Sequence[str] = tuple(kind for kind in KINDS if kind != Verdict.EXTREMAL)
+    fail_on: Sequence[str] = FAIL_BY_DEFAULT
     out: str | None = None
     max_ulp: float | None = None
     max_elements: int = MAX_ELEMENTS

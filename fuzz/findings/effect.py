@@ -55,7 +55,12 @@ def at_larger_size(runner: Runner, failure: Failure) -> Effect | None:
     case, output = failure.case, failure.output
     if case.work > _MOST_WORK or case.repeats > 1 or case.after or failure.kind == Verdict.HANG:
         return None
-    if not DTYPES[case.dtype].floating or (case := _grown(case)).size < _WORTH_SAYING:
+    if (
+        not failure.kind.failed
+        or failure.comparison.ensemble
+        or not DTYPES[case.dtype].floating
+        or (case := _grown(case)).size < _WORTH_SAYING
+    ):
         return None
     rng = np.random.default_rng(0)
     values = {name: rng.standard_normal(t.size) for name, t in case.operands.items()}
@@ -64,7 +69,7 @@ def at_larger_size(runner: Runner, failure: Failure) -> Effect | None:
     judge = Judge(replace(normal, route=failure.outcome.execution.route or None))
     outcome = check(runner, judge)[0]
     found, peak = outcome.of(output), 0.0
-    if not (found.verdict.failed or found.verdict == Verdict.PASS):
+    if not (found.verdict.failed or found.verdict.within_budget):
         return None
     if found.verdict.failed and found.worst:
         exact = judge.errors(output, outcome.execution.outputs[output][0], runner.traits).exact

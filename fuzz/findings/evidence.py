@@ -9,6 +9,7 @@ from functools import cache
 
 from ulpfuzz.backends.base import Unsupported
 from ulpfuzz.checking import Failure, check
+from ulpfuzz.checking.batches import Rows
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Trigger
@@ -51,7 +52,9 @@ def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure 
         if fresh:
             runner.refresh()
         found = [Failure(outcome, failure.output) for outcome in check(runner, judge(repeats))]
-        failed = [f for f in found if f.kind.failed and (not kinds or f.kind in kinds)]
+        # A failure that has not come again must not be taken for the advisory beside it.
+        found = [f for f in found if f.failed or (f.kind.reported and f.kind == failure.kind)]
+        failed = [f for f in found if not kinds or f.kind in kinds]
         return min(failed, key=lambda f: f.kind.rank, default=None)
 
     if not kinds and (once := attempt(1)):
@@ -70,7 +73,7 @@ def confirm_after_history(
     for calls in dict.fromkeys(map(tuple, (same_op[-_FEW_CALLS:], same_op, past))):
         case = replace(failure.case, after=calls, repeats=1)
         for outcome in check(runner, Judge(case, max_ulp)) if calls else ():
-            if (again := Failure(outcome, failure.output)).kind.failed:
+            if (again := Failure(outcome, failure.output)).failed:
                 return again
     return None
 
@@ -119,7 +122,7 @@ def as_finding(
     )
 
 
-def repro_of(runner: Runner, failure: Failure) -> Files:
+def repro_of(runner: Runner, failure: Failure, guarded: bool = False) -> Files:
     case, ran = failure.case, failure.outcome.execution
     assert ran.program is not None
     programs = runner.backend.programs(case, ran.route, runner.description)
@@ -130,19 +133,31 @@ def repro_of(runner: Runner, failure: Failure) -> Files:
         with suppress(Unsupported, StopIteration):
             offered = runner.backend.programs(call, runner.routes(call)[0], runner.description)
             earlier.append((next(iter(offered)), call.repeats))
-    return repro_files(runner.backend, program, failure, timeout, earlier)
+    alone = None
+    if failure.comparison.rows:
+        rows = Rows.of(runner, case, ran.route)
+        if row := rows and rows.first(failure.comparison.rows):
+            alone = next(runner.backend.programs(row, ran.route, runner.description))
+    return repro_files(runner.backend, program, failure, timeout, earlier, alone, guarded)
 
 
-def with_repro(runner: Runner, finding: Finding, failure: Failure) -> Finding:
+def with_repro(
+    runner: Runner, finding: Finding, failure: Failure, guarded: bool = False
+) -> Finding:
     """Write the repro, and run it in a fresh process."""
     case, ran = failure.case, failure.outcome.execution
-    files, timeout = repro_of(runner, failure), runner.timeout(case)
+    guarded |= bool(finding.cause and finding.cause.name == "unwritten_output")
+    files, timeout = repro_of(runner, failure, guarded), runner.timeout(case)
     verdict, printed = Verdict.PASS, ""
     with suppress(OutOfTime):
         verdict, printed = run_files(runner, files, "repro.py", timeout * case.repeats + 30)
-    # A hung repro ends itself abruptly.
+    # A hung repro ends itself abruptly, and a `Kernel` raises if memory was touched.
     ending = {Verdict.HANG: Verdict.CRASH, Verdict.MEMORY: Verdict.ERROR}
-    wanted = ending.get(finding.kind, ran.verdict or Verdict.WRONG)
+    wanted = ending.get(ran.verdict, ran.verdict) if ran.verdict else Verdict.WRONG
+    # It may read what a worker has put around its inputs, or in new memory.
+    retry = verdict != wanted and not guarded and failure.comparison.worst
+    if retry and (watched := with_repro(runner, finding, failure, guarded=True)).reproduced:
+        return watched
     if verdict != wanted and finding.kind == Verdict.CRASH and case.repeats == 1:
         # Whether corrupt memory is noticed depends on the heap, which differs in a script.
         case = replace(case, repeats=FLAKY_REPEATS)

@@ -73,7 +73,7 @@ def _example(
         return failure
     outcomes = check(runner, Judge(cause.example, max_ulp))
     routes = (Failure(outcome, failure.output) for outcome in outcomes)
-    return next((route for route in routes if route.kind.failed), failure)
+    return next((route for route in routes if route.kind.reported), failure)
 
 
 def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool) -> Finding:

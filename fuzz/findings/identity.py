@@ -8,7 +8,7 @@ from ulpfuzz.checking import gist
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
 
-from .causes import EXPERIMENTS
+from .causes import SHARED
 from .finding import Finding
 
 _SPELLINGS = {"channels_last": "permuted", "bilinear": "linear", "trilinear": "linear"}
@@ -75,7 +75,7 @@ def label(finding: Finding) -> str:
 def group(finding: Finding) -> str:
     """A way of computing is one group in a backend. Any other fault groups by kernel."""
     cause = finding.cause
-    if cause and cause.name in EXPERIMENTS and EXPERIMENTS[cause.name].precision:
+    if cause and cause.name in SHARED:
         return f"{finding.backend} {cause.name}"
     if finding.kind == Verdict.ERROR and finding.case.spec.graph and not finding.case.traced:
         return f"{finding.backend} raises {gist(finding.comparison.problem)[:60]}"

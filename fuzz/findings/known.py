@@ -19,6 +19,8 @@ from ulpfuzz.workers.runner import Runner
 
 from .causes import Diagnosis, diagnose, fits
 from .causes.cause import Cause
+from .causes.memory import unwritten_output
+from .causes.trial import Trial
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context, with_tracker
 from .examining import graded
 from .finding import Finding
@@ -113,6 +115,7 @@ class Entry:
         """Whether a finding is its fault, as far as that can be said without replaying its case."""
         graver = (self.kind, finding.kind) == (Verdict.IMPRECISE, Verdict.WRONG)
         alike = self.kind == finding.kind or graver or bool(self.cause)
+        alike = alike and (self.kind == Verdict.ADVISORY) == (finding.kind == Verdict.ADVISORY)
         return alike and self.names(finding.place, finding.triggers, finding.cause)
 
     def worsened(self, finding: Finding) -> str:
@@ -163,15 +166,20 @@ def recheck(
     assert entry.case is not None
     judge = Judge(entry.case, max_ulp)
     routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
+
+    def shows(route: Failure) -> bool:
+        """What is no failure shows only an entry that was written for it."""
+        return route.failed or route.kind == entry.kind
+
     if any(route.kind.rank < entry.kind.rank for route in routes):
         runner.refresh()  # An earlier entry's case may have corrupted its memory.
         routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
     own = next((f for f in routes if f.outcome.execution.route == entry.route), routes[0])
-    failure = own if own.kind.failed else min(routes, key=lambda route: route.kind.rank)
-    if not failure.kind.failed:
-        if own.kind != Verdict.PASS:
+    failure = own if shows(own) else min(routes, key=lambda route: route.kind.rank)
+    if not shows(failure):
+        if own.kind.rank > Verdict.PASS.rank:
             return Standing.not_run(f"its case is {own.kind} here")
-        if (again := confirm(runner, own, max_ulp)) is None:
+        if (again := confirm(runner, own, max_ulp)) is None or not shows(again):
             return _passed(entry, own, runner.description.version)
         # It has passed once, so it comes and goes.
         failure = Failure(replace(again.outcome, case=_repeated(again.case)), again.output)
@@ -196,6 +204,9 @@ def _varies(runner: Runner, failure: Failure, max_ulp: float | None) -> bool:
     """Whether it gives other values in another state, as when a kernel reads stray memory."""
     again = confirm(runner, failure, max_ulp)
     if again is None or repr(again.comparison.worst) != repr(failure.comparison.worst):
+        return True
+    trial = Trial.of(runner, failure)
+    if trial and any(unwritten_output(trial)):
         return True
     # Fresh workers are all alike, so leave other values in the memory that this one has freed.
     runner.execute(edits.with_plain_values(failure.case, 0) or failure.case)

@@ -109,7 +109,7 @@ def linked(problem: Problem, finding: Finding, old: Finding) -> bool:
         return True
     if finding.cause and old.ceiling is None and vaguer(old.cause, finding.cause):
         # The old case may be one on which the experiment could not work.
-        routes = (route for route in problem.routes(old.case) if route.kind.failed)
+        routes = (route for route in problem.routes(old.case) if route.kind.reported)
         if any(fits(problem.runner, route, finding.cause) for route in routes):
             return True
     if old.cause and not finding.cause:

@@ -1,6 +1,7 @@
 """The standalone script for a finding: the worker's own program, its inputs, and one check."""
 
 import base64
+import inspect
 import io
 import math
 import re
@@ -9,9 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ulpfuzz.backends import guard
 from ulpfuzz.backends.base import Backend, Program
 from ulpfuzz.checking import Failure
-from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.oracle.typical import BIAS_LIMIT, CLIP, LIMIT
+from ulpfuzz.oracle.verdict import Comparison, Ensemble, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.tensorfile import period, short_numbers
@@ -60,6 +63,13 @@ def _compare_values(case: Case, output: str, comparison: Comparison) -> list[str
             s if math.isinf(s) else float(f"{e:.{digits}g}")
             for e, s in zip(expected, stored, strict=True)
         ]
+    if comparison.worst and comparison.worst.flips_zero:
+        return [
+            f'actual = run(**inputs)["{output}"].reshape(-1)[{comparison.worst.index}].item()',
+            f"expected = {comparison.worst.exact}",
+            'print(f"expected: {expected}\\nactual:   {actual}")',
+            "right = str(actual) == str(expected)",
+        ]
     budget = [float(f"{element.budget:.4g}") for element in samples]
     return [
         f'result = run(**inputs)["{output}"].reshape(-1)',
@@ -70,6 +80,42 @@ def _compare_values(case: Case, output: str, comparison: Comparison) -> list[str
         "triples = zip(actual, expected, budget)",
         "right = all(a == e or abs(a - e) <= b or (a != a and e != e) for a, e, b in triples)",
     ]
+
+
+def _compare_together(output: str, ensemble: Ensemble, files: Files) -> list[str]:
+    exact = ensemble.exact.astype(np.float64)
+    rest = ((ensemble.exact - exact) / ensemble.scale).astype(np.float32)
+    unit = (
+        "an ULP, in the direction of the bias"
+        if ensemble.signed
+        else "correct rounding's deviation"
+    )
+    statistic, limit = f"np.sqrt(np.mean(errors.clip(-{CLIP}, {CLIP}) ** 2))", LIMIT
+    if ensemble.signed:
+        statistic, limit = "np.mean(errors > 0.5) - np.mean(errors < -0.5)", BIAS_LIMIT
+    return [
+        f'result = run(**inputs)["{output}"].reshape(-1)',
+        f"actual = np.array([result[i].item() for i in {ensemble.indices.tolist()}])",
+        f"exact = {_literal('exact', exact, files)}",
+        f"unit = {_literal('unit', ensemble.scale.astype(np.float64), files)}  # {unit}",
+        f"errors = (actual - exact) / unit{f' - {rest.tolist()}' * bool(rest.any())}",
+        f"measured = {statistic}",
+        f'print(f"expected: below {limit}\\nactual:   {{measured:.3g}}")',
+        f"right = measured < {limit}",
+    ]
+
+
+_COMPARE_MEMORY = [
+    "run(**inputs)",
+    "actual = damage()",
+    'print(f"expected: []\\nactual:   {actual}")',
+    "right = not actual",
+]
+_COMPARE_BATCHES = [
+    'actual = run(**inputs)["output"][: len(alone)].tolist()',
+    'print(f"expected: {alone}\\nactual:   {actual}")',
+    "right = str(actual) == str(alone)",
+]
 
 
 def _compare_type(case: Case, output: str) -> list[str]:
@@ -107,10 +153,17 @@ def _just_run(comparison: Comparison, timeout: float) -> list[str]:
     ]
 
 
-def _check(case: Case, output: str, comparison: Comparison, timeout: float) -> list[str]:
+def _check(failure: Failure, timeout: float, files: Files) -> list[str]:
+    case, output, comparison = failure.case, failure.output, failure.comparison
+    if comparison.rows:
+        return _COMPARE_BATCHES
     if comparison.verdict == Verdict.NONDETERMINISTIC:
         return _compare_runs(case, output)
-    if comparison.samples:
+    if comparison.verdict == Verdict.MEMORY and not case.traced:
+        lines = _COMPARE_MEMORY
+    elif comparison.ensemble:
+        lines = _compare_together(output, comparison.ensemble, files)
+    elif comparison.samples:
         lines = _compare_values(case, output, comparison)
     elif comparison.problem.startswith(("shape", "dtype", "returned")):
         lines = _compare_type(case, output)
@@ -122,13 +175,25 @@ def _check(case: Case, output: str, comparison: Comparison, timeout: float) -> l
     return [loop, *(f"    {line}" for line in (*lines, "if not right:", "    break"))]
 
 
+def _arguments(program: Program, suffix: object, files: Files) -> str:
+    pairs = program.arguments.items()
+    return ", ".join(f"{k}={_literal(f'{k}_{suffix}', array, files)}" for k, array in pairs)
+
+
+def _guarding(backend: Backend, source: str, memory: bool) -> list[str]:
+    """What a guarded program needs of the worker. A failure of `memory` needs no filling."""
+    names = [name for name in ("guard_array", "guard_tensor") if f"{name}(" in source]
+    names += ["damage"] if memory else backend.fills
+    functions = "\n".join(inspect.getsource(getattr(guard, name)) for name in names)
+    calls = [f'{name}("junk")' for name in backend.fills if not memory]
+    head = ["import ctypes", "import sys", "from typing import Any", "", "guarded = []"]
+    return [*head, *functions.split("\n"), *calls]
+
+
 def _earlier_calls(calls: Sequence[tuple[Program, int]], files: Files) -> list[str]:
     lines = []
     for number, (program, repeats) in enumerate(calls):
-        arguments = ", ".join(
-            f"{name}={_literal(f'{name}_{number}', array, files)}"
-            for name, array in program.arguments.items()
-        )
+        arguments = _arguments(program, number, files)
         lines += [
             *program.source.split("\n"),
             f"for _ in range({repeats}):  # without these calls, the last one is right",
@@ -144,18 +209,28 @@ def repro_files(
     failure: Failure,
     timeout: float,
     earlier: Sequence[tuple[Program, int]] = (),
+    alone: Program | None = None,
+    guarded: bool = False,
 ) -> Files:
     """`repro.py`, and the arrays that are too large to write into it.
 
-    `earlier` are the programs of the case's earlier calls, each with its count.
+    `earlier` are the programs of the case's earlier calls, each with its count. `alone` is that of
+    its first rows. If `guarded`, the script watches and fills memory as a worker does.
     """
-    case, output, comparison = failure.case, failure.output, failure.comparison
+    case, comparison = failure.case, failure.comparison
     files: Files = dict(backend.attachments)
     before = _earlier_calls(earlier, files)
+    if alone:
+        first_row = f'alone = run({_arguments(alone, "alone", files)})["output"].tolist()'
+        before += [*alone.source.split("\n"), first_row]
+    memory, source = comparison.verdict == Verdict.MEMORY and not case.traced, program.source
+    if guarded or memory:
+        source = program.guarded or source
+        before = [*_guarding(backend, source, memory), *before]
     inputs = [
         f"    {name}={_literal(name, array, files)}," for name, array in program.arguments.items()
     ]
-    check = "\n".join(_check(case, output, comparison, timeout))
+    check = "\n".join(_check(failure, timeout, files))
     used = "".join([*inputs, *before]) + check
     imports = "".join(
         f"import {m}\n" for m in ("base64", "contextlib", "faulthandler", "zlib") if f"{m}." in used
@@ -166,7 +241,7 @@ def repro_files(
         *(imports + backend.script_prelude).split("\n"),
         "",
         *before,
-        *program.source.split("\n"),
+        *source.split("\n"),
     ]
     tail = [*check.split("\n"), "raise SystemExit(0 if right else 1)"]
     lines = [*head, "inputs = dict(", *inputs, ")", *tail]

@@ -83,7 +83,11 @@ def can_show(failure: Failure) -> bool:
     single = not case.after and failure.kind != Verdict.HANG
     single = single and (case.repeats == 1 or failure.kind == Verdict.CRASH)
     made = failure.output in case.outputs and not failure.comparison.problem.startswith("returned")
-    return single and made and program is not None and "def run(" in program.source
+    plain = not failure.comparison.ensemble and failure.kind not in (
+        Verdict.MEMORY,
+        Verdict.NONDETERMINISTIC,
+    )
+    return single and made and plain and program is not None and "def run(" in program.source
 
 
 def whole_call(failure: Failure) -> Failure:
@@ -130,6 +134,10 @@ def is_right(failure: Failure, printed: str, label: str) -> bool | None:
     numbers = [int(word) if word.lstrip("-").isdigit() else float(word) for word in words]
     if len(numbers) != len(shown):
         return None
+    if any(
+        e.flips_zero and str(float(x)) != str(e.exact) for x, e in zip(numbers, shown, strict=True)
+    ):
+        return False
     return all(
         found == e.exact or abs(found - e.exact) <= e.budget or np.isnan([found, e.exact]).all()
         for found, e in zip(numbers, shown, strict=True)

@@ -9,14 +9,14 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.strategies.dtypes import DTYPES
 
-from .causes import EXPERIMENTS, HIGH, LOW, MEDIUM
+from .causes import HIGH, LOW, MEDIUM, SEVERITIES, SHARED
 from .causes.cause import Cause, Severity
 from .finding import Finding
 
 MOST_BITS = 0.5
 _BY_KIND = {
     **dict.fromkeys((Verdict.CRASH, Verdict.HANG, Verdict.MEMORY, Verdict.WRONG), HIGH),
-    Verdict.IMPRECISE: LOW,
+    **dict.fromkeys((Verdict.IMPRECISE, Verdict.ADVISORY), LOW),
 }
 
 
@@ -27,7 +27,7 @@ def by_kind(kind: str) -> Severity:
 
 def severity_of(cause: Cause) -> Severity:
     """On ordinary values."""
-    return EXPERIMENTS[cause.name].severity if cause.name in EXPERIMENTS else HIGH
+    return SEVERITIES.get(cause.name, HIGH)
 
 
 def bits_lost(failure: Failure | Finding) -> float:
@@ -44,8 +44,7 @@ def may_be_regraded(failure: Failure) -> bool:
 
 def regraded(failure: Failure, cause: Cause | None) -> Failure:
     """A failure that no cause of precision explains, and that has lost most bits, is wrong."""
-    experiment = cause and EXPERIMENTS.get(cause.name)
-    if not may_be_regraded(failure) or (experiment and experiment.precision):
+    if not may_be_regraded(failure) or (cause and cause.name in SHARED):
         return failure
     wrong = replace(failure.comparison, verdict=Verdict.WRONG, regraded=True)
     comparisons = {**failure.outcome.comparisons, failure.output: wrong}
@@ -61,7 +60,7 @@ def _extreme(finding: Finding) -> bool:
 
 
 def severity(finding: Finding) -> Severity:
-    if finding.comparison.worst is None:
+    if finding.comparison.worst is None or finding.kind == Verdict.ADVISORY:
         return by_kind(finding.kind)
     lost, floating = bits_lost(finding), DTYPES[finding.case.outputs[finding.output].dtype].floating
     if finding.cause:

@@ -226,7 +226,7 @@ class Triage:
         if large:
             runner.refresh()  # So that its one run needs no confirming.
         result = gravest_of(check(runner, judge))
-        if not (result.kind.failed and runner.backend.accountable):
+        if not (result.kind.reported and runner.backend.accountable):
             return result.outcome, []
         if (confirmed := result if large else self._confirmed(result)) is None:
             return gravest(check(runner, judge)), []

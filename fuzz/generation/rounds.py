@@ -10,6 +10,7 @@ from random import Random
 import numpy as np
 
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.typical import FEWEST
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
@@ -49,9 +50,11 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
     *(("normal", None, special, "last") for special in ("nan", "max", "-max", "-0", "subnormal")),
 )
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
+_ROW_LENGTHS, _PRODUCTION_WORK = (1024, 1024, 2048, 3072, 4096, 4096, 8192, 16384), 1 << 20
 _ROW = (71,)
 """Whole vectors of any width, and a tail."""
 _FAR_APART = ("wide", "extreme", "extreme")
+_EQUAL_SCALE = 256
 
 
 def _small(case: Case) -> bool:
@@ -78,6 +81,33 @@ def _flat(case: Case) -> Case | None:
     with suppress(CaseError):
         return Case(case.op, inputs, case.params)
     return None
+
+
+def _at_production_size(config: Case, rng: Random) -> Case | None:
+    case: Case | None = edits.within(config, 2) or config
+    assert case is not None
+    sums = [n for n, dimension in enumerate(edits.dimensions(case)) if dimension.reduced]
+    if not sums:
+        return None
+    position, length = rng.choice(sums), rng.choice(_ROW_LENGTHS)
+    for size, other in product((8, FEWEST), range(len(edits.dimensions(case)))):
+        outputs = math.prod(case.outputs["output"].shape)
+        kept = other < len(edits.dimensions(case)) and not edits.dimensions(case)[other].reduced
+        if kept and outputs < FEWEST and not _keeps_rows(case, position):
+            case = edits.resized(case, other, size) or case
+    room = _PRODUCTION_WORK * edits.dimensions(case)[position].size // max(case.work, 1)
+    if (
+        room < min(_ROW_LENGTHS)
+        or (case := edits.resized(case, position, min(length, room))) is None
+    ):
+        return None
+    return case if math.prod(case.outputs["output"].shape) >= FEWEST else None
+
+
+def _keeps_rows(case: Case, position: int) -> bool:
+    """Whether the output grows with this dimension, as that of a norm does."""
+    longer = edits.resized(case, position, edits.dimensions(case)[position].size * 2)
+    return longer is not None and longer.outputs["output"] != case.outputs["output"]
 
 
 def _one_16_bit_dtype_first(cells: list[Cell]) -> list[Cell]:
@@ -138,6 +168,23 @@ class LongRound(Round):
         yield Batch(list(cases), rare=True)
 
 
+class ProductionRound(Round):
+    """Rows as long as a model's, on normal values, with outputs enough to judge typical error."""
+
+    def __init__(self, stream: Stream) -> None:
+        summing = [(op, dtype) for op, dtype in stream.cells if op in OPS and OPS[op].accumulates]
+        cells = [cell for cell in summing if cell[1] in _LONG_ORDER]
+        # The products have the most configs, and are where kernels trade precision for speed.
+        turns = {cell: -(-OPS[cell[0]].weight // (2 * _WEIGHT_PER_TURN)) for cell in cells}
+        super().__init__(stream, [cell for cell in cells for _ in range(turns[cell])], {})
+
+    def batches(self, number: int) -> Iterator[Batch]:
+        configs, rng = self._configs(number, lambda case: 0 < case.work < _MOST_WORK)
+        sized = (_at_production_size(case, rng) for case in islice(configs, _CANDIDATES))
+        if (case := next(filter(None, sized), None)) is not None:
+            yield Batch([edits.with_normal_values(case, rng.getrandbits(28)) or case])
+
+
 class ValueRound(Round):
     """One small config on every class of values. In the first round, it has gradients."""
 
@@ -169,7 +216,11 @@ class ValueRound(Round):
         cases = defined + rng.sample(undefined, min(len(undefined), 1))
         yield Batch(cases, rare=number < len(self.cells))
         if flat := _flat(case):
-            yield Batch([with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART])
+            flat = edits.with_gradients(flat) if len(flat.inputs) > 1 else flat
+            apart = [with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART]
+            # Operands of every size that are equal, which chance never draws.
+            equal = dict.fromkeys(flat.inputs, Recipe("wide", rng.getrandbits(32), _EQUAL_SCALE))
+            yield Batch(apart + [flat.with_recipes(equal).with_valid_values()] * (len(equal) > 1))
 
 
 class StorageRound(Round):

@@ -8,8 +8,10 @@ import numpy as np
 from ulpfuzz.arithmetic.bounded import Bounded, Choice
 from ulpfuzz.arithmetic.exact import Exact
 from ulpfuzz.arithmetic.plain import Arithmetic
-from ulpfuzz.arithmetic.rounding import OWN_KERNEL, Rounding
+from ulpfuzz.arithmetic.rounding import Rounding
 from ulpfuzz.arithmetic.steps import stored, undefined_unless_finite
+from ulpfuzz.arithmetic.traits import OWN_KERNEL, TYPICAL
+from ulpfuzz.arithmetic.typical import Typical
 from ulpfuzz.reference import backward_of, forward_of
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, DType
@@ -32,7 +34,8 @@ def working_dtype(case: Case) -> DType:
 def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -> Arithmetic:
     dtype = working_dtype(case)
     if dtype.floating:
-        return Rounding(dtype, {*traits, *case.traits, *[OWN_KERNEL] * case.traced}, ceiling)
+        model = Typical if TYPICAL in traits else Rounding
+        return model(dtype, {*traits, *case.traits, *[OWN_KERNEL] * case.traced}, ceiling)
     scalars = [abs(value) for value in case.params.values() if type(value) is int]
     return Exact(dtype, max([*scalars, *(tensor.magnitude for tensor in case.inputs.values())]))
 

@@ -2,45 +2,28 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ulpfuzz.arithmetic.bounded import Bounded, Choice, blocks
+from ulpfuzz.arithmetic.bounded import BLOCK, Bounded, Choice, blocks
 from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.arithmetic.rounding import Rounding
-from ulpfuzz.arithmetic.ulp import budget_of, spacing
+from ulpfuzz.arithmetic.traits import FLUSHES, KEEPS_TAILS, OTHER_CONVENTIONS, SYSTEMATIC, TYPICAL
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, portable
+from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
 
+from . import typical
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
+from .measuring import Errors, measure, signs_of_zeros, summarise
 from .target import Target
 from .verdict import Comparison, Element, Verdict
 
-SAMPLES = 8
 _MAP_ROWS, _MAP_COLUMNS = 16, 48
 _HELD_WHOLE = 1 << 21
 """A larger output is only ever judged a block at a time."""
-_FLUSHES = frozenset({"flush_subnormals"})
-
-
-@dataclass(frozen=True)
-class Errors:
-    """A stretch of an output beside the reference, flattened."""
-
-    start: int
-    exact: Array
-    actual: Array
-    budget: Array
-    ulp: Array
-    excess: Array
-    unit: float = 0
-
-    def element(self, position: int) -> Element:
-        number = float if self.exact.dtype.kind == "f" else int
-        exact, actual = number(self.exact[position]), number(self.actual[position])
-        budget, ulp = float(self.budget[position]), float(self.ulp[position])
-        return Element(self.start + int(position), exact, actual, budget, ulp, self.unit)
+_SELDOM_NEEDED = frozenset({FLUSHES, OTHER_CONVENTIONS})
 
 
 class Judge:
@@ -92,16 +75,47 @@ class Judge:
         if not actual.size:
             return Comparison(Verdict.PASS, trivial=True)
         with np.errstate(all="ignore"):
-            if actual.size <= _HELD_WHOLE and (found := self._clear_pass(name, actual, traits)):
+            found = self._clear_pass(name, actual, traits) if actual.size <= _HELD_WHOLE else None
+            found = found or summarise(self._blocks(name, actual, traits, False), DTYPES[dtype])
+            if found.failures:
+                return self._graded(name, actual, traits, found) if graded else found
+            if found.verdict != Verdict.PASS or self.case.spec.graph or self.max_ulp is not None:
                 return found
-            found = _summarise(self._blocks(name, actual, traits, ceiling=False), DTYPES[dtype])
-            return self._graded(name, actual, traits, found) if found.failures and graded else found
+            for cause, parts in self._niceties(name, actual, traits):
+                if (close := summarise(parts, DTYPES[dtype])).failures:
+                    return replace(
+                        close, verdict=Verdict.ADVISORY, excess=found.excess, cause=cause
+                    )
+            return found
+
+    def _usual(self, traits: frozenset[str]) -> frozenset[str]:
+        """A trait only widens the budget, so a result within the plain one needs no other."""
+        spared = traits <= _SELDOM_NEEDED and (traits, False) not in self._evaluated
+        return frozenset() if spared and (frozenset(), False) in self._evaluated else traits
+
+    def _niceties(
+        self, name: str, actual: Array, traits: frozenset[str]
+    ) -> Iterator[tuple[str, Iterator[Errors]]]:
+        """The errors in what correct kernels commonly differ on, each sort with its cause."""
+        arithmetic, outputs = self._expected(self._usual(traits), False)
+        expected, case = outputs[name], self.case
+        if isinstance(arithmetic, Rounding) and arithmetic.has_tails:
+            yield "cancellation", self._blocks(name, actual, traits | {KEEPS_TAILS}, False)
+        first = expected.usual if isinstance(expected, Choice) and expected.documented else None
+        if first and not np.array_equal(actual.ravel(), first.value.ravel()):
+            dtype = DTYPES[case.outputs[name].dtype]
+            yield "later_tie", iter([measure(0, first, actual.ravel(), dtype, (), None)])
+        dense = not any(tensor.storage.sparse for tensor in case.inputs.values())
+        signed = case.spec.signed_zeros and name == "output" and actual.dtype.kind == "f"
+        if signed and dense and not actual.all():
+            yield (
+                "sign_of_zero",
+                map(signs_of_zeros, self._blocks(name, actual, self._usual(traits), False)),
+            )
 
     def _clear_pass(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
         """None says nothing: the output then takes the long way."""
-        # A trait only widens the budget, so a result well within the plain one needs no other.
-        spared = traits == _FLUSHES and (traits, False) not in self._evaluated
-        own = frozenset() if spared and (frozenset(), False) in self._evaluated else traits
+        own = self._usual(traits)
         if (name, own) not in self._targets:
             expected, dtype = (
                 self._expected(own, False)[1][name],
@@ -111,6 +125,30 @@ class Judge:
             self._targets[name, own] = Target.of(expected, dtype) if plain else None  # type: ignore[arg-type]
         target = self._targets[name, own]
         return target.passed(portable(actual).ravel()) if target else None
+
+    def together(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
+        """The tests of typical error, on an output of the right shape. None where none applies."""
+        dtype = DTYPES[self.case.outputs[name].dtype]
+        applies = dtype.floating and working_dtype(self.case).floating and self.max_ulp is None
+        if actual.size < typical.FEWEST or not applies:
+            return None
+        with np.errstate(all="ignore"):
+            if isinstance(self._expected(own := self._usual(traits), False)[1][name], Choice):
+                return None
+            target = self._targets.get((name, own)) if actual.size <= BLOCK else None
+            errors = (
+                target.errors(portable(actual).ravel())
+                if target
+                else next(self._blocks(name, actual, own, False))
+            )
+            return typical.together(errors, dtype, partial(self.deviation, name, traits))
+
+    def deviation(self, name: str, traits: frozenset[str], systematic: bool) -> Array:
+        """What correct rounding typically gives, in the first block of an output."""
+        expected = self._expected(traits | {TYPICAL, *[SYSTEMATIC] * systematic}, False)[1][name]
+        expected = expected.hull() if isinstance(expected, Choice) else expected
+        first = expected.block(next(blocks(expected.shape)))
+        return np.broadcast_to(first.radius, first.shape).ravel()
 
     def elements(
         self, name: str, actual: Array, traits: frozenset[str], indices: Collection[int]
@@ -168,7 +206,7 @@ class Judge:
         for index in blocks(expected.shape):
             part = portable(np.asarray(actual[index])).ravel()
             flat = None if ceiling else self.max_ulp
-            yield _measure(
+            yield measure(
                 start, expected.block(index), part, dtype, traits.union(self.case.traits), flat
             )
             start += part.size
@@ -181,7 +219,11 @@ class Judge:
         if not DTYPES[self.case.outputs[name].dtype].floating and self._finite:
             return replace(found, verdict=Verdict.WRONG)
         if not self._finite:
-            return replace(found, verdict=Verdict.EXTREMAL)
+            documented = OTHER_CONVENTIONS not in traits and self._only_absorbed
+            leaks = name == "output" and found.worst.actual != found.worst.actual
+            return replace(
+                found, verdict=Verdict.WRONG if documented and leaks else Verdict.EXTREMAL
+            )
         beyond = vacuous = finite_beyond = False
         for block in self._blocks(name, actual, traits, ceiling=True):
             failing = block.excess > 1
@@ -210,6 +252,12 @@ class Judge:
         return self.case.traced or all(map(math.isfinite, peaks))
 
     @property
+    def _only_absorbed(self) -> bool:
+        """Whether PyTorch documents what becomes of every NaN and infinity of the inputs."""
+        special = (k for k, t in self.case.inputs.items() if not math.isfinite(t.magnitude))
+        return set(special) <= set(self.case.spec.absorbs(self.case.params))
+
+    @property
     def _huge(self) -> bool:
         """Whether the square of an input overflows even a correct kernel's working precision."""
         limit = DTYPES["float64" if self.case.dtype == "float64" else "float32"].largest ** 0.5
@@ -219,78 +267,3 @@ class Judge:
     def _accumulates(self) -> bool:
         dimensions = self.case.spec.dimensions(self.case.inputs, self.case.params)
         return any(dimension.reduced and dimension.size > 1 for dimension in dimensions)
-
-
-def _measure(
-    start: int,
-    expected: Bounded,
-    actual: Array,
-    dtype: DType,
-    traits: Collection[str],
-    max_ulp: float | None,
-) -> Errors:
-    exact, radius = expected.value.ravel(), expected.radius.ravel()
-    defined = radius < np.inf
-    if not dtype.floating:
-        if exact.dtype.kind == "f":
-            defined, exact = radius == 0, exact.astype(np.int64)
-        ulp, budget = (
-            np.ones(exact.shape),
-            np.broadcast_to(np.where(defined, 0, np.inf), exact.shape),
-        )
-        return Errors(
-            start, exact, actual, budget, ulp, np.where(defined & (actual != exact), np.inf, 0)
-        )
-    ulp = spacing(exact, dtype)
-    # No value of the dtype is sure to be nearer than half an ULP.
-    budget = (
-        budget_of(radius, ulp, dtype)
-        if max_ulp is None
-        else np.where(defined, max(max_ulp, 0.5) * ulp, np.inf)
-    )
-    excess = np.abs(actual - exact) / budget
-    if not excess.max() <= 0.5:
-        size = np.abs(exact)
-        right = ~defined | (actual == exact) | (np.isnan(actual) & np.isnan(exact))
-        right |= np.isinf(actual) & (np.sign(actual) * exact + radius > dtype.largest)
-        if "flush_subnormals" in traits:
-            right |= (actual == 0) & (size - radius < dtype.smallest_normal)
-        excess = np.where(right, 0, np.where(np.isnan(excess), np.inf, excess))
-    return Errors(start, exact, actual, budget, ulp, excess, dtype.unit)
-
-
-def _summarise(parts: Iterator[Errors], dtype: DType) -> Comparison:
-    """A failure comes back as `WRONG`, to be graded."""
-    excess, worst, failures, error, largest, tightest = -1.0, None, 0, 0.0, 0.0, math.inf
-    samples: dict[int, Element] = {}
-    for block in parts:
-        position = int(block.excess.argmax())
-        if block.excess[position] > excess:
-            excess, worst = float(block.excess[position]), block.element(position)
-        defined = block.budget < np.inf
-        if block.excess[position] > 1:
-            failing = block.excess > 1
-            failures += int(failing.sum())
-            small = not block.start and block.exact.size <= SAMPLES
-            # Beside the failures, only elements that a plain comparison gets right.
-            plain = defined & (np.abs(block.actual - block.exact) <= block.budget) & small
-            for index in np.flatnonzero(failing | plain)[: SAMPLES - len(samples)]:
-                samples[block.start + index] = block.element(index)
-        errors = np.abs(block.actual - block.exact)
-        error = max(error, float(errors.max(initial=0, where=defined & (errors < np.inf))))
-        largest = max(largest, float(np.fmax.reduce(np.abs(block.exact[defined]), initial=0)))
-        tightest = min(tightest, float(np.fmin.reduce(block.budget, initial=np.inf)))
-        if dtype.floating and np.isnan(block.exact[defined]).any():
-            largest = math.inf
-    assert worst is not None
-    if failures:
-        if worst.index not in samples:
-            samples = dict([*samples.items()][: SAMPLES - 1]) | {worst.index: worst}
-        return Comparison(
-            Verdict.WRONG, excess, worst, tuple(samples.values()), failures, largest_error=error
-        )
-    # A budget at the underflow threshold still proves that the result is tiny.
-    floor = 8 * DTYPES["float64" if dtype.name == "float64" else "float32"].smallest_normal
-    decided = tightest < math.inf and (largest == 0 or tightest <= max(largest, floor))
-    verdict = Verdict.PASS if decided else Verdict.UNDECIDED
-    return Comparison(verdict, excess, worst, trivial=largest == 0, largest_error=error)

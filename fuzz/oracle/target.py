@@ -6,6 +6,7 @@ from ulpfuzz.arithmetic.bounded import Bounded
 from ulpfuzz.arithmetic.ulp import budget_of, spacing
 from ulpfuzz.strategies.dtypes import Array, DType
 
+from .measuring import Errors
 from .verdict import Comparison, Element, Verdict
 
 _greatest = np.maximum.reduce
@@ -28,6 +29,10 @@ class Target:
         if not largest + _greatest(budget) < np.inf or 0 < largest < np.minimum.reduce(budget):
             return None
         return cls(exact, budget, ulp, dtype.unit, bool(largest == 0))
+
+    def errors(self, actual: Array) -> Errors:
+        """Without their excess."""
+        return Errors(0, self._exact, actual, self._budget, self._ulp, np.zeros(0), self._unit)
 
     def passed(self, actual: Array) -> Comparison | None:
         bits = actual.tobytes()

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ulpfuzz.strategies.dtypes import Array
+
 _NEGLIGIBLE = 16
 
 
@@ -18,6 +20,7 @@ class Verdict(StrEnum):
     ERROR = "error"
     IMPRECISE = "imprecise"
     EXTREMAL = "extremal"
+    ADVISORY = "advisory"
     PASS = "pass"
     UNDECIDED = "undecided"
     UNSUPPORTED = "unsupported"
@@ -29,11 +32,21 @@ class Verdict(StrEnum):
 
     @property
     def failed(self) -> bool:
+        return self.rank < Verdict.ADVISORY.rank
+
+    @property
+    def reported(self) -> bool:
+        """Whether it makes a finding. An advisory one does, without being a failure."""
         return self.rank < Verdict.PASS.rank
+
+    @property
+    def within_budget(self) -> bool:
+        return self in (Verdict.ADVISORY, Verdict.PASS)
 
 
 _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
-KINDS = tuple(verdict for verdict in Verdict if verdict.failed)
+KINDS = tuple(verdict for verdict in Verdict if verdict.reported)
+FAIL_BY_DEFAULT = tuple(kind for kind in KINDS if kind.rank < Verdict.EXTREMAL.rank)
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,10 @@ class Element:
         return error if error == error else math.inf
 
     @property
+    def flips_zero(self) -> bool:
+        return self.actual == self.exact == 0 and str(self.actual) != str(self.exact)
+
+    @property
     def raw_ulps(self) -> float:
         """What the ceilings of a known list are compared with."""
         return self.error / self.ulp
@@ -84,6 +101,17 @@ class Element:
     @property
     def budget_ulps(self) -> float:
         return self.budget / self._shown_ulp
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Elements that fail together, although each is within its budget."""
+
+    indices: Array
+    exact: Array
+    scale: Array
+    """The unit of each one's error: its predicted deviation, or if `signed`, an ULP one way."""
+    signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +128,7 @@ class Comparison:
     failures: int = 0
     """How many elements are beyond their budget."""
     problem: str = ""
-    """What is wrong, when it is not the values."""
+    """What is wrong, when it is not single values."""
     trivial: bool = False
     """Whether the right output is empty or all zero."""
     largest_error: float = 0
@@ -109,6 +137,13 @@ class Comparison:
     """Whether the ceiling is so wide that even a zero would stay below it."""
     regraded: bool = False
     """Whether it is `wrong` only because no cause of precision explains it."""
+    cause: str = ""
+    """Its name, where the check that failed is itself the experiment."""
+    ensemble: Ensemble | None = None
+    rows: int = 0
+    """If its bits depend on the batch: the smaller batch."""
+    excused: bool = False
+    """Whether it is `memory` in a kernel that was promised its own copies of the inputs."""
 
     @property
     def judged(self) -> Verdict:

@@ -1,12 +1,14 @@
 """Activation functions."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic.bounded import Bounded, Choice
 from ulpfuzz.arithmetic.steps import (
+    cancelling,
     choose,
     in_any_order,
     joined,
@@ -18,6 +20,8 @@ from ulpfuzz.arithmetic.steps import (
     zero,
 )
 
+from . import conditioned
+from .conditioned import CUBIC
 from .elementwise import (
     Gradients,
     clipped,
@@ -27,9 +31,8 @@ from .elementwise import (
     positive_part,
     with_slope,
 )
-from .unary import tanh_backward
+from .unary import usual_tanh_slope
 
-_CUBIC = 0.044715
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -84,7 +87,7 @@ def relu6_backward(grad: Bounded, input: Bounded) -> Bounded:
 
 
 def hardsigmoid(input: Bounded) -> Bounded:
-    return clipped(input * (1 / 6) + 0.5, 0, 1)
+    return clipped(cancelling(input * (1 / 6) + 0.5, lambda x: (x + 3) / 6, input), 0, 1)
 
 
 def hardsigmoid_backward(grad: Bounded, input: Bounded) -> Bounded:
@@ -96,7 +99,7 @@ def hardswish(input: Bounded) -> Bounded:
 
 
 def hardswish_backward(grad: Bounded, input: Bounded) -> Bounded:
-    middle = grad * (input * (1 / 3) + 0.5)
+    middle = grad * cancelling(input * (1 / 3) + 0.5, lambda x: (x + 1.5) / 3, input)
     return choose(
         input + 3, 0, zero(grad), choose(input + 3, 6, middle, grad, kink=True), kink=True
     )
@@ -125,13 +128,14 @@ def hardshrink_backward(grad: Bounded, input: Bounded, lambd: float) -> Bounded:
 softshrink_backward = hardshrink_backward
 
 
-def _exponential(input: Bounded, alpha: float, scale: float = 1, rate: float = 1) -> Bounded:
-    return choose(input, 0, saturating(lib.expm1(input * rate)) * alpha, input) * scale
+def _exponential(input: Bounded, alpha: float, scale: float = 1, width: float = 1) -> Bounded:
+    return choose(input, 0, saturating(lib.expm1(input * (1 / width))) * alpha, input) * scale
 
 
-def _exponential_slope(input: Bounded, alpha: float, scale: float = 1, rate: float = 1) -> Bounded:
+def _exponential_slope(input: Bounded, alpha: float, scale: float = 1, width: float = 1) -> Bounded:
     # A kernel may read the exponential back from the output.
-    below = (stored(lib.expm1(input * rate) * alpha) + alpha) * rate
+    usual = (stored(lib.expm1(input * (1 / width)) * alpha) + alpha) * (1 / width)
+    below = cancelling(usual, lambda x: np.exp(x / width) * alpha / width, input)
     return choose(input, 0, below, input.lift(1), kink=True) * scale
 
 
@@ -144,11 +148,11 @@ def elu_backward(grad: Bounded, input: Bounded, alpha: float) -> Bounded:
 
 
 def celu(input: Bounded, alpha: float) -> Bounded:
-    return _exponential(input, alpha, rate=1 / alpha)
+    return _exponential(input, alpha, width=alpha)
 
 
 def celu_backward(grad: Bounded, input: Bounded, alpha: float) -> Bounded:
-    return grad * _exponential_slope(input, alpha, rate=1 / alpha)
+    return grad * _exponential_slope(input, alpha, width=alpha)
 
 
 selu, selu_backward = with_slope(
@@ -163,7 +167,7 @@ def _sigmoid(x: Bounded) -> Bounded:
 
 def _sigmoid_slope(x: Bounded) -> Bounded:
     output = stored(_sigmoid(x))
-    return output * (1 - output)
+    return cancelling(output * (1 - output), conditioned.sigmoid_slope, x)
 
 
 def soft_positive_part(x: Bounded) -> Bounded:
@@ -173,12 +177,14 @@ def soft_positive_part(x: Bounded) -> Bounded:
 
 def soft_slope(x: Bounded) -> Bounded:
     """The sigmoid, which a kernel may get as exp(x - output)."""
-    return saturating(lib.decay(x - stored(soft_positive_part(x))))
+    usual = saturating(lib.decay(x - stored(soft_positive_part(x))))
+    return cancelling(usual, lib.sigmoid, x, share=True)
 
 
 sigmoid, sigmoid_backward = with_slope(_sigmoid, _sigmoid_slope)
 silu, silu_backward = with_slope(
-    lambda x: x * _sigmoid(x), lambda x: _sigmoid(x) * (1 + x * (1 - _sigmoid(x)))
+    lambda x: x * _sigmoid(x),
+    lambda x: cancelling(_sigmoid(x) * (1 + x * (1 - _sigmoid(x))), conditioned.silu_slope, x),
 )
 logsigmoid, logsigmoid_backward = with_slope(
     lambda x: -soft_positive_part(-x), lambda x: soft_slope(-x)
@@ -193,15 +199,17 @@ def softsign_backward(grad: Bounded, input: Bounded) -> Bounded:
     """By the quotient rule."""
     divisor = 1 + magnitude(input)
     slope = grad / divisor - grad * (magnitude(input) / divisor / divisor)
+    slope = cancelling(slope, lambda grad, divisor: grad / divisor / divisor, grad, divisor)
     return in_any_order(slope, grad, divisor, divisor)
 
 
 def tanhshrink(input: Bounded) -> Bounded:
-    return input - lib.tanh(input)
+    return cancelling(input - lib.tanh(input), conditioned.tanhshrink, input)
 
 
 def tanhshrink_backward(grad: Bounded, input: Bounded) -> Bounded:
-    return grad - tanh_backward(grad, input)
+    usual = grad - grad * usual_tanh_slope(input)
+    return cancelling(usual, lambda grad, x: grad * np.tanh(x) ** 2, grad, input)
 
 
 def softplus(input: Bounded, beta: float, threshold: float) -> Bounded:
@@ -218,27 +226,30 @@ def mish(input: Bounded) -> Bounded:
 
 def mish_backward(grad: Bounded, input: Bounded) -> Bounded:
     gate = lib.tanh(soft_positive_part(input))
-    return grad * (gate + input * soft_slope(input) * (1 - gate * gate))
+    usual = gate + input * soft_slope(input) * (1 - gate * gate)
+    return grad * cancelling(usual, conditioned.mish_slope, input)
 
 
 def _gelu_gate(input: Bounded, approximate: str) -> Bounded:
     """From -1 to 1."""
     if approximate == "tanh":
-        return saturating(lib.tanh(_TANH_SLOPE * (input + _CUBIC * (input * input * input))))
+        return saturating(lib.tanh(_TANH_SLOPE * (input + CUBIC * (input * input * input))))
     return saturating(lib.erf_beside_one(input * math.sqrt(0.5)))
 
 
 def gelu(input: Bounded, approximate: str) -> Bounded:
-    return 0.5 * input * (1 + _gelu_gate(input, approximate))
+    usual = 0.5 * input * (1 + _gelu_gate(input, approximate))
+    return cancelling(usual, partial(conditioned.gelu, approximate=approximate), input)
 
 
 def gelu_backward(grad: Bounded, input: Bounded, approximate: str) -> Bounded:
     gate, square = _gelu_gate(input, approximate), input * input
     if approximate == "tanh":
-        slope = (1 - gate * gate) * (_TANH_SLOPE * (1 + 3 * _CUBIC * square))
+        slope = (1 - gate * gate) * (_TANH_SLOPE * (1 + 3 * CUBIC * square))
     else:
         slope = _TANH_SLOPE * lib.exp(-0.5 * square)
-    return grad * (0.5 * (1 + gate) + 0.5 * input * slope)
+    usual = 0.5 * (1 + gate) + 0.5 * input * slope
+    return grad * cancelling(usual, partial(conditioned.gelu_slope, approximate=approximate), input)
 
 
 def _halves(input: Bounded, dim: int) -> list[Bounded]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic import steps
 from ulpfuzz.arithmetic.bounded import Bounded
 from ulpfuzz.arithmetic.steps import (
+    cancelling,
     in_any_order,
     spread_over,
     stored,
@@ -18,6 +20,7 @@ from ulpfuzz.arithmetic.steps import (
 )
 from ulpfuzz.strategies.dtypes import Array
 
+from . import conditioned
 from .elementwise import Gradients, inverse, magnitude
 
 Operator = Callable[..., Bounded]
@@ -194,24 +197,33 @@ def copysign_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradient
     return {"input": sum_to(slope, input.shape), "other": spread_over(steps.zero(grad), other)}
 
 
-def _log_of_sum(unit: float) -> tuple[Operator, Callable[..., Gradients]]:
-    """In the base whose natural logarithm is `unit`."""
+def _log_of_sum(base: float | None) -> tuple[Operator, Callable[..., Gradients]]:
+    """None is the natural base."""
+    unit = math.log(base) if base else 1
 
     def forward(input: Bounded, other: Bounded) -> Bounded:
         peak = steps.picking(np.maximum, input, other)
         rest = lib.log1p(lib.exp(-magnitude(input - other) * unit)) / unit
-        return where(np.isinf(peak.value), peak, peak + rest)
+        total = steps.refined(peak + rest, partial(conditioned.log_of_sum, base=base), input, other)
+        return where(np.isinf(peak.value), peak, total)
 
     def backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
         output = steps.undefined_unless_finite(stored(forward(input, other)))
-        shares = (steps.saturating(lib.decay((x - output) * unit)) for x in (input, other))
-        return _unbroadcast(input, other, *(grad * share for share in shares))
+
+        def share(own: Bounded, rest: Bounded) -> Bounded:
+            usual = steps.saturating(lib.decay((own - output) * unit))
+            best = partial(conditioned.share_of_sum, base=base)
+            return undefined_where(
+                ~np.isfinite(output.value), cancelling(usual, best, own, rest, share=True)
+            )
+
+        return _unbroadcast(input, other, grad * share(input, other), grad * share(other, input))
 
     return forward, backward
 
 
-logaddexp, logaddexp_backward = _log_of_sum(1)
-logaddexp2, logaddexp2_backward = _log_of_sum(math.log(2))
+logaddexp, logaddexp_backward = _log_of_sum(None)
+logaddexp2, logaddexp2_backward = _log_of_sum(2)
 
 
 def lerp(input: Bounded, end: Bounded, weight: Bounded) -> Bounded:

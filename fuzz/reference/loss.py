@@ -9,6 +9,7 @@ import numpy as np
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic.bounded import Bounded
 from ulpfuzz.arithmetic.steps import (
+    cancelling,
     choose,
     either,
     in_any_order,
@@ -22,6 +23,7 @@ from ulpfuzz.arithmetic.steps import (
 )
 from ulpfuzz.strategies.dtypes import Array
 
+from . import conditioned
 from .activation import soft_positive_part, soft_slope
 from .elementwise import Gradients, clipped, inverse, magnitude
 from .reduce import log_softmax, log_softmax_backward
@@ -114,9 +116,9 @@ def _boost(target: Bounded, pos_weight: Optional) -> Bounded:
 
 
 def _logit_entropy(input: Bounded, target: Bounded, pos_weight: Optional) -> Bounded:
-    return undefined_unless_finite(
-        (1 - target) * input + _boost(target, pos_weight) * soft_positive_part(-input)
-    )
+    usual = (1 - target) * input + _boost(target, pos_weight) * soft_positive_part(-input)
+    operands = input, target, pos_weight or target.lift(1)
+    return undefined_unless_finite(cancelling(usual, conditioned.logit_entropy, *operands))
 
 
 def _logit_slopes(input: Bounded, target: Bounded, pos_weight: Optional) -> tuple[Bounded, Bounded]:
@@ -128,7 +130,11 @@ def _logit_slopes(input: Bounded, target: Bounded, pos_weight: Optional) -> tupl
         (1 - target) - boost * soft_slope(-input),
         (1 - target) * soft_slope(input) - positive * soft_slope(-input),
     )
-    return either(either(*forms), by_softplus), towards_target
+    usual, operands = (
+        either(either(*forms), by_softplus),
+        (input, target, pos_weight or target.lift(1)),
+    )
+    return cancelling(usual, conditioned.logit_entropy_slope, *operands), towards_target
 
 
 binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_backward = _pairwise(

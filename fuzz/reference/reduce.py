@@ -3,6 +3,7 @@
 import builtins
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from ulpfuzz.arithmetic.scores import of_scores, total_of_scores
 from ulpfuzz.arithmetic.steps import (
     accumulate,
     any_between,
+    cancelling,
     centre,
     choose,
     in_any_order,
     multiplied,
+    refined,
     saturating,
     spread_over,
     stored,
@@ -27,6 +30,7 @@ from ulpfuzz.arithmetic.steps import (
 from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.reduce import reduced_axes
 
+from . import conditioned
 from .elementwise import inverse, magnitude
 
 
@@ -127,6 +131,10 @@ def vector_norm_backward(
         slope = in_any_order(
             above * undefined_unless_finite(inverse(below)), above, inverse(below), grad
         )
+        if ord > 1 and input.arithmetic.follows_pytorch:
+            # A norm is convex, and PyTorch documents that it gives a subgradient at 0.
+            largest = size.max(_axes(input, dim))
+            slope = where((largest.value == 0) & (largest.radius == 0), input.lift(1), slope)
     return choose(input, 0, -grad * slope, grad * slope, kink=True)
 
 
@@ -207,7 +215,7 @@ def _position(candidates: Bounded, dim: int | None) -> Choice:
     def hull() -> Bounded:
         return undefined_where(tied.sum(axis, keepdims=True) > 1, nearest(usual))
 
-    return Choice(nearest(usual), nearest, hull)
+    return Choice(nearest(usual), nearest, hull, rows.radius is EXACT and not lost.any())
 
 
 def reversed_order(x: Bounded) -> Bounded:
@@ -271,22 +279,32 @@ def softmax(input: Bounded, dim: int) -> Bounded:
 
 
 def softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
-    output = stored(softmax(input, dim))
-    return output * centre(grad, (grad * output).sum(_axes(input, dim)))
+    output, axes = stored(softmax(input, dim)), _axes(input, dim)
+    usual = output * centre(grad, (grad * output).sum(axes))
+    return refined(usual, partial(conditioned.softmax_gradient, axes=axes), grad, input)
 
 
 def log_softmax(input: Bounded, dim: int) -> Bounded:
-    return of_scores(_log_shares, input, _axes(input, dim), np.positive)
+    axes = _axes(input, dim)
+    usual = of_scores(_log_shares, input, axes, np.positive)
+    return refined(usual, partial(conditioned.log_softmax, axes=axes), input)
 
 
 def log_softmax_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
-    return grad - exp(stored(log_softmax(input, dim))) * grad.sum(_axes(input, dim))
+    axes = _axes(input, dim)
+    usual = grad - exp(stored(log_softmax(input, dim))) * grad.sum(axes)
+    return refined(usual, partial(conditioned.log_softmax_gradient, axes=axes), grad, input)
 
 
 def logsumexp(input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
-    return total_of_scores(_log_total, input, _axes(input, dim))
+    axes = _axes(input, dim)
+    usual = total_of_scores(_log_total, input, axes)
+    return refined(usual, partial(conditioned.logsumexp, axes=axes), input)
 
 
 def logsumexp_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> Bounded:
-    output = stored(logsumexp(input, dim, keepdim))
-    return _kept(grad, input, dim) * exp(input - undefined_unless_finite(output))
+    axes, output = _axes(input, dim), stored(logsumexp(input, dim, keepdim))
+    share = exp(input - undefined_unless_finite(output))
+    if input.arithmetic.refines:
+        share = cancelling(share, np.positive, _shares(input, axes), share=True)
+    return _kept(grad, input, dim) * share

@@ -8,9 +8,17 @@ import numpy as np
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic import steps
 from ulpfuzz.arithmetic.bounded import Bounded, Choice
-from ulpfuzz.arithmetic.steps import either, in_any_order, stored, undefined_where
+from ulpfuzz.arithmetic.steps import (
+    cancelling,
+    either,
+    in_any_order,
+    refined,
+    stored,
+    undefined_where,
+)
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
+from . import conditioned
 from .elementwise import clipped, flat, inside, inverse, kinked, magnitude, with_slope
 
 _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
@@ -25,9 +33,29 @@ def _checked(x: Bounded) -> Bounded:
     return x if np.dtype(x.arithmetic.dtype).kind == "f" else x + 0
 
 
+def _asin_slope(x: Bounded) -> Bounded:
+    return cancelling(lib.rsqrt(1 - x * x), conditioned.asin_slope, x)
+
+
+def _acosh_slope(x: Bounded) -> Bounded:
+    usual = either(lib.rsqrt(x * x - 1), inverse(lib.sinh(stored(lib.acosh(x)))))
+    return cancelling(usual, conditioned.acosh_slope, x)
+
+
+def usual_tanh_slope(x: Bounded) -> Bounded:
+    return 1 - _squared(stored(lib.tanh(x)))
+
+
+def _erfinv_slope(x: Bounded) -> Bounded:
+    usual = lib.exp(_squared(stored(lib.erfinv(x)))) / _ERF_SLOPE
+    return refined(usual, conditioned.erfinv_slope, x)
+
+
 exp, exp_backward = with_slope(lib.exp, lambda x: stored(lib.exp(x)))
 exp2, exp2_backward = with_slope(lib.exp2, lambda x: stored(lib.exp2(x)) * _LN2)
-expm1, expm1_backward = with_slope(lib.expm1, lambda x: stored(lib.expm1(x)) + 1)
+expm1, expm1_backward = with_slope(
+    lib.expm1, lambda x: cancelling(stored(lib.expm1(x)) + 1, np.exp, x)
+)
 sqrt, sqrt_backward = with_slope(lib.sqrt, lambda x: 0.5 * inverse(stored(lib.sqrt(x))))
 square, square_backward = with_slope(_squared, lambda x: 2 * x)
 neg, neg_backward = with_slope(lambda x: _checked(-x), lambda x: x.lift(-1))
@@ -36,24 +64,24 @@ cos, cos_backward = with_slope(lib.cos, lambda x: -lib.sin(x))
 tan, tan_backward = with_slope(
     lib.tan, lambda x: either(1 + _squared(stored(lib.tan(x))), _squared(inverse(lib.cos(x))))
 )
-asin, asin_backward = with_slope(lib.asin, lambda x: lib.rsqrt(1 - x * x))
-acos, acos_backward = with_slope(lib.acos, lambda x: -lib.rsqrt(1 - x * x))
+asin, asin_backward = with_slope(lib.asin, _asin_slope)
+acos, acos_backward = with_slope(lib.acos, lambda x: -_asin_slope(x))
 atan, atan_backward = with_slope(lib.atan, lambda x: inverse(1 + x * x))
 sinh, sinh_backward = with_slope(lib.sinh, lib.cosh)
 cosh, cosh_backward = with_slope(lib.cosh, lib.sinh)
-tanh, tanh_backward = with_slope(lib.tanh, lambda x: 1 - _squared(stored(lib.tanh(x))))
+tanh, tanh_backward = with_slope(
+    lib.tanh, lambda x: cancelling(usual_tanh_slope(x), conditioned.tanh_slope, x)
+)
 asinh, asinh_backward = with_slope(
     lib.asinh, lambda x: either(lib.rsqrt(x * x + 1), inverse(lib.cosh(stored(lib.asinh(x)))))
 )
-acosh, acosh_backward = with_slope(
-    lib.acosh, lambda x: either(lib.rsqrt(x * x - 1), inverse(lib.sinh(stored(lib.acosh(x)))))
+acosh, acosh_backward = with_slope(lib.acosh, _acosh_slope)
+atanh, atanh_backward = with_slope(
+    lib.atanh, lambda x: cancelling(inverse(1 - x * x), conditioned.atanh_slope, x)
 )
-atanh, atanh_backward = with_slope(lib.atanh, lambda x: inverse(1 - x * x))
 erf, erf_backward = with_slope(lib.erf, lambda x: _ERF_SLOPE * lib.exp(-x * x))
 erfc, erfc_backward = with_slope(lib.erfc, lambda x: -_ERF_SLOPE * lib.exp(-x * x))
-erfinv, erfinv_backward = with_slope(
-    lib.erfinv, lambda x: lib.exp(_squared(stored(lib.erfinv(x)))) / _ERF_SLOPE
-)
+erfinv, erfinv_backward = with_slope(lib.erfinv, _erfinv_slope)
 
 
 def lgamma(input: Bounded) -> Bounded:
@@ -64,6 +92,7 @@ def lgamma_backward(grad: Bounded, input: Bounded) -> Bounded:
     # Below 0, digamma is defined by reflection, whose two terms cancel.
     angle = math.pi * (input - steps.stepped(np.trunc, input))
     reflected = lib.digamma(1 - input) - math.pi * inverse(lib.tan(angle))
+    reflected = cancelling(reflected, conditioned.reflected_digamma, input)
     return grad * steps.where(input.value < 0, reflected, lib.digamma(input))
 
 
@@ -89,7 +118,7 @@ log10, log10_backward = _logarithm_in_base(lib.log10, _LN10)
 
 
 def logit(input: Bounded) -> Bounded:
-    return lib.log(input / (1 - input))
+    return cancelling(lib.log(input / (1 - input)), conditioned.logit, input)
 
 
 def logit_backward(grad: Bounded, input: Bounded) -> Bounded:
@@ -116,16 +145,14 @@ def reciprocal_backward(grad: Bounded, input: Bounded) -> Bounded:
 
 def sinc(input: Bounded) -> Bounded:
     angle = math.pi * input
-    ratio = lib.sin(angle) / angle
-    # At a whole number it is exactly 0, which a rounded pi would miss.
-    roots = (input.value % 1 == 0) & np.isfinite(ratio.value)
-    ratio = steps.where(roots, ratio.exactly(np.zeros(ratio.shape)).widened(ratio.radius), ratio)
+    ratio = cancelling(lib.sin(angle) / angle, conditioned.sinc, input)
     return steps.where(input.value == 0, input.lift(1), ratio)
 
 
 def sinc_backward(grad: Bounded, input: Bounded) -> Bounded:
     angle = math.pi * input
     slope = (angle * lib.cos(angle) - lib.sin(angle)) / (angle * input)
+    slope = cancelling(slope, conditioned.sinc_slope, input)
     return grad * steps.where(input.value == 0, input.lift(0), slope)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from ulpfuzz.analyses.batches import Invariance
 from ulpfuzz.analyses.determinism import Column, depends_on_threads
 from ulpfuzz.strategies.case import Case
 
@@ -34,13 +35,21 @@ def _cell(column: Column, output: str) -> Text:
     )
 
 
+def _batch_cell(batches: Invariance | None) -> Text:
+    if batches is None:
+        return Text("-", "dim")
+    if batches.differing:
+        return Text(" ≠ ".join(map(str, batches.differing)), "yellow")
+    return Text(f"same to {batches.largest}", "green")
+
+
 def show_heading(console: Console, label: str, case: Case) -> None:
     inputs = "; ".join(f"{name} {words.tensor(tensor)}" for name, tensor in case.inputs.items())
     say(console, Text(f"\n{words.printable(label)}: {words.call(case)}", "bold"))
     say(console, inputs)
 
 
-def show_backend(console: Console, own: Sequence[Column]) -> None:
+def show_backend(console: Console, own: Sequence[Column], batches: Invariance | None) -> None:
     """The columns of one backend on one case."""
     first = own[0]
     outputs = [name for name in first.case.outputs if any(name in c.cells for c in own)]
@@ -48,9 +57,10 @@ def show_backend(console: Console, own: Sequence[Column]) -> None:
         reason = words.printable(first.stopped.message, 100)
         say(console, f"\n{first.backend.name}: {first.stopped.verdict}: {reason}")
         return
-    rows = table(first.backend.name, *(_heading(column) for column in own))
+    rows = table(first.backend.name, *(_heading(column) for column in own), "batch")
     for name in outputs:
-        rows.add_row("forward" if name == "output" else name, *(_cell(c, name) for c in own))
+        cells = [*(_cell(c, name) for c in own), _batch_cell(batches if name == "output" else None)]
+        rows.add_row("forward" if name == "output" else name, *cells)
     console.print()
     console.print(rows)
     if threaded := [name for name in outputs if depends_on_threads(own, name)]:
@@ -64,7 +74,7 @@ def show_backend(console: Console, own: Sequence[Column]) -> None:
         )
 
 
-def entries(label: str, own: Sequence[Column]) -> list[dict[str, Any]]:
+def entries(label: str, own: Sequence[Column], batches: Invariance | None) -> list[dict[str, Any]]:
     return [
         {
             "case": label,
@@ -78,6 +88,8 @@ def entries(label: str, own: Sequence[Column]) -> list[dict[str, Any]]:
             "spread_ulps": cell.spread_ulps if math.isfinite(cell.spread_ulps) else "inf",
             "only_between_processes": column.only_between_processes(name),
             "depends_on_threads": depends_on_threads(own, name),
+            "batch_invariant": not batches.differing if batches and name == "output" else None,
+            "batch_sizes": batches.differing if batches and name == "output" else None,
         }
         for column in own
         for name, cell in column.cells.items()

@@ -51,7 +51,7 @@ def failure_lines(failure: Failure, failing: Array | None) -> list[str]:
     """`failing` says which elements are beyond their budget, if it is a failure of values."""
     comparison, name = failure.comparison, failure.output
     if comparison.worst is None or failing is None:
-        problem = words.printable(comparison.problem).removeprefix("InputChanged: ")
+        problem = words.printable(comparison.problem)
         return [problem if failure.outcome.execution.verdict else f"{name}: {problem}"]
     worst, verb = comparison.worst, "is" if comparison.failures == 1 else "are"
     places = " and ".join(filter(None, (_confined(failing, a) for a in range(failing.ndim))))

@@ -12,7 +12,7 @@ from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import group
 from ulpfuzz.findings.known import Entry, Standing, Status
 from ulpfuzz.findings.severity import by_kind, fails_on, severity
-from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Verdict
 
 from . import words
 
@@ -61,6 +61,8 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "machine": finding.machine,
         "networks": finding.networks,
     }
+    if finding.comparison.excused:
+        facts["own_copies"] = True
     if finding.shrinking:
         facts |= {
             "shrink_seconds": round(finding.shrinking[0], 2),
@@ -113,7 +115,7 @@ def result_entry(path: str, backend: str, found: Failure) -> dict[str, Any]:
     entry: dict[str, Any] = {"case": path, "backend": backend, "verdict": found.kind}
     if found.kind != Verdict.UNSUPPORTED and run.program:
         entry |= {"output": found.output, "route": run.route, "storage": run.program.storage}
-    if found.kind.failed or found.kind == Verdict.UNSUPPORTED:
+    if found.kind.reported or found.kind == Verdict.UNSUPPORTED:
         entry["symptom"] = words.failure_symptom(found)
     compared = found.outcome.comparisons
     entry["undecided"] = [name for name in compared if compared[name].verdict == Verdict.UNDECIDED]
@@ -158,7 +160,8 @@ def gravity(finding: Record) -> tuple[object, ...]:
 
 def fails(summary: Record, finding: Record) -> bool:
     chosen = fails_on(summary["fail_on"], finding["kind"], finding.get("severity"))
-    return Status(finding["status"]).news and chosen
+    excused = finding.get("own_copies") and tuple(summary["fail_on"]) == FAIL_BY_DEFAULT
+    return Status(finding["status"]).news and chosen and not excused
 
 
 def backend_entries(tally: Tally, versions: dict[str, str]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ _REFUSALS = 2
 _STYLES = {
     Verdict.IMPRECISE: "yellow",
     Verdict.EXTREMAL: "blue",
+    Verdict.ADVISORY: "cyan",
     Verdict.PASS: "green",
     Verdict.UNDECIDED: "dim",
     Verdict.UNSUPPORTED: "dim",

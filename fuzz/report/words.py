@@ -40,7 +40,7 @@ def symptom(comparison: Comparison, dtype: str) -> str:
     if comparison.problem or (worst := comparison.worst) is None:
         return printable(comparison.problem)
     values = f"{number(worst.actual, dtype)} for {number(worst.exact, dtype)}"
-    if not math.isfinite(worst.error_ulps):
+    if not math.isfinite(worst.error_ulps) or comparison.verdict == Verdict.ADVISORY:
         return values
     if worst.near_zero or worst.error_ulps > 1e9:
         return f"{values}, budget ±{worst.budget:.2g}"

@@ -75,7 +75,8 @@ def edges(problem: Problem) -> list[Edge]:
     for name, dimension in sizes_of(problem.case).items():
         case = _shorter(problem.case, name, dimension.size - 1) if dimension.size > 1 else None
         if case and all(
-            route.kind in (Verdict.PASS, Verdict.UNDECIDED) for route in problem.routes(case)
+            route.kind.within_budget or route.kind == Verdict.UNDECIDED
+            for route in problem.routes(case)
         ):
             found.append(Edge(name, dimension.size, sizes_of(case)[name].size))
     return sorted(found, key=lambda edge: -edge.wrong)

@@ -15,6 +15,7 @@ _MAY_BECOME = {
     Verdict.IMPRECISE: (Verdict.WRONG,),
     Verdict.EXTREMAL: (Verdict.WRONG, Verdict.IMPRECISE),
 }
+_ALL_OR_NOTHING = Verdict.MEMORY, Verdict.NONDETERMINISTIC, Verdict.ADVISORY
 _STILL_GLARING = 16
 _CLEAR = 2
 """Shrinking stops short of the budget's edge, where a failure convinces nobody."""
@@ -84,6 +85,10 @@ class Problem:
             new.problem
         ):
             return False
+        if old.cause or new.cause:
+            return new.cause == old.cause
+        if old.ensemble and not new.ensemble:
+            return new.excess >= _CLEAR
         return new.excess >= min(
             old.excess, self.still_glaring if self._glares(failure) else _CLEAR
         )
@@ -110,7 +115,9 @@ class Problem:
         new, old = failure.comparison, self.best.kind
         if new.verdict == Verdict.UNSUPPORTED:
             return False
-        if self.best.outcome.execution.verdict is not None or old == Verdict.NONDETERMINISTIC:
+        if self.best.comparison.ensemble:
+            return not new.verdict.failed
+        if self.best.outcome.execution.verdict is not None or old in _ALL_OR_NOTHING:
             return new.verdict != old
         # Beneath a glaring error, a slight one is another fault.
         return new.excess < (self.still_glaring if self._glares(failure) else _VANISHED)

@@ -66,6 +66,8 @@ def shrink(problem: Problem, seconds: float) -> bool:
         with suppress(TimeIsUp):
             steps = _shrink_config(problem)
         problem.deadline = start + seconds
+        if problem.best.comparison.ensemble:  # It needs its random values.
+            return steps is not None
         value_passes.amplify(problem)
         value_passes.simplify_values(problem)
         simplified = problem.case

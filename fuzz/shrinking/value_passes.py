@@ -30,7 +30,7 @@ def visibility(failure: Failure) -> float:
 
 def amplify(problem: Problem) -> None:
     """Look for values on which a loss of precision is plain to see."""
-    if problem.case.size <= 256:
+    if problem.case.size <= 256 and problem.best.kind.failed:
         for case in redraws(problem, problem.case, _AMPLIFYING_DRAWS):
             if visibility(problem.best) >= _PLAIN_TO_SEE:
                 return

@@ -12,9 +12,10 @@ from ulpfuzz.backends.own.example import default_params, interface_of, on_exampl
 from ulpfuzz.backends.own.program import output_count
 from ulpfuzz.backends.own.serving import Served
 from ulpfuzz.backends.own.subject import as_torch
-from ulpfuzz.checking import Failure, Outcome, check, failures
+from ulpfuzz.checking import Failure, Outcome, check, failures, taken_together
 from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.findings.causes.cause import Cause
+from ulpfuzz.findings.causes.evident import evident
 from ulpfuzz.findings.examining import diagnosed_and_shrunk
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
@@ -24,7 +25,7 @@ from ulpfuzz.strategies.errors import CaseError, UsageError
 from ulpfuzz.strategies.graph import digest
 from ulpfuzz.strategies.tensor import Tensor
 from ulpfuzz.workers.inprocess import InProcess, attempt
-from ulpfuzz.workers.runner import OutOfTime
+from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from .mismatch import lines_of, mismatch
 
@@ -32,6 +33,8 @@ _SHRINK_SECONDS, _DIAGNOSIS_SECONDS = 2, 8
 _LONGEST = 321
 """A large case is cut to this before it is diagnosed: beyond most blocks, and with a tail."""
 _LARGE = 1 << 20
+_FEW_ROWS = 16
+"""Typical error needs its long sums, so there only the other dimensions are cut."""
 
 
 def _laid_out_as(given: torch.Tensor, values: Tensor) -> Tensor:
@@ -74,7 +77,9 @@ def _cause(served: Served, failure: Failure) -> Cause | None:
         runner = InProcess(served)
         runner.deadline = runner.clock() + _DIAGNOSIS_SECONDS
         case = runner.current(failure.case)
-        if case.work > _LARGE:
+        if case.work > _LARGE and failure.comparison.ensemble:
+            case = edits.with_fewer_outputs(case, _FEW_ROWS) or case
+        elif case.work > _LARGE:
             case = edits.within(case, _LONGEST) or case
         again = Failure(check(runner, Judge(case))[0], failure.output)
         if again.kind.failed and again.comparison.worst:
@@ -105,14 +110,22 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
         raise UsageError(f"the kernel refused its arguments: {run.message}") from error
     judge = Judge(case)
     names = [name for name in case.outputs if name in run.outputs]
-    outcome = Outcome(
-        case, run, {k: judge.compare(k, *run.outputs[k], frozenset(), False) for k in names}
-    )
+    found = {name: judge.compare(name, *run.outputs[name], frozenset(), False) for name in names}
+
+    def rerun() -> tuple[Runner, Case]:
+        runner = InProcess(served)
+        return runner, runner.current(case)
+
+    for name in names:
+        if found[name].verdict.within_budget and not any(c.verdict.failed for c in found.values()):
+            with suppress(UsageError):  # The reference may take no other values.
+                found[name] = taken_together(rerun, judge, run, name, frozenset()) or found[name]
+    outcome = Outcome(case, run, found)
     if not outcome.verdict.failed:
         _require_a_verdict(outcome)
         return
     first = failures(outcome)[0]
-    cause = _cause(served, first) if first.comparison.worst else None
+    cause = evident(first.comparison) or (_cause(served, first) if first.comparison.worst else None)
     lines = lines_of(first, judge, cause)
     for name in (
         name for name in names if name != first.output and outcome.of(name).verdict.failed

@@ -23,7 +23,7 @@ class Mismatch(AssertionError):
 
 def lines_of(failure: Failure, judge: Judge, cause: Cause | None = None) -> list[str]:
     failing = None
-    if failure.comparison.worst:
+    if failure.comparison.failures:
         actual = failure.outcome.execution.outputs[failure.output][0]
         failing = judge.failing(failure.output, actual, frozenset())
     return with_cause(failure_lines(failure, failing), cause)

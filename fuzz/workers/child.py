@@ -39,10 +39,13 @@ class _Worker:
         sys.modules["program"] = types.ModuleType("program")
         self._prelude: dict[str, Any] = vars(sys.modules["program"])
         self._option = ""
+        self._guard: dict[str, Any] = {}
+        self._fills: list[str] = []
+        self._pattern = ""
         self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
         self._inherited, self._started = set(sys.modules), time.time_ns()
 
-    def start(self, probe: str, option: str, prelude: str) -> object:
+    def start(self, probe: str, option: str, prelude: str, guard: str, fills: list[str]) -> object:
         try:
             # Cached bytecode would hide an edit of a kernel's module within the same second.
             sys.dont_write_bytecode = True
@@ -51,20 +54,24 @@ class _Worker:
             return {"missing": "".join(traceback.format_exception_only(error)).strip()}
         # The probe imports the framework, which the prelude has now shown to be here.
         self._probe, self._option = runpy.run_path(probe), option
+        self._guard, self._fills = runpy.run_path(guard), fills
         return self._probe["describe"](option, self._prelude)
 
     def _compile(self, source: str) -> Callable[..., Any]:
-        namespace = dict(self._prelude)
+        namespace = self._prelude | {k: self._guard[k] for k in ("guard_array", "guard_tensor")}
         exec(source, namespace)
         run: Callable[..., Any] = namespace["run"]
         return run
 
-    def run(self, batch: list[tuple[str, list[dict[str, Any]]]]) -> Iterator[object]:
+    def run(self, batch: list[tuple[str, list[dict[str, Any]]]], pattern: str) -> Iterator[object]:
         """Run each program on its sets of values, up to the first on which it raises.
 
         Each call has a reply of its own, so that the parent knows in which one a worker died.
+        New memory is filled with the `pattern`.
         """
-        watch = self._probe["watch"]
+        for fill in self._fills if pattern != self._pattern else ():
+            self._guard[fill](pattern)
+        watch, self._pattern = self._probe["watch"], pattern
         for source, value_sets in batch:
             for position, arguments in enumerate(value_sets):
                 # The first call has shown which kernels the program runs.
@@ -75,6 +82,7 @@ class _Worker:
 
     def _call(self, source: str, arguments: dict[str, Any], watch: Any) -> dict[str, Any]:
         kernels: list[str] = []
+        self._guard["guarded"].clear()
         try:
             with watch(self._option, kernels):
                 results = self._compiled(source)(**arguments)
@@ -84,7 +92,8 @@ class _Worker:
             if isinstance(error, NameError | SyntaxError) and in_program in ("<string>", __file__):
                 raise
             return {"raised": type(error).__name__, "message": str(error)}
-        return {"outputs": outputs, "kernels": kernels, "log": self._probe.get("LOG", [])}
+        log, damage = self._probe.get("LOG", []), self._guard["damage"]()
+        return {"outputs": outputs, "kernels": kernels, "log": log, "damage": damage}
 
     def outdated(self) -> object:
         """Whether the file of a module that this worker imported has changed since it started."""

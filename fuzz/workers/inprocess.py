@@ -6,21 +6,26 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+from ulpfuzz.backends import guard
 from ulpfuzz.backends.base import Description
 from ulpfuzz.backends.kernel_file.backend import InMemory
 from ulpfuzz.backends.own.program import program_for
 from ulpfuzz.backends.own.serving import Served
-from ulpfuzz.backends.own.subject import InputChanged, described, exported
+from ulpfuzz.backends.own.subject import exported
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
 
+from .execution import Execution, raising
 from .reference import Reference
-from .runner import Execution, OutOfTime, Runner
+from .runner import OutOfTime, Runner
 
 
-def attempt(run: Callable[[], Mapping[str, Any]]) -> tuple[Execution, BaseException | None]:
+def attempt(
+    run: Callable[[], Mapping[str, Any]], pattern: str = Runner.pattern
+) -> tuple[Execution, BaseException | None]:
     """What came of running a kernel, with any exception of its own."""
+    guard.fill_new_tensors(pattern)
     try:
         return Execution("", outputs={name: exported(t) for name, t in run().items()}), None
     except UsageError:
@@ -28,8 +33,10 @@ def attempt(run: Callable[[], Mapping[str, Any]]) -> tuple[Execution, BaseExcept
     except NotImplementedError as refusal:
         return Execution("", Verdict.UNSUPPORTED, str(refusal)), refusal.__cause__
     except Exception as error:
-        verdict = Verdict.MEMORY if isinstance(error, InputChanged) else Verdict.ERROR
-        return Execution("", verdict, described(error)), error
+        return raising(Execution(""), type(error).__name__, str(error), True), error
+    finally:
+        guard.fill_new_tensors("")
+        guard.guarded.clear()
 
 
 class InProcess(Runner):
@@ -56,5 +63,5 @@ class InProcess(Runner):
         program = program_for(case)
         namespace: dict[str, Any] = {"kernels": self._kernels}
         exec(program.source, namespace)
-        run, self.error = attempt(lambda: namespace["run"](**program.arguments))
+        run, self.error = attempt(lambda: namespace["run"](**program.arguments), self.pattern)
         return replace(run, program=program)

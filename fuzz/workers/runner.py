@@ -3,19 +3,19 @@
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN, gpu
+from ulpfuzz.backends import BUILT_IN, gpu, guard
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.errors import CaseError, UsageError
 
-from .history import NO_PAST, History, Past
+from .execution import Execution, raising
+from .history import History
 from .process import ForkServer, Worker, WorkerDied, WorkerTimedOut
 from .reference import Reference
 
@@ -48,24 +48,6 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Execution:
-    """What came of one route to an op."""
-
-    route: str
-    verdict: Verdict | None = None
-    """None if there are outputs to judge."""
-    message: str = ""
-    program: Program | None = None
-    outputs: Mapping[str, tuple[Array, str]] = field(default_factory=dict)
-    """Each array, and the dtype that it had in the backend."""
-    kernels: tuple[str, ...] = ()
-    log: Sequence[str] = ()
-    """What the library itself printed of the kernels."""
-    past: Past = NO_PAST
-    """What its worker had run before."""
-
-
-@dataclass(frozen=True)
 class _Attempt:
     """Cases of a batch that one program can run."""
 
@@ -81,6 +63,9 @@ _Found = dict[tuple[int, str], Execution]
 
 
 class Runner:
+    pattern = "junk"
+    """What new memory is filled with, where the backend allows. The other one is "zero"."""
+
     def __init__(self, backend: Backend, server: ForkServer, limits: Limits) -> None:
         self.backend, self._server, self._limits = backend, server, limits
         self._worker: Worker | None = None
@@ -98,7 +83,13 @@ class Runner:
 
     def _start(self) -> Description:
         backend, self._worker, self._history = self.backend, self._new_worker(), History()
-        arguments = str(backend.probe), backend.option, backend.prelude
+        arguments = (
+            str(backend.probe),
+            backend.option,
+            backend.prelude,
+            guard.__file__,
+            backend.fills,
+        )
         try:
             found = self._call(self._worker, _START_TIMEOUT, "start", *arguments)
         except (WorkerDied, WorkerTimedOut) as error:
@@ -267,11 +258,18 @@ class Runner:
         if not sent:
             return []
         worker, pending = self._ready_worker(), []
-        worker.send("run", [(own[0].source, [dict(p.arguments) for p in own]) for _, own in sent])
+        self._run(worker, [own for _, own in sent])
         for attempt, programs in sent:
             runs = self._executions(worker, attempt, programs) if worker.alive else []
             pending += self._sorted(attempt, runs, found)
         return pending
+
+    def _run(self, worker: Worker, batch: Sequence[Sequence[Program]]) -> None:
+        """The programs of each list differ only in their arguments."""
+        calls = [
+            (own[0].guarded or own[0].source, [dict(p.arguments) for p in own]) for own in batch
+        ]
+        worker.send("run", calls, self.pattern)
 
     def _executions(
         self, worker: Worker, attempt: _Attempt, programs: Sequence[Program]
@@ -298,18 +296,16 @@ class Runner:
             message = f"the worker {error if self._patience >= 1 else 'gave no answer'}"
             return replace(run, verdict=Verdict.HANG, message=message)
         if "raised" in reply:
-            raised = reply["raised"] if case.traced else ""
-            if raised == "UsageError":
+            if case.traced and reply["raised"] == "UsageError":
                 raise UsageError(f"{case.op}: {reply['message']}")
-            verdict = Verdict.MEMORY if raised == "InputChanged" else Verdict.ERROR
-            return replace(run, verdict=verdict, message=f"{reply['raised']}: {reply['message']}")
-        kernels = tuple(reply["kernels"])
-        return replace(run, outputs=reply["outputs"], kernels=kernels, log=reply["log"])
+            return raising(run, reply["raised"], reply["message"], case.traced)
+        kernels, log, damage = tuple(reply["kernels"]), reply["log"], reply["damage"]
+        return replace(run, outputs=reply["outputs"], kernels=kernels, log=log, damage=damage)
 
     def _repeat(self, case: Case, earlier: Execution) -> Execution:
         assert earlier.program is not None
         worker = self._ready_worker()
-        worker.send("run", [(earlier.program.source, [dict(earlier.program.arguments)])])
+        self._run(worker, [[earlier.program]])
         return self._reply(worker, case, earlier.route, earlier.program)
 
     def _examined(self, case: Case, run: Execution) -> Execution:

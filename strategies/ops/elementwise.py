@@ -76,6 +76,8 @@ def elementwise(
     dtypes: tuple[str, ...] = NUMBERS,
     rule: Rule | None = None,
     usually: str = "",
+    signed_zeros: bool = False,
+    absorbs: tuple[str, ...] = (),
     **params: tuple[Param, tuple[object, ...]],
 ) -> Op:
     """Each parameter comes with the values to draw. With `fractional`, integers give float32.
@@ -97,6 +99,8 @@ def elementwise(
         usually={inputs[-1]: usually} if usually else {},
         promotes=len(inputs) < 3,
         broadcasts=True,
+        signed_zeros=signed_zeros,
+        absorbs=lambda params: absorbs,
         sparse_inputs=inputs if sparse else (),
         weight=1 if len(inputs) == 1 else 6 if sparse else 3,
     )

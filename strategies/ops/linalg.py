@@ -148,6 +148,7 @@ def _product(name: str, names: tuple[str, ...], ranks: Shape, weight: int = 2) -
         dict.fromkeys(("beta", "alpha") if len(names) == 3 else (), kinds.number(1)),
         large=Config(dict(zip(names, ((96,), left, right)[-len(names) :], strict=True))),
         sparse_inputs=names if ranks[0] > 1 else (),
+        absorbs=lambda params: ["input"] * (params.get("beta") == 0),
         weight=weight,
     )
 

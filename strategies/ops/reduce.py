@@ -158,7 +158,7 @@ OPS = (
         dtypes=NUMBERS,
         sparse_inputs=("input",),
     ),
-    _op("nansum", check=_check, draw=_draw, weight=2),
+    _op("nansum", check=_check, draw=_draw, weight=2, absorbs=lambda params: ["input"]),
     _op("mean", check=_check, draw=_draw),
     *(
         _op(name, check=_check, draw=_draw_var, params={**_PARAMS, "correction": kinds.number(1)})

@@ -119,6 +119,10 @@ class Op:
     """Whether it turns scores into weights, as in attention."""
     takes_masks: bool = False
     """Whether, in a user's reference, the lowest finite number stands for -inf in its inputs."""
+    signed_zeros: bool = False
+    """Whether IEEE 754, or its definition, fixes the sign of a result of zero."""
+    absorbs: Callable[[Params], Collection[str]] = lambda params: ()
+    """The inputs whose NaN or infinity need not reach the output, as PyTorch documents."""
     family: str = ""
     structured: tuple[str, ...] = ()
     """The inputs that hold no free numbers, such as masks. New values are not for them."""

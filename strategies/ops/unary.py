@@ -26,16 +26,24 @@ def _check_cast(inputs: Inputs, params: Params) -> Signature:
 
 
 OPS = (
-    *(elementwise(name, sparse=True) for name in ("abs", "neg", "sign", "square")),
     *(
-        elementwise(name, fractional=True, sparse=True, usually=_DOMAINS.get(name, ""))
+        elementwise(name, sparse=True, signed_zeros=name != "sign")
+        for name in ("abs", "neg", "sign", "square")
+    ),
+    *(
+        elementwise(
+            name, fractional=True, sparse=True, signed_zeros=True, usually=_DOMAINS.get(name, "")
+        )
         for name in _KEEP_ZERO.split()
     ),
     *(
         elementwise(name, fractional=True, usually=_DOMAINS.get(name, ""))
         for name in _OTHERS.split()
     ),
-    *(elementwise(name, sparse=True) for name in ("floor", "ceil", "round", "trunc")),
+    *(
+        elementwise(name, sparse=True, signed_zeros=True)
+        for name in ("floor", "ceil", "round", "trunc")
+    ),
     elementwise("frac", dtypes=FLOATS, sparse=True),
     elementwise(
         "clamp",
@@ -47,6 +55,7 @@ OPS = (
         elementwise("to", dtype=(kinds.named(*NUMBERS), NUMBERS)),
         check=_check_cast,
         promotes=False,
+        signed_zeros=True,
         weight=4,
     ),
 )

@@ -11,7 +11,7 @@ from ulpfuzz.checking import Failure, Outcome
 from ulpfuzz.findings.repro import repro_files
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import Execution
+from ulpfuzz.workers.execution import Execution
 
 WRONG = Comparison(Verdict.WRONG, samples=(Element(0, 1.0, 2.0, 0.1, 0.1),))
 

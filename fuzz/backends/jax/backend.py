@@ -38,7 +38,7 @@ _SETTINGS = {
 
 class Jax(Backend):
     modules = ("jax", "jax.experimental.sparse", "jax.scipy.special", "jax.image")
-    traits = frozenset({"flush_subnormals"})
+    traits = frozenset({"flush_subnormals", "other_conventions"})
     refusals = ("^NotImplementedError",)
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True

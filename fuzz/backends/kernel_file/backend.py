@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from importlib.metadata import EntryPoint
 from pathlib import Path
+from typing import NamedTuple
 
-from ulpfuzz.arithmetic.rounding import TRAITS
+from ulpfuzz.arithmetic.traits import TRAITS
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import portable
 from ulpfuzz.strategies.errors import UsageError, unknown
@@ -15,13 +17,14 @@ from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
     DENSE_FALLBACK,
+    MOST_GUARDED,
     Backend,
     Description,
     Program,
     Unsupported,
     function,
     has_sparse,
-    keywords,
+    literal,
     unless,
 )
 from ..own.program import program_for
@@ -60,7 +63,8 @@ kernels = runpy.run_path(str(path))"""
 class KernelFile(Backend):
     modules: tuple[str, ...] = ("numpy", "ml_dtypes")
     refusals = ("^NotImplementedError",)
-    refuses_by_value = True
+    refuses_by_value = has_own_copies = True
+    fills = ("fill_new_arrays", "fill_new_tensors")
 
     origin: object
     """What an error in loading it names."""
@@ -90,6 +94,8 @@ class KernelFile(Backend):
             raise UsageError(f"{self.origin}: cannot be loaded: {description.missing}")
         for trait in description.traits - set(TRAITS):
             raise UsageError(f"{self.origin}: TRAITS: {unknown('trait', trait, TRAITS)}")
+        for problem in contract.mutates_errors(description.mutates, _functions(description)):
+            raise UsageError(f"{self.origin}: MUTATES: {problem}")
         for problem in () if description.kernels else contract.errors(_functions(description)):
             raise UsageError(f"{self.origin}: {problem}")
 
@@ -108,13 +114,10 @@ class KernelFile(Backend):
             return
         forward = _call(case, case.op, (), description)
         if case.grad_output is not None:
-            try:
+            with suppress(Unsupported):
                 backward = _call(case, f"{case.op}_backward", ("grad_output",), description)
-            except Unsupported:
-                pass
-            else:
                 yield _program(case, forward, backward)
-        yield _program(case, forward, "")
+        yield _program(case, forward, None)
 
 
 class Plugin(KernelFile):
@@ -142,19 +145,30 @@ def _functions(description: Description) -> dict[str, contract.Function]:
     return {name: contract.Function(*fields) for name, fields in description.functions.items()}
 
 
-def _call(case: Case, name: str, leading: tuple[str, ...], description: Description) -> str:
+class _Call(NamedTuple):
+    plain: str
+    guarded: str
+
+
+def _call(case: Case, name: str, leading: tuple[str, ...], description: Description) -> _Call:
     unless(name in description.functions, "the file has no function for the op")
     named, takes_any, _, _ = contract.Function(*description.functions[name])
     if not takes_any:
         for key in (*leading, *case.inputs, *case.changed_params):
             unless(key in named, f"{name} does not take {key}")
-    tensors = {
-        key: f"{key}={_tensor(key, case.tensors[key]) if key in case.tensors else None}"
-        for key in (*leading, *case.spec.inputs)
-    }
-    passed = tensors | dict(zip(case.arguments, keywords(case.arguments), strict=True))
-    taken = [text for key, text in passed.items() if takes_any or key in named]
-    return f'kernels["{name}"]({", ".join(taken)})'
+    writable = [*case.outputs, *(description.mutates or {}).get(name, ())]
+    passed = {key: literal(value) for key, value in case.arguments.items()}
+    tensors, guards = dict.fromkeys((*leading, *case.spec.inputs), "None"), {}
+    for key in tensors.keys() & case.tensors.keys():
+        tensors[key] = _tensor(key, case.tensors[key])
+        if 0 < case.tensors[key].span <= MOST_GUARDED:
+            guards[key] = f'guard_array("{key}", {tensors[key]}, writable={key in writable})'
+
+    def written(arguments: dict[str, str]) -> str:
+        taken = [f"{key}={text}" for key, text in arguments.items() if takes_any or key in named]
+        return f'kernels["{name}"]({", ".join(taken)})'
+
+    return _Call(written(tensors | passed), written(tensors | guards | passed))
 
 
 def _tensor(name: str, tensor: Tensor) -> str:
@@ -169,7 +183,17 @@ def _tensor(name: str, tensor: Tensor) -> str:
     return f"lay_out({values}, {list(tensor.steps)}, {tensor.offset}, {length})"
 
 
-def _program(case: Case, forward: str, backward: str) -> Program:
+def _program(case: Case, forward: _Call, backward: _Call | None) -> Program:
+    tensors = case.tensors if backward else case.inputs
+    return Program(
+        _source(case, forward.plain, backward.plain if backward else ""),
+        {name: portable(tensor.array) for name, tensor in tensors.items()},
+        DENSE_FALLBACK if has_sparse(case) else "",
+        guarded=_source(case, forward.guarded, backward.guarded if backward else ""),
+    )
+
+
+def _source(case: Case, forward: str, backward: str) -> str:
     tensors = case.tensors if backward else case.inputs
     body = [
         f"result = {forward}",
@@ -190,8 +214,4 @@ def _program(case: Case, forward: str, backward: str) -> Program:
     unused += [name for name in _OPTIONAL_OUTPUTS if name not in case.outputs]
     body.append(f"result = {{k: np.asarray(v) for k, v in result.items() if k not in {unused}}}")
     source = function("run", tensors, [*body, *_NUMBERS_ONLY, "return result"])
-    return Program(
-        _LAY_OUT + source if "lay_out(" in source else source,
-        {name: portable(tensor.array) for name, tensor in tensors.items()},
-        DENSE_FALLBACK if has_sparse(case) else "",
-    )
+    return _LAY_OUT + source if "lay_out(" in source else source

@@ -76,6 +76,23 @@ def errors(functions: Mapping[str, Function]) -> Iterator[str]:
         yield f"no function is named after an op{hint}"
 
 
+def mutates_errors(mutates: object, functions: Mapping[str, Function]) -> Iterator[str]:
+    if mutates is None:
+        return
+    lists = isinstance(mutates, dict) and all(
+        type(v) in (list, tuple, set) for v in mutates.values()
+    )
+    if not isinstance(mutates, dict) or not lists:
+        yield f'found {mutates!r:.60}; expected inputs by function, as in {{"relu": ["input"]}}'
+        return
+    for name, inputs in mutates.items():
+        if name not in (tested := [own for own in functions if own in _NAMES]):
+            yield unknown("function", name, tested)
+            continue
+        valid = [*OPS[name.removesuffix(_BACKWARD)].inputs, "grad_output"]
+        yield from (unknown(f"{name} input", own, valid) for own in inputs if own not in valid)
+
+
 def warnings(functions: Mapping[str, Function]) -> Iterator[str]:
     """The functions that are not tested, although their names suggest it."""
     for name, function in functions.items():

@@ -67,6 +67,7 @@ def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
         "kernels": list(served),
         "version": option or "kernel file",
         "functions": functions,
+        "mutates": prelude["kernels"].get("MUTATES"),
         "traits": frozenset(map(str, traits)),
     }
 

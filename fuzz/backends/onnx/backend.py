@@ -9,6 +9,7 @@ from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
     DENSE_FALLBACK,
+    MOST_GUARDED,
     SPARSE_KERNEL,
     Backend,
     Description,
@@ -63,6 +64,7 @@ class OnnxRuntime(Backend):
     prelude = "import numpy as np\nimport onnx\nimport onnxruntime as ort"
     modules = ("onnx", "onnx.reference.ops", "onnxruntime")
     has_threads = fuses = True
+    traits = frozenset({"other_conventions"})
     routes = ("inputs", "constants")
     folding_routes = ("constants",)
     refusals = (
@@ -78,7 +80,7 @@ class OnnxRuntime(Backend):
         self.contrast = None if variant else ("optimiser", "onnxruntime:noopt")
         if variant == "cuda":
             self.prelude += "\n\nort.preload_dlls()  # finds the CUDA libraries that pip installed"
-            self.traits = frozenset({"fast_conv"})
+            self.traits |= {"fast_conv"}
             self.slowness = 12  # It times cuDNN's algorithms on each new convolution.
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
@@ -181,7 +183,11 @@ def _program(
         source = function("run", arguments, set_up + body)
     else:  # The session then serves every set of values.
         source = "\n".join(set_up) + "\n\n" + function("run", arguments, body)
-    return Program(source, arguments, DENSE_FALLBACK if has_sparse(case) else "")
+    fed = [name for name, tensor in used.items() if name not in held and name in arguments]
+    guards = [f'{k} = guard_array("{k}", {k})' for k in fed if 0 < used[k].size <= MOST_GUARDED]
+    head = function("run", arguments, ())
+    guarded = source.replace(head, function("run", arguments, guards))
+    return Program(source, arguments, DENSE_FALLBACK if has_sparse(case) else "", guarded=guarded)
 
 
 def _has_sparse_kernel(case: Case, node: Node) -> bool:

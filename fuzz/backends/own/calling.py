@@ -109,9 +109,9 @@ def memory_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def copied(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """With the same strides, gaps and alignment, and room for a kernel that ignores a broadcast."""
+    """With the same strides, gaps and alignment, and room for a kernel that runs past its end."""
     source, offset = memory_of(tensor), tensor.storage_offset() % _ALIGNMENT
-    length = offset + max(len(source), tensor.numel())
+    length = offset + max(len(source), tensor.numel()) + _ALIGNMENT
     memory = torch.full([length], layouts.JUNK, device=device, dtype=tensor.dtype)
     memory[offset : offset + len(source)] = source
     return memory.as_strided(tensor.shape, tensor.stride(), offset).detach()

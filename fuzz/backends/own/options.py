@@ -7,7 +7,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from ulpfuzz.arithmetic.rounding import TRAITS
+from ulpfuzz.arithmetic.traits import TRAITS
 from ulpfuzz.strategies import layouts
 from ulpfuzz.strategies.dtypes import FLOATS, Shape
 from ulpfuzz.strategies.errors import UsageError, shown, unknown

@@ -16,6 +16,7 @@ from ulpfuzz.strategies.graph import Graph, Inputs, Params, output_name
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.tensor import Tensor
 
+from .. import guard
 from .calling import Arguments, Function, Tensors, copied, same_bytes
 from .memory import dtype_name
 from .options import Options, checked, declared_shapes, inferred_shapes, where_names
@@ -26,6 +27,10 @@ _REFUSALS = NotImplementedError, ValueError, AssertionError
 
 class InputChanged(Exception):
     """A kernel has written to an input that it may only read."""
+
+
+class OutOfBounds(Exception):
+    """A kernel has written to the gaps or margins around an input."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,11 @@ def exported(value: torch.Tensor) -> tuple[Array, str]:
     dtype, value = dtype_name(value.dtype), value.detach().cpu()
     wide = value.float() if dtype == "bfloat16" or "float8" in dtype else value
     return np.asarray(wide.numpy(), order="C"), dtype
+
+
+def _guarded(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    found: torch.Tensor = guard.guard_tensor(name, copied(tensor, device), writable=True)
+    return found
 
 
 class Subject:
@@ -183,12 +193,13 @@ class Subject:
 
     def _copies(self, tensors: Tensors, wanted: Collection[str]) -> tuple[Tensors, Tensors]:
         """The leaves that get the gradients, and what the kernel is given."""
-        leaves = {k: copied(tensors[k], t.device) for k, t in self.tensors.items()}
+        guard.guarded.clear()
+        leaves = {k: _guarded(k, tensors[k], t.device) for k, t in self.tensors.items()}
         given = dict(leaves)
         for name in wanted:
             leaves[name].requires_grad_()
             if name in (*self.options.mutates, *self.written):  # A leaf may not be written to.
-                given[name] = copied(leaves[name], leaves[name].device).copy_(leaves[name])
+                given[name] = _guarded(name, leaves[name], leaves[name].device).copy_(leaves[name])
         return leaves, given
 
     def _declines(self, error: Exception, tensors: Tensors, params: Params) -> bool:
@@ -233,7 +244,7 @@ class Subject:
     ) -> dict[str, torch.Tensor]:
         """The kernel's `count` outputs on copies of these tensors, and the gradients for `seeds`.
 
-        Raises `NotImplementedError` for a refusal, and `InputChanged`.
+        Raises `NotImplementedError` for a refusal, `OutOfBounds` and `InputChanged`.
         """
         chosen = self.chosen(params)
         with torch.enable_grad():
@@ -246,6 +257,8 @@ class Subject:
                 if self._declines(error, tensors, chosen):
                     raise NotImplementedError(described(error)) from error
                 raise
+        for _, name in guard.damage():
+            raise OutOfBounds(f"the kernel wrote beside its input {name}")
         for name in (name for name in given if name not in self.options.mutates):
             if same_bytes(tensors[name], given[name]):
                 results.pop(f"{name}_after", None)  # Only the reference works in place.

@@ -9,6 +9,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array
 
 from ..base import (
     DENSE_FALLBACK,
+    MOST_GUARDED,
     SPARSE_KERNEL,
     Backend,
     Description,
@@ -34,6 +35,7 @@ class PyTorch(Backend):
     modules: tuple[str, ...] = ("torch", "torch.fx.experimental.symbolic_shapes")
     device = "cpu"
     has_sparse_kernels = False
+    fills = ("fill_new_tensors",)
     has_gradients = has_threads = has_deterministic_mode = True
     refusals: tuple[str, ...] = (
         r"not implemented for '?\w+'?",
@@ -89,13 +91,18 @@ class PyTorch(Backend):
 
     def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
         arguments: dict[str, Array] = {}
+        guards: dict[str, str] = {}
         body = [f"torch.set_num_threads({case.threads})"]
         if case.deterministic:
             body.append("torch.use_deterministic_algorithms(True)")
         for name, tensor in (case.tensors if wanted else case.inputs).items():
             arguments |= arguments_of(name, tensor)
             built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
-            body.append(f"{name} = {built}{'.requires_grad_()' * (name in wanted)}")
+            leaf = ".requires_grad_()" * (name in wanted)
+            body.append(f"{name} = {built}{leaf}")
+            if 0 < tensor.span <= MOST_GUARDED and not tensor.storage.sparse:
+                updated = ", writable=True" * (name in case.outputs)
+                guards[body[-1]] = f'{name} = guard_tensor("{name}", {built}{updated}){leaf}'
         outputs, (before, call) = list(case.signature.outputs), self.definitions(case, call)
         returned = [name for name in outputs if not name.startswith("running_")]
         body.append(f"{', '.join(returned)} = {call}")
@@ -117,8 +124,10 @@ class PyTorch(Backend):
         result = by_name(outputs)
         if wanted and storage == SPARSE_KERNEL:
             result = f"{{name: value.to_dense() for name, value in {result}.items()}}"
+        body.append(f"return {result}")
+        guarded = before + function("run", arguments, [guards.get(line, line) for line in body])
         return Program(
-            before + function("run", arguments, [*body, f"return {result}"]), arguments, storage
+            before + function("run", arguments, body), arguments, storage, False, guarded
         )
 
 

@@ -28,7 +28,7 @@ class TensorFlow(Backend):
         "tf.config.experimental.enable_tensor_float_32_execution(False)"
     )
     modules = ("tensorflow",)
-    traits = frozenset({"flush_subnormals"})
+    traits = frozenset({"flush_subnormals", "other_conventions"})
     has_deterministic_mode = True
     slowness = 2
     refusals = (

@@ -8,8 +8,9 @@ from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.workers.runner import Runner
 
-from . import formats, specials, substitutions, sums, tail
+from . import formats, memory, specials, substitutions, sums, tail
 from .cause import Cause, Experiment, Severity
+from .evident import EVIDENT, evident
 from .trial import Trial
 
 HIGH, MEDIUM, LOW = Severity
@@ -17,6 +18,7 @@ _SMALL, _LARGE = 1 << 18, 1 << 23
 """The most work on which the costly experiments run, and on which any does."""
 
 _TABLE = (
+    Experiment("unwritten_output", memory.unwritten_output, HIGH),
     Experiment("ignored_strides", substitutions.ignored_strides, HIGH),
     Experiment("sequential_sum", sums.sequential_sum, LOW, precision=True),
     Experiment("flushed_subnormals", formats.flushed_subnormals, LOW, precision=True),
@@ -25,11 +27,17 @@ _TABLE = (
     Experiment("leaked_nan", specials.leaked_nan, MEDIUM),
     Experiment("ignored_parameter", substitutions.ignored_parameter, HIGH, costly=True),
     Experiment(
-        "narrow_operands", substitutions.narrow_operands, MEDIUM, precision=True, costly=True
+        "narrow_operands",
+        substitutions.narrow_operands,
+        MEDIUM,
+        precision=True,
+        costly=True,
+        typical=True,
     ),
     Experiment("integers_as_floats", formats.integers_as_floats, MEDIUM, precision=True),
-    Experiment("narrow_accumulator", sums.narrow_accumulator, HIGH, precision=True),
+    Experiment("narrow_accumulator", sums.narrow_accumulator, HIGH, precision=True, typical=True),
     Experiment("dropped_tail", tail.dropped_tail, HIGH, costly=True),
+    Experiment("rounded_output", formats.rounded_output, MEDIUM),
     Experiment("narrow_intermediates", formats.narrow_intermediates, LOW, precision=True),
     Experiment("one_pass_variance", sums.one_pass_variance, HIGH),
     Experiment("unshifted_exponential", formats.unshifted_exponential, HIGH),
@@ -43,7 +51,15 @@ STATE = Cause(
     "state_between_calls",
     "The kernel keeps state: the same call is right in a process that has made no other.",
 )
-NAMES = (STATE.name, *EXPERIMENTS)
+NAMES = tuple(dict.fromkeys((STATE.name, *EXPERIMENTS, *EVIDENT)))
+SEVERITIES = dict.fromkeys(NAMES, HIGH) | {own.name: own.severity for own in _TABLE}
+SEVERITIES |= {"sign_of_zero": LOW, "later_tie": LOW, "biased_rounding": MEDIUM}
+SHARED = {own.name for own in _TABLE if own.precision} | {
+    "sign_of_zero",
+    "later_tie",
+    "biased_rounding",
+}
+"""The causes of precision: ways of computing that a backend shares across its ops."""
 
 
 def vaguer(a: Cause | None, b: Cause) -> bool:
@@ -71,11 +87,15 @@ def diagnose(runner: Runner, failure: Failure, first: str = "") -> Diagnosis:
     """Try the experiments in turn, starting with the one named `first`."""
     if failure.case.after:
         return Diagnosis(STATE, ((STATE.name, "holds"),))
+    if cause := evident(failure.comparison):
+        return Diagnosis(cause, ((cause.name, "holds"),))
     if (trial := _trial(runner, failure)) is None:
         return Diagnosis()
     tried = []
     for experiment in sorted(_TABLE, key=lambda experiment: experiment.name != first):
-        if experiment.costly and failure.case.work > _SMALL:
+        if trial.together and not experiment.typical:
+            continue
+        if experiment.costly and failure.case.work > _SMALL and not trial.together:
             tried.append((experiment.name, "not tried on a case this large"))
             continue
         result = "does not fit"
@@ -96,7 +116,11 @@ def fits(runner: Runner, failure: Failure, cause: Cause) -> bool:
     """Whether a cause that is established for this op would give this failure too."""
     if cause.name == STATE.name:
         return bool(failure.case.after)
-    experiment, trial = EXPERIMENTS[cause.name], _trial(runner, failure)
-    if trial is None:
+    if own := evident(failure.comparison):
+        return own.key == cause.key
+    experiment = EXPERIMENTS.get(cause.name)
+    if experiment is None or (trial := _trial(runner, failure)) is None:
+        return False
+    if trial.together and not experiment.typical:
         return False
     return any(hypothesis.subject == cause.subject for hypothesis in experiment.fits(trial))

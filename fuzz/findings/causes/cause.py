@@ -54,3 +54,5 @@ class Experiment:
     """Whether it is a way of computing that a backend shares across its ops."""
     costly: bool = False
     """Whether it evaluates so many variations that a large case must be shrunk first."""
+    typical: bool = False
+    """Whether it also works on elements that only fail together."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ulpfuzz.arithmetic.traits import ANY_FORM
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
@@ -105,6 +106,24 @@ def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
         yield Hypothesis(confirm)
 
 
+def rounded_output(trial: Trial) -> Iterator[Hypothesis]:
+    def confirm() -> str | None:
+        others = [*trial.nearby(2), *trial.fresh("offset")]
+        ordinary = trial.fresh("normal", "positive")
+        steps = [f"steps:{trial.dtype.name}"] * trial.dtype.narrow
+        if all(o.within(ANY_FORM, *steps) for o in others) and all(
+            o.within(*steps) for o in ordinary
+        ):
+            return (
+                "The slope is taken as exp(input - output), and the output's rounding swamps it:"
+                " it is within the error of that formula, and right on small values."
+            )
+        return None
+
+    if trial.output.startswith("grad_") and trial.within(ANY_FORM):
+        yield Hypothesis(confirm)
+
+
 def _as_floats(trial: Trial, name: str) -> bool:
     actual, twin = trial.errors.actual, edits.with_dtype(trial.case, name)
     floats = actual.astype(name)
@@ -176,7 +195,7 @@ def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
         shifted = trial.run(
             edits.with_numbers(case, {first: values - values.max(-1, keepdims=True)})
         )
-        if shifted and not shifted.fails:
+        if shifted and not shifted.fails and _lost(at(2 * _BEYOND_FLOAT32, case.dtype)):
             before, after = trial.errors, shifted.errors
             same = ~(np.abs(before.exact - after.exact) > before.budget + after.budget)
             if same.all() and (after.budget < np.inf)[trial.failing].all():

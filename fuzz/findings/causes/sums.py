@@ -21,6 +21,7 @@ them, but drift on an inexact number. A difference needs two numbers, and a norm
 input."""
 _PLAIN = 32
 """A term that still shows in a sum which has stalled."""
+_MANY, _EXACT_IN_16_BITS, _CANCELLED = 64, 255, 4
 _SHIFTS = [4.0**power for power in range(12)]
 _QUADRATIC = (8, 40)
 """Four times the shift gives 16 times the error, give or take the luck of the roundings."""
@@ -66,10 +67,54 @@ def _stalled(trial: Trial, narrow: str, long: Case | None, short: Case | None) -
     return found if right and _counts_its_last_term(trial, found) else None
 
 
+def _with_many_outputs(trial: Trial, case: Case, position: int) -> Case | None:
+    """The config with one long sum for each of some dozens of elements."""
+    long = edits.resized(case, position, _LONG)
+    for other in range(len(edits.dimensions(long)) if long else 0):
+        assert long is not None
+        few = math.prod(long.outputs[trial.output].shape) < _MANY
+        wider = edits.resized(long, other, _SHORT) if few and other != position else None
+        grows = wider and wider.outputs[trial.output].shape != long.outputs[trial.output].shape
+        long = wider if grows and wider and wider.work <= 2 * _MOST_WORK else long
+    return long
+
+
+def _ulps_on_integers(trial: Trial, case: Case, reach: int) -> float | None:
+    """The largest error on signs, of which one operand's are scaled. None unless sums are whole."""
+    rng, gradient = np.random.default_rng(reach), trial.output.startswith("grad_")
+    values = {name: rng.choice((-1.0, 1.0), t.size) for name, t in case.operands.items()}
+    scaled = "grad_output" if gradient else max(values, key=lambda name: values[name].size)
+    values[scaled] *= rng.integers(1, reach + 1, values[scaled].size)
+    if (run := trial.run(edits.with_numbers(case, values))) is None:
+        return None
+    errors = run.errors
+    apart = np.abs(errors.actual - errors.exact) / np.maximum(errors.ulp, trial.dtype.unit)
+    return None if (errors.exact * _LONG % 1).any() else float(apart.max())
+
+
+def _rounds_partial_sums(trial: Trial, case: Case, position: int) -> str | None:
+    """Rounding a total moves it by one ULP. Parts that were rounded, and then cancel, do more."""
+    if (
+        _ulps_on_integers(trial, trial.case, 1) is None
+        or (long := _with_many_outputs(trial, case, position)) is None
+    ):
+        return None
+    large = _ulps_on_integers(trial, long, _EXACT_IN_16_BITS)
+    if large is None or not _CANCELLED < large < np.inf:
+        return None
+    small = _ulps_on_integers(trial, long, 1)
+    if small is None or small > 0.5:
+        return None
+    return (
+        f"Partial sums are kept in 16 bits: on {_LONG:,} whole terms, which float32 adds up"
+        f" exactly, it is {large:,.0f} ULP off, and exact while the sums stay small."
+    )
+
+
 def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
     narrow = trial.dtype.name if trial.dtype.narrow else "bfloat16"
 
-    def confirm() -> tuple[str, Case] | None:
+    def confirm() -> str | tuple[str, Case] | None:
         case = (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
         for position in _summed_over(trial, case):
             if case.work * _LONG > _MOST_WORK * edits.dimensions(case)[position].size:
@@ -83,7 +128,8 @@ def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
                     values = f"{worst.actual:.4g} for {worst.exact:.4g}"
                     evidence = f"{_LONG:,} equal terms give {values}, and a few are right"
                     return f"The sum is kept in 16 bits: {evidence}.", found.case
-        return None
+        parts = (_rounds_partial_sums(trial, case, own) for own in _summed_over(trial, case))
+        return next(filter(None, parts), None)
 
     drifts = trial.dtype.floating and trial.within("long_sums", sharply=True)
     if trial.dtype.floating and not drifts and trial.within(f"sums:{narrow}"):
@@ -96,6 +142,7 @@ def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
         steady = trial.passes(_filled(trial.case, 1, 1)) or not any(
             other.fails for other in trial.fresh("positive")
         )
+        steady = steady and all(other.typical for other in trial.fresh("normal"))
         short = edits.within(trial.case, 2) or edits.within(trial.case, 64)
         widest = trial.dtype.name == "float64"
         if steady and trial.passes(short) and (widest or trial.right_in("float64")):

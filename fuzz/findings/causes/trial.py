@@ -7,7 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ulpfuzz.checking import Failure
-from ulpfuzz.oracle.judge import Errors, Judge
+from ulpfuzz.checking.fresh import suspicion
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.measuring import Errors
+from ulpfuzz.oracle.typical import CLIP
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import with_values
@@ -18,7 +21,17 @@ from ulpfuzz.workers.runner import Runner
 class Trial:
     """Everything here is measured against the derived budget, whatever `--max-ulp` says."""
 
-    def __init__(self, runner: Runner, case: Case, route: str, output: str, actual: Array) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        case: Case,
+        route: str,
+        output: str,
+        actual: Array,
+        together: bool = False,
+    ) -> None:
+        """With `together`, a result also fails by its typical error."""
+        self.together = together
         self.runner, self.case, self.route, self.output = runner, case, route, output
         self._actual, self._judge = actual, Judge(case)
         self._variations: dict[Case, Trial | None] = {}
@@ -29,7 +42,8 @@ class Trial:
         run = failure.outcome.execution
         if failure.comparison.worst is None or failure.output not in run.outputs:
             return None
-        return cls(runner, failure.case, run.route, failure.output, run.outputs[failure.output][0])
+        actual, together = run.outputs[failure.output][0], bool(failure.comparison.ensemble)
+        return cls(runner, failure.case, run.route, failure.output, actual, together)
 
     @property
     def dtype(self) -> DType:
@@ -44,9 +58,14 @@ class Trial:
         """Which elements are beyond their budget."""
         return self.errors.excess > 1
 
-    @property
+    def _atypical(self, judge: Judge) -> bool:
+        return self.together and bool(
+            suspicion(judge, self.output, self._actual, self.runner.traits)
+        )
+
+    @cached_property
     def fails(self) -> bool:
-        return bool(self.failing.any())
+        return bool(self.failing.any()) or self._atypical(self._judge)
 
     @property
     def actual(self) -> Array:
@@ -86,11 +105,21 @@ class Trial:
             return False
         return not (sharply and self.fails) or bool((errors.budget[self.failing] < np.inf).any())
 
+    @property
+    def typical(self) -> bool:
+        """Whether each error is one that independent roundings could well give."""
+        deviation = self._judge.deviation(self.output, self.runner.traits, False)
+        errors, first = self.errors, slice(deviation.size)
+        apart = np.abs(errors.actual - errors.exact)[first]
+        return not (apart > CLIP * np.hypot(deviation, errors.ulp[first])).any()
+
     def equals(self, other: Case | None) -> bool:
         """Whether this is the right result for another case, and not just within a wider budget."""
         if other is None or other.outputs.get(self.output) != self.case.outputs[self.output]:
             return False
-        errors = self._beside(Judge(other))
+        errors = self._beside(judge := Judge(other))
+        if self.together:
+            return not ((errors.excess > 1).any() or self._atypical(judge))
         differs = (errors.budget < np.inf) & (errors.exact != self.errors.exact)
         return not (errors.excess > 1).any() and bool(differs[self.failing].any() or not self.fails)
 
@@ -98,6 +127,8 @@ class Trial:
         """Whether it fails where the right result would not do for another case as well."""
         if other is None or not self.fails:
             return False
+        if not self.failing.any():
+            return self.equals(other)
         errors = self._beside(Judge(other))
         alike = np.abs(errors.exact - self.errors.exact) <= errors.budget
         return bool((~alike & (errors.budget < np.inf))[self.failing].any())
@@ -115,7 +146,15 @@ class Trial:
         values, dtype = run.outputs.get(self.output, (None, ""))
         if values is None or not values.size or (values.shape, dtype) != case.outputs[self.output]:
             return None
-        return Trial(self.runner, case, self.route, self.output, values)
+        return Trial(self.runner, case, self.route, self.output, values, self.together)
+
+    def on_memory(self, pattern: str) -> "Trial | None":
+        """The same case once more, with new memory filled with this pattern."""
+        before, self.runner.pattern = self.runner.pattern, pattern
+        try:
+            return self._ran(self.case)
+        finally:
+            self.runner.pattern = before
 
     def passes(self, case: Case | None) -> bool:
         return (other := self.run(case)) is not None and not other.fails

@@ -104,7 +104,7 @@ def with_version(text: str, backend: str, version: str, outcomes: Sequence[Outco
     if not (subject and seen) or subject[1] != escaped(backend) or f" on {name}." in seen[0]:
         return text
     verdicts = {outcome.of(subject[2]).verdict for outcome in outcomes}
-    if any(verdict.failed for verdict in verdicts):
+    if any(verdict.reported for verdict in verdicts):
         news = f"It still fails on {name}."
     elif Verdict.PASS in verdicts:
         news = f"It passes on {name}."

@@ -109,8 +109,14 @@ def _values(finding: Finding) -> str:
 
 def _symptom(finding: Finding, limit: int) -> str:
     kind, problem = finding.kind, finding.comparison.problem
+    if finding.comparison.ensemble:
+        return f"gives an inaccurate {_subject(finding)}: {problem}"
+    if finding.comparison.rows:
+        return f"depends on the batch: {problem}"
     if finding.comparison.worst:
-        quality = "an inaccurate" if kind == Verdict.IMPRECISE else "a wrong"
+        quality = {Verdict.IMPRECISE: "an inaccurate", Verdict.ADVISORY: "an unexpected"}.get(
+            kind, "a wrong"
+        )
         return f"gives {quality} {_subject(finding)}: {_values(finding)}"
     problem = problem.replace("the worker", "the process")
     if "[ONNXRuntimeError]" in problem and len(problem) > limit:  # It starts with its C++ source.
@@ -120,7 +126,7 @@ def _symptom(finding: Finding, limit: int) -> str:
     return {
         Verdict.CRASH: f"crashes: {message}",
         Verdict.HANG: "hangs",
-        Verdict.MEMORY: "changes one of its inputs",
+        Verdict.MEMORY: f"touches memory: {message}",
         Verdict.ERROR: f"raises {message}",
         Verdict.NONDETERMINISTIC: f"gives a different {_subject(finding)} from run to run",
     }.get(kind, f"gives a wrong {_subject(finding)}: {message}")
@@ -151,7 +157,12 @@ def summary(finding: Finding) -> str:
     if names := _own_names(finding):
         call = f"{' then '.join(f'`{name}`' for name in names)}, used as PyTorch's {call},"
     text = f"{call} {_symptom(finding, 160)}"
-    if worst and finding.kind == Verdict.IMPRECISE and not worst.near_zero:
+    if (
+        worst
+        and finding.kind == Verdict.IMPRECISE
+        and finding.comparison.failures
+        and not worst.near_zero
+    ):
         text += f" ({words.ulps(worst.error_ulps)} ULP)" * math.isfinite(worst.error_ulps)
     text = f"{text.rstrip('.')}. Tensors: {tensors}."
     if finding.tracker:
@@ -169,7 +180,11 @@ def summary(finding: Finding) -> str:
 def expected(finding: Finding) -> str:
     case, worst = finding.case, finding.comparison.worst
     shape, name = case.outputs.get(finding.output, case.outputs["output"])
-    if finding.kind == Verdict.NONDETERMINISTIC:
+    if finding.comparison.rows:
+        text = "Expected: the same bits for a row in any batch, as the kernel declares."
+    elif finding.kind == Verdict.MEMORY:
+        text = "Expected: the inputs, and the memory around them, as they were."
+    elif finding.kind == Verdict.NONDETERMINISTIC:
         text = "Expected: the same bits on each run, on one thread or in deterministic mode."
     elif worst is None:
         text = f"Expected: a {name} result of shape {list(shape)}."
@@ -178,7 +193,12 @@ def expected(finding: Finding) -> str:
         how = f"in {width}" if DTYPES[name].floating else "in exact integers"
         source = "its reference" if case.traced else "the op's definition"
         text = f"The expected values are {source}, evaluated with NumPy {how}."
-        if DTYPES[name].floating and math.isfinite(worst.error) and worst.budget:
+        if (
+            DTYPES[name].floating
+            and math.isfinite(worst.error)
+            and finding.kind.failed
+            and finding.comparison.failures
+        ):
             steps = f"each step to float32 and the result to {name}"
             text += (
                 f" Rounding {steps if DTYPES[name].narrow else f'in {name}'} explains an error of"
@@ -195,7 +215,7 @@ def _effect(finding: Finding) -> Iterator[str]:
     if (effect := finding.effect) is None:
         return
     shapes = ", ".join(f"`{name}` {list(shape)}" for name, shape in effect.shapes)
-    if effect.verdict == Verdict.PASS:
+    if effect.verdict.within_budget:
         result = "the result is right"
     elif effect.failing:
         result = (

@@ -1,111 +1,46 @@
 """Running cases on a backend and judging what comes back."""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
+from ulpfuzz.arithmetic.traits import BATCH_INVARIANT
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.oracle.verdict import Comparison, Verdict
+from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Comparison, Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.values import Recipe
-from ulpfuzz.workers.runner import Execution, OutOfTime, Runner
+from ulpfuzz.workers.execution import Execution
+from ulpfuzz.workers.runner import OutOfTime, Runner
 
-GLARING = 256
-"""An error of this many budgets is no matter of rounding."""
+from .batches import against_fewer_rows
+from .fresh import confirms, suspicion
+from .outcome import GLARING, Failure, Outcome, failures, gist, gravest, gravest_of, same_bits
+
+__all__ = [
+    "GLARING",
+    "Failure",
+    "Outcome",
+    "check",
+    "check_batch",
+    "differing",
+    "expects_determinism",
+    "failures",
+    "gist",
+    "gravest",
+    "gravest_of",
+    "judged",
+    "taken_together",
+]
+
+_STEADY = Verdict.PASS, Verdict.ADVISORY, Verdict.IMPRECISE
 _EXACT_TERMS = 24
 """About this many ones in a sum stay well below 256, where bfloat16 stops counting."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One route of one backend on one case."""
-
-    case: Case
-    execution: Execution
-    comparisons: Mapping[str, Comparison] = field(default_factory=dict)
-    varied: tuple[str, ...] = ()
-    """The outputs whose bits differed between repeats."""
-
-    @cached_property
-    def output(self) -> str:
-        """The output with the gravest verdict: the first forward one, or the worst gradient."""
-        if len(self.comparisons) <= 1:
-            return next(iter(self.comparisons), "output")
-
-        def order(name: str) -> tuple[int, bool, float]:
-            found, gradient = self.comparisons[name], name.startswith("grad_")
-            return found.verdict.rank, gradient, -found.excess if gradient else 0
-
-        return min(self.comparisons, key=order, default="output")
-
-    def of(self, output: str) -> Comparison:
-        """A crash, hang or exception counts against every output."""
-        if (verdict := self.execution.verdict) is not None:
-            return Comparison(
-                verdict, math.inf if verdict.failed else 0, problem=self.execution.message
-            )
-        return self.comparisons.get(output) or Comparison(Verdict.UNSUPPORTED)
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        return self.of(self.output).verdict
-
-
-def gravest(outcomes: Sequence[Outcome]) -> Outcome:
-    return min(outcomes, key=lambda outcome: outcome.verdict.rank)
-
-
-@dataclass(frozen=True)
-class Failure:
-    """One output of an outcome. It is usually one that fails."""
-
-    outcome: Outcome
-    output: str
-
-    @property
-    def case(self) -> Case:
-        return self.outcome.case
-
-    @property
-    def comparison(self) -> Comparison:
-        return self.outcome.of(self.output)
-
-    @property
-    def kind(self) -> Verdict:
-        return self.comparison.verdict
-
-    @property
-    def glaring(self) -> bool:
-        return self.comparison.excess >= GLARING
-
-
-def gravest_of(outcomes: Sequence[Outcome]) -> Failure:
-    """The gravest output of the gravest route, whether or not it fails."""
-    outcome = gravest(outcomes)
-    return Failure(outcome, outcome.output)
-
-
-def failures(outcome: Outcome) -> list[Failure]:
-    """A failing forward output, since the others follow from it; or else each failing gradient."""
-    if not outcome.verdict.failed:
-        return []
-    gradients = [name for name in outcome.comparisons if name.startswith("grad_")]
-    others = [name for name in gradients if outcome.of(name).verdict.failed]
-    names = [outcome.output, *(others if outcome.output in gradients else ())]
-    return [Failure(outcome, name) for name in dict.fromkeys(names)]
-
-
-def gist(message: str) -> str:
-    """An error message without the sizes and names that vary from case to case."""
-    text = re.sub(r"[\[({][^\])}]*[\])}]|-?\d[\d.e+-]*|B?Float|Half|Double", "", message)
-    return " ".join(text.split())[:200]
 
 
 def check(runner: Runner, judge: Judge) -> list[Outcome]:
@@ -136,15 +71,11 @@ def expects_determinism(case: Case, runner: Runner) -> bool:
 
 
 def differing(first: Execution, second: Execution) -> list[str]:
-    """The outputs whose bits differ. One NaN is as good as another."""
-
-    def same(a: Array, b: Array) -> bool:
-        if a.shape != b.shape or a.dtype != b.dtype:
-            return False
-        return bool((((a == b) & (np.signbit(a) == np.signbit(b))) | ((a != a) & (b != b))).all())
-
+    """The outputs whose bits differ."""
     shared = [name for name in first.outputs if name in second.outputs]
-    return [name for name in shared if not same(first.outputs[name][0], second.outputs[name][0])]
+    return [
+        name for name in shared if not same_bits(first.outputs[name][0], second.outputs[name][0])
+    ]
 
 
 def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
@@ -168,7 +99,7 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
     comparisons = dict(outcome.comparisons)
     for name in varied if expects_determinism(case, runner) else ():
         # A result that is wrong only some of the time is still wrong.
-        if name in comparisons and comparisons[name].verdict in (Verdict.PASS, Verdict.IMPRECISE):
+        if name in comparisons and comparisons[name].verdict in _STEADY:
             problem = f"the bits differ within {case.repeats} runs"
             comparisons[name] = Comparison(Verdict.NONDETERMINISTIC, math.inf, problem=problem)
     return replace(outcome, comparisons=comparisons, varied=tuple(varied))
@@ -188,7 +119,50 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
                 if _miscounts(runner, _countable(case, name, execution.route), name):
                     found = replace(found, verdict=Verdict.WRONG)
         comparisons[name] = found
+        if retry and found.verdict.within_budget:
+            with suppress(OutOfTime):
+                comparisons[name] = (
+                    taken_together(lambda: (runner, case), judge, execution, name, runner.traits)
+                    or found
+                )
+    # Beside a wrong result it would hide that, in a kernel whose `memory` does not fail a run.
+    if execution.damage and all(c.verdict not in FAIL_BY_DEFAULT for c in comparisons.values()):
+        comparisons["output"] = _damaged(
+            execution, runner.backend.has_own_copies and not case.traced
+        )
     return Outcome(case, execution, comparisons)
+
+
+def taken_together(
+    rerun: Callable[[], tuple[Runner, Case]],
+    judge: Judge,
+    run: Execution,
+    name: str,
+    traits: frozenset[str],
+) -> Comparison | None:
+    """What is wrong with an output whose every element is within its budget.
+
+    That takes further runs. `rerun` gives their runner, and the case as that needs it.
+    """
+    actual = run.outputs[name][0]
+    suspected = suspicion(judge, name, actual, traits)
+    if suspected and confirms(*rerun(), run.route, name, suspected):
+        return suspected
+    if name == "output" and BATCH_INVARIANT in (*traits, *judge.case.traits):
+        return against_fewer_rows(*rerun(), run.route, actual)
+    return None
+
+
+def _damaged(run: Execution, excused: bool) -> Comparison:
+    cause, name = min(run.damage)  # Out of bounds comes first.
+    problem = (
+        f"wrote beside its input `{name}`"
+        if cause == "out_of_bounds"
+        else f"changed its input `{name}`"
+    )
+    return Comparison(
+        Verdict.MEMORY, math.inf, problem=f"the kernel {problem}", cause=cause, excused=excused
+    )
 
 
 @lru_cache(4)  # Shrinking tries many values on one config.

@@ -1,0 +1,18 @@
+"""What a backend may declare of itself, and the further switches of the error model."""
+
+FLUSHES = "flush_subnormals"
+OTHER_CONVENTIONS = "other_conventions"
+"""It need not give the number that PyTorch documents where the formula gives NaN."""
+BATCH_INVARIANT = "batch_invariant"
+TRAITS = (FLUSHES, "tf32", "fast_conv", "approximate_division", OTHER_CONVENTIONS, BATCH_INVARIANT)
+
+OWN_KERNEL = "own_kernel"
+"""Of every kernel that is judged against a traced reference."""
+KEEPS_TAILS = "keeps_tails"
+"""A small result keeps half of its bits, even where the textbook formula cancels."""
+ANY_FORM = "any_form"
+"""A share may be as far off as its textbook formula allows, however far that is."""
+TYPICAL = "typical"
+"""The radius is a standard deviation, and no bound."""
+SYSTEMATIC = "systematic"
+"""Beside `TYPICAL`: only of the errors that may all point one way."""

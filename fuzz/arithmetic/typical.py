@@ -1,0 +1,85 @@
+"""The error analysis for independent roundings: the radius is a standard deviation.
+
+A worst case grows with the n terms of a sum, and real errors with the root of n. A step that has
+no rule of its own here keeps its worst case, which is only ever too generous.
+"""
+
+import math
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array
+
+from .bounded import EXACT, Bounded
+from .plain import Bilinear, Linear
+from .rounding import TF32_UNIT, Rounding
+from .traits import SYSTEMATIC
+
+_UNIFORM = 1 / math.sqrt(3)
+"""The deviation of an error that is spread evenly, as a share of its bound."""
+_MANY = 64
+"""The roundings of so many values average out."""
+
+
+class Typical(Rounding):
+    """With the trait `SYSTEMATIC`, it leaves out the storing of many values, which has no bias."""
+
+    def _beside(self, x: Bounded, bound: Array) -> Bounded:
+        radius = np.broadcast_to(np.hypot(x.radius, bound * _UNIFORM), x.shape)
+        return Bounded(x.value, radius, self)
+
+    def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
+        own = super()._step(value, EXACT, roundings)
+        return self._beside(Bounded(own.value, carried, self), own.radius)
+
+    def _kept(self, x: Bounded, roundings: int) -> Bounded:
+        if SYSTEMATIC in self._traits and x.value.size >= _MANY:
+            return x
+        least = max(self._storage.smallest_subnormal, self._tiny)
+        bound = np.maximum(np.abs(x.value) * self._storage.unit, least)
+        return self._beside(x, bound * math.sqrt(roundings))
+
+    def stored(self, x: Bounded) -> Bounded:
+        return self._kept(x, 2)
+
+    def _rounded_either_way(self, x: Bounded) -> Bounded:
+        return self._kept(x, 1 if self._own_kernel else 2)
+
+    def relative(self, x: Bounded, share: float) -> Bounded:
+        return self._beside(x, np.abs(x.value) * share)
+
+    def add(self, a: Bounded, b: Bounded) -> Bounded:
+        if a.value is b.value:
+            return super().add(a, b)
+        return self._step(a.value + b.value, np.hypot(a.radius, b.radius))
+
+    def multiply(self, a: Bounded, b: Bounded) -> Bounded:
+        if a.value is b.value:
+            return super().multiply(a, b)
+        return self._step(a.value * b.value, np.hypot(a.radius * b.value, b.radius * a.value))
+
+    def tally(self, x: Bounded, add_up: Linear) -> list[Array]:
+        carried = EXACT if x.radius is EXACT else add_up(np.square(x.radius))
+        return [add_up(x.value), add_up(np.square(x.value)), carried]
+
+    def tally_products(
+        self, product: Bilinear, a: Bounded, b: Bounded, terms: int, convolution: bool
+    ) -> list[Array]:
+        left, right = np.square(a.value), np.square(b.value)
+        squares, carried = product(left, right, np.matmul), EXACT
+        if a.radius is not EXACT:
+            carried = carried + product(np.square(a.radius), right, np.matmul)
+        if b.radius is not EXACT:
+            carried = carried + product(left, np.square(b.radius), np.matmul)
+        if self._tf32:
+            carried = carried + 2 * squares * (TF32_UNIT * _UNIFORM) ** 2
+        if convolution and self.transforms:
+            carried = carried + np.inf  # Each transform has its own errors.
+        return [product(a.value, b.value, np.matmul), squares, carried]
+
+    def summed(self, tally: list[Array], terms: int, final: bool) -> Bounded:
+        """Taken in order, which is the worst: the partial sums wander from 0 to the total."""
+        value, squares, carried = tally
+        partial_sums = squares * (terms / 2 + 1) + np.square(value) * (terms / 3 + 1)
+        variance = carried + partial_sums * (self._unit * _UNIFORM) ** 2
+        return Bounded(np.asarray(value), np.asarray(np.sqrt(variance) + terms * self._tiny), self)

@@ -1,0 +1,42 @@
+"""Confirming on fresh values what the elements of an output show together."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.typical import has_random_values
+from ulpfuzz.oracle.verdict import Comparison
+from ulpfuzz.strategies import edits
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.workers.runner import Runner
+
+_SCALES = (1, 1 / 4, 1 / 16)
+"""At least two must give a result that can be judged: in float16, the first may overflow."""
+
+
+def suspicion(judge: Judge, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
+    found = judge.together(name, actual, traits)
+    return found if found and found.verdict.failed and has_random_values(judge.case) else None
+
+
+def confirms(runner: Runner, case: Case, route: str, name: str, suspected: Comparison) -> bool:
+    """Whether the config is atypical in the same way on every set of normal values."""
+    config = replace(case, route=route or None, repeats=1, after=())
+    verdicts = []
+    for seed, scale in enumerate(_SCALES):
+        fresh = edits.with_normal_values(config, seed, scale)
+        if fresh and (found := _atypical(runner, fresh, name, suspected.cause)) is not None:
+            if not found:
+                return False
+            verdicts.append(found)
+    return len(verdicts) > 1
+
+
+@lru_cache(2 * len(_SCALES))  # The sets of values of a batch share their config.
+def _atypical(runner: Runner, case: Case, name: str, cause: str) -> bool | None:
+    values, dtype = runner.execute(case)[0].outputs.get(name, (None, ""))
+    if values is None or (values.shape, dtype) != case.outputs.get(name):
+        return None
+    found = Judge(case).together(name, values, runner.traits)
+    return None if found is None else found.verdict.failed and found.cause == cause
