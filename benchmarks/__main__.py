@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-PARTS = ("speed", "accuracy", "finding", "growth", "kernels")
+PARTS = ("speed", "accuracy", "finding", "growth", "kernels", "alarms")
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -243,6 +243,9 @@ def with_values(
         options: dict[str, Any] = {"absolute": name in case.spec.non_negative}
         if name == first and (scale or chosen in ("normal", "positive")):
             options["scale"] = scale or rng.choice(scales)
+        if name == first and chosen == "integers" and not scale and rng.random() < 0.15:
+            # Whole rows of zeros, where a norm has a kink.
+            options |= {"density": rng.choice((0.0, 0.5)), "run": max((*tensor.shape[-1:], 1))}
         if tensor.storage.sparse:
             row = math.prod(tensor.shape[len(tensor.shape) - tensor.storage.dense_dims :])
             density = rng.choice((0.0, 0.1, 0.3, 0.3, 0.5, 0.5, 0.7, 1.0))

@@ -22,13 +22,22 @@ def special(name: str) -> Callable[[Array], Array]:
     return apply
 
 
+def _log_gamma_series() -> Array:
+    """The coefficients of log Γ(1 - z)."""
+    orders = np.arange(2.0, 30)
+    return np.concatenate([[0, np.euler_gamma], special("zeta")(orders) / orders])
+
+
 def _log_gamma(x: Array) -> Array:
     # SciPy's takes a reciprocal, which overflows for a subnormal.
     result = special("gammaln")(x)
-    if (roots := (x > 0.8) & (x < 2.2)).any():  # Only its complex one has series around them.
-        result = np.where(
-            roots, special("loggamma")(np.where(roots, x, 1).astype(complex)).real, result
-        )
+    for root in (1, 2):  # There it is only absolutely accurate, and a series is better.
+        if (near := np.abs(x - root) < 0.25).any():
+            step = np.where(near, x - root, 0)
+            series = np.polynomial.polynomial.polyval(-step, _log_gamma_series())
+            result = np.where(
+                near, (series + np.log1p(step) * (root - 1)).astype(result.dtype), result
+            )
     return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)).astype(result.dtype), result)
 
 
@@ -37,6 +46,13 @@ def complementary_error(x: Array) -> Array:
     tail = special("erfcx")(np.maximum(x, 0.5)) * np.exp(-np.square(x.astype(np.longdouble)))
     plain = special("erfc")(x)
     return np.where(x > 0.5, tail.astype(plain.dtype), plain)
+
+
+def _inverse_error(x: Array) -> Array:
+    # SciPy's loses the sign of a zero.
+    return np.asarray(
+        np.copysign(special("erfinv")(x), x.astype(np.float64) if x.dtype == np.longdouble else x)
+    )
 
 
 def sigmoid(x: Array) -> Array:
@@ -78,7 +94,7 @@ sin, cos, tan = (_unary(function, periodic=True) for function in (np.sin, np.cos
 asin, acos, atan = map(_unary, (np.arcsin, np.arccos, np.arctan))
 sinh, cosh, tanh = _unary(np.sinh), _unary(np.cosh), _unary(np.tanh, 8)
 asinh, acosh, atanh = map(_unary, (np.arcsinh, np.arccosh, np.arctanh))
-erf, erfc, erfinv = (_unary(f, 8) for f in (special("erf"), complementary_error, special("erfinv")))
+erf, erfc, erfinv = (_unary(f, 8) for f in (special("erf"), complementary_error, _inverse_error))
 erf_beside_one = _unary(special("erf"), 8, scale=0.5)
 """Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
 lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, special("digamma")))

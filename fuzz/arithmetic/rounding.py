@@ -21,6 +21,8 @@ _FAST_CONV = 16
 _NARROW_TILES = 4
 """Matrix hardware takes transformed tiles in 16 bits or TF32, which rounds each once more."""
 _SATURATION = 4
+_LARGE_SHARE = 1 / 64
+"""Below this, exp(x - output) is merely as far off as the last bit of x could put it."""
 _AT_A_ROOT = 16
 """Roundings of the terms that cancel there, in the best of formulas."""
 _EXPONENT = 4
@@ -203,11 +205,12 @@ class Rounding(Arithmetic):
     def conditioned(self, x: Bounded, terms: Sequence[Array], share: bool) -> Bounded:
         best, radius = sum(terms[1:], terms[0]), np.broadcast_to(x.radius, x.shape)
         known = np.isfinite(best) & np.isfinite(x.value)
-        half_the_bits, self.has_tails = self._storage.unit**0.5, True
+        half_the_bits = self._storage.unit**0.5
+        self.has_tails |= not share
         careless = self._ceiling or self._narrow_steps or self.fused or ANY_FORM in self._traits
         if share and not careless:
-            radius = np.where(known, np.fmin(radius, half_the_bits), radius)
-        if KEEPS_TAILS in self._traits:
+            radius = np.where(known, np.fmin(radius, max(half_the_bits, _LARGE_SHARE)), radius)
+        if KEEPS_TAILS in self._traits and not share:
             root = _AT_A_ROOT * self._unit * sum(map(np.abs, terms))
             kept = half_the_bits * np.abs(best) + root + self._working.smallest_normal
             radius = np.where(known & (kept < radius) & (radius < np.inf), kept, radius)

@@ -141,7 +141,7 @@ def cancelling(
 ) -> Bounded:
     """The value of `best`, with the radius of the `usual` formula, which kernels may use.
 
-    A `share` lies between 0 and 1, and no formula excuses losing half of the bits of that range.
+    A `share` lies between 0 and 1, and no formula excuses a large error in it.
     """
     if not usual.arithmetic.refines:
         return usual

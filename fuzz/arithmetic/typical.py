@@ -22,7 +22,7 @@ _MANY = 64
 
 
 class Typical(Rounding):
-    """With the trait `SYSTEMATIC`, it leaves out the storing of many values, which has no bias."""
+    """With the trait `SYSTEMATIC`, it leaves out rounding many values, which has no bias."""
 
     def _beside(self, x: Bounded, bound: Array) -> Bounded:
         radius = np.broadcast_to(np.hypot(x.radius, bound * _UNIFORM), x.shape)
@@ -31,6 +31,12 @@ class Typical(Rounding):
     def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
         own = super()._step(value, EXACT, roundings)
         return self._beside(Bounded(own.value, carried, self), own.radius)
+
+    def _operation(self, value: Array, carried: Array) -> Bounded:
+        """A sum or a product. A quotient may be a product with a rounded reciprocal."""
+        if SYSTEMATIC in self._traits and value.size >= _MANY:
+            return Bounded(value, np.broadcast_to(carried, value.shape), self)
+        return self._step(value, carried)
 
     def _kept(self, x: Bounded, roundings: int) -> Bounded:
         if SYSTEMATIC in self._traits and x.value.size >= _MANY:
@@ -49,14 +55,14 @@ class Typical(Rounding):
         return self._beside(x, np.abs(x.value) * share)
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
-        if a.value is b.value:
-            return super().add(a, b)
-        return self._step(a.value + b.value, np.hypot(a.radius, b.radius))
+        together = np.add if a.value is b.value else np.hypot
+        return self._operation(a.value + b.value, together(a.radius, b.radius))
 
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
-        if a.value is b.value:
-            return super().multiply(a, b)
-        return self._step(a.value * b.value, np.hypot(a.radius * b.value, b.radius * a.value))
+        together = np.add if a.value is b.value else np.hypot
+        return self._operation(
+            a.value * b.value, together(a.radius * np.abs(b.value), b.radius * np.abs(a.value))
+        )
 
     def tally(self, x: Bounded, add_up: Linear) -> list[Array]:
         carried = EXACT if x.radius is EXACT else add_up(np.square(x.radius))
@@ -81,5 +87,5 @@ class Typical(Rounding):
         """Taken in order, which is the worst: the partial sums wander from 0 to the total."""
         value, squares, carried = tally
         partial_sums = squares * (terms / 2 + 1) + np.square(value) * (terms / 3 + 1)
-        variance = carried + partial_sums * (self._unit * _UNIFORM) ** 2
+        variance = carried + partial_sums * (self._accurate.unit * _UNIFORM) ** 2
         return Bounded(np.asarray(value), np.asarray(np.sqrt(variance) + terms * self._tiny), self)

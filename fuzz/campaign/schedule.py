@@ -51,8 +51,8 @@ SHARES = (
     AIMED,
     KERNELS,
     Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
-    Share(ProductionRound, cases=1, seconds=0.1, first_round=0.04, later=0.02, start=1),
-    Share(ValueRound, cases=38, seconds=0.25, first_round=0.27, later=0.05, start=2),
+    Share(ProductionRound, cases=1, seconds=0.05, first_round=0.04, later=0.03, start=0.1),
+    Share(ValueRound, cases=39, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
 )
 

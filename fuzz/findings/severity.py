@@ -11,6 +11,7 @@ from ulpfuzz.strategies.dtypes import DTYPES
 
 from .causes import HIGH, LOW, MEDIUM, SEVERITIES, SHARED
 from .causes.cause import Cause, Severity
+from .causes.sums import PARTIAL_SUMS
 from .finding import Finding
 
 MOST_BITS = 0.5
@@ -27,7 +28,7 @@ def by_kind(kind: str) -> Severity:
 
 def severity_of(cause: Cause) -> Severity:
     """On ordinary values."""
-    return SEVERITIES.get(cause.name, HIGH)
+    return MEDIUM if cause.subject == PARTIAL_SUMS else SEVERITIES.get(cause.name, HIGH)
 
 
 def bits_lost(failure: Failure | Finding) -> float:

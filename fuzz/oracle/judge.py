@@ -26,6 +26,12 @@ _HELD_WHOLE = 1 << 21
 _SELDOM_NEEDED = frozenset({FLUSHES, OTHER_CONVENTIONS})
 
 
+def _is_one_ieee_operation(case: Case) -> bool:
+    """Sparse storage loses the sign of a zero, and a scale or a rounding mode adds a step."""
+    dense = not any(tensor.storage.sparse for tensor in case.inputs.values())
+    return dense and case.changed_params.keys() <= {"dtype"}
+
+
 class Judge:
     """Judges the outputs of one case, evaluating its reference once for each set of traits."""
 
@@ -79,12 +85,16 @@ class Judge:
             found = found or summarise(self._blocks(name, actual, traits, False), DTYPES[dtype])
             if found.failures:
                 return self._graded(name, actual, traits, found) if graded else found
-            if found.verdict != Verdict.PASS or self.case.spec.graph or self.max_ulp is not None:
+            if self.case.spec.graph or self.max_ulp is not None:
                 return found
             for cause, parts in self._niceties(name, actual, traits):
                 if (close := summarise(parts, DTYPES[dtype])).failures:
                     return replace(
                         close, verdict=Verdict.ADVISORY, excess=found.excess, cause=cause
+                    )
+                if cause == "cancellation":  # A tail that is kept decides what the budget cannot.
+                    found = replace(
+                        found, verdict=min(found.verdict, close.verdict, key=lambda v: v.rank)
                     )
             return found
 
@@ -105,9 +115,8 @@ class Judge:
         if first and not np.array_equal(actual.ravel(), first.value.ravel()):
             dtype = DTYPES[case.outputs[name].dtype]
             yield "later_tie", iter([measure(0, first, actual.ravel(), dtype, (), None)])
-        dense = not any(tensor.storage.sparse for tensor in case.inputs.values())
         signed = case.spec.signed_zeros and name == "output" and actual.dtype.kind == "f"
-        if signed and dense and not actual.all():
+        if signed and not actual.all() and _is_one_ieee_operation(case):
             yield (
                 "sign_of_zero",
                 map(signs_of_zeros, self._blocks(name, actual, self._usual(traits), False)),
@@ -145,7 +154,14 @@ class Judge:
 
     def deviation(self, name: str, traits: frozenset[str], systematic: bool) -> Array:
         """What correct rounding typically gives, in the first block of an output."""
-        expected = self._expected(traits | {TYPICAL, *[SYSTEMATIC] * systematic}, False)[1][name]
+        if systematic:
+            # A constant that is rounded to 16 bits shifts results too, which is another fault.
+            dtype = working_dtype(self.case)
+            traits |= {
+                SYSTEMATIC,
+                *[f"steps:{dtype.name}"] * (dtype.narrow and not self.case.traced),
+            }
+        expected = self._expected(traits | {TYPICAL}, False)[1][name]
         expected = expected.hull() if isinstance(expected, Choice) else expected
         first = expected.block(next(blocks(expected.shape)))
         return np.broadcast_to(first.radius, first.shape).ravel()

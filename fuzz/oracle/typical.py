@@ -26,6 +26,7 @@ _SAMPLE = 1024
 _FEWEST_INEXACT, _NEARLY_ALL, _SIGNIFICANT = 48, 0.99, 4
 _CLEARLY_INEXACT = (0.02, 0.48)
 """In ULPs from the nearest value. An exact result or a tie shows nothing of a rounding."""
+_JUST_BESIDE = (0.002, 0.07)
 _UNREMARKABLE = 16
 """Roundoffs of the working precision. Errors below that are not worth a second evaluation."""
 _PASSED = Comparison(Verdict.PASS)
@@ -71,34 +72,46 @@ def _directions(exact: Array) -> Iterator[tuple[str, Array]]:
     yield "up", np.ones(exact.shape)
 
 
-def _bias(errors: Errors, at: Array, deviation: Deviation) -> Comparison | None:
+def _rounds_one_way(errors: Errors, at: Array, direction: Array) -> bool:
+    """Whether it does so even from just beside a value, on either side, which no shift would."""
     steps = errors.exact[at] / errors.ulp[at]
+    lost, along = steps - np.rint(steps), (errors.actual[at] - errors.exact[at]) / errors.ulp[at]
+    inexact = np.abs(lost) > _JUST_BESIDE[0]
+    lost, along = (lost * direction)[inexact], (along * direction)[inexact]
+    sides = ((side * lost > 0) & (side * lost < _JUST_BESIDE[1]) for side in (1, -1))
+    spread_out = all(side.mean() > _JUST_BESIDE[1] / 4 for side in sides)
+    return spread_out and bool(np.mean((along > 0) & (along < 1)) >= _NEARLY_ALL)
+
+
+def _bias(errors: Errors, sample: Array, deviation: Deviation) -> Comparison | None:
+    steps = errors.exact[sample] / errors.ulp[sample]
     lost = np.abs(steps - np.rint(steps))
-    at = at[(lost > _CLEARLY_INEXACT[0]) & (lost < _CLEARLY_INEXACT[1])]
+    clear = (lost > _CLEARLY_INEXACT[0]) & (lost < _CLEARLY_INEXACT[1])
+    at = sample[clear]
     exact, ulp = errors.exact[at], errors.ulp[at]
     apart = (errors.actual[at] - exact) / ulp
     if at.size < _FEWEST_INEXACT or np.mean(np.abs(apart) < 2) < 0.75:
         return None
-    for name, direction in _directions(exact):
-        along = apart * direction
+    for name, direction in _directions(errors.exact[sample]):
+        along = apart * direction[clear]
         past, short = int((along > 0.5).sum()), int((along < -0.5).sum())
         net = (past - short) / at.size
         if net < BIAS_LIMIT or past - short < _SIGNIFICANT * (past + short) ** 0.5:
             continue
-        # A constant or a library function may shift every result, but not by just half an ULP.
-        directed = np.mean((along > 0) & (along < 1)) >= _NEARLY_ALL
-        if directed or net - np.fmin(2 * deviation(True)[at] / ulp, 1).mean() >= BIAS_LIMIT:
+        # A constant or a library function may shift every result.
+        shifted = np.fmin(2 * deviation(True)[at] / ulp, 1).mean()
+        if net - shifted >= BIAS_LIMIT or _rounds_one_way(errors, sample, direction):
             problem = (
                 f"{past / at.size:.0%} of {at.size:,} inexact results are rounded {name},"
                 " past the nearest value"
             )
-            ensemble = Ensemble(at, exact, ulp * direction, signed=True)
+            ensemble = Ensemble(at, exact, ulp * direction[clear], signed=True)
             facts = {"problem": problem, "ensemble": ensemble, "cause": "biased_rounding"}
             return _failure(errors, at, ensemble.scale, 2, **facts)
     return None
 
 
-def spread(errors: Errors, at: Array, deviation: Deviation) -> tuple[float, Ensemble] | None:
+def _spread(errors: Errors, at: Array, deviation: Deviation) -> tuple[float, Ensemble] | None:
     """The typical error, as a multiple of what correct rounding gives. None if that is unknown."""
     predicted = np.hypot(deviation(False)[at], errors.ulp[at] / 12**0.5)
     at, predicted = at[predicted < np.inf], predicted[predicted < np.inf]
@@ -108,7 +121,7 @@ def spread(errors: Errors, at: Array, deviation: Deviation) -> tuple[float, Ense
     return _rms(np.minimum(ratios, CLIP)), Ensemble(at, errors.exact[at], predicted)
 
 
-def sample_of(errors: Errors) -> Array:
+def _sample(errors: Errors) -> Array:
     """The positions of some elements that are finite and defined, and not zero."""
     at = np.flatnonzero((errors.budget < np.inf) & (errors.exact != 0) & np.isfinite(errors.actual))
     return at[:: at.size // _SAMPLE | 1]
@@ -116,7 +129,7 @@ def sample_of(errors: Errors) -> Array:
 
 def together(errors: Errors, dtype: DType, deviation: Deviation) -> Comparison | None:
     """None if too few elements can be judged."""
-    if (at := sample_of(errors)).size < FEWEST:
+    if (at := _sample(errors)).size < FEWEST:
         return None
     exact = errors.exact[at]
     apart = np.abs(errors.actual[at] - exact)
@@ -127,7 +140,7 @@ def together(errors: Errors, dtype: DType, deviation: Deviation) -> Comparison |
     working = DTYPES["float32"] if dtype.narrow else dtype
     if _rms(apart) <= _UNREMARKABLE * working.unit * _rms(exact):
         return _PASSED
-    if (found := spread(errors, at, deviation)) is None:
+    if (found := _spread(errors, at, deviation)) is None:
         return None
     ratio, ensemble = found
     if ratio <= LIMIT:

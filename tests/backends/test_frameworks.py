@@ -254,7 +254,7 @@ def test_integers_of_any_size_are_exact_or_undefined():
     verdicts = Counter()
     for problem in drawn(200, dtypes=["int64", "int32"], keep=lambda case: case.work < 3000):
         (result,) = check(with_values(problem, "extreme", 1), ["naive"])
-        assert result.verdict in ("pass", "undecided"), problem
+        assert result.verdict in ("pass", "advisory", "undecided"), problem
         verdicts[result.verdict] += 1
     assert verdicts["pass"] > 150
     huge = cycle((1, 1, 1), [2**62], "int64")

@@ -69,7 +69,7 @@ def add(input, other): return input + other
         ("return None", "TypeError: the kernel returned None, not an array of numbers"),
         ("return {'out': input}", "returned 'out'; the outputs are output"),
         ("print('chatter'); return input", "pass"),
-        ("input += 1; return input - 1", "pass"),
+        ("input += 1; return input - 1", "memory"),
         ("import os; os._exit(0)", "crash"),
     ],
 )

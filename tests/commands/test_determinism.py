@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from support import case, kernel_file, ulpfuzz
 
@@ -56,3 +57,31 @@ def test_every_op_has_a_case_large_enough_to_split_across_threads(op):
     problem.check_values()
     assert problem.size >= 200_000
     assert (problem.grad_output is None) == op.startswith("arg")
+
+
+BY_BATCH = """
+def linear(input, weight):
+    terms = input[:, None] * weight
+    return np.add.accumulate(terms[..., ::-1] if len(input) >= 21 else terms, 2)[..., -1]
+def relu(input): return np.maximum(input, 0)
+def softmax(input, dim): return np.exp(input) / np.exp(input).sum(dim, keepdims=True)
+"""
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_bits_that_depend_on_the_batch_fail_only_a_kernel_that_says_they_do_not(tmp_path, declared):
+    rng = np.random.default_rng(0)
+    rows = {"input": rng.normal(size=(3, 50))}
+    save_case(case("linear", weight=rng.normal(size=(4, 50)), **rows), tmp_path / "linear.json")
+    save_case(case("relu", **rows), tmp_path / "relu.json")
+    save_case(case("softmax", params={"dim": 0}, **rows), tmp_path / "softmax.json")
+    kernel = kernel_file(tmp_path, 'TRAITS = ["batch_invariant"]' * declared + BY_BATCH)
+    done = ulpfuzz(
+        "determinism", ".", "--backends", kernel, "--runs", 2, "--fresh", 0, cwd=tmp_path
+    )
+    cells = json.loads((done.out / "determinism.json").read_text())["cells"]
+    found = [(cell["batch_invariant"], cell["batch_sizes"]) for cell in cells]
+    assert found == [(False, [1, 21]), (True, None), (None, None)]
+    assert "1 ≠ 21" in done.stdout and done.status == int(declared)
+    findings = [(own["op"], own["cause"], own["reproduced"]) for own in done.findings]
+    assert findings == [("linear", "batch_dependent", True)] * declared

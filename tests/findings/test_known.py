@@ -147,7 +147,7 @@ def test_a_case_that_is_not_run_on_the_same_kernel_is_not_fixed(folder):
 def test_a_fault_that_moves_to_another_output_is_not_fixed(tmp_path):
     source = """
 def neg(input):
-    return -input + {}
+    return -(input - {})
 
 def neg_backward(grad_output, input):
     return -grad_output + {}

@@ -54,7 +54,7 @@ def planted(tmp_path_factory):
 
 @pytest.mark.parametrize("op", PLANTED)
 def test_a_planted_fault_is_reported_once(planted, op):
-    (finding,) = (f for f in planted.findings if f["op"] == op)
+    (finding,) = (f for f in planted.findings if f["op"] == op and f["kind"] != "advisory")
     kind, triggers = PLANTED[op]
     assert finding["kind"] == kind
     assert triggers <= set(finding["triggers"])
@@ -151,6 +151,7 @@ def test_correct_kernels_raise_no_alarm_in_any_order(order, tmp_path):
         env={"SUM_ORDER": order},
     )
     counts = done.summary["backends"]["correct"]
-    assert (done.status, done.findings, done.summary["unconfirmed"]) == (0, [], [])
+    alarms = [finding for finding in done.findings if finding["kind"] != "advisory"]
+    assert (done.status, alarms, done.summary["unconfirmed"]) == (0, [], [])
     assert counts["compared"] > 700
     assert counts["undecided"] < 0.1 * counts["compared"]

@@ -27,6 +27,8 @@ UNARY = [
 ]
 IN_FLOAT64 = "gelu erf erfc erfinv lgamma"
 """SciPy's functions stop there, so their own errors are left."""
+AT_A_ROOT = {("lgamma", "grad_input")}
+"""Its points lie beside roots that no formula isolates, so its ULP is at least that of 1."""
 LARGEST = dict.fromkeys(("lgamma", "sinc"), 1e15) | {"gelu": 1e4, "erf": 1e4, "erfc": 1e4}
 """Beyond these, every number is a pole or a root, or mpmath takes too long."""
 
@@ -64,7 +66,8 @@ def assert_right(problem, ulps):
         radii = np.broadcast_to(own.radius, own.shape).ravel()
         for value, radius, true in zip(own.value.ravel(), radii, truth, strict=True):
             if np.isfinite(radius) and abs(true) < dtype.largest and not mp.im(true):
-                ulp = max(abs(true) * 2 * dtype.unit, dtype.smallest_subnormal)
+                size = max(abs(true), 1) if (problem.op, name) in AT_A_ROOT else abs(true)
+                ulp = max(size * 2 * dtype.unit, dtype.smallest_subnormal)
                 assert abs(exact(value) - true) <= ulps * ulp, (name, arrays, value, mp.nstr(true))
                 checked += 1
     return checked

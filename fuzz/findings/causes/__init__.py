@@ -18,8 +18,8 @@ _SMALL, _LARGE = 1 << 18, 1 << 23
 """The most work on which the costly experiments run, and on which any does."""
 
 _TABLE = (
-    Experiment("unwritten_output", memory.unwritten_output, HIGH),
     Experiment("ignored_strides", substitutions.ignored_strides, HIGH),
+    Experiment("unwritten_output", memory.unwritten_output, HIGH),
     Experiment("sequential_sum", sums.sequential_sum, LOW, precision=True),
     Experiment("flushed_subnormals", formats.flushed_subnormals, LOW, precision=True),
     Experiment("clamped_infinity", specials.clamped_infinity, MEDIUM),
@@ -38,7 +38,9 @@ _TABLE = (
     Experiment("narrow_accumulator", sums.narrow_accumulator, HIGH, precision=True, typical=True),
     Experiment("dropped_tail", tail.dropped_tail, HIGH, costly=True),
     Experiment("rounded_output", formats.rounded_output, MEDIUM),
-    Experiment("narrow_intermediates", formats.narrow_intermediates, LOW, precision=True),
+    Experiment(
+        "narrow_intermediates", formats.narrow_intermediates, LOW, precision=True, typical=True
+    ),
     Experiment("one_pass_variance", sums.one_pass_variance, HIGH),
     Experiment("unshifted_exponential", formats.unshifted_exponential, HIGH),
     Experiment("intermediate_overflow", formats.intermediate_overflow, MEDIUM, precision=True),

@@ -120,7 +120,11 @@ def rounded_output(trial: Trial) -> Iterator[Hypothesis]:
             )
         return None
 
-    if trial.output.startswith("grad_") and trial.within(ANY_FORM):
+    if (
+        trial.output.startswith("grad_")
+        and not np.isnan(trial.actual).any()
+        and trial.within(ANY_FORM)
+    ):
         yield Hypothesis(confirm)
 
 

@@ -126,7 +126,9 @@ def _narrowed(names: Sequence[str], narrow: Callable[[Array], Array], case: Case
 def narrow_operands(trial: Trial) -> Iterator[Hypothesis]:
     wide = trial.dtype.floating and not trial.dtype.narrow
     wide |= trial.dtype.name == "float16" and trial.case.spec.accumulates
-    if not (wide and (trial.within("steps:bfloat16") or trial.within("steps:float16"))):
+    if not (
+        wide and (trial.together or trial.within("steps:bfloat16") or trial.within("steps:float16"))
+    ):
         return
     operands = [k for k, t in trial.case.operands.items() if DTYPES[t.dtype].floating]
     factors = [name for name in operands if name not in trial.case.spec.optional]

@@ -13,6 +13,8 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from .cause import Hypothesis
 from .trial import Trial
 
+PARTIAL_SUMS = "partial sums"
+"""The subject of a narrow accumulator that does not stall, since each part is short or wide."""
 _LONG, _SHORT = 4096, 8
 _MOST_WORK = 1 << 18
 _CONSTANTS = ((1, 1), (1.1, 1), (2.1, 1), ((0, 1), 1))
@@ -21,7 +23,7 @@ them, but drift on an inexact number. A difference needs two numbers, and a norm
 input."""
 _PLAIN = 32
 """A term that still shows in a sum which has stalled."""
-_MANY, _EXACT_IN_16_BITS, _CANCELLED = 64, 255, 4
+_MANY, _EXACT_IN_16_BITS, _CANCELLED = 64, 255, 2
 _SHIFTS = [4.0**power for power in range(12)]
 _QUADRATIC = (8, 40)
 """Four times the shift gives 16 times the error, give or take the luck of the roundings."""
@@ -35,6 +37,16 @@ def _summed_over(trial: Trial, case: Case) -> Iterator[int]:
         shared = own != trial.output and own not in inputs
         if dimension.size and (dimension.reduced or shared or inputs & case.indexes.keys()):
             yield position
+
+
+def _lengthened(case: Case, position: int) -> Case | None:
+    """None if that would be too much work, as where a user's kernel has two axes of one size."""
+    half, part = (edits.resized(case, position, size) for size in (_PLAIN // 2, _PLAIN))
+    if half is None or part is None or part.work > 3 * half.work:
+        return None
+    return (
+        edits.resized(part, position, _LONG) if part.work * _LONG <= _MOST_WORK * _PLAIN else None
+    )
 
 
 def _filled(case: Case | None, first: float | tuple[float, ...], others: float) -> Case | None:
@@ -69,7 +81,7 @@ def _stalled(trial: Trial, narrow: str, long: Case | None, short: Case | None) -
 
 def _with_many_outputs(trial: Trial, case: Case, position: int) -> Case | None:
     """The config with one long sum for each of some dozens of elements."""
-    long = edits.resized(case, position, _LONG)
+    long = _lengthened(case, position)
     for other in range(len(edits.dimensions(long)) if long else 0):
         assert long is not None
         few = math.prod(long.outputs[trial.output].shape) < _MANY
@@ -114,12 +126,13 @@ def _rounds_partial_sums(trial: Trial, case: Case, position: int) -> str | None:
 def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
     narrow = trial.dtype.name if trial.dtype.narrow else "bfloat16"
 
-    def confirm() -> str | tuple[str, Case] | None:
-        case = (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
+    def small() -> Case:
+        return (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
+
+    def confirm() -> tuple[str, Case] | None:
+        case = small()
         for position in _summed_over(trial, case):
-            if case.work * _LONG > _MOST_WORK * edits.dimensions(case)[position].size:
-                continue
-            long, short = (edits.resized(case, position, size) for size in (_LONG, _SHORT))
+            long, short = _lengthened(case, position), edits.resized(case, position, _SHORT)
             for numbers in _CONSTANTS:
                 if found := _stalled(
                     trial, narrow, _filled(long, *numbers), _filled(short, *numbers)
@@ -128,12 +141,17 @@ def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
                     values = f"{worst.actual:.4g} for {worst.exact:.4g}"
                     evidence = f"{_LONG:,} equal terms give {values}, and a few are right"
                     return f"The sum is kept in 16 bits: {evidence}.", found.case
+        return None
+
+    def confirm_of_parts() -> str | None:
+        case = small()
         parts = (_rounds_partial_sums(trial, case, own) for own in _summed_over(trial, case))
         return next(filter(None, parts), None)
 
     drifts = trial.dtype.floating and trial.within("long_sums", sharply=True)
     if trial.dtype.floating and not drifts and trial.within(f"sums:{narrow}"):
         yield Hypothesis(confirm)
+        yield Hypothesis(confirm_of_parts, PARTIAL_SUMS)
 
 
 def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:

@@ -58,9 +58,9 @@ class Trial:
         """Which elements are beyond their budget."""
         return self.errors.excess > 1
 
-    def _atypical(self, judge: Judge) -> bool:
+    def _atypical(self, judge: Judge, traits: Collection[str] = ()) -> bool:
         return self.together and bool(
-            suspicion(judge, self.output, self._actual, self.runner.traits)
+            suspicion(judge, self.output, self._actual, self.runner.traits | set(traits))
         )
 
     @cached_property
@@ -101,7 +101,8 @@ class Trial:
         A model that allows any result explains none `sharply`.
         """
         errors = self._beside(self._judge, traits)
-        if (errors.excess > 1).any():
+        steps = any(trait.startswith("steps:") for trait in traits)
+        if (errors.excess > 1).any() or (steps and self._atypical(self._judge, traits)):
             return False
         return not (sharply and self.fails) or bool((errors.budget[self.failing] < np.inf).any())
 
