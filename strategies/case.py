@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .calls import DIRECTIONS, check_call_forms
 from .dtypes import DTYPES, Array
 from .errors import CaseError, require, shown, unknown
 from .graph import Graph, digest
@@ -18,7 +19,7 @@ from .ops.spec import Op, Output, Signature
 from .tensor import Tensor
 from .values import Recipe
 
-ROUTES = ("dense", "to_mkldnn", "forced", "inputs", "constants")
+ROUTES = ("dense", "to_mkldnn", "forced", "inputs", "constants", "jvp", "dual", "reverse")
 MAX_THREADS = 256
 MAX_REPEATS = 1000
 MAX_ELEMENTS = 1 << 28
@@ -46,6 +47,12 @@ class Case:
     """The calls that a fresh process makes first, each `repeats` times. They are not judged."""
     graph: Graph | None = None
     """How its ops feed each other, where `op` does not say."""
+    tangents: Mapping[str, Tensor] = field(default_factory=dict)
+    """A direction in some inputs, for forward mode."""
+    second_tangents: Mapping[str, Tensor] = field(default_factory=dict)
+    out: Tensor | str | None = None
+    """The tensor that the op writes to, or the name of the input that is that tensor."""
+    in_place: bool = False
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -67,6 +74,10 @@ class Case:
                 raise CaseError("grad_output.shape", problem)
             if grad.dtype != dtype:
                 raise CaseError("grad_output.dtype", f"found {grad.dtype}; the output is {dtype}")
+        for name in DIRECTIONS:
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+        if self.tangents or self.second_tangents or self.written:
+            check_call_forms(self)
 
     def _follow_graph(self, graph: Graph) -> None:
         """Trace the reference again if the arguments are new, and fit the further cotangents."""
@@ -90,8 +101,8 @@ class Case:
         object.__setattr__(self, "inputs", MappingProxyType(self.spec.read_inputs(inputs)))
 
     def _check_types(self) -> None:
-        for name, found in (("inputs", self.inputs), ("params", self.params)):
-            if not isinstance(found, Mapping):
+        for name in ("inputs", "params", *DIRECTIONS):
+            if not isinstance(found := getattr(self, name), Mapping):
                 raise CaseError(name, f"found {type(found).__name__}; expected a dict by name")
         for name, tensor in self.tensors.items():
             if not isinstance(tensor, Tensor):
@@ -126,8 +137,12 @@ class Case:
         if self.spec.promotes:
             return self.signature.outputs["output"].dtype
         special = *self.spec.indexes, *self.spec.structured
-        numbers = [t for k, t in self.inputs.items() if k not in special and t.dtype != "bool"]
+        numbers = [t for k, t in self.inputs.items() if k not in special and not self._masks(t)]
         return [*numbers, *self.inputs.values()][0].dtype
+
+    def _masks(self, tensor: Tensor) -> bool:
+        """Whether it holds bools in a place that takes no numbers of that dtype."""
+        return tensor.dtype == "bool" and bool(self.spec.graph or "bool" not in self.spec.dtypes)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -141,15 +156,42 @@ class Case:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """The inputs, and `grad_output` if there is one."""
-        extra = {} if self.grad_output is None else {"grad_output": self.grad_output}
-        return {**self.inputs, **extra}
+        """The inputs, and whichever it has of `grad_output`, the tangents and `out`."""
+        return (
+            {**self.read, "out": self.out}
+            if self.out is not None and not isinstance(self.out, str)
+            else self.read
+        )
+
+    @property
+    def read(self) -> dict[str, Tensor]:
+        """The tensors that the results depend on."""
+        found = dict(self.inputs)
+        if self.grad_output is not None:
+            found["grad_output"] = self.grad_output
+        for name, prefix in DIRECTIONS.items() if self.tangents else ():
+            found |= {prefix + key: tensor for key, tensor in getattr(self, name).items()}
+        return found
+
+    @property
+    def written(self) -> str:
+        """The name of the tensor that receives the output, if one does."""
+        if self.out is None:
+            return next(iter(self.inputs)) if self.in_place else ""
+        return self.out if isinstance(self.out, str) else "out"
+
+    @property
+    def call_forms(self) -> set[str]:
+        """What a backend must take, beyond the plain call of the op."""
+        forms = {"tangents": self.tangents, "out": self.out, "in_place": self.in_place}
+        forms["only_pytorch"] = self.signature.only_pytorch
+        return {name for name, present in forms.items() if present}
 
     @property
     def operands(self) -> dict[str, Tensor]:
         """The tensors that hold numbers to compute with, as opposed to indices and masks."""
         special = *self.indexes, *self.spec.structured
-        return {k: t for k, t in self.tensors.items() if k not in special and t.dtype != "bool"}
+        return {k: t for k, t in self.read.items() if k not in special and not self._masks(t)}
 
     @cached_property
     def indexes(self) -> dict[str, int]:
@@ -202,18 +244,18 @@ class Case:
         """The output that `grad_output` is for: the first that holds floats."""
         outputs = self.signature.outputs
         floats = (
-            k for k in outputs if k.startswith("output") and DTYPES[outputs[k].dtype].floating
+            k for k in outputs if k.startswith("output") and DTYPES[outputs[k].dtype].has_gradient
         )
         return next(floats, "output")
 
     @property
     def differentiable(self) -> list[str]:
-        if not DTYPES[self.signature.outputs[self.seeded].dtype].floating:
+        if not DTYPES[self.signature.outputs[self.seeded].dtype].has_gradient:
             return []
         return [
             name
             for name, tensor in self.inputs.items()
-            if DTYPES[tensor.dtype].floating and name not in self.spec.without_gradient
+            if DTYPES[tensor.dtype].has_gradient and name not in self.spec.without_gradient
         ]
 
     @property
@@ -234,7 +276,14 @@ class Case:
         """The shape and dtype of every output, gradients last."""
         names = self.differentiable if self.grad_output is not None else []
         gradients = {f"grad_{n}": Output(self.inputs[n].shape, self.inputs[n].dtype) for n in names}
-        return {**self.signature.outputs, **gradients}
+        output = self.signature.outputs["output"]
+        tangents = {
+            f"tangent_{k}": own
+            for k, own in {"output": output, **gradients}.items()
+            if self.tangents
+        }
+        tangents |= {"tangent_tangent_output": output} if self.second_tangents else {}
+        return {**self.signature.outputs, **gradients, **tangents}
 
     @cached_property
     def size(self) -> int:
@@ -247,11 +296,20 @@ class Case:
         output = math.prod(self.signature.outputs["output"].shape)
         return max(self.size, output * self.signature.terms)
 
-    def with_tensors(self, changes: Mapping[str, Tensor]) -> "Case":
-        """The same case with some of `tensors` replaced."""
-        inputs = {**self.tensors, **changes}
-        grad_output = inputs.pop("grad_output", None)
-        return replace(self, inputs=inputs, grad_output=grad_output)
+    def with_tensors(self, changes: Mapping[str, Tensor], **others: Any) -> "Case":
+        """The same case with some of `tensors` replaced, and perhaps `others` of its fields."""
+        return replace(self, **self._fields({**self.tensors, **changes}), **others)
+
+    def _fields(self, tensors: dict[str, Tensor]) -> dict[str, Any]:
+        """The arguments that give a case like this one these `tensors`."""
+        fields: dict[str, Any] = {"grad_output": tensors.pop("grad_output", None)}
+        if isinstance(self.out, Tensor):
+            fields["out"] = tensors.pop("out")
+        for name, prefix in DIRECTIONS.items():
+            fields[name] = MappingProxyType(
+                {key: tensors.pop(prefix + key) for key in getattr(self, name)}
+            )
+        return fields | {"inputs": MappingProxyType(tensors)}
 
     def with_recipes(self, recipes: Mapping[str, Recipe]) -> "Case":
         """New values for some tensors. What follows from the config is kept, not checked again."""
@@ -260,16 +318,15 @@ class Case:
         }
         if self.traced:
             return self.with_tensors(tensors)
-        copy, grad_output = object.__new__(Case), tensors.pop("grad_output", None)
-        vars(copy).update(vars(self), inputs=MappingProxyType(tensors), grad_output=grad_output)
+        copy = object.__new__(Case)
+        vars(copy).update(vars(self), **self._fields(tensors))
         vars(copy).pop("steps", None)  # They hold the old values.
         return copy
 
     def check_size(self, limit: int) -> None:
         """Refuse a case that is too large to run, without allocating any of it."""
         sizes = {f"inputs.{name}": _footprint(t) for name, t in self.inputs.items()}
-        if self.grad_output is not None:
-            sizes["grad_output"] = _footprint(self.grad_output)
+        sizes |= {k: _footprint(t) for k, t in self.tensors.items() if k not in self.inputs}
         sizes["the output"] = math.prod(n or 1 for n in self.signature.outputs["output"].shape)
         sizes["the padded input"] = self.signature.padded
         advice = "raise it with --max-elements"
@@ -286,7 +343,8 @@ class Case:
         """Everything but the values."""
         tensors = tuple((name, tensor.config) for name, tensor in self.tensors.items())
         wiring = (self.graph.wiring,) if self.graph else ()
-        return self.op, tuple(self.params.items()), tensors, *self._settings[:-1], *wiring
+        target = ((self.written, self.in_place),) if self.written else ()
+        return self.op, tuple(self.params.items()), tensors, *self._settings[:-1], *wiring, *target
 
     @property
     def _settings(self) -> tuple[int, str | None, bool, int]:
@@ -304,9 +362,17 @@ class Case:
 
     def __reduce__(self) -> tuple[object, ...]:
         tensors = {name: replace(tensor) for name, tensor in self.tensors.items()}  # Unexpanded.
-        grad_output = tensors.pop("grad_output", None)
+        own: dict[str, Any] = {"out": self.out} | self._fields(tensors)
         settings = *self._settings, self.network, self.after, self.graph
-        return Case, (self.op, tensors, dict(self.params), grad_output, *settings)
+        forms = *(dict(own[name]) for name in DIRECTIONS), own["out"], self.in_place
+        return Case, (
+            self.op,
+            dict(own["inputs"]),
+            dict(self.params),
+            own["grad_output"],
+            *settings,
+            *forms,
+        )
 
 
 def case_of(step: Step) -> Case:

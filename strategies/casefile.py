@@ -2,16 +2,19 @@
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .calls import DIRECTIONS
 from .case import MAX_ELEMENTS, Case
 from .errors import CaseError, require, shown
 from .fields import read_field, read_object, within
 from .files import read_text, write_whole
 from .graphfile import graph_text, read_graph, written_params
+from .tensor import Tensor
 from .tensorfile import read_tensor, write_tensor
 from .values import Recipe
 
@@ -23,6 +26,7 @@ _SETTINGS = {
     "deterministic": (bool, False),
     "repeats": (int, 1),
     "network": (str, ""),
+    "in_place": (bool, False),
 }
 _CASE_KEYS = (
     "format",
@@ -30,6 +34,8 @@ _CASE_KEYS = (
     "params",
     "inputs",
     "grad_output",
+    *DIRECTIONS,
+    "out",
     "graph",
     *_SETTINGS,
     "after",
@@ -76,20 +82,29 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
+def _read_tensors(entries: dict[str, Any], key: str, folder: Path | None) -> dict[str, Tensor]:
+    tensors = {}
+    for name, entry in entries.items():
+        if entry is not None:
+            with within(f"{key}.{name if name.isidentifier() else shown(name)}"):
+                tensors[name] = read_tensor(entry, folder)
+    return tensors
+
+
 def from_json(found: object, max_elements: int = MAX_ELEMENTS, folder: Path | None = None) -> Case:
     """`folder` has the files that it names."""
     if isinstance(found, dict) and (version := read_field(found, "format", int)) != FORMAT:
         advice = ", so upgrade ulpfuzz" if version > FORMAT else ""
         raise CaseError("format", f"found {version}; this version reads format {FORMAT}{advice}")
     data = read_object(found, _CASE_KEYS)
-    inputs, grad_output = {}, None
-    for name, entry in read_field(data, "inputs", dict).items():
-        if entry is not None:
-            with within(f"inputs.{name if name.isidentifier() else shown(name)}"):
-                inputs[name] = read_tensor(entry, folder)
-    if "grad_output" in data:
-        with within("grad_output"):
-            grad_output = read_tensor(data["grad_output"], folder)
+    inputs = _read_tensors(read_field(data, "inputs", dict), "inputs", folder)
+    further: dict[str, Any] = {
+        key: _read_tensors(read_field(data, key, dict, {}), key, folder) for key in DIRECTIONS
+    }
+    for key in (key for key in ("grad_output", "out") if key in data):
+        with within(key):
+            named = key == "out" and isinstance(data[key], str)
+            further[key] = data[key] if named else read_tensor(data[key], folder)
     op, params = read_field(data, "op", str), read_field(data, "params", dict, {})
     settings = {
         key: read_field(data, key, kind, default) for key, (kind, default) in _SETTINGS.items()
@@ -103,7 +118,7 @@ def from_json(found: object, max_elements: int = MAX_ELEMENTS, folder: Path | No
     if "graph" in data:
         with within("graph"):
             graph = read_graph(data["graph"], inputs, params, folder)
-    case = Case(op, inputs, params, grad_output, after=tuple(after), graph=graph, **settings)
+    case = Case(op, inputs, params, after=tuple(after), graph=graph, **further, **settings)
     for name, tensor in inputs.items():
         require(case.inputs.get(name) is tensor, f"inputs.{name}", "does not match its output")
     case.check_size(max_elements)
@@ -112,7 +127,7 @@ def from_json(found: object, max_elements: int = MAX_ELEMENTS, folder: Path | No
         if tensor.distinct_shape != tensor.shape and not isinstance(tensor.data, Recipe):
             require(
                 tensor.array.tobytes() == np.resize(tensor.data, tensor.size).tobytes(),
-                f"{name}.strides" if name == "grad_output" else f"inputs.{name}.strides",
+                f"inputs.{name}.strides" if name in inputs else f"{name}.strides",
                 "a stride of 0 needs values that repeat along its axis",
             )
     return case
@@ -121,14 +136,20 @@ def from_json(found: object, max_elements: int = MAX_ELEMENTS, folder: Path | No
 def to_text(case: Case, note: str | None = None, folder: Path | None = None) -> str:
     """The file's text, with one line for each tensor. Large ones are written to its `folder`."""
     tensors = {name: json.dumps(write_tensor(t, folder)) for name, t in case.tensors.items()}
-    inputs = [f'    "{name}": {tensors[name]}' for name in case.inputs]
+
+    def by_name(names: Collection[str], prefix: str = "") -> str | None:
+        lines = [f'    "{name}": {tensors[prefix + name]}' for name in names]
+        return "{\n" + ",\n".join(lines) + "\n  }" if names else None
+
     entries = {
         "format": str(FORMAT),
         "note": note and json.dumps(note),
         "op": json.dumps(case.op),
         "params": json.dumps(written_params(case.changed_params)),
-        "inputs": "{\n" + ",\n".join(inputs) + "\n  }",
+        "inputs": by_name(case.inputs),
         "grad_output": tensors.get("grad_output"),
+        **{key: by_name(getattr(case, key), prefix) for key, prefix in DIRECTIONS.items()},
+        "out": case.out and (json.dumps(case.out) if isinstance(case.out, str) else tensors["out"]),
         "graph": case.graph and graph_text(case.graph, folder),
     }
     for key, (_, default) in _SETTINGS.items():

@@ -3,15 +3,16 @@
 import math
 import random
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .aim import Aim
 from .case import Case
 from .choices import Choices, Source, strategy_for
-from .dtypes import FLOATS, NUMBERS, Shape
-from .errors import UsageError, unknown
-from .graph import Graph
+from .dtypes import DTYPES, FLOAT8, FLOATS, USUAL, Shape
+from .errors import CaseError, UsageError, unknown
+from .graph import Graph, updates_its_input
 from .graphs import draw_graph
 from .layouts import channels_last, draw_layout
 from .ops import OPS
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 LONGEST = 1 << 22
 LONG = 65536
 
-_DTYPE_WEIGHTS = {"float32": 9, "float64": 3, "bfloat16": 4, "float16": 4, "int32": 1, "int64": 2}
 VALUE_WEIGHTS = {
     "integers": 16,
     "normal": 26,
@@ -55,11 +55,11 @@ def cases(
     gradients: bool = True,
     longest: int = LONGEST,
 ) -> "SearchStrategy[Case]":
-    """A Hypothesis strategy for valid cases of these ops and dtypes (default: all).
+    """A Hypothesis strategy for valid cases of these ops and dtypes (default: all but 8-bit).
 
     With `gradients`, some cases have a `grad_output`. Drawn sizes stop at `longest`.
     """
-    menu = select(ops, dtypes)
+    menu = select(ops, dtypes) if dtypes else without_bytes(select(ops, None), bool(ops))
     weights = cell_weights(menu)
 
     def build(source: Source) -> Case:
@@ -75,8 +75,8 @@ def cell_weights(menu: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], int
     weights: dict[tuple[str, str], int] = {}
     for op, own in menu.items():
         weight = 100 * (OPS[op].weight if op in OPS else _CHAIN_WEIGHT)
-        total = sum(_DTYPE_WEIGHTS[dtype] for dtype in own)
-        weights |= {(op, dtype): weight * _DTYPE_WEIGHTS[dtype] // total for dtype in own}
+        total = sum(DTYPES[dtype].weight for dtype in own)
+        weights |= {(op, dtype): int(weight * DTYPES[dtype].weight / total) for dtype in own}
     return weights
 
 
@@ -97,8 +97,13 @@ def draw_case(
         op, config = OPS[name], draw_aimed(draw, aim)
     else:
         op, config = OPS[name], OPS[name].draw(draw, dtype)
+    if name == "to":
+        config = _with_8_bit_target(draw, config, allowed)
     percent = (aim.gradients if aim else _GRADIENT_PERCENT) * gradients
     case = _with_layouts(draw, op, config, dtype, allowed, percent, bool(aim), graph)
+    if graph and updates_its_input(graph):
+        with suppress(CaseError):  # Its elements may share memory.
+            case = replace(case, in_place=True, grad_output=None)
     return with_values(case, draw.weighted(VALUE_WEIGHTS), draw.integer(0, 2**32 - 1))
 
 
@@ -110,8 +115,8 @@ def select(
     `kernels` are further names that count as ops.
     """
     taken_by = {name: op.dtypes for name, op in OPS.items()} | {CHAIN: FLOATS}
-    taken_by |= {name: NUMBERS for name in kernels if name not in taken_by}
-    for what, names, valid in (("op", ops, taken_by), ("dtype", dtypes, NUMBERS)):
+    taken_by |= {name: USUAL for name in kernels if name not in taken_by}
+    for what, names, valid in (("op", ops, taken_by), ("dtype", dtypes, DTYPES)):
         if isinstance(names, str):
             raise UsageError(f"expected a list of {what} names; found the string {names!r}")
         for name in names or ():
@@ -127,10 +132,31 @@ def select(
     return {name: taken for name, taken in menu.items() if taken}
 
 
+def without_bytes(menu: Mapping[str, Sequence[str]], named: bool) -> dict[str, list[str]]:
+    """The result of `select`, for users' code that has not asked for 8-bit dtypes.
+
+    An op that needs them stays only if it was `named`.
+    """
+    needs = {op for op in menu if op in OPS and OPS[op].family == "quantised"}
+    return {
+        op: [dtype for dtype in own if dtype in USUAL or op in needs]
+        for op, own in menu.items()
+        if named or op not in needs
+    }
+
+
 def selects(menu: Mapping[str, Sequence[str]], op: str, dtype: str | None) -> bool:
     """Whether the result of `select` has an op or a chain, in this dtype or in any."""
     dtypes = menu.get(op if op in OPS or op in menu else CHAIN, ())
     return dtype in dtypes if dtype else bool(dtypes)
+
+
+def _with_8_bit_target(draw: Choices, cast: Config, allowed: Sequence[str]) -> Config:
+    """Half of the casts go to an 8-bit dtype, where the run has any."""
+    targets = [dtype for dtype in allowed if DTYPES[dtype].byte]
+    target = draw.pick(targets) if targets and draw.chance(50) else cast.params["dtype"]
+    saturate = draw.pick((None, True, False)) if target in FLOAT8 else None
+    return replace(cast, params={"dtype": target, "saturate": saturate})
 
 
 def _sparse_percent(op: Op) -> int:
@@ -149,10 +175,13 @@ def _with_layouts(
 ) -> Case:
     """`gradients` is a percentage. A library gets dense tensors, and mostly the usual layouts."""
     dtypes = dict.fromkeys(config.shapes, dtype) | dict(config.dtypes)
-    if op.promotes and len(dtypes) > 1 and draw.chance(8):
-        dtypes[draw.pick(list(dtypes))] = draw.pick(allowed)
+    if op.promotes and len(dtypes) > 1 and dtype in USUAL and draw.chance(8):
+        # Beside a second 8-bit dtype, the case might not be valid.
+        usual = [own for own in allowed if own in USUAL]
+        dtypes[draw.pick(list(dtypes))] = draw.pick(usual or [dtype])
     sparse = []
-    if not (op.graph or aimed) and draw.chance(_sparse_percent(op)):
+    bytewise = any(DTYPES[own].byte for own in dtypes.values())
+    if not (op.graph or aimed or bytewise) and draw.chance(_sparse_percent(op)):
         candidates = op.sparse_inputs or [name for name in op.inputs if name not in op.indexes][:1]
         sparse = [draw.pick(candidates) for _ in range(draw.integer(1, 2))]
     names = [*config.shapes, *["grad_output"] * bool(gradients and draw.chance(gradients))]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ulpfuzz.strategies.ops.spec import Dimension, Inputs
 
+from .calls import DIRECTIONS
 from .case import Case
 from .dtypes import DTYPES, Array, Shape, portable
 from .errors import CaseError
@@ -41,26 +42,47 @@ def dimensions(case: Case) -> list[Dimension]:
 def _rebuilt(
     case: Case, inputs: Inputs, params: Mapping[str, Any], kept: Sequence[int] = (), **changes: Any
 ) -> Case | None:
-    """A case with a `grad_output` that fits its new output. `kept` is what a cut kept."""
-    new = replace(case, inputs=inputs, params=params, grad_output=None, **changes)
+    """A case whose other tensors fit its new inputs and output. `kept` is what a cut kept."""
+    plain: dict[str, Any] = {
+        "grad_output": None,
+        "tangents": {},
+        "second_tangents": {},
+        "out": None,
+    }
+    new = replace(case, inputs=inputs, params=params, **plain, **changes)
     if new.work > _GROWTH * max(case.work, 64):
         return None
     new = new.with_valid_values()
-    if (grad := case.grad_output) is None:
-        return new
-    shape, dtype = new.outputs[new.seeded]
-    if len(shape) == len(grad.shape) and shape != grad.shape and math.prod(shape) == grad.size:
-        grad = grad.with_values(grad.array.reshape(shape))
-    elif len(shape) != len(grad.shape) or not grad.size:
-        grad = Tensor(dtype, shape, grad.array if grad.size else np.ones(1))
-    elif shape != grad.shape:
-        values = grad.array
-        for axis, (old, size) in enumerate(zip(grad.shape, shape, strict=True)):
+    further: dict[str, Any] = {}
+    for field in ("grad_output", "out"):
+        if isinstance(own := getattr(case, field), Tensor):
+            own = _fitted(own, *new.outputs[new.seeded], kept)
+        further |= {field: own} if own else {}
+    for field in DIRECTIONS if case.tangents else ():
+        pairs = ((k, t) for k, t in getattr(case, field).items() if k in new.inputs)
+        further[field] = {
+            k: _fitted(t, new.inputs[k].shape, new.inputs[k].dtype, kept) for k, t in pairs
+        }
+    return replace(new, **further) if further else new
+
+
+def _fitted(tensor: Tensor, shape: Shape, dtype: str, kept: Sequence[int]) -> Tensor:
+    if (
+        len(shape) == len(tensor.shape)
+        and shape != tensor.shape
+        and math.prod(shape) == tensor.size
+    ):
+        tensor = tensor.with_values(tensor.array.reshape(shape))
+    elif len(shape) != len(tensor.shape) or not tensor.size:
+        tensor = Tensor(dtype, shape, tensor.array if tensor.size else np.ones(1))
+    elif shape != tensor.shape:
+        values = tensor.array
+        for axis, (old, size) in enumerate(zip(tensor.shape, shape, strict=True)):
             if size != old:
-                follows = len(kept) == size and max(kept, default=0) < old
+                follows = len(kept) == size > 0 and max(kept) < old
                 values = values.take(kept if follows else np.arange(size) % old, axis)
-        grad = grad.with_values(values)
-    return replace(new, grad_output=_as(grad, dtype))
+        tensor = tensor.with_values(values)
+    return _as(tensor, dtype)
 
 
 def _as(tensor: Tensor, dtype: str) -> Tensor:
@@ -84,7 +106,7 @@ def _cut(inputs: dict[str, Tensor], dimension: Dimension, kept: Sequence[int]) -
             outer = shape[axis] // (dimension.size * inner)
             split = values.reshape(*shape[:axis], outer, dimension.size, inner, *shape[axis + 1 :])
             cut_shape = (*shape[:axis], outer * len(kept) * inner, *shape[axis + 1 :])
-            values = split.take(kept, axis + 1).reshape(cut_shape)
+            values = split.take(np.array(kept, int), axis + 1).reshape(cut_shape)
         else:
             values = np.ones((*shape[:axis], len(kept), *shape[axis + 1 :]))
         inputs[name] = inputs[name].with_values(values)
@@ -159,11 +181,8 @@ def with_axis_last(case: Case, axis: int) -> Case | None:
     last = len(first.shape) - 1
     tensors = {k: t for k, t in case.tensors.items() if len(t.shape) == len(first.shape)}
     tensors = {k: t.with_values(t.array.swapaxes(axis, last)) for k, t in tensors.items()}
-    grad = tensors.pop("grad_output", case.grad_output)
     params = _renumbered(case, lambda a: {axis: last, last: axis}.get(a, a))
-    return replace(
-        case, inputs={**case.inputs, **tensors}, params=params, grad_output=grad
-    ).with_valid_values()
+    return case.with_tensors(tensors, params=params).with_valid_values()
 
 
 @_validated
@@ -190,14 +209,14 @@ def with_dtype(case: Case, dtype: str) -> Case | None:
 
 def with_gradients(case: Case) -> Case:
     """With a `grad_output`, if any input has a gradient."""
-    if case.grad_output is not None or not case.differentiable:
+    if case.grad_output is not None or case.out is not None or not case.differentiable:
         return case
     cotangents = {
         "grad_output" if name == case.seeded else f"grad_{name}": Tensor(
             dtype, shape, Recipe("normal", seed)
         )
         for seed, (name, (shape, dtype)) in enumerate(case.outputs.items())
-        if name.startswith("output") and DTYPES[dtype].floating
+        if name.startswith("output") and DTYPES[dtype].has_gradient
     }
     return case.with_tensors(cotangents)
 
@@ -288,6 +307,16 @@ def grown(case: Case, extra: int) -> Case | None:
         return [index % dimension.size for index in range(dimension.size + extra)]
 
     return _each_cut(case, kept)
+
+
+def longer(case: Case, extra: int) -> Case | None:
+    """Lengthen each dimension that a compiler keeps symbolic: not one of 0 or 1, or a parameter."""
+    return _each_cut(
+        case,
+        lambda d: (
+            [n % d.size for n in range(d.size + extra)] if d.size > 1 and not d.param else None
+        ),
+    )
 
 
 def resized(case: Case, position: int, size: int) -> Case | None:

@@ -103,3 +103,10 @@ def output_name(number: int) -> str:
 def suffix(number: int) -> str:
     """What follows the names of a node's own inputs and parameters in its case."""
     return f"_{number}" if number > 1 else ""
+
+
+def updates_its_input(graph: Graph) -> bool:
+    """Whether its one output is its first input with a slice replaced, as by `x[1:] = ...`."""
+    last, (source, *others) = graph.nodes[-1], graph.outputs.values()
+    returned = source == value_name(len(graph.nodes)) and not others
+    return returned and last.op == "update" and last.inputs["input"] == graph.inputs[0]

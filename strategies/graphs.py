@@ -270,8 +270,24 @@ def _attention(draw: Choices, dtype: str) -> Drawn:
     return growing.finished()
 
 
+def _shift(draw: Choices, dtype: str) -> Drawn:
+    """A slice of the input, perhaps changed, is written over another that may overlap it."""
+    shape = tuple(size + 1 for size in draw.extents(draw.pick((1, 2, 2, 3))))
+    growing, dim = _Growing(draw, dtype, shape, reuse=0), draw.integer(0, len(shape) - 1)
+    length = max(shape[dim] - draw.pick((1, 1, 2)), 1)
+    first, second = (draw.integer(0, shape[dim] - length) for _ in range(2))
+    growing.add("narrow", Config({}, {"dim": dim, "start": first, "length": length}))
+    if draw.chance(50):
+        growing.add(draw.pick(f"{_ACTIVATIONS} neg abs square".split()))
+    source = growing.nodes[0].inputs["input"]
+    growing.add("update.src", Config({}, {"dim": dim, "start": second}), input=source)
+    return growing.finished()
+
+
 def _drawn(draw: Choices, dtype: str) -> Drawn:
-    sort = draw.weighted({"pattern": 50, "near miss": 17, "random": 25, "attention": 8})
+    sort = draw.weighted({"pattern": 50, "near miss": 17, "random": 25, "attention": 8, "shift": 6})
+    if sort == "shift":
+        return _shift(draw, dtype)
     if sort == "attention":
         return _attention(draw, dtype)
     if sort == "random":

@@ -73,7 +73,7 @@ class Tensor:
         require(own in DTYPES or dtype, "dtype", unknown("dtype", own, DTYPES))
         require(str(values.layout) == "torch.strided", "storage", "expected a dense torch tensor")
         plain = values.detach().resolve_neg().cpu()
-        plain = plain.float() if own == "bfloat16" or "float8" in own else plain
+        plain = plain.float() if own in DTYPES and DTYPES[own].foreign else plain
         array = plain.numpy().astype(DTYPES[own].numpy if own in DTYPES else np.float64)
         # Only the offset's alignment can matter to a kernel.
         offset = values.storage_offset() % _ALIGNMENT

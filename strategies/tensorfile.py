@@ -22,15 +22,6 @@ _SPARSE_KEYS = ("dense_dims", "block", "explicit_zeros", "duplicates")
 _TENSOR_KEYS = ("dtype", "shape", *_SOURCES, "layout", "strides", "offset", "storage")
 _NON_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 _MOST_LISTED = 8192
-_SAFETENSORS_DTYPES = {
-    "float64": "F64",
-    "float32": "F32",
-    "float16": "F16",
-    "bfloat16": "BF16",
-    "int64": "I64",
-    "int32": "I32",
-    "bool": "BOOL",
-}
 
 
 def read_tensor(found: object, folder: Path | None) -> Tensor:
@@ -76,7 +67,7 @@ def _read_file(folder: Path | None, name: str, dtype: str, shape: Shape) -> Arra
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise CaseError("", f"{name} cannot be read: {error}") from None
     held = [(tensor["dtype"], tensor["shape"]) for _, tensor in tensors]
-    wanted = [(_SAFETENSORS_DTYPES[dtype], list(shape))]
+    wanted = [(DTYPES[dtype].safetensors, list(shape))]
     require(held == wanted, "", f"{name} holds {shown(held)}; expected {wanted}")
     return np.frombuffer(tensors[0][1]["data"], DTYPES[dtype].numpy)
 
@@ -114,10 +105,14 @@ def _read_numbers(entries: list[Any], key: str, dtype: DType) -> Array:
             valid = type(number) is float or (type(number) is int and abs(number) < 2**1023)
         else:
             valid = type(number) is int or (type(number) is float and number.is_integer())
-            valid = valid and -dtype.largest - 1 <= number <= dtype.largest  # type: ignore[operator]
+            valid = valid and dtype.lowest <= number <= dtype.largest  # type: ignore[operator]
         if not valid:
             expected = 'a number, "nan", "inf" or "-inf"' if dtype.floating else f"an {dtype.name}"
-            expected = "0 or 1" if dtype.name == "bool" else expected
+            expected = (
+                f"{dtype.lowest} to {dtype.largest}"
+                if dtype.byte and not dtype.floating
+                else expected
+            )
             raise CaseError(f"{key}[{position}]", f"found {shown(entry)}; expected {expected}")
         numbers.append(number)
     return np.array(numbers, np.float64 if dtype.floating else np.int64)

@@ -112,9 +112,9 @@ DISTRIBUTIONS: dict[str, Callable[[Array, int, DType], Array]] = {
 SPECIALS: dict[str, Callable[[DType], float]] = {
     "nan": lambda dtype: math.nan if dtype.floating else 0,
     "inf": lambda dtype: math.inf if dtype.floating else dtype.largest,
-    "-inf": lambda dtype: -math.inf if dtype.floating else -dtype.largest - 1,
+    "-inf": lambda dtype: -math.inf if dtype.floating else dtype.lowest,
     "max": lambda dtype: dtype.largest,
-    "-max": lambda dtype: -dtype.largest,
+    "-max": lambda dtype: max(-dtype.largest, dtype.lowest),
     "-0": lambda dtype: -0.0,
     "subnormal": lambda dtype: dtype.smallest_normal / 4 if dtype.floating else 1,
 }
@@ -170,7 +170,7 @@ class Recipe:
             if self.density < 1:
                 kept = _uniform(_bits(self.seed + 2**32, counters // self.run)) < self.density
                 values = np.where(kept, values, 0)
-            result[start : start + _CHUNK] = dtype.round(values)
+            result[start : start + _CHUNK] = dtype.round(np.abs(values) if dtype.wraps else values)
         if self.special and size:
             result[PLACES[self.place](size, shared)] = SPECIALS[self.special](dtype)
         return np.abs(result) if self.absolute else result

@@ -58,7 +58,7 @@ def _digest(values: Array) -> bytes:
 
 def _column(runner: Runner, case: Case, runs: int, fresh: int) -> Column:
     runner.refresh()
-    for route in (case.route,) if case.route in runner.backend.routes else runner.backend.routes:
+    for route in runner.routes(case):
         case = replace(case, route=route or None)
         (first,) = runner.execute(case)
         if first.verdict != Verdict.UNSUPPORTED:

@@ -19,9 +19,9 @@ _TRIED = 40
 _LARGEST = 600
 
 
-def _samples(op: str) -> list[Case]:
-    """Small, dense, contiguous float32 cases, from the plainest."""
-    stream, found = Stream(0, [op], ["float32"]), []
+def _samples(op: str, dtype: str) -> list[Case]:
+    """Small, dense, contiguous cases, from the plainest."""
+    stream, found = Stream(0, [op], [dtype]), []
     for case in (stream.config(number, 1)[0] for number in range(_DRAWS)):
         if case.size <= _LARGEST and all(tensor.size for tensor in case.inputs.values()):
             plain = {name: Tensor(t.dtype, t.shape, t.data) for name, t in case.inputs.items()}
@@ -46,12 +46,10 @@ def _sparse(cases: Sequence[Case], format: str) -> Iterator[Case | None]:
 
 def support(op: str, runners: Sequence[Runner]) -> dict[str, dict[str, Any]]:
     """By backend, for those that run any of some drawn cases."""
-    cases, result = _samples(op), {}
+    samples, result = {dtype: _samples(op, dtype) for dtype in OPS[op].dtypes}, {}
+    cases = samples.get("float32", [])
     for runner in runners:
-        ran = {
-            dtype: next(_programs(runner, (edits.with_dtype(case, dtype) for case in cases)), None)
-            for dtype in OPS[op].dtypes
-        }
+        ran = {dtype: next(_programs(runner, iter(own)), None) for dtype, own in samples.items()}
         if any(ran.values()):
             result[runner.backend.name] = {
                 "dtypes": [dtype for dtype, program in ran.items() if program],

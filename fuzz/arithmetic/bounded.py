@@ -90,6 +90,10 @@ class Bounded:
         radius = EXACT if self.radius is EXACT else move(self.radius)
         return Bounded(move(self.value), radius, self.arithmetic)
 
+    def revalued(self, value: Array) -> "Bounded":
+        """With other values in place of a padding."""
+        return Bounded(value, self.radius, self.arithmetic)
+
     def reshape(self, *shape: int) -> "Bounded":
         return self if shape == self.shape else self.rearranged(lambda a: a.reshape(shape))
 

@@ -1,4 +1,4 @@
-"""Integer arithmetic. A result is exact, or undefined where a step may overflow."""
+"""Integer arithmetic. A result is exact, or undefined where a signed step may overflow."""
 
 import math
 from collections.abc import Callable
@@ -15,17 +15,24 @@ class Exact(Arithmetic):
     def __init__(self, result: DType, magnitude: float) -> None:
         """`magnitude` bounds every operand. Python's integers are used where int64 may not do."""
         super().__init__(np.int64 if magnitude <= 2**10 else object)
-        self._largest = result.largest
+        self._result, self._largest = result, result.largest
+        self._closed = result.wraps or result.name == "bool"
+        """Whether every result is defined: it wraps, or counts as true."""
+
+    def _in_range(self, value: Array) -> Array:
+        if not self._closed:
+            return value
+        return np.asarray(value % (self._largest + 1) if self._result.wraps else value != 0)
 
     def _checked(self, value: Array, undefined: Array, *radii: Array) -> Bounded:
-        value = np.asarray(value, self.dtype)
-        undefined = undefined | (value > self._largest) | (value < -self._largest - 1)
+        value = np.asarray(self._in_range(value), self.dtype)
+        undefined = undefined | (value > self._largest) | (value < self._result.lowest)
         for radius in radii:
             undefined = undefined | (radius != 0)
         return Bounded(value, np.where(undefined, np.inf, 0) if undefined.any() else EXACT, self)
 
     def input(self, values: Array) -> Bounded:
-        return self._checked(values, np.array(False))
+        return self._checked(values.astype(np.int64), np.array(False))
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         return self._checked(a.value + b.value, np.array(False), a.radius, b.radius)
@@ -51,8 +58,8 @@ class Exact(Arithmetic):
 
     def _narrowed(self, value: Array, undefined: Array, *radii: Array) -> Bounded:
         """From Python's integers of any size."""
-        value = np.where(undefined, 0, value)
-        undefined = undefined | (value > self._largest) | (value < -self._largest - 1)
+        value = self._in_range(np.where(undefined, 0, value))
+        undefined = undefined | (value > self._largest) | (value < self._result.lowest)
         return self._checked(np.where(undefined, 0, value), np.asarray(undefined), *radii)
 
     def product(self, x: Bounded, fold: Fold, terms: int) -> Bounded:
@@ -73,7 +80,7 @@ class Exact(Arithmetic):
         value, size, undefined = tally
         # Some order of summation reaches the sum of the positive terms, and some the negative.
         overflows = (size + value > 2 * self._largest) | (size - value > 2 * self._largest + 2)
-        return self._checked(value, np.asarray(overflows), undefined)
+        return self._checked(value, np.asarray(overflows) & (not self._closed), undefined)
 
     def tally_products(
         self, product: Bilinear, a: Bounded, b: Bounded, terms: int, convolution: bool

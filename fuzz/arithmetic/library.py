@@ -1,6 +1,7 @@
 """The functions of a maths library, and the one table of how far each may be off."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -60,17 +61,29 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(np.where(x > 0, 1, small) / (1 + small))
 
 
+def polygamma(order: int, x: Array) -> Array:
+    """Of an order of 1 or 2, for a positive x."""
+    zeta = import_module("scipy.special").zeta
+    return np.asarray((-1) ** (order + 1) * order * zeta(order + 1, np.abs(x).astype(np.float64)))
+
+
+def _bessel(order: int, x: Array) -> Array:
+    # SciPy's own overflows before its result does.
+    scaled = special(f"i{order}e")(x)
+    return np.asarray(scaled * np.exp(np.abs(x).astype(np.longdouble)), scaled.dtype)
+
+
 def _unary(
-    apply: Callable[[Array], Array], ulps: int = _USUAL_ULPS, **options: Any
+    name: str, apply: Callable[[Array], Array], ulps: int = _USUAL_ULPS, **options: Any
 ) -> Callable[[Bounded], Bounded]:
-    function = Function(apply, ulps, **options)
+    function = Function(name, apply, ulps, **options)
     return pointwise(lambda x: x.arithmetic.apply(function, x))
 
 
 def _binary(
-    apply: Callable[[Array, Array], Array], ulps: int = _USUAL_ULPS, **options: Any
+    name: str, apply: Callable[[Array, Array], Array], ulps: int = _USUAL_ULPS, **options: Any
 ) -> Callable[[Bounded, Bounded], Bounded]:
-    function = Function2(apply, ulps, **options)
+    function = Function2(name, apply, ulps, **options)
     return pointwise(lambda a, b: a.arithmetic.combine(function, a, b))
 
 
@@ -87,26 +100,35 @@ def _truncated_remainder(a: int, b: int) -> int | None:
     return abs(a) % abs(b) * (-1 if a < 0 else 1) if b else None
 
 
-exp, exp2, expm1 = (_unary(f, exponential=True) for f in (np.exp, np.exp2, np.expm1))
-log, log2, log10, log1p = map(_unary, (np.log, np.log2, np.log10, np.log1p))
-sqrt, rsqrt = _unary(np.sqrt), _unary(lambda x: 1 / np.sqrt(x))
-sin, cos, tan = (_unary(function, periodic=True) for function in (np.sin, np.cos, np.tan))
-asin, acos, atan = map(_unary, (np.arcsin, np.arccos, np.arctan))
-sinh, cosh, tanh = _unary(np.sinh), _unary(np.cosh), _unary(np.tanh, 8)
-asinh, acosh, atanh = map(_unary, (np.arcsinh, np.arccosh, np.arctanh))
-erf, erfc, erfinv = (_unary(f, 8) for f in (special("erf"), complementary_error, _inverse_error))
-erf_beside_one = _unary(special("erf"), 8, scale=0.5)
+exp, exp2, expm1 = (_unary(n, getattr(np, n), exponential=True) for n in ("exp", "exp2", "expm1"))
+log, log2, log10, log1p = (_unary(n, getattr(np, n)) for n in ("log", "log2", "log10", "log1p"))
+sqrt, rsqrt = _unary("sqrt", np.sqrt), _unary("rsqrt", lambda x: 1 / np.sqrt(x))
+sin, cos, tan = (_unary(n, getattr(np, n), periodic=True) for n in ("sin", "cos", "tan"))
+asin, acos, atan = (_unary(f"a{n}", getattr(np, f"arc{n}")) for n in ("sin", "cos", "tan"))
+sinh, cosh, tanh = _unary("sinh", np.sinh), _unary("cosh", np.cosh), _unary("tanh", np.tanh, 8)
+asinh, acosh, atanh = (_unary(f"a{n}h", getattr(np, f"arc{n}h")) for n in ("sin", "cos", "tan"))
+erf, erfc = _unary("erf", special("erf"), 8), _unary("erfc", complementary_error, 8)
+erfinv = _unary("erfinv", _inverse_error, 8)
+erf_beside_one = _unary("erf", special("erf"), 8, scale=0.5)
 """Only ever added to 1, which a kernel may do in one call to erfc, at 4 ULP of 1."""
-lgamma, digamma = (_unary(apply, 8, scale=1) for apply in (_log_gamma, special("digamma")))
-"""Libraries are only absolutely accurate near the roots of these."""
-log_of_exp = _unary(np.positive)
+lgamma = _unary("lgamma", _log_gamma, 8, scale=1)
+digamma = _unary("digamma", special("digamma"), 8, scale=1)
+"""Libraries are only absolutely accurate near the roots of these two."""
+trigamma, tetragamma = (
+    _unary("trigamma", partial(polygamma, 1), 8),
+    _unary("", partial(polygamma, 2), 8),
+)
+i0, i1 = (_unary(f"i{order}", partial(_bessel, order), 8) for order in (0, 1))
+log_of_exp = _unary("identity", np.positive)
 """x, which a kernel may get back from a logarithm, with that function's allowance."""
-decay = _unary(np.exp, flushes=True, exponential=True)
+decay = _unary("exp", np.exp, flushes=True, exponential=True)
 """exp(x) for a negative x, which a kernel may get as 1 / (1 + exp(-x))."""
-logistic = _unary(sigmoid, 5, flushes=True, exponential=True)
+logistic = _unary("sigmoid", sigmoid, 5, flushes=True, exponential=True)
 """1 / (1 + exp(-x)), with the allowance of its three steps."""
 
-power = _binary(_power, integers=_whole_power)
-atan2, hypot = _binary(np.arctan2), _binary(np.hypot)
-fmod = _binary(np.fmod, 0, jumps=True, integers=_truncated_remainder)
-remainder = _binary(np.remainder, 1, jumps=True, integers=lambda a, b: a % b if b else None)
+power = _binary("pow", _power, integers=_whole_power)
+atan2, hypot = _binary("atan2", np.arctan2), _binary("hypot", np.hypot)
+fmod = _binary("fmod", np.fmod, 0, jumps=True, integers=_truncated_remainder)
+remainder = _binary(
+    "remainder", np.remainder, 1, jumps=True, integers=lambda a, b: a % b if b else None
+)

@@ -28,6 +28,8 @@ Bilinear = Callable[[Array, Array, Dot], Array]
 class Function:
     """A monotonic library function, and the error in ULPs that any good library stays within."""
 
+    name: str
+    """The reference `<name>_backward` has its slope."""
     apply: Callable[[Array], Array]
     ulps: int
     flushes: bool = False
@@ -43,6 +45,7 @@ class Function:
 class Function2:
     """A library function of two numbers, monotonic in each, with its allowance in ULPs."""
 
+    name: str
     apply: Callable[[Array, Array], Array]
     ulps: int
     jumps: bool = False
@@ -56,6 +59,10 @@ class Arithmetic:
     """Whether a convolution may go through a transform, which mixes all of its operands."""
     fused = False
     """Whether this is a graph, in which operands are inexact and constants may be folded."""
+    over: "Arithmetic | None" = None
+    """If its values are dual numbers: the arithmetic of their parts."""
+    holds_whole = False
+    """Whether no array may be deferred, as dual numbers need."""
     refines = False
     """Whether a value is taken from a well-conditioned formula, where the textbook one cancels."""
     follows_pytorch = True
@@ -89,7 +96,7 @@ class Arithmetic:
 
     def read(self, values: Array, prepare: Callable[[Bounded], Bounded] = lambda x: x) -> Bounded:
         """An input, which is deferred if it is large. `prepare` works element by element."""
-        if values.size <= HELD_WHOLE:
+        if values.size <= HELD_WHOLE or self.holds_whole:
             return prepare(self.input(values))
 
         def reshaped(shape: Shape) -> Bounded:

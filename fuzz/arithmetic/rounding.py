@@ -45,11 +45,13 @@ class Rounding(Arithmetic):
 
     def __init__(self, storage: DType, traits: Collection[str], ceiling: bool = False) -> None:
         super().__init__(np.longdouble if storage.name == "float64" else np.float64)
-        accurate = DTYPES["float32"] if storage.narrow else storage
+        accurate = DTYPES["float32"] if storage.narrow or storage.byte else storage
         narrowed = dict(trait.split(":") for trait in traits if ":" in trait)
         ceiling |= "sums" in narrowed
         working = DTYPES[
-            narrowed.get("sums") or narrowed.get("steps") or (storage if ceiling else accurate).name
+            narrowed.get("sums")
+            or narrowed.get("steps")
+            or (storage if ceiling and not storage.byte else accurate).name
         ]
         self._narrow_steps = "steps" in narrowed
         self._storage, self._traits, self._ceiling = storage, traits, ceiling

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, Shape
 
 from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, Index, in_blocks, pointwise
+from .dual import Dual, by_parts, linear, primal, tangent
 from .plain import Bilinear, Fold, Linear
 
 _LEAST_STEP = 256
@@ -45,9 +47,25 @@ def quotient(a: Bounded, b: Bounded, whole: Callable[[Array], Array]) -> Bounded
     return a.arithmetic.quotient(a, b, whole)
 
 
+def _slope(function: Callable[[Array], Array], x: Bounded) -> Bounded:
+    """Of a function that is made of straight pieces. At a kink, anything between theirs."""
+    step = 2 * x.radius + np.where(x.value == 0, 1, np.abs(x.value)) * 2.0**-20
+    left, right = (
+        np.round((function(x.value + side * step) - function(x.value)) / step * side, 3)
+        for side in (-1, 1)
+    )
+    spread = np.where((x.radius == 0) | (left == right), np.abs(right - left) / 2, 2)
+    return x.exactly((left + right) / 2).widened(spread)
+
+
 @pointwise
 def without_rounding(function: Callable[[Array], Array], x: Bounded) -> Bounded:
     """Apply a function that never rounds and never magnifies a difference, such as abs."""
+    if isinstance(x, Dual):
+        own = x.primal
+        return Dual(
+            without_rounding(function, own), x.tangent * _slope(function, own), x.arithmetic
+        )
     result = x.exactly(function(x.value))
     return result if x.radius is EXACT else result.widened(x.radius)
 
@@ -71,6 +89,9 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
 
     For a gradient at a `kink`, `x` is in doubt on the edge itself too. A NaN is not above it.
     """
+    if Dual in (type(up_to), type(above)):
+        sides = partial(choose, primal(x), edge)
+        return by_parts(partial(sides, kink=kink), partial(sides, kink=True), up_to, above)
     threshold = (
         x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
     )
@@ -86,6 +107,7 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
     return Bounded(value, np.broadcast_to(radius, value.shape), x.arithmetic)
 
 
+@linear
 def where(condition: Array, a: Bounded, b: Bounded) -> Bounded:
     """By a condition that no rounding can change."""
     value = np.asarray(np.where(condition, a.value, b.value), a.arithmetic.dtype)
@@ -118,6 +140,10 @@ def stepped(function: Callable[[Array], Array], x: Bounded) -> Bounded:
 def picking(function: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> Bounded:
     """Apply a function that never rounds or magnifies a difference, such as the larger of two."""
     result = a.exactly(function(a.value, b.value))
+    if Dual in (type(a), type(b)):
+        apart = np.abs(a.value - b.value) > a.radius + b.radius
+        side = primal(a).exactly(np.where(result.value == a.value, -1, 1) * apart)
+        return by_parts(partial(picking, function), partial(choose, side, 0, kink=True), a, b)
     return (
         result
         if a.radius is EXACT and b.radius is EXACT
@@ -126,6 +152,7 @@ def picking(function: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -
 
 
 @pointwise
+@linear
 def either(first: Bounded, second: Bounded) -> Bounded:
     """Two textbook forms of one result. A kernel may use either."""
     radius = np.broadcast_to(np.maximum(first.radius, second.radius), first.shape)
@@ -167,6 +194,9 @@ def within_domain(gradient: Bounded, output: Bounded) -> Bounded:
 
 
 def joined(parts: Sequence[Bounded], axis: int) -> Bounded:
+    if Dual in map(type, parts):
+        both = (joined(list(map(part, parts)), axis) for part in (primal, tangent))
+        return Dual(next(both), next(both), parts[0].arithmetic)
     value = np.concatenate([part.value for part in parts], axis)
     radius = np.concatenate([np.broadcast_to(part.radius, part.shape) for part in parts], axis)
     return Bounded(value, radius if radius.any() else EXACT, parts[0].arithmetic)

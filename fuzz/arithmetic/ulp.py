@@ -15,6 +15,8 @@ def spacing(exact: Array, dtype: DType) -> Array:
 
 def budget_of(radius: Array, ulp: Array, dtype: DType) -> Array:
     """A result anywhere within the radius is still to be rounded, also where the exact one is 0."""
+    if dtype.byte:  # There, the reference has done the rounding.
+        return np.asarray(radius + ulp / 4)
     return np.asarray(radius * (1 + dtype.unit) + ulp)
 
 

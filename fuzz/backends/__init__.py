@@ -23,7 +23,7 @@ ENTRY_POINTS = "ulpfuzz.backends"
 DEFAULT: tuple[Backend, ...] = (Naive(), *PYTORCH_BACKENDS, *GPU_BACKENDS, Jax(), OnnxRuntime())
 """Those that run unless others are named, where they work."""
 _ON_REQUEST = (
-    *(Inductor(), TensorFlow(), *PYTORCH_VARIANTS, *GPU_VARIANTS),
+    *(Inductor(), Inductor(dynamic=True), TensorFlow(), *PYTORCH_VARIANTS, *GPU_VARIANTS),
     *(Jax("eager"), Jax("gpu"), OnnxRuntime("noopt"), OnnxRuntime("cuda")),
 )
 BUILT_IN: dict[str, Backend] = {backend.name: backend for backend in (*DEFAULT, *_ON_REQUEST)}

@@ -114,6 +114,12 @@ class Backend(ABC):
     has_deterministic_mode = False
     aim: Aim | None = None
     """What its library takes, if that is so little that it needs draws of its own."""
+    call_forms: frozenset[str] = frozenset()
+    """Those of `Case.call_forms` that it takes."""
+    tangent_routes: tuple[str, ...] = ()
+    """In place of `routes`, for a case with tangents."""
+    varies_shapes = False
+    """Whether what it has compiled serves other sizes, which are then worth running."""
     fills: tuple[str, ...] = ()
     """The functions of `guard.py` that fill the memory which its outputs will be given."""
     has_own_copies = False

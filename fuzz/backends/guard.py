@@ -28,7 +28,7 @@ def guard_tensor(name: str, tensor: Any, writable: bool = False) -> Any:
     """A copy with the same strides, gaps and offset, whose storage lies between two margins."""
     torch, size = sys.modules["torch"], tensor.element_size()
     own = tensor.new_empty(0).set_(tensor.untyped_storage())
-    memory = torch.constant_pad_nd(own, (256, 256), own.new_full((), 113).item()).view(torch.uint8)
+    memory = torch.cat([margin := own.new_full([256], 113), own, margin]).view(torch.uint8)
     storage = memory.untyped_storage()[256 * size : -256 * size]
     start, strides = (256 + tensor.storage_offset()) * size, [n * size for n in tensor.stride()]
     guarded.append((name, writable, memory, memory.clone(), start, tensor.shape, strides, size))

@@ -5,12 +5,13 @@ the same cases, and any number of searchers or shards divide them without a gap.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.batch import Batch
+from ulpfuzz.generation.calls import Calls
 from ulpfuzz.generation.drawn import Drawn
 from ulpfuzz.generation.kernels import Kernels
 from ulpfuzz.generation.rounds import LongRound, ProductionRound, StorageRound, ValueRound
@@ -46,8 +47,10 @@ class Share:
 DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
 AIMED = Share(Aimed, cases=4, seconds=0.04, first_round=0.27, later=0.27, start=1)
 KERNELS = Share(Kernels, cases=1, seconds=0.03, first_round=0.4, later=0.4)
+CALLS = Share(Calls, cases=4, seconds=0.05, first_round=0.1, later=0.08, start=0.1)
 SHARES = (
     DRAWN,
+    CALLS,
     AIMED,
     KERNELS,
     Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
@@ -77,11 +80,19 @@ def _first_cases(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
 
 
 def turns(
-    plan: Plan, stream: Stream, aims: Mapping[str, Aim], kernels: Kernels
+    plan: Plan,
+    stream: Stream,
+    aims: Mapping[str, Aim],
+    kernels: Kernels,
+    forms: Collection[str] = (),
 ) -> Iterator[Iterator[Batch]]:
-    """The batches of each turn that falls to this plan. A turn draws nothing until it is read."""
+    """The batches of each turn that falls to this plan. A turn draws nothing until it is read.
+
+    `forms` are the call forms that some backend takes.
+    """
     drawn = Drawn(stream, [case for case in plan.corpus if not case.traced])
     made: dict[Share, Source] = {DRAWN: drawn, AIMED: Aimed(stream, aims), KERNELS: kernels}
+    made[CALLS] = Calls(stream, forms)
     sources = {share: made.get(share) or share.source(stream) for share in SHARES}
     sources = {share: source for share, source in sources.items() if source.cells}
     for position, (share, number, count) in enumerate(_order(sources, plan.cases)):

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
-from ulpfuzz.backends import kernel_names
+from ulpfuzz.backends import BUILT_IN, kernel_names
 from ulpfuzz.backends.base import has_sparse
 from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
@@ -20,6 +20,7 @@ from ulpfuzz.generation.kernels import KernelDraws, Kernels
 from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -42,6 +43,7 @@ elsewhere."""
 _SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 """What a large case may cost, reference included. It is not started without that much time left."""
 _COMPILED_VALUE_SETS, _COMPILED_WORK = 64, 1 << 16
+_OTHER_SIZES = (1, 5, 16)
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """The last seconds of a run are kept for shrinking what the last cases found."""
 
@@ -57,7 +59,9 @@ def stream_for(plan: Plan, runners: Sequence[Runner]) -> Stream:
     ops = [op for op in _menu(plan) if op in runnable]
     if not ops and any(runner.description.kernels for runner in runners):
         return Stream(plan.seed, None, None, empty=True)
-    return Stream(plan.seed, ops or plan.ops, plan.dtypes)
+    # A kernel file that was written for six dtypes is given no others unless it is asked.
+    built_in = all(runner.backend.name in BUILT_IN for runner in runners)
+    return Stream(plan.seed, ops or plan.ops, plan.dtypes, bytes_unasked=built_in)
 
 
 def _kernels(plan: Plan, runners: Sequence[Runner]) -> Kernels:
@@ -102,7 +106,10 @@ class Searcher:
             self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
             each = {r.backend.name: r.backend.aim_here(r.description) for r in self._runners}
             aims = {name: aim for name, aim in each.items() if aim}
-            steps = turns(self._plan, self._stream, aims, _kernels(self._plan, self._runners))
+            forms = {form for runner in self._accountable for form in runner.backend.call_forms}
+            steps = turns(
+                self._plan, self._stream, aims, _kernels(self._plan, self._runners), forms
+            )
             self._take_steps(steps, True, self._steps - len(saved))
         self._report()
 
@@ -144,6 +151,7 @@ class Searcher:
                 if pacing:
                     self._charge(pacing, batch, checked)
                 if exploring:
+                    self._other_sizes(batch.cases[0], checked)
                     self._follow_up()
             self._steps += 1
 
@@ -161,6 +169,17 @@ class Searcher:
             more = self._run(Batch(self._stream.value_sets(case, rng, count + 1)[1:]), compiled)
         for runner, own in (*checked.items(), *more.items()):
             pacing.charge(runner, batch, own.seconds)
+
+    def _other_sizes(self, case: Case, checked: dict[Runner, Checked]) -> None:
+        """What was compiled for any shape must also be right for those that it has not seen."""
+        dynamic = [
+            r
+            for r, own in checked.items()
+            if r.backend.varies_shapes and own.outcomes[0].comparisons
+        ]
+        for extra in _OTHER_SIZES if dynamic and case.work < _LARGE else ():
+            if other := edits.longer(case, extra):
+                self._run(Batch([other]), dynamic)
 
     def _follow_up(self) -> None:
         for runner, triage in self._loop.triage.items():

@@ -17,6 +17,13 @@ GLARING = 256
 """An error of this many budgets is no matter of rounding."""
 
 
+def order_of(output: str) -> int:
+    """Of the derivative that an output is, or 0."""
+    if output.startswith("tangent_"):
+        return 1 + order_of(output.removeprefix("tangent_"))
+    return int(output.startswith("grad_"))
+
+
 @dataclass(frozen=True)
 class Outcome:
     """One route of one backend on one case."""
@@ -33,9 +40,9 @@ class Outcome:
         if len(self.comparisons) <= 1:
             return next(iter(self.comparisons), "output")
 
-        def order(name: str) -> tuple[int, bool, float]:
-            found, gradient = self.comparisons[name], name.startswith("grad_")
-            return found.verdict.rank, gradient, -found.excess if gradient else 0
+        def order(name: str) -> tuple[int, int, float]:
+            found, derivative = self.comparisons[name], order_of(name)
+            return found.verdict.rank, derivative, -found.excess if derivative else 0
 
         return min(self.comparisons, key=order, default="output")
 
@@ -92,10 +99,14 @@ def gravest_of(outcomes: Sequence[Outcome]) -> Failure:
 
 
 def failures(outcome: Outcome) -> list[Failure]:
-    """A failing forward output, since the others follow from it; or else each failing gradient."""
+    """A failing forward output, since the others follow from it; or else each failing derivative
+    of the lowest order that fails.
+    """
     if not outcome.verdict.reported:
         return []
-    gradients = [name for name in outcome.comparisons if name.startswith("grad_")]
+    gradients = [
+        name for name in outcome.comparisons if 0 < order_of(name) == order_of(outcome.output)
+    ]
     # Beside a failure, an advisory gradient would only be one more thing to read.
     others = [
         k

@@ -11,14 +11,14 @@ from ulpfuzz.files.settings import Settings
 from ulpfuzz.generation.batch import Batch
 from ulpfuzz.generation.sweep import SWEPT_DTYPES, SWEPT_OPS, sweep_cases
 from ulpfuzz.report import terminal, words
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import UsageError, unknown
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.workers.starting import available
 
 from .harness import Harness
 
-_LEGEND = (
-    "\nA number is how many of the 65,536 values are beyond their budget, in the worst output."
-)
+_LEGEND = "\nA number is how many of the values are beyond their budget, in the worst output."
 
 
 def _cell(outcomes: Sequence[Outcome]) -> Text:
@@ -28,10 +28,11 @@ def _cell(outcomes: Sequence[Outcome]) -> Text:
 
 
 def sweep(settings: Settings, gradients: bool) -> int:
-    ops, dtypes = settings.ops or SWEPT_OPS, settings.dtypes or SWEPT_DTYPES
+    ops = settings.ops or [op for op in SWEPT_OPS if op != "to" or settings.dtypes]
+    dtypes = settings.dtypes or [dtype for dtype in SWEPT_DTYPES if DTYPES[dtype].narrow]
     for what, names, valid in (
         ("unary op", ops, SWEPT_OPS),
-        ("16-bit dtype", dtypes, SWEPT_DTYPES),
+        ("dtype of 16 bits or fewer", dtypes, SWEPT_DTYPES),
     ):
         for name in set(names) - set(valid):
             raise UsageError(unknown(what, name, valid))
@@ -45,6 +46,8 @@ def sweep(settings: Settings, gradients: bool) -> int:
         try:
             with terminal.Progress(console, None, 2 * len(ops) * len(dtypes)) as progress:
                 for op, dtype in itertools.product(ops, dtypes):
+                    if dtype not in OPS[op].dtypes:
+                        continue
                     parts = [
                         loop.check(Batch([case])) for case in sweep_cases(op, dtype, gradients)
                     ]

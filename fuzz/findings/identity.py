@@ -11,6 +11,7 @@ from ulpfuzz.shrinking.features import Axis, Trigger
 from .causes import SHARED
 from .finding import Finding
 
+_CALL_FORMS = {"tangents", "second_tangents", "out", "out=input", "in_place"}
 _SPELLINGS = {"channels_last": "permuted", "bilinear": "linear", "trilinear": "linear"}
 """Names that depend on the rank in which a fault was found."""
 
@@ -80,5 +81,6 @@ def group(finding: Finding) -> str:
     if finding.kind == Verdict.ERROR and finding.case.spec.graph and not finding.case.traced:
         return f"{finding.backend} raises {gist(finding.comparison.problem)[:60]}"
     kernel = re.sub(r"\dd\b", "", finding.case.op)
-    what = cause.key if cause else _firm(finding, Axis.PATH)
+    forms = sorted(finding.keys(Axis.MODE) & _CALL_FORMS)
+    what = cause.key if cause else (*_firm(finding, Axis.PATH), *forms)
     return " ".join([finding.backend, kernel, *filter(None, what)])

@@ -25,6 +25,8 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     # An input must be present for its layout to matter, which is no second trigger.
     explained = {feature.subject for feature in found if feature.trigger.axis == Axis.PATH}
     triggers = [f.trigger for f in found if f.trigger.name not in explained]
+    if problem.best.output.startswith("tangent_"):  # Without them there is no such output.
+        triggers += [f.trigger for f in features(case) if f.trigger.name == _direction(problem)]
     own = problem.best.outcome.execution.route
     others = [f for f in problem.routes(case) if f.outcome.execution.route != own]
     if any(map(problem.gone, others)):
@@ -32,6 +34,10 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     if not any(trigger.name == "non-finite" for trigger in triggers):
         triggers += [feature.trigger for feature in data_features(case) if _needs(problem, feature)]
     return tuple(triggers)
+
+
+def _direction(problem: Problem) -> str:
+    return "second_tangents" if problem.best.output == "tangent_tangent_output" else "tangents"
 
 
 def variant_triggers(problem: Problem) -> tuple[Trigger, ...]:

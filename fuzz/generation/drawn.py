@@ -22,7 +22,7 @@ def affordable(case: Case, most: int, work: int) -> int:
 class Drawn:
     def __init__(self, stream: Stream, corpus: Sequence[Case] = ()) -> None:
         self._stream, self._corpus = stream, corpus
-        shuffled = stream.random("first round", 0).sample(stream.cells, len(stream.cells))
+        shuffled = stream.random("first round", 0).sample(cells := stream.usual_cells, len(cells))
         # float32 is the dtype that a backend is likeliest to take.
         shuffled.sort(key=lambda cell: cell[1] == "float32")
         self.cells: Sequence[Cell] = list(dict(shuffled).items())

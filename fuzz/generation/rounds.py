@@ -145,7 +145,9 @@ class LongRound(Round):
     """Configs in which an output has more terms than float16 can count."""
 
     def __init__(self, stream: Stream) -> None:
-        long = [(op, dtype) for op, dtype in stream.cells if op in OPS and OPS[op].accumulates]
+        long = [
+            (op, dtype) for op, dtype in stream.usual_cells if op in OPS and OPS[op].accumulates
+        ]
         # Drift is plainest in float32, so there an op with many configs gets more turns.
         turns = {
             c: -(-OPS[c[0]].weight // _WEIGHT_PER_TURN) if c[1] == "float32" else 1 for c in long
@@ -172,7 +174,9 @@ class ProductionRound(Round):
     """Rows as long as a model's, on normal values, with outputs enough to judge typical error."""
 
     def __init__(self, stream: Stream) -> None:
-        summing = [(op, dtype) for op, dtype in stream.cells if op in OPS and OPS[op].accumulates]
+        summing = [
+            (op, dtype) for op, dtype in stream.usual_cells if op in OPS and OPS[op].accumulates
+        ]
         cells = [cell for cell in summing if cell[1] in _LONG_ORDER]
         # The products have the most configs, and are where kernels trade precision for speed.
         turns = {cell: -(-OPS[cell[0]].weight // (2 * _WEIGHT_PER_TURN)) for cell in cells}
@@ -189,7 +193,7 @@ class ValueRound(Round):
     """One small config on every class of values. In the first round, it has gradients."""
 
     def __init__(self, stream: Stream) -> None:
-        own = [cell for cell in stream.cells if cell[0] in OPS]
+        own = [cell for cell in stream.usual_cells if cell[0] in OPS]
         # An op that accumulates has more paths than one config takes.
         again = [(op, dtype) for op, dtype in own if dtype == "float32" and OPS[op].accumulates]
         super().__init__(stream, own + again, _VALUE_ORDER)
@@ -227,7 +231,9 @@ class StorageRound(Round):
     """One small config with each input, and then all, in every sparse format."""
 
     def __init__(self, stream: Stream) -> None:
-        cells = [cell for cell in stream.cells if cell[0] in OPS and OPS[cell[0]].sparse_inputs]
+        cells = [
+            cell for cell in stream.usual_cells if cell[0] in OPS and OPS[cell[0]].sparse_inputs
+        ]
         super().__init__(stream, [c for c in cells for _ in range(-(-OPS[c[0]].weight // 3))], {})
 
     def batches(self, number: int) -> Iterator[Batch]:

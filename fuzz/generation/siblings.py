@@ -36,9 +36,9 @@ def _with_rank(case: Case, op: Op) -> Case:
         name: resized(value, 0 if "padding" in name else 1) if isinstance(value, tuple) else value
         for name, value in case.changed_params.items()
     }
-    inputs = {name: tensor(t) for name, t in case.inputs.items()}
-    grad_output = case.grad_output and tensor(case.grad_output)
-    return replace(case, op=op.name, inputs=inputs, params=params, grad_output=grad_output)
+    return case.with_tensors(
+        {name: tensor(t) for name, t in case.tensors.items()}, op=op.name, params=params
+    )
 
 
 def _as_op(case: Case, op: Op) -> Case:

@@ -16,7 +16,9 @@ from ulpfuzz.strategies.draw import (
     draw_case,
     select,
     with_values,
+    without_bytes,
 )
+from ulpfuzz.strategies.dtypes import USUAL
 
 VALUE_SETS = 4
 """New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
@@ -65,12 +67,24 @@ class Stream:
         ops: Sequence[str] | None,
         dtypes: Sequence[str] | None,
         empty: bool = False,
+        bytes_unasked: bool = False,
     ) -> None:
-        """An `empty` one has no ops, for a run that has only users' kernels to draw for."""
+        """An `empty` one has no ops, for a run that has only users' kernels to draw for.
+
+        Unless `dtypes` are given, it has the 8-bit ones only with `bytes_unasked`.
+        """
         self._seed, self._sample = seed, _sampler()
         self._menu = {} if empty else select(ops, dtypes)
+        if not (dtypes or bytes_unasked):
+            self._menu = without_bytes(self._menu, bool(ops))
         weights = self._weights = cell_weights(self._menu)
         self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
+
+    @property
+    def usual_cells(self) -> list[Cell]:
+        """Without the 8-bit dtypes of an op that has others."""
+        usual = {op for op, dtype in self.cells if dtype in USUAL}
+        return [(op, dtype) for op, dtype in self.cells if dtype in USUAL or op not in usual]
 
     def random(self, purpose: str, number: int) -> Random:
         return Random(f"{self._seed}/{purpose}/{number}")

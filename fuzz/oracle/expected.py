@@ -1,6 +1,8 @@
 """Evaluating a case's reference in an arithmetic."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, DType
 from ulpfuzz.strategies.tensor import Tensor
 
+from .derivatives import derivatives
 from .graph import Evaluation
 
 Expected = dict[str, Bounded | Choice]
@@ -44,8 +47,14 @@ def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
     """The caller silences NumPy's warnings, here and while it reads deferred results."""
     if case.spec.graph:
         return Evaluation(case, arithmetic).expected()
+    arithmetic.holds_whole = bool(case.tangents)
     inputs: dict[str, Any] = dict.fromkeys(case.spec.inputs)
+    if case.signature.as_rows:
+        rows = {k: replace(t, shape=(1,), strides=None) for k, t in case.tensors.items()}
+        case = case.with_tensors(rows)
     for name, tensor in case.inputs.items():
+        if tensor.dtype == "bool" and name == "attn_mask":  # A mask of scores.
+            tensor = Tensor.of(np.where(tensor.array, 0, -np.inf), case.dtype)
         raw = name in case.indexes
         inputs[name] = tensor.array if raw else _operand(case, tensor, arithmetic)
     result = forward_of(case.spec)(**inputs, **case.arguments)
@@ -56,6 +65,8 @@ def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
         for name in case.differentiable:
             gradient = gradients[name] if isinstance(gradients, dict) else gradients
             expected[f"grad_{name}"] = gradient.changed(_gradient_rules(case, case.inputs[name]))
+    if case.tangents:
+        expected |= derivatives(case, inputs, partial(_operand, case, arithmetic=arithmetic))
     return expected
 
 

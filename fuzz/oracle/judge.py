@@ -138,8 +138,8 @@ class Judge:
     def together(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
         """The tests of typical error, on an output of the right shape. None where none applies."""
         dtype = DTYPES[self.case.outputs[name].dtype]
-        applies = dtype.floating and working_dtype(self.case).floating and self.max_ulp is None
-        if actual.size < typical.FEWEST or not applies:
+        applies = dtype.has_gradient and working_dtype(self.case).floating and self.max_ulp is None
+        if actual.size < typical.FEWEST or not applies or name.startswith("tangent_"):
             return None
         with np.errstate(all="ignore"):
             if isinstance(self._expected(own := self._usual(traits), False)[1][name], Choice):
@@ -232,7 +232,7 @@ class Judge:
     ) -> Comparison:
         """Tell wrong from imprecise and extremal."""
         assert found.worst is not None
-        if not DTYPES[self.case.outputs[name].dtype].floating and self._finite:
+        if not DTYPES[self.case.outputs[name].dtype].has_gradient and self._finite:
             return replace(found, verdict=Verdict.WRONG)
         if not self._finite:
             documented = OTHER_CONVENTIONS not in traits and self._only_absorbed
@@ -264,7 +264,7 @@ class Judge:
     @property
     def _finite(self) -> bool:
         """A mask of -inf is ordinary input to a user's kernel."""
-        peaks = (tensor.magnitude for tensor in self.case.tensors.values())
+        peaks = (tensor.magnitude for tensor in self.case.read.values())
         return self.case.traced or all(map(math.isfinite, peaks))
 
     @property
@@ -277,7 +277,7 @@ class Judge:
     def _huge(self) -> bool:
         """Whether the square of an input overflows even a correct kernel's working precision."""
         limit = DTYPES["float64" if self.case.dtype == "float64" else "float32"].largest ** 0.5
-        return any(tensor.magnitude > limit for tensor in self.case.tensors.values())
+        return any(tensor.magnitude > limit for tensor in self.case.read.values())
 
     @property
     def _accumulates(self) -> bool:

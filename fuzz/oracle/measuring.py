@@ -45,14 +45,15 @@ def measure(
     exact, radius = expected.value.ravel(), expected.radius.ravel()
     defined = radius < np.inf
     if not dtype.floating:
+        budget = np.broadcast_to(np.where(defined, np.floor(radius), np.inf), exact.shape)
         if exact.dtype.kind == "f":
-            defined, exact = radius == 0, exact.astype(np.int64)
-        ulp, budget = (
-            np.ones(exact.shape),
-            np.broadcast_to(np.where(defined, 0, np.inf), exact.shape),
-        )
+            budget = np.where(defined, np.floor(radius + np.abs(exact - np.rint(exact))), np.inf)
+            exact = np.rint(exact).astype(np.int64)
+        actual = actual.astype(np.int64)
+        beyond = (actual != exact) & ~(np.abs(actual.astype(float) - exact.astype(float)) <= budget)
+        beyond |= (actual != exact) & (budget == 0)
         return Errors(
-            start, exact, actual, budget, ulp, np.where(defined & (actual != exact), np.inf, 0)
+            start, exact, actual, budget, np.ones(exact.shape), np.where(beyond, np.inf, 0)
         )
     ulp = spacing(exact, dtype)
     # No value of the dtype is sure to be nearer than half an ULP.

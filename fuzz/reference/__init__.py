@@ -10,6 +10,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.ops.spec import Op
 
 
@@ -25,3 +26,10 @@ def forward_of(op: Op) -> Callable[..., Any]:
 
 def backward_of(op: Op) -> Callable[..., Any]:
     return _find(op.family, f"{op.name}_backward")
+
+
+def slope_of(function: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    """The backward pass of a library function, and the names of its operands."""
+    if function in OPS:
+        return backward_of(OPS[function]), OPS[function].inputs
+    return _find("unary", f"{function}_backward"), ("input",)

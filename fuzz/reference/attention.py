@@ -51,7 +51,7 @@ def _heads(
     enable_gqa: bool,
 ) -> _Heads:
     batch, full = key.shape[:-2], (*query.shape[:-1], key.shape[-2])
-    group = math.prod(query.shape[:-2]) // math.prod(batch)
+    group = math.prod(query.shape[:-2]) // math.prod(batch) if all(batch) else 1
     query = query.reshape(*batch, group, *query.shape[-2:])
     key, value = (x.reshape(*batch, 1, *x.shape[-2:]) for x in (key, value))
     # A kernel may scale both operands by the root.

@@ -131,7 +131,7 @@ def pow(input: Bounded, exponent: Bounded) -> Bounded:
 def pow_backward(grad: Bounded, input: Bounded, exponent: Bounded) -> Gradients:
     lower = steps.where(
         exponent.value == np.rint(exponent.value),
-        exponent.exactly(exponent.value - 1),
+        steps.without_rounding(lambda whole: whole - 1, exponent),
         exponent - 1,
     )
     slope = undefined_where(input.value == 0, exponent * pow(input, lower))
@@ -238,3 +238,32 @@ def lerp_backward(grad: Bounded, input: Bounded, end: Bounded, weight: Bounded) 
         "end": sum_to(grad * weight, end.shape),
         "weight": sum_to(grad * (end - input), weight.shape),
     }
+
+
+def addcmul(input: Bounded, tensor1: Bounded, tensor2: Bounded, value: float) -> Bounded:
+    return input + in_any_order(tensor1 * tensor2 * value, tensor1, tensor2, value)
+
+
+def addcmul_backward(
+    grad: Bounded, input: Bounded, tensor1: Bounded, tensor2: Bounded, value: float
+) -> Gradients:
+    first, second = (in_any_order(grad * x * value, grad, x, value) for x in (tensor2, tensor1))
+    return {
+        "input": sum_to(grad, input.shape),
+        "tensor1": sum_to(first, tensor1.shape),
+        "tensor2": sum_to(second, tensor2.shape),
+    }
+
+
+def addcdiv(input: Bounded, tensor1: Bounded, tensor2: Bounded, value: float) -> Bounded:
+    return input + in_any_order(tensor1 / tensor2 * value, tensor1, inverse(tensor2), value)
+
+
+def addcdiv_backward(
+    grad: Bounded, input: Bounded, tensor1: Bounded, tensor2: Bounded, value: float
+) -> Gradients:
+    scale = inverse(tensor2)
+    slopes = div_backward(grad * value, tensor1, tensor2, None)
+    first = in_any_order(slopes["input"], grad, value, scale)
+    second = in_any_order(slopes["other"], grad, value, tensor1, *[tensor2, scale] * 2)
+    return {"input": sum_to(grad, input.shape), "tensor1": first, "tensor2": second}

@@ -5,7 +5,7 @@ One that has a root where two terms meet returns those terms: there, no formula 
 
 import numpy as np
 
-from ulpfuzz.arithmetic.library import complementary_error, sigmoid, special
+from ulpfuzz.arithmetic.library import complementary_error, polygamma, sigmoid, special
 from ulpfuzz.strategies.dtypes import Array, Shape
 
 CUBIC = 0.044715
@@ -51,6 +51,10 @@ def erfinv_slope(x: Array) -> Array:
 
 def reflected_digamma(x: Array) -> Terms:
     return special("digamma")(1 - x), -_pi(x) / np.tan(_pi(x) * (x - np.rint(x)))
+
+
+def reflected_trigamma(x: Array) -> Array:
+    return np.asarray((_pi(x) / _half_turns(x)[0]) ** 2 - polygamma(1, 1 - x))
 
 
 def logit(x: Array) -> Array:

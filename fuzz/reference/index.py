@@ -3,6 +3,7 @@
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.dual import linear, not_smooth
 from ulpfuzz.arithmetic.steps import (
     in_any_order,
     joined,
@@ -15,14 +16,23 @@ from ulpfuzz.arithmetic.steps import (
 from ulpfuzz.strategies.dtypes import Array
 
 from .elementwise import Gradients, inverse
-from .selection import added_at, counts, folding_at, positions, positions_along, read_at
+from .selection import added_at, counts, folding_at, positions, positions_along, reaching, read_at
 
 
 def _add_at(input: Bounded, targets: Array, source: Bounded) -> Bounded:
     return added_at(input.shape, targets, source, start=input)
 
 
-def _put_at(input: Bounded, targets: Array, source: Bounded) -> Choice:
+@linear
+def _put_alone(input: Bounded, targets: Array, source: Bounded) -> Bounded:
+    return _put_any(input, targets, source).hull()
+
+
+def _put_at(input: Bounded, targets: Array, source: Bounded) -> Bounded | Choice:
+    return (_put_alone if input.arithmetic.over else _put_any)(input, targets, source)
+
+
+def _put_any(input: Bounded, targets: Array, source: Bounded) -> Choice:
     """Of several writes to one place, any may be the last."""
     flat = targets.ravel()
     written = source.rearranged(lambda x: np.broadcast_to(x, targets.shape).ravel())
@@ -102,7 +112,7 @@ def scatter_add_backward(
     }
 
 
-def scatter(input: Bounded, index: Array, src: Bounded, dim: int) -> Choice:
+def scatter(input: Bounded, index: Array, src: Bounded, dim: int) -> Bounded | Choice:
     return _put_at(input, positions_along(input.shape, index, dim), _used(src, index))
 
 
@@ -132,7 +142,10 @@ def _reduced(x: Bounded, targets: Array, like: Bounded, reduce: str) -> Bounded:
             x, folding_at(like.shape, targets), int(counts(like.shape, targets).max(initial=0))
         )
     side, fold = 1 if reduce == "amax" else -1, folding_at(like.shape, targets, -np.inf)
-    return x.exactly(side * fold(np.maximum, side * x.value)).widened(fold(np.maximum, x.radius))
+    best = side * fold(np.maximum, side * x.value)
+    if x.arithmetic.over:
+        return reaching(best, targets, x)
+    return x.exactly(best).widened(fold(np.maximum, x.radius))
 
 
 def scatter_reduce(
@@ -163,6 +176,7 @@ def scatter_reduce_backward(
         slope = in_any_order(
             slope * (whole / factors) * others_nonzero, slope, whole, inverse(factors)
         )
+        slope = not_smooth(fold(np.add, zeros.astype(int)).ravel()[targets] > 0, slope)
     elif reduce != "sum":
         best = read_at(_reduced(x, targets, input, reduce), targets)
         tied = ~(np.abs(x.value - best.value) > x.radius + best.radius)

@@ -88,3 +88,15 @@ mm, mm_backward = bmm, bmm_backward = _renamed(matmul, matmul_backward, mat2="ot
 mv, mv_backward = _renamed(matmul, matmul_backward, vec="other")
 dot, dot_backward = _renamed(matmul, matmul_backward, tensor="other")
 baddbmm, baddbmm_backward = _renamed(addmm, addmm_backward, batch1="mat1", batch2="mat2")
+
+
+def addmv(input: Bounded, mat: Bounded, vec: Bounded, **scales: float) -> Bounded:
+    return addmm(input.reshape(*input.shape, 1), mat, vec.reshape(*vec.shape, 1), **scales)
+
+
+def addmv_backward(
+    grad: Bounded, input: Bounded, mat: Bounded, vec: Bounded, **scales: float
+) -> Gradients:
+    grad, input, vec = (x.reshape(*x.shape, 1) for x in (grad, input, vec))
+    found = addmm_backward(grad, input, mat, vec, **scales)
+    return {"input": found["input"], "mat": found["mat1"], "vec": found["mat2"]}

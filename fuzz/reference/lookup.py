@@ -7,7 +7,7 @@ from ulpfuzz.arithmetic.steps import undefined_where, where, zero
 from ulpfuzz.strategies.dtypes import Array
 
 from .elementwise import Gradients
-from .selection import added_at, counts, folding_at, positions, positions_along, read_at
+from .selection import added_at, counts, folding_at, positions, positions_along, reaching, read_at
 
 
 def gather(input: Bounded, index: Array, dim: int) -> Bounded:
@@ -58,7 +58,7 @@ class _Bags:
     ) -> None:
         starts = np.arange(0, input.size, input.shape[-1]) if offsets is None else offsets
         starts = starts[:-1] if include_last_offset else starts
-        self.kept = np.flatnonzero(_counted(input, weight, padding_idx))
+        self.kept = np.flatnonzero(_counted(input, weight, padding_idx) & bool(len(starts)))
         self.shape = (len(starts), weight.shape[1])
         self.sources = positions(weight.shape)[input.ravel()[self.kept]]
         self.targets = positions(self.shape)[np.searchsorted(starts, self.kept, "right") - 1]
@@ -68,6 +68,8 @@ class _Bags:
     def peak(self) -> Bounded:
         fold = folding_at(self.shape, self.targets, -np.inf)
         peak = self.rows.exactly(fold(np.maximum, self.rows.value))
+        if peak.arithmetic.over:
+            return reaching(peak.value, self.targets, self.rows)
         return where(self.sizes > 0, peak.widened(fold(np.maximum, self.rows.radius)), zero(peak))
 
 

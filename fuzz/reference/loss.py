@@ -8,6 +8,7 @@ import numpy as np
 
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.dual import not_smooth
 from ulpfuzz.arithmetic.steps import (
     cancelling,
     choose,
@@ -146,7 +147,7 @@ def _divergence(input: Bounded, target: Bounded, log_target: bool) -> Bounded:
     if log_target:
         return undefined_unless_finite(lib.exp(target) * (target - input))
     entropy = where(target.value == 0, zero(target), target * lib.log(target))
-    return undefined_unless_finite(entropy - target * input)
+    return not_smooth(target.value == 0, undefined_unless_finite(entropy - target * input))
 
 
 def _divergence_slopes(

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.dual import not_smooth
 from ulpfuzz.arithmetic.steps import undefined_where
 from ulpfuzz.strategies.dtypes import Array
 
-from .selection import added_at, positions_along
+from .selection import added_at, positions_along, read_at
 
 Outputs = dict[str, Bounded | Choice]
 
@@ -90,6 +91,13 @@ class _Sorting:
         free = not in_order and self.count > 1
 
         def any_values() -> Bounded:
+            if self.input.arithmetic.over:
+                kept = read_at(
+                    self.input, positions_along(self.input.shape, self.indices, self.dim)
+                )
+                return not_smooth(
+                    np.take_along_axis(self.tied, self.indices, self.dim) | free, kept
+                )
             return best.widened(np.ptp(best.value, self.dim, keepdims=True)) if free else best
 
         def any_indices() -> Bounded:

@@ -63,10 +63,10 @@ def _average_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded:
 def _candidates(input: Bounded, windows: Sequence[Window]) -> tuple[Bounded, Array]:
     """The elements of each window, and their indices within a plane: -1 in the padding."""
     lowest = -np.inf if input.value.dtype.kind == "f" else -(2**63)
-    radius = EXACT if input.radius is EXACT else gather(input.radius, windows)
     plane = input.shape[-len(windows) :]
     indices = gather(np.arange(math.prod(plane)).reshape(plane), windows, fill=-1)
-    return Bounded(gather(input.value, windows, lowest), radius, input.arithmetic), indices
+    candidates = input.rearranged(lambda x: gather(x, windows))
+    return candidates.revalued(gather(input.value, windows, lowest)), indices
 
 
 def _largest(candidates: Bounded, indices: Array, rank: int, indexed: bool) -> Outputs:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice
+from ulpfuzz.arithmetic.dual import held, not_smooth
 from ulpfuzz.arithmetic.library import exp, log, power, sqrt
 from ulpfuzz.arithmetic.scores import of_scores, total_of_scores
 from ulpfuzz.arithmetic.steps import (
@@ -31,7 +32,7 @@ from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.reduce import reduced_axes
 
 from . import conditioned
-from .elementwise import inverse, magnitude
+from .elementwise import Gradients, clipped, inverse, magnitude
 
 
 def _axes(input: Bounded, dim: int | Shape | None) -> Shape:
@@ -93,7 +94,8 @@ def _root(square: Bounded) -> Bounded:
     """Of a number that no rounding makes negative."""
     near_zero = square.radius >= square.value
     lifted = where(near_zero, square.exactly(square.value), square)
-    return sqrt(lifted).widened(np.where(near_zero, np.sqrt(square.radius + square.value), 0))
+    root = sqrt(lifted).widened(np.where(near_zero, np.sqrt(square.radius + square.value), 0))
+    return not_smooth(near_zero, root)
 
 
 def std_backward(
@@ -152,7 +154,8 @@ def prod_backward(grad: Bounded, input: Bounded, dim: int | None, keepdim: bool)
     factors = where(zeros, input.lift(1), input)
     whole = stored(prod(factors, dim, keepdim))
     others_nonzero = input.exactly(zeros.sum(_axes(input, dim), keepdims=True) == zeros)
-    return in_any_order(grad * (whole / factors) * others_nonzero, grad, whole, inverse(factors))
+    slope = in_any_order(grad * (whole / factors) * others_nonzero, grad, whole, inverse(factors))
+    return not_smooth(np.asarray(zeros.any(_axes(input, dim), keepdims=True)), slope)
 
 
 def _running(dim: int, backwards: bool = False) -> Callable[[np.ufunc, Array], Array]:
@@ -190,7 +193,8 @@ def cumprod_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
     slope = where(
         zeros == 0, before / factors, cumsum(terms, dim, backwards=True) * input.exactly(first)
     )
-    return in_any_order(slope, grad, inverse(factors), cumprod(factors, dim))
+    slope = in_any_order(slope, grad, inverse(factors), cumprod(factors, dim))
+    return not_smooth(np.asarray(zeros.any(_axes(input, dim), keepdims=True)), slope)
 
 
 def _position(candidates: Bounded, dim: int | None) -> Choice:
@@ -258,19 +262,56 @@ def amax_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool) -> B
     return any_between(grad * least, grad * most, total=grad)
 
 
+def _length(input: Bounded, p: float, dim: int) -> Bounded:
+    return stored(vector_norm(input, p, _axes(input, dim), True))
+
+
+def normalize(input: Bounded, p: float, dim: int, eps: float) -> Bounded:
+    return undefined_unless_finite(input / clipped(_length(input, p, dim), eps, None))
+
+
+def normalize_backward(grad: Bounded, input: Bounded, p: float, dim: int, eps: float) -> Bounded:
+    length, axes = _length(input, p, dim), _axes(input, dim)
+    divisor = clipped(length, eps, None)
+    along = in_any_order(
+        (grad * (input / divisor / divisor)).sum(axes),
+        grad,
+        input,
+        *[divisor, inverse(divisor)] * 2,
+    )
+    through = choose(length, eps, zero(along), along, kink=True)
+    return grad / divisor - vector_norm_backward(through, input, p, axes, True)
+
+
+def cosine_similarity(x1: Bounded, x2: Bounded, dim: int, eps: float) -> Bounded:
+    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(_axes(x1, dim))
+
+
+def cosine_similarity_backward(
+    grad: Bounded, x1: Bounded, x2: Bounded, dim: int, eps: float
+) -> Gradients:
+    def towards(x: Bounded, other: Bounded) -> Bounded:
+        slope = normalize_backward(
+            _kept(grad, x, dim) * normalize(other, 2, dim, eps), x, 2, dim, eps
+        )
+        # PyTorch raises a length to `eps` without telling autograd.
+        return undefined_where(_length(x, 2, dim).value <= 2 * eps, slope)
+
+    return {"x1": towards(x1, x2), "x2": towards(x2, x1)}
+
+
 def _shares(input: Bounded, axes: Shape) -> Bounded:
-    weights = exp(input - input.max(axes))
+    weights = exp(input - held(input.max(axes)))
     return weights / weights.sum(axes)
 
 
 def _log_shares(input: Bounded, axes: Shape) -> Bounded:
-    shifted = input - input.max(axes)
+    shifted = input - held(input.max(axes))
     return shifted - log(exp(shifted).sum(axes))
 
 
 def _log_total(input: Bounded, axes: Shape) -> Bounded:
-    peak = input.max(axes).value
-    shift = input.exactly(np.where(np.isfinite(peak), peak, 0))
+    shift = _shift(input, axes)
     return shift + log(exp(input - shift).sum(axes))
 
 
@@ -308,3 +349,34 @@ def logsumexp_backward(grad: Bounded, input: Bounded, dim: Shape, keepdim: bool)
     if input.arithmetic.refines:
         share = cancelling(share, np.positive, _shares(input, axes), share=True)
     return _kept(grad, input, dim) * share
+
+
+def _shift(input: Bounded, dim: int | Shape) -> Bounded:
+    peak = input.max(_axes(input, dim)).value
+    return input.exactly(np.where(np.isfinite(peak), peak, 0))
+
+
+def _drift(size: Bounded, dim: int) -> Array:
+    """How far a running logarithm of this size moves, if it is rounded at every step."""
+    axes = _axes(size, dim)
+    largest = size.exactly(
+        np.nan_to_num(np.abs(size.value), posinf=0).max(axes, keepdims=True, initial=0) + 1
+    )
+    return np.asarray(accumulate(np.asarray, largest, 2 * size.count(axes)).radius)
+
+
+def logcumsumexp(input: Bounded, dim: int) -> Bounded:
+    shift = _shift(input, dim)
+    output = undefined_unless_finite(shift + log(cumsum(exp(input - shift), dim)))
+    return output.widened(_drift(output, dim))
+
+
+def logcumsumexp_backward(grad: Bounded, input: Bounded, dim: int) -> Bounded:
+    """A kernel takes this sum in logarithms too, those of the gradient included."""
+    shift, output = _shift(input, dim), stored(logcumsumexp(input, dim))
+    shares = grad * exp(shift - output)
+    logs = output.exactly(
+        np.abs(output.value) + np.abs(np.log(np.abs(grad.value) + (grad.value == 0)))
+    )
+    shares = shares.widened(np.abs(shares.value) * _drift(logs, dim))
+    return in_any_order(exp(input - shift) * cumsum(shares, dim, backwards=True), shares)

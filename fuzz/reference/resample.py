@@ -1,5 +1,6 @@
 """Reading an image between its pixels. A coordinate has a radius too, and so have its weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -205,7 +206,9 @@ class _Sampling:
 
     def __init__(self, input: Bounded, grid: Bounded, params: dict[str, Any]) -> None:
         self.rank, (batch, channels, *space) = input.ndim - 2, input.shape
-        points = grid.rearranged(lambda x: x.reshape(batch, 1, -1, self.rank))
+        points = grid.rearranged(
+            lambda x: x.reshape(batch, 1, math.prod(grid.shape[1:-1]), self.rank)
+        )
         # A grid lists its coordinates from the last axis.
         self.axes = [
             _grid_axis(read_at(points, positions(points.shape)[..., -1 - axis]), size, **params)

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.dual import not_smooth
 from ulpfuzz.arithmetic.plain import Fold
-from ulpfuzz.arithmetic.steps import accumulate
+from ulpfuzz.arithmetic.steps import accumulate, where, zero
 from ulpfuzz.strategies.dtypes import Array, Shape
 
 
@@ -46,3 +47,11 @@ def added_at(
     """The transpose of `read_at`."""
     fold, terms = folding_at(shape, targets), int(counts(shape, targets).max(initial=0))
     return accumulate(lambda x: fold(np.add, x), source, terms, start, final)
+
+
+def reaching(extremes: Array, targets: Array, source: Bounded) -> Bounded:
+    """The extreme of each target, as the element that reaches it, so that it has that tangent."""
+    reaches = source.value == extremes.ravel()[targets]
+    count = counts(extremes.shape, targets[reaches])
+    total = added_at(extremes.shape, targets, where(reaches, source, zero(source)))
+    return not_smooth(count > 1, total / total.exactly(np.maximum(count, 1)))

@@ -16,7 +16,7 @@ from ulpfuzz.arithmetic.steps import (
     stored,
     undefined_where,
 )
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, portable
 
 from . import conditioned
 from .elementwise import clipped, flat, inside, inverse, kinked, magnitude, with_slope
@@ -88,12 +88,47 @@ def lgamma(input: Bounded) -> Bounded:
     return undefined_where(np.isneginf(input.value), lib.lgamma(input))
 
 
-def lgamma_backward(grad: Bounded, input: Bounded) -> Bounded:
+def _angle(x: Bounded) -> Bounded:
+    return math.pi * (x - steps.stepped(np.trunc, x))
+
+
+def _digamma(input: Bounded) -> Bounded:
     # Below 0, digamma is defined by reflection, whose two terms cancel.
-    angle = math.pi * (input - steps.stepped(np.trunc, input))
-    reflected = lib.digamma(1 - input) - math.pi * inverse(lib.tan(angle))
+    reflected = lib.digamma(1 - input) - math.pi * inverse(lib.tan(_angle(input)))
     reflected = cancelling(reflected, conditioned.reflected_digamma, input)
-    return grad * steps.where(input.value < 0, reflected, lib.digamma(input))
+    return steps.where(input.value < 0, reflected, lib.digamma(input))
+
+
+def lgamma_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return grad * _digamma(input)
+
+
+def digamma(input: Bounded) -> Bounded:
+    poles = (input.value <= 0) & ~(input.value % 1 > 0)
+    return undefined_where(poles, _digamma(input))
+
+
+def digamma_backward(grad: Bounded, input: Bounded) -> Bounded:
+    reflected = _squared(math.pi * inverse(lib.sin(math.pi * input))) - lib.trigamma(1 - input)
+    reflected = refined(reflected, conditioned.reflected_trigamma, input)
+    return grad * steps.where(input.value < 0, reflected, lib.trigamma(input))
+
+
+def identity_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return grad
+
+
+def trigamma_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return grad * lib.tetragamma(input)
+
+
+i0, i0_backward = with_slope(
+    lambda x: undefined_where(np.isinf(x.value), lib.i0(magnitude(x))), lib.i1
+)
+
+
+def i1_backward(grad: Bounded, input: Bounded) -> Bounded:
+    return grad * steps.where(input.value == 0, input.lift(0.5), i0(input) - lib.i1(input) / input)
 
 
 def _logarithm(
@@ -153,7 +188,7 @@ def sinc_backward(grad: Bounded, input: Bounded) -> Bounded:
     angle = math.pi * input
     slope = (angle * lib.cos(angle) - lib.sin(angle)) / (angle * input)
     slope = cancelling(slope, conditioned.sinc_slope, input)
-    return grad * steps.where(input.value == 0, input.lift(0), slope)
+    return grad * steps.where(input.value == 0, -(math.pi**2) / 3 * input, slope)
 
 
 def abs(input: Bounded) -> Bounded:
@@ -190,13 +225,40 @@ def clamp_backward(grad: Bounded, input: Bounded, min: float | None, max: float 
     return inside(input, min, max, grad, steps.zero(grad))
 
 
-def to(input: Bounded, dtype: str) -> Bounded:
+def _to_float8(input: Bounded, target: DType, saturate: bool | None) -> Bounded | Choice:
+    """Unless `saturate` says which, a value beyond the range may become the largest or overflow."""
+    # A kernel may take a float64 or an integer through float32.
+    single = portable(DTYPES["float32"].round(input.value))
+    input = input.widened(np.where(np.isfinite(single), np.abs(single - input.value), 0))
+    rounded = steps.stepped(target.nearest, input)
+    beyond = np.abs(rounded.value) > target.largest
+    clamped = steps.where(beyond, rounded.exactly(np.sign(rounded.value) * target.largest), rounded)
+    overflowed = steps.where(
+        beyond, rounded.exactly(portable(target.round(rounded.value))), rounded
+    )
+    doubt = (rounded.radius != 0) & (
+        np.abs(np.abs(rounded.value) - target.largest) <= rounded.radius
+    )
+    overflowed = undefined_where(doubt, overflowed)
+    if saturate is not None:
+        return clamped if saturate else overflowed
+
+    def nearest(actual: Array) -> Bounded:
+        return steps.where(np.isfinite(actual), clamped, overflowed)
+
+    return Choice(clamped, nearest, lambda: undefined_where(beyond | doubt, clamped))
+
+
+def to(input: Bounded, dtype: str, saturate: bool | None) -> Bounded | Choice:
     if (target := DTYPES[dtype]).floating:
-        return input
+        return _to_float8(input, target, saturate) if target.byte else input
+    if dtype == "bool":
+        doubt = (np.abs(input.value) <= input.radius) & (input.radius != 0)
+        return input.exactly(input.value != 0).widened(doubt * 1.0)
     whole = steps.stepped(np.trunc, input)
-    fits = (whole.value >= -target.largest - 1) & (whole.value < target.largest + 1)
+    fits = (whole.value >= target.lowest) & (whole.value < target.largest + 1)
     return undefined_where(~np.asarray(fits), whole)
 
 
-def to_backward(grad: Bounded, input: Bounded, dtype: str) -> Bounded:
+def to_backward(grad: Bounded, input: Bounded, dtype: str, saturate: bool | None) -> Bounded:
     return grad

@@ -105,4 +105,6 @@ def tensor(value: Tensor) -> str:
 
 def call(case: Case) -> str:
     params = {k: list(v) if isinstance(v, tuple) else v for k, v in case.changed_params.items()}
-    return f"{case.op}({', '.join([*case.inputs, *(f'{k}={v!r}' for k, v in params.items())])})"
+    passed = [*case.inputs, *(f"{k}={v!r}" for k, v in params.items())]
+    passed += [f"out={case.written}"] * (case.out is not None)
+    return f"{case.op}{'_' * case.in_place}({', '.join(passed)})"

@@ -75,6 +75,7 @@ def features(case: Case) -> list[Feature]:
     return [
         *_non_finite(case),
         *_settings(case),
+        *_call_forms(case),
         *_storages(case),
         *_layouts(case),
         *_dtypes(case),
@@ -152,6 +153,24 @@ def _settings(case: Case) -> Iterator[Feature]:
         )
 
 
+def _call_forms(case: Case) -> Iterator[Feature]:
+    if case.second_tangents:
+        yield Feature(
+            Trigger(Axis.MODE, "second_tangents"), partial(replace, case, second_tangents={})
+        )
+    if case.tangents:
+        yield Feature(
+            Trigger(Axis.MODE, "tangents"), partial(replace, case, tangents={}, second_tangents={})
+        )
+    if case.out is not None:
+        yield Feature(
+            Trigger(Axis.MODE, "out", "input" * (case.out == case.written)),
+            partial(replace, case, out=None),
+        )
+    if case.in_place:
+        yield Feature(Trigger(Axis.MODE, "in_place"), partial(replace, case, in_place=False))
+
+
 def _storages(case: Case) -> Iterator[Feature]:
     for name, tensor in case.inputs.items():
         if not (storage := tensor.storage).sparse:
@@ -178,9 +197,12 @@ def _dtypes(case: Case) -> Iterator[Feature]:
     dtypes = {tensor.dtype for name, tensor in case.inputs.items() if name in case.operands}
     dtype = next(iter(dtypes)) if len(dtypes) == 1 else case.dtype
     if dtype != "float32":
-        kind = "16-bit" if DTYPES[dtype].narrow else dtype if DTYPES[dtype].floating else "integer"
+        own = DTYPES[dtype]
+        kind = "16-bit" if own.narrow else dtype if own.floating else "integer"
+        kind = "8-bit" if own.byte else kind
         trigger = Trigger(Axis.DTYPE, "dtype", kind, "" if kind == dtype else dtype)
-        yield Feature(trigger, partial(edits.with_dtype, case, "float32"))
+        wider = "int32" if own.byte and not own.floating else "float32"
+        yield Feature(trigger, partial(edits.with_dtype, case, wider))
     if len(dtypes) > 1:
         trigger = Trigger(Axis.ARGUMENT, "mixed dtypes", detail=", ".join(sorted(dtypes)))
         yield Feature(trigger, partial(edits.with_dtype, case, dtype))

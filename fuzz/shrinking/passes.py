@@ -5,10 +5,12 @@ far, so that running the passes until none succeeds comes to an end.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits, layouts
+from ulpfuzz.strategies.calls import DIRECTIONS
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -81,6 +83,13 @@ def undo_features(problem: Problem) -> None:
             _consider_any_values(problem, undone)
         else:
             any(problem.consider(without) for _, without in undone_with_room(case, feature))
+
+
+def fewer_tangents(problem: Problem) -> None:
+    for field in DIRECTIONS:
+        for name in getattr(problem.case, field):
+            if rest := {k: t for k, t in getattr(problem.case, field).items() if k != name}:
+                problem.consider(replace(problem.case, **{field: rest}))  # type: ignore[arg-type]
 
 
 def plainer_dtype(problem: Problem) -> None:

@@ -15,6 +15,7 @@ _LARGE = 1 << 14
 _CONFIG: Sequence[Pass] = (
     passes.drop_steps,
     passes.undo_features,
+    passes.fewer_tangents,
     value_passes.scale_down,
     value_passes.nan_for_infinity,
     passes.cut_all_dimensions,

@@ -28,6 +28,13 @@ _SECONDS_PER_STEP = 5e-6
 _GROWTH = 1 << 29
 """A worker is replaced once it holds this many more bytes than it started with."""
 
+_NOT_TAKEN = {
+    "tangents": "it has no forward mode",
+    "out": "it takes no `out`",
+    "in_place": "it has no forms in place",
+    "only_pytorch": "only PyTorch defines this edge case",
+}
+
 Clock = Callable[[], float]
 """Returns the time in seconds."""
 
@@ -207,8 +214,8 @@ class Runner:
 
     def routes(self, case: Case) -> tuple[str, ...]:
         """The route that the case names, or else every route."""
-        named = case.route and case.route in self.backend.routes
-        return (case.route or "",) if named else self.backend.routes
+        every = (case.tangents and self.backend.tangent_routes) or self.backend.routes
+        return (case.route,) if case.route and case.route in every else every
 
     def execute(self, case: Case) -> list[Execution]:
         """An execution for each route."""
@@ -241,6 +248,8 @@ class Runner:
         first, *others = attempt.cases.values()
         if first.traced and first.op not in self.description.kernels:
             raise Unsupported(f"it has no Kernel named {first.op}")
+        for form in first.call_forms - self.backend.call_forms:
+            raise Unsupported(_NOT_TAKEN[form])
         offered = self.backend.programs(first, attempt.route, self.description)
         if (program := next(itertools.islice(offered, len(attempt.refusals), None), None)) is None:
             raise Unsupported(*attempt.refusals[-1:])

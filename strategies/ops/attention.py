@@ -20,7 +20,6 @@ from .spec import (
     draw_broadcast,
     has_rank,
     has_shape,
-    not_empty,
     same_dtype,
 )
 
@@ -30,11 +29,9 @@ def _check(inputs: Inputs, params: Params) -> Signature:
         inputs, "query", range(3 if params["enable_gqa"] else 2, MAX_RANK + 1)
     )
     key, value = (has_rank(inputs, name, (len(batch) + 2,)) for name in ("key", "value"))
-    for name in inputs:
-        not_empty(inputs, name)
     shared = (*batch[:-1], key[-3]) if params["enable_gqa"] else tuple(batch)
     require(
-        not batch or batch[-1] % shared[-1] == 0,
+        not batch or batch[-1] == shared[-1] or (shared[-1] and batch[-1] % shared[-1] == 0),
         "inputs.key.shape",
         "its heads must divide the query's",
     )
@@ -44,13 +41,19 @@ def _check(inputs: Inputs, params: Params) -> Signature:
         require(not params["is_causal"], "params.is_causal", "give either it or attn_mask")
         has_rank(inputs, "attn_mask", range(2, MAX_RANK + 1))
         broadcasts_to(inputs, "attn_mask", (*batch, rows, key[-2]))
-    resolved = {"scale": 1 / math.sqrt(width)} if params["scale"] is None else {}
-    output = Output((*batch, rows, value[-1]), same_dtype(inputs))
+    resolved = {"scale": 1 / math.sqrt(max(width, 1))} if params["scale"] is None else {}
+    mask = inputs.get("attn_mask")
+    usual = {
+        k: t for k, t in inputs.items() if k != "attn_mask" or t.dtype not in ("bool", "float32")
+    }
+    output = Output((*batch, rows, value[-1]), same_dtype(usual))
+    empty = not all(tensor.size for tensor in inputs.values())
     return Signature(
         {"output": output},
-        key[-2] * (1 + width // value[-1]),
+        key[-2] * (1 + width // max(value[-1], 1)),
         math.prod(batch) * rows * key[-2],
         resolved,
+        only_pytorch=empty or bool(mask and mask.dtype != output.dtype),
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from ..choices import Choices
-from ..dtypes import DTYPES, NUMBERS, promote
+from ..dtypes import DTYPES, NUMBERS, WITH_BOOL, promote
+from ..errors import require
 from .params import Param
 from .spec import (
     Config,
@@ -18,10 +19,15 @@ from .spec import (
     draw_shape,
     each_axis,
     fits_scalars,
+    holds,
     same_dtype,
 )
 
 Rule = Callable[[Params], None]
+
+
+def _category(dtype: str) -> tuple[bool, bool]:
+    return DTYPES[dtype].floating, dtype != "bool"
 
 
 def _result_dtype(inputs: Inputs) -> str:
@@ -29,9 +35,9 @@ def _result_dtype(inputs: Inputs) -> str:
         return same_dtype(inputs)
     first, second = inputs.values()
     if bool(first.shape) != bool(second.shape):
-        # A tensor of rank 0 counts only if it brings floats to integers.
+        # A tensor of rank 0 counts only if it brings floats to integers, or numbers to bools.
         scalar, tensor = sorted(inputs.values(), key=lambda t: len(t.shape))
-        if DTYPES[tensor.dtype].floating or not DTYPES[scalar.dtype].floating:
+        if _category(tensor.dtype) >= _category(scalar.dtype):
             return tensor.dtype
     return promote(first.dtype, second.dtype)
 
@@ -45,6 +51,11 @@ def _check(inputs: Inputs, params: Params, fractional: bool, rule: Rule | None) 
     dtype = _result_dtype(inputs)
     if fractional and not params.get("rounding_mode") and not DTYPES[dtype].floating:
         dtype = "float32"
+    require(
+        dtype != "bool" or not params.get("rounding_mode"),
+        "params.rounding_mode",
+        "bools have none",
+    )
     fits_scalars(params, dtype, *(k for k, v in params.items() if type(v) in (int, float)))
     if rule:
         rule(params)
@@ -60,11 +71,9 @@ def _draw(
         name: draw_broadcast(draw, shape) if name != whole and draw.chance(35) else shape
         for name in inputs
     }
-    floating = DTYPES[dtype].floating
-    usable = {
-        k: [v for v in values if floating or type(v) is not float] for k, values in options.items()
-    }
-    return Config(shapes, {name: draw.pick(values) for name, values in usable.items()})
+    usable = {k: [v for v in values if holds(dtype, v)] or [None] for k, values in options.items()}
+    params = {name: draw.pick(values) for name, values in usable.items()}
+    return Config(shapes, {} if dtype == "bool" else params)
 
 
 def elementwise(
@@ -95,7 +104,7 @@ def elementwise(
             dict(zip(inputs, [(512, 512), (512,), ()], strict=False)),
             {key: drawn[0] for key, (_, drawn) in params.items()},
         ),
-        dtypes=dtypes,
+        dtypes=WITH_BOOL if fractional and dtypes == NUMBERS else dtypes,
         usually={inputs[-1]: usually} if usually else {},
         promotes=len(inputs) < 3,
         broadcasts=True,

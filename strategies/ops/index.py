@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..choices import Choices
-from ..dtypes import FLOATS, NUMBERS, Shape
+from ..dtypes import FLOATS, WITH_BOOL, Shape
 from ..errors import CaseError, shown
 from . import params as kinds
 from .spec import (
@@ -23,6 +23,7 @@ from .spec import (
     has_axis,
     has_rank,
     has_shape,
+    holds,
     holds_indices,
     same_dtype,
     with_size,
@@ -117,7 +118,7 @@ def _draw_add(draw: Choices, dtype: str) -> Config:
         "index": (count,),
         "source": with_size(shape, dim % len(shape), count),
     }
-    params = {"dim": dim, "alpha": draw.pick((1, 1, 1, 2, -1))}
+    params = {"dim": dim, "alpha": draw.pick([v for v in (1, 1, 1, 2, -1) if holds(dtype, v)])}
     return Config(shapes, params, {"index": draw.pick(("int64", "int64", "int32"))})
 
 
@@ -141,7 +142,7 @@ def _op(name: str, index: str, source: str, **params: object) -> partial[Op]:
         name,
         ("input", index, source),
         dimensions=_dimensions,
-        dtypes=NUMBERS,
+        dtypes=WITH_BOOL,
         indexes={index: indexed_extent},
         batched=False,
         weight=3,

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..choices import Choices
-from ..dtypes import DTYPES, NUMBERS, Shape
+from ..dtypes import NUMBERS, Shape
 from ..errors import CaseError, shown
 from . import params as kinds
 from .spec import (
@@ -23,6 +23,7 @@ from .spec import (
     fits_scalars,
     has_rank,
     has_shape,
+    holds,
     places,
     same_dtype,
 )
@@ -124,8 +125,8 @@ def _draw_product(draw: Choices, dtype: str, names: tuple[str, ...], ranks: Shap
     shapes = dict(zip(names[-2:], (left, right), strict=True))
     if len(names) == 2:
         return Config(shapes)
-    whole = (*batch, rows, columns)
-    scalars = (1, 1, 1, 2, -1, 0, *((0.5, 0.3) if DTYPES[dtype].floating else ()))
+    whole = (*batch, rows, columns)[: len(batch) + min(ranks[1], 2)]
+    scalars = [value for value in (1, 1, 1, 2, -1, 0, 0.5, 0.3) if holds(dtype, value)]
     return Config(
         {"input": draw_broadcast(draw, whole) if draw.chance(50) else whole, **shapes},
         {"beta": draw.pick(scalars), "alpha": draw.pick(scalars)},
@@ -178,5 +179,6 @@ OPS = (
     _product("mv", ("input", "vec"), (2, 1)),
     _product("dot", ("input", "tensor"), (1, 1)),
     _product("addmm", ("input", "mat1", "mat2"), (2, 2), weight=6),
+    _product("addmv", ("input", "mat", "vec"), (2, 1)),
     _product("baddbmm", ("input", "batch1", "batch2"), (3, 3), weight=4),
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..choices import Choices
-from ..dtypes import NUMBERS, Array
+from ..dtypes import DTYPES, Array
 from ..errors import require, shown
 from . import params as kinds
 from .index import draw_indexed, indexed_extent
@@ -27,7 +27,6 @@ from .spec import (
     has_rank,
     has_shape,
     holds_indices,
-    not_empty,
     places,
     same_dtype,
     with_size,
@@ -70,7 +69,7 @@ def _draw_along(draw: Choices, dtype: str, whole_slices: bool) -> Config:
 
 def _check_embedding(inputs: Inputs, params: Params) -> Signature:
     rows, width = has_rank(inputs, "weight", (2,))
-    not_empty(inputs, "weight")
+    require(rows, "inputs.weight.shape", "found no rows; expected at least one")
     holds_indices(inputs, "input")
     padding = params["padding_idx"]
     require(
@@ -78,20 +77,25 @@ def _check_embedding(inputs: Inputs, params: Params) -> Signature:
         "params.padding_idx",
         f"found {padding}; the weight has {rows} rows",
     )
-    return Signature({"output": Output((*inputs["input"].shape, width), inputs["weight"].dtype)})
+    return Signature(
+        {"output": Output((*inputs["input"].shape, width), inputs["weight"].dtype)},
+        only_pytorch=not width,
+    )
 
 
 def _check_bag(inputs: Inputs, params: Params) -> Signature:
     _check_embedding(inputs, params)
     shape = has_rank(inputs, "input", (1 if "offsets" in inputs else 2,))
-    not_empty(inputs, "input")
+    require(
+        "offsets" in inputs or shape[1], "inputs.input.shape", "its rows are bags, and are empty"
+    )
     bags, last = shape[0], params["include_last_offset"]
     require("offsets" in inputs or not last, "params.include_last_offset", "needs offsets")
     if "offsets" in inputs:
         same_dtype({name: inputs[name] for name in ("input", "offsets")})
         holds_indices(inputs, "offsets")
         bags = has_rank(inputs, "offsets", (1,))[0] - last
-        require(bags > 0, "inputs.offsets.shape", "makes no bag")
+        require(bags >= 0, "inputs.offsets.shape", "lacks the last offset")
         require(inputs["offsets"].layout != "broadcast", "inputs.offsets.strides", "cannot be 0")
     weighted = "per_sample_weights" in inputs
     require(
@@ -100,7 +104,9 @@ def _check_bag(inputs: Inputs, params: Params) -> Signature:
     has_shape(inputs, "per_sample_weights", shape)
     dtype = same_dtype({k: t for k, t in inputs.items() if k not in ("input", "offsets")})
     return Signature(
-        {"output": Output((bags, inputs["weight"].shape[1]), dtype)}, -(-math.prod(shape) // bags)
+        {"output": Output((bags, inputs["weight"].shape[1]), dtype)},
+        -(-math.prod(shape) // max(bags, 1)),
+        only_pytorch=not all((bags, *shape, *inputs["weight"].shape)),
     )
 
 
@@ -149,8 +155,8 @@ def _draw_bag(draw: Choices, dtype: str) -> Config:
 
 def _as_offsets(values: Array, inputs: Inputs, params: Params) -> Array:
     offsets = np.sort(values.ravel())
-    offsets[0] = 0
-    if params["include_last_offset"]:
+    offsets[:1] = 0
+    if params["include_last_offset"] and len(offsets) > 1:
         offsets[-1] = inputs["input"].size
     return offsets
 
@@ -164,7 +170,7 @@ def _along(name: str, whole_slices: bool) -> Op:
         _dimensions_along,
         {"dim": kinds.axis()},
         large=Config({"input": (16,), "index": (200_000,)}, {"dim": 0}, {"index": "int64"}),
-        dtypes=NUMBERS,
+        dtypes=tuple(DTYPES),
         indexes={"index": indexed_extent},
         sparse_inputs=("input",) * whole_slices,
         batched=False,
@@ -195,6 +201,7 @@ OPS = (
         _draw_embedding,
         params={"padding_idx": _PADDING, "scale_grad_by_freq": kinds.flag()},
         indexes={"input": _rows},
+        dtypes=tuple(DTYPES),
         weight=3,
     ),
     _table(

@@ -1,13 +1,13 @@
 """Loss functions."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ..choices import Choices
-from ..dtypes import DTYPES, Array, portable
+from ..dtypes import DTYPES, Array, portable, promote
 from ..errors import require
 from . import params as kinds
 from .params import Param
@@ -22,17 +22,18 @@ from .spec import (
     Params,
     Place,
     Signature,
+    all_floats,
     broadcasts_to,
     draw_broadcast,
     draw_shape,
     each_axis,
     has_rank,
     has_shape,
-    not_empty,
     places,
     same_dtype,
 )
 
+_PROMOTING = ("mse_loss", "l1_loss", "smooth_l1_loss")
 _REDUCTIONS = ("mean", "sum", "none")
 
 
@@ -40,12 +41,15 @@ def _signature(shape: tuple[int, ...], dtype: str, params: Params) -> Signature:
     return Signature({"output": Output(shape if params["reduction"] == "none" else (), dtype)})
 
 
-def _check_pairs(inputs: Inputs, params: Params) -> Signature:
+def _check_pairs(inputs: Inputs, params: Params, promotes: bool) -> Signature:
     shape = inputs["input"].shape
     has_shape(inputs, "target", shape)
     for name in inputs:
         broadcasts_to(inputs, name, shape)
-    return _signature(shape, same_dtype(inputs), params)
+    all_floats(inputs)
+    dtypes = {tensor.dtype for tensor in inputs.values()}
+    dtype = reduce(promote, dtypes) if promotes else same_dtype(inputs)
+    return replace(_signature(shape, dtype, params), only_pytorch=len(dtypes) > 1)
 
 
 def _pair_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
@@ -78,7 +82,7 @@ def _pairs(
     return Op(
         name,
         ("input", "target", *optional),
-        _check_pairs,
+        partial(_check_pairs, promotes=name in _PROMOTING),
         partial(
             _draw_pairs, optional=optional, options={k: drawn for k, (_, drawn) in params.items()}
         ),
@@ -102,7 +106,7 @@ def _classes(inputs: Inputs, params: Params) -> int:
 
 def _check_classes(inputs: Inputs, params: Params) -> Signature:
     shape, axis, target = has_rank(inputs, "input", ANY_RANK), _class_axis(inputs), inputs["target"]
-    not_empty(inputs, "input")
+    require(shape[axis], "inputs.input.shape", "found no classes; expected at least one")
     has_shape(inputs, "weight", (shape[axis],))
     samples = shape[:axis] + shape[axis + 1 :]
     if soft := DTYPES[target.dtype].floating and "label_smoothing" in params:
@@ -112,9 +116,8 @@ def _check_classes(inputs: Inputs, params: Params) -> Signature:
         require(indices, "inputs.target", f"found {target.dtype}; expected dense int64")
     has_shape(inputs, "target", shape if soft else samples)
     require(params.get("label_smoothing", 0) <= 1, "params.label_smoothing", "exceeds 1")
-    return _signature(
-        samples, same_dtype({k: t for k, t in inputs.items() if soft or k != "target"}), params
-    )
+    dtype = same_dtype({k: t for k, t in inputs.items() if soft or k != "target"})
+    return replace(_signature(samples, dtype, params), only_pytorch=not all(shape))
 
 
 def _class_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:

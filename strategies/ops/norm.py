@@ -19,9 +19,9 @@ from .spec import (
     Params,
     Place,
     Signature,
+    all_floats,
     has_rank,
     has_shape,
-    not_empty,
     places,
     same_dtype,
 )
@@ -56,15 +56,16 @@ def _draw_config(
 
 def _check_instance_norm(inputs: Inputs, params: Params) -> Signature:
     shape = has_rank(inputs, "input", range(3, MAX_RANK + 1))
-    not_empty(inputs, "input")
     if params["use_input_stats"] and math.prod(shape[2:]) == 1:
         raise CaseError("inputs.input.shape", f"found {shown(shape)}; an instance needs two values")
-    return _check_batch_norm(inputs, {**params, "training": params["use_input_stats"]})
+    tracks = params["use_input_stats"] and "running_mean" in inputs
+    require(shape[0] or not tracks, "inputs.input.shape", "an empty batch has no mean to track")
+    found = _check_batch_norm(inputs, {**params, "training": params["use_input_stats"]})
+    return replace(found, only_pytorch=not all(shape))
 
 
 def _check_batch_norm(inputs: Inputs, params: Params) -> Signature:
     shape = has_rank(inputs, "input", range(2, MAX_RANK + 1))
-    not_empty(inputs, "input", 1)
     dtype = _check_parameters(inputs, shape[1:2])
     outputs = {"output": Output(shape, inputs["input"].dtype)}
     tracked = any(name in inputs for name in _STATISTICS)
@@ -82,7 +83,7 @@ def _check_batch_norm(inputs: Inputs, params: Params) -> Signature:
             require(inputs[name].layout != "broadcast", f"inputs.{name}.strides", problem)
         if tracked:
             outputs |= dict.fromkeys(_STATISTICS, Output(shape[1:2], dtype))
-    return Signature(outputs)
+    return Signature(outputs, only_pytorch=not all(shape[1:]))
 
 
 def _measures(params: Params) -> bool:
@@ -164,9 +165,13 @@ def _draw_layer_norm(draw: Choices, dtype: str) -> Config:
 
 
 def _check_rms_norm(inputs: Inputs, params: Params) -> Signature:
-    working = "float64" if same_dtype(inputs) == "float64" else "float32"
+    all_floats(inputs)
+    input = inputs["input"]
+    working = "float64" if input.dtype == "float64" else "float32"
     resolved = {"eps": 2 * DTYPES[working].unit} if params["eps"] is None else {}
-    return replace(_check_layer_norm(inputs, params), resolved=resolved)
+    alike = {name: replace(tensor, dtype=input.dtype) for name, tensor in inputs.items()}
+    mixed = any(tensor.dtype != input.dtype for tensor in inputs.values())
+    return replace(_check_layer_norm(alike, params), resolved=resolved, only_pytorch=mixed)
 
 
 def _draw_rms_norm(draw: Choices, dtype: str) -> Config:
@@ -177,14 +182,15 @@ def _draw_rms_norm(draw: Choices, dtype: str) -> Config:
 
 def _check_group_norm(inputs: Inputs, params: Params) -> Signature:
     shape, groups = has_rank(inputs, "input", range(2, MAX_RANK + 1)), params["num_groups"]
-    not_empty(inputs, "input", 1)
     if shape[1] % groups:
         raise CaseError("params.num_groups", f"{groups} does not divide the {shape[1]} channels")
     if math.prod(shape) == groups and shape[0] == 1:
         problem = f"found {shown(shape)}; a batch of one needs more than one value per group"
         raise CaseError("inputs.input.shape", problem)
     _check_parameters(inputs, shape[1:2])
-    return Signature({"output": Output(shape, inputs["input"].dtype)})
+    return Signature(
+        {"output": Output(shape, inputs["input"].dtype)}, only_pytorch=not all(shape[1:])
+    )
 
 
 def _group_norm_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..choices import Choices
-from ..dtypes import NUMBERS
+from ..dtypes import WITH_BOOL
 from ..errors import require
 from . import params as kinds
 from .reduce import reduced_dimensions
@@ -46,7 +46,7 @@ def _draw(draw: Choices, dtype: str, top: bool) -> Config:
 
 
 _op = partial(
-    Op, inputs=("input",), check=_check, dimensions=reduced_dimensions, dtypes=NUMBERS, weight=3
+    Op, inputs=("input",), check=_check, dimensions=reduced_dimensions, dtypes=WITH_BOOL, weight=3
 )
 
 OPS = (

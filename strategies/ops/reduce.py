@@ -5,10 +5,22 @@ from dataclasses import replace
 from functools import partial
 
 from ..choices import Choices
-from ..dtypes import DTYPES, NUMBERS, Shape
+from ..dtypes import DTYPES, NUMBERS, WITH_BOOL, Shape
 from ..errors import CaseError, require, shown
 from . import params as kinds
-from .spec import Config, Dimension, Inputs, Op, Output, Params, Place, Signature, draw_shape
+from .spec import (
+    Config,
+    Dimension,
+    Inputs,
+    Op,
+    Output,
+    Params,
+    Place,
+    Signature,
+    draw_shape,
+    has_shape,
+    same_dtype,
+)
 
 
 def reduced_axes(dim: int | Shape | None, rank: int) -> Shape:
@@ -137,6 +149,43 @@ def _draw_softmax(draw: Choices, dtype: str) -> Config:
 
 
 _PARAMS = {"dim": kinds.axes(None), "keepdim": kinds.flag()}
+
+
+def _check_normalize(inputs: Inputs, params: Params) -> Signature:
+    require(params["p"] >= 1, "params.p", f"found {params['p']}; expected 1 or more")
+    input = inputs["input"]
+    _check_axes(params["dim"], input.shape)
+    require(input.size or params["p"] < math.inf, "inputs.input.shape", "no maximum is of nothing")
+    return Signature({"output": Output(input.shape, input.dtype)})
+
+
+def _draw_normalize(draw: Choices, dtype: str) -> Config:
+    config = _draw_softmax(draw, dtype)
+    orders = (2, 2, 2, 1, 3, *[math.inf] * all(config.shapes["input"]))
+    return replace(
+        config,
+        params={**config.params, "p": draw.pick(orders), "eps": draw.pick((1e-12, 1e-12, 1e-3))},
+    )
+
+
+def _check_similarity(inputs: Inputs, params: Params) -> Signature:
+    has_shape(inputs, "x2", inputs["x1"].shape)
+    same_dtype(inputs)
+    return Signature(
+        _check({"input": inputs["x1"]}, {"dim": params["dim"], "keepdim": False}).outputs
+    )
+
+
+def _draw_similarity(draw: Choices, dtype: str) -> Config:
+    config = _draw_softmax(draw, dtype)
+    return Config(dict.fromkeys(("x1", "x2"), config.shapes["input"]), config.params)
+
+
+def _similarity_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:
+    own = enumerate(reduced_dimensions({"input": inputs["x1"]}, params))
+    return [replace(d, places=(Place("x1", axis), Place("x2", axis))) for axis, d in own]
+
+
 _op = partial(
     Op,
     inputs=("input",),
@@ -147,7 +196,7 @@ _op = partial(
     accumulates=True,
 )
 _along = partial(_op, draw=_draw_softmax, params={"dim": kinds.axis()})
-_over_one = partial(_op, params={**_PARAMS, "dim": kinds.axis(None)}, dtypes=NUMBERS, weight=2)
+_over_one = partial(_op, params={**_PARAMS, "dim": kinds.axis(None)}, dtypes=WITH_BOOL, weight=2)
 
 OPS = (
     _op(
@@ -155,7 +204,7 @@ OPS = (
         large=Config({"input": (1 << 18,)}),
         check=_check_sum,
         draw=_draw,
-        dtypes=NUMBERS,
+        dtypes=WITH_BOOL,
         sparse_inputs=("input",),
     ),
     _op("nansum", check=_check, draw=_draw, weight=2, absorbs=lambda params: ["input"]),
@@ -165,10 +214,13 @@ OPS = (
         for name in ("var", "std")
     ),
     *(
-        _op(name, check=_check_extreme, draw=partial(_draw, may_be_empty=False), dtypes=NUMBERS)
+        _op(name, check=_check_extreme, draw=partial(_draw, may_be_empty=False), dtypes=WITH_BOOL)
         for name in ("amax", "amin")
     ),
-    *(_over_one(name, check=_check_position, draw=_draw_one_axis) for name in ("argmax", "argmin")),
+    *(
+        _over_one(name, check=_check_position, draw=_draw_one_axis, dtypes=NUMBERS)
+        for name in ("argmax", "argmin")
+    ),
     _over_one(
         "prod",
         check=_check_one_axis,
@@ -181,14 +233,36 @@ OPS = (
         draw=_draw_norm,
         params={"ord": kinds.number(2, infinite=True), **_PARAMS},
     ),
-    _along("cumsum", check=_check_scan, dtypes=NUMBERS),
-    _along("cumprod", check=_check_scan, dtypes=NUMBERS, usually={"input": "unit"}),
+    _along("cumsum", check=_check_scan, dtypes=WITH_BOOL),
+    _along("cumprod", check=_check_scan, dtypes=WITH_BOOL, usually={"input": "unit"}),
     *(_along(name, check=_check_softmax) for name in ("softmax", "log_softmax")),
+    _along("logcumsumexp", check=_check_softmax, weight=2),
+    _op(
+        "normalize",
+        check=_check_normalize,
+        draw=_draw_normalize,
+        params={
+            "p": kinds.number(2, infinite=True),
+            "dim": kinds.axis(1),
+            "eps": kinds.number(1e-12, low=0),
+        },
+        weight=2,
+    ),
+    _op(
+        "cosine_similarity",
+        inputs=("x1", "x2"),
+        check=_check_similarity,
+        draw=_draw_similarity,
+        dimensions=_similarity_dimensions,
+        params={"dim": kinds.axis(1), "eps": kinds.number(1e-8, low=0)},
+        large=Config(dict.fromkeys(("x1", "x2"), (4, 1 << 16))),
+        weight=2,
+    ),
     _op(
         "logsumexp",
         check=_check_logsumexp,
         draw=partial(_draw, may_omit=False),
         params={**_PARAMS, "dim": kinds.axes()},
-        dtypes=NUMBERS,
+        dtypes=WITH_BOOL,
     ),
 )

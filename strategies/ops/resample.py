@@ -94,10 +94,14 @@ def _check_grid(inputs: Inputs, params: Params) -> Signature:
     )
     grid = has_rank(inputs, "grid", (len(space) + 2,))
     has_shape(inputs, "grid", (batch, *grid[1:-1], len(space)))
-    for name in inputs:
-        not_empty(inputs, name)
+    not_empty(inputs, "input", 2)
     output = Output((batch, channels, *grid[1:-1]), same_dtype(inputs))
-    return Signature({"output": output}, 5 ** len(space), math.prod(output.shape) * 4 ** len(space))
+    return Signature(
+        {"output": output},
+        5 ** len(space),
+        math.prod(output.shape) * 4 ** len(space),
+        only_pytorch=not all(output.shape),
+    )
 
 
 def _grid_dimensions(inputs: Inputs, params: Params) -> list[Dimension]:

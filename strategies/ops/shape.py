@@ -3,7 +3,7 @@
 import math
 
 from ..choices import Choices
-from ..dtypes import NUMBERS
+from ..dtypes import DTYPES
 from ..errors import require, shown
 from . import params as kinds
 from .spec import (
@@ -19,6 +19,7 @@ from .spec import (
     fits_scalars,
     has_axis,
     has_rank,
+    holds,
     not_empty,
 )
 
@@ -64,7 +65,11 @@ def _draw_pad(draw: Choices, dtype: str) -> Config:
         for size in shape[: -count - 1 : -1]
         for _ in range(2)
     ]
-    value = draw.pick((None, None, 1, -3)) if mode == "constant" else None
+    value = (
+        draw.pick([v for v in (None, None, 1, -3) if holds(dtype, v)])
+        if mode == "constant"
+        else None
+    )
     return Config({"input": tuple(shape)}, {"pad": pad, "mode": mode, "value": value})
 
 
@@ -94,7 +99,7 @@ OPS = (
         },
         batched=False,
         large=Config({"input": (8, 16, 48, 48)}, {"pad": (2, 2, 2, 2), "mode": "reflect"}),
-        dtypes=NUMBERS,
+        dtypes=tuple(DTYPES),
         weight=5,
     ),
     Op(
@@ -105,7 +110,7 @@ OPS = (
         each_axis,
         {"dim0": kinds.axis(), "dim1": kinds.axis()},
         large=Config({"input": (512, 512)}, {"dim0": 0, "dim1": 1}),
-        dtypes=NUMBERS,
+        dtypes=tuple(DTYPES),
         sparse_inputs=("input",),
         batched=False,
     ),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..aim import Aim
 from ..choices import Choices
-from ..dtypes import DTYPES, FLOATS, Array, Shape
+from ..dtypes import DTYPES, FLOAT8, FLOATS, Array, Shape
 from ..errors import CaseError, shown, unknown
 from ..graph import Graph
 from ..tensor import MAX_RANK, Tensor
@@ -34,6 +34,10 @@ class Signature:
     """The elements of the input with its padding."""
     resolved: Params = field(default_factory=dict)
     """Parameters whose default depends on the rest of the config, spelt out."""
+    only_pytorch: bool = False
+    """Whether it is an edge case that the other frameworks' ops do not define."""
+    as_rows: bool = False
+    """Whether its tensors of rank 0 count as having one axis."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,8 @@ class Op:
             if name not in inputs and name not in self.optional:
                 raise CaseError(f"inputs.{name}", f"missing; {self.name} requires it")
         numbers = [name for name in self.inputs if name in inputs and name not in self.indexes]
-        for name in numbers[:1] + [name for name in inputs if inputs[name].dtype == "bool"]:
+        unusual = [k for k in numbers if inputs[k].dtype in FLOAT8] * self.promotes
+        for name in numbers[:1] + unusual:
             if inputs[name].dtype not in self.dtypes:
                 problem = f"found {inputs[name].dtype}; {self.name} takes {', '.join(self.dtypes)}"
                 raise CaseError(f"inputs.{name}.dtype", problem)
@@ -174,6 +179,14 @@ def same_dtype(inputs: Inputs) -> str:
     return tensor.dtype
 
 
+def all_floats(inputs: Inputs) -> None:
+    for name, tensor in inputs.items():
+        if tensor.dtype not in FLOATS:
+            raise CaseError(
+                f"inputs.{name}.dtype", f"found {tensor.dtype}; expected {', '.join(FLOATS)}"
+            )
+
+
 def has_rank(inputs: Inputs, name: str, ranks: Collection[int]) -> Shape:
     shape = inputs[name].shape
     if len(shape) not in ranks:
@@ -197,7 +210,9 @@ def has_axis(params: Params, name: str, shape: Shape) -> int:
 
 
 def holds_indices(inputs: Inputs, name: str) -> None:
-    if name in inputs and (DTYPES[inputs[name].dtype].floating or inputs[name].storage.sparse):
+    if name in inputs and (
+        inputs[name].dtype not in ("int64", "int32") or inputs[name].storage.sparse
+    ):
         raise CaseError(
             f"inputs.{name}", f"found {inputs[name].dtype}; expected dense int64 or int32"
         )
@@ -225,12 +240,21 @@ def not_empty(inputs: Inputs, name: str, first_axis: int = 0) -> None:
         raise CaseError(f"inputs.{name}.shape", problem)
 
 
+def holds(dtype: str, value: object) -> bool:
+    """Whether a drawn parameter may go with tensors of this dtype."""
+    if not isinstance(value, int | float) or DTYPES[dtype].floating:
+        return True
+    return isinstance(value, int) and DTYPES[dtype].lowest <= value <= DTYPES[dtype].largest
+
+
 def fits_scalars(params: Params, dtype: str, *names: str) -> None:
     kind = DTYPES[dtype]
     for name in names:
         if params[name] is None or (kind.floating and math.isinf(params[name])):
             continue
-        if abs(params[name]) > kind.largest or not (kind.floating or type(params[name]) is int):
+        if not kind.lowest <= params[name] <= kind.largest or not (
+            kind.floating or type(params[name]) is int
+        ):
             raise CaseError(f"params.{name}", f"found {params[name]}; expected a value of {dtype}")
 
 

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
-from ..dtypes import FLOATS, NUMBERS
+from ..choices import Choices
+from ..dtypes import DTYPES, FLOAT8, FLOATS, USUAL
 from ..errors import require
 from . import params as kinds
 from .elementwise import elementwise
-from .spec import Inputs, Output, Params, Signature
+from .spec import Config, Inputs, Output, Params, Signature, draw_shape
 
 _KEEP_ZERO = "sqrt expm1 log1p sin tan asin atan sinh tanh asinh atanh erf erfinv"
 """These have sparse kernels."""
-_OTHERS = "exp exp2 log log2 log10 rsqrt reciprocal cos acos cosh acosh erfc lgamma sinc logit"
+_OTHERS = (
+    "exp exp2 log log2 log10 rsqrt reciprocal cos acos cosh acosh erfc lgamma digamma i0 sinc logit"
+)
 _DOMAINS = {
     **dict.fromkeys(("asin", "acos", "atanh", "erfinv", "logit", "sinc"), "uniform"),
     **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "acosh"), "positive"),
@@ -22,7 +25,15 @@ def _has_a_bound(params: Params) -> None:
 
 
 def _check_cast(inputs: Inputs, params: Params) -> Signature:
+    usual = params["saturate"] is None or params["dtype"] in FLOAT8
+    require(usual, "params.saturate", "only a cast to float8 has it")
     return Signature({"output": Output(inputs["input"].shape, params["dtype"])})
+
+
+def _draw_cast(draw: Choices, dtype: str) -> Config:
+    """It has an 8-bit target only if its input has one. `draw_case` knows of others."""
+    target = draw.pick(tuple(DTYPES) if DTYPES[dtype].byte else USUAL)
+    return Config({"input": draw_shape(draw)}, {"dtype": target})
 
 
 OPS = (
@@ -52,7 +63,13 @@ OPS = (
         max=(kinds.number(None), (1, None, 6, 0.7)),
     ),
     replace(
-        elementwise("to", dtype=(kinds.named(*NUMBERS), NUMBERS)),
+        elementwise(
+            "to",
+            dtypes=tuple(DTYPES),
+            dtype=(kinds.named(*DTYPES), USUAL),
+            saturate=(kinds.one_of(None, True, False), (None,)),
+        ),
+        draw=_draw_cast,
         check=_check_cast,
         promotes=False,
         signed_zeros=True,

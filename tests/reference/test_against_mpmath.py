@@ -21,8 +21,8 @@ mp.mp.dps = 50
 STEP = mp.mpf(10) ** -20
 DOMAINS = {"acosh": "large", **dict.fromkeys(("log1p", "pow", "xlogy"), "positive")}
 IN_FLOAT64 = (
-    "gelu erf erfc erfinv lgamma sinc exp2 log2 log10 selu celu hardsigmoid hardswish logaddexp2"
-    " scaled_dot_product_attention cross_entropy vector_norm"
+    "gelu erf erfc erfinv lgamma digamma i0 sinc exp2 log2 log10 selu celu hardsigmoid hardswish"
+    " logaddexp2 normalize scaled_dot_product_attention cross_entropy vector_norm"
 )
 """SciPy's functions stop at float64, and these formulas' constants are Python floats."""
 ANY_WRITE_WINS = ("scatter", "index_put")
@@ -138,12 +138,12 @@ def assert_match_the_definition(configs, dtype):
 
 
 def test_every_op_has_a_definition():
-    assert DEFINITIONS.keys() == OPS.keys()
+    assert DEFINITIONS.keys() == {name for name, op in OPS.items() if op.family != "quantised"}
 
 
 @pytest.mark.parametrize("count", [5, pytest.param(40, marks=pytest.mark.long)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", DEFINITIONS)
 def test_reference_and_its_gradients_match_the_definition(op, dtype, count):
     assert_match_the_definition(small_configs(op, count), dtype)
 

@@ -25,11 +25,16 @@ UNARY = [
     for name, op in OPS.items()
     if op.family in ("unary", "activation") and name not in STEPPED.split()
 ]
-IN_FLOAT64 = "gelu erf erfc erfinv lgamma"
+IN_FLOAT64 = "gelu erf erfc erfinv lgamma digamma i0"
 """SciPy's functions stop there, so their own errors are left."""
-AT_A_ROOT = {("lgamma", "grad_input")}
+AT_A_ROOT = {("lgamma", "grad_input"), ("digamma", "output")}
 """Its points lie beside roots that no formula isolates, so its ULP is at least that of 1."""
-LARGEST = dict.fromkeys(("lgamma", "sinc"), 1e15) | {"gelu": 1e4, "erf": 1e4, "erfc": 1e4}
+LARGEST = dict.fromkeys(("lgamma", "digamma", "sinc"), 1e15) | {
+    "i0": 1e4,
+    "gelu": 1e4,
+    "erf": 1e4,
+    "erfc": 1e4,
+}
 """Beyond these, every number is a pole or a root, or mpmath takes too long."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ulpfuzz.strategies.case import Case, case_of
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
@@ -21,6 +21,7 @@ from ..base import (
     listed,
     unless,
 )
+from ..derivatives import JVP, REVERSE, outputs_of, parts, transformed
 from . import structure
 from .formula import Formula, Writers
 
@@ -42,6 +43,7 @@ class Jax(Backend):
     refusals = ("^NotImplementedError",)
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True
+    call_forms, tangent_routes = frozenset({"tangents"}), (JVP, REVERSE)
     slowness = 6
 
     def __init__(self, variant: str = "") -> None:
@@ -59,6 +61,9 @@ class Jax(Backend):
         formula, sparse = _formula(case), has_sparse(case)
         for tensor in case.inputs.values():
             unless(tensor.storage.format in ("dense", "coo", "csr"), "JAX has only BCOO and BCSR")
+        if case.tangents:
+            yield from (_with_tangents(part, formula, route) for part in parts(case, route))
+            return
         if sparse and case.spec.sparse_inputs and not formula.composed:
             yield _program(case, formula, SPARSE_KERNEL, [])
         storage = DENSE_FALLBACK if sparse else ""
@@ -121,6 +126,22 @@ def _forward(
     return function(title, inputs, [*body, *formula.lines, last])
 
 
+def _with_tangents(case: Case, formula: Formula, route: str) -> Program:
+    arguments = {name: portable(tensor.array) for name, tensor in case.tensors.items()}
+    passed = [
+        f"{k}.astype(jnp.{t.dtype})" if DTYPES[t.dtype].foreign else k
+        for k, t in case.tensors.items()
+    ]
+    body = transformed(case, route, "jax", f"forward({', '.join(case.inputs)})")
+    texts = (
+        _forward(case, formula, ["output"]),
+        "@jax.jit\n"
+        + function("compiled", arguments, [*body, f"return {by_name(outputs_of(case, route))}"]),
+        function("run", arguments, [f"return compiled({', '.join(passed)})"]),
+    )
+    return Program("\n".join(texts), arguments, composed=formula.composed)
+
+
 def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> Program:
     arguments: dict[str, Array] = {}
     passed, parameters, body = [], [], []
@@ -131,8 +152,8 @@ def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> P
             holds_values = key in (name, f"{name}_values")
             parameters.append(name if holds_values else key)
             passed.append(
-                f"{key}.astype(jnp.bfloat16)"
-                if holds_values and tensor.dtype == "bfloat16"
+                f"{key}.astype(jnp.{tensor.dtype})"
+                if holds_values and DTYPES[tensor.dtype].foreign
                 else key
             )
         if tensor.storage.sparse:
@@ -158,10 +179,10 @@ def _program(case: Case, formula: Formula, storage: str, wanted: list[str]) -> P
         body.append(f"output = sparse.todense(sparse.sparsify(forward)({inputs}))")
     else:
         body.append(f"{targets} = forward({inputs})")
-    parts = (
+    texts = (
         "from jax.experimental import sparse\n" if storage else "",
         _forward(case, formula, seeded + others, len(seeded)),
         "@jax.jit\n" + function("compiled", parameters, [*body, f"return {by_name(outputs)}"]),
         function("run", arguments, [f"return compiled({', '.join(passed)})"]),
     )
-    return Program("\n".join(filter(None, parts)), arguments, storage, formula.composed)
+    return Program("\n".join(filter(None, texts)), arguments, storage, formula.composed)

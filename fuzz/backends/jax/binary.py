@@ -32,5 +32,7 @@ OPS: Writers = {
     "div": _div,
     "pow": spelt("jnp.power(input, exponent)"),
     "xlogy": spelt("jax.scipy.special.xlogy(input, other)"),
+    "addcmul": spelt("input + {value} * tensor1 * tensor2", composed=True),
+    "addcdiv": spelt("input + {value} * tensor1 / tensor2", composed=True),
     "lerp": spelt("input + weight * (end - input)", composed=True),
 }

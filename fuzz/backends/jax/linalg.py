@@ -20,6 +20,6 @@ def _product(case: Case) -> Formula:
 
 
 OPS: Writers = {
-    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "addmm", "baddbmm"), _product),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "addmm", "addmv", "baddbmm"), _product),
     "linear": _linear,
 }

@@ -27,7 +27,14 @@ def _along(module: str, case: Case) -> Formula:
     return one_call(f"{module}.{case.op}(input, axis={case.params['dim']})")
 
 
+def _logcumsumexp(case: Case) -> Formula:
+    rank = len(case.inputs["input"].shape)
+    unless(rank, "JAX needs an axis")
+    return one_call(f"jax.lax.cumlogsumexp(input, {case.params['dim'] % rank})")
+
+
 OPS: Writers = {
+    "logcumsumexp": _logcumsumexp,
     **{op: partial(_reduce, f"jnp.{op}") for op in ("sum", "nansum", "mean", "var", "std", "prod")},
     "amax": partial(_reduce, "jnp.max"),
     "amin": partial(_reduce, "jnp.min"),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ulpfuzz.arithmetic.traits import TRAITS
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import portable
+from ulpfuzz.strategies.dtypes import DTYPES, portable
 from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.ops import OPS
@@ -174,7 +174,9 @@ def _call(case: Case, name: str, leading: tuple[str, ...], description: Descript
 def _tensor(name: str, tensor: Tensor) -> str:
     """Each call gets its own copy, so a kernel may write to its arguments."""
     values = (
-        f"{name}.astype(ml_dtypes.bfloat16)" if tensor.dtype == "bfloat16" else f"{name}.copy()"
+        f"{name}.astype(ml_dtypes.{tensor.dtype})"
+        if DTYPES[tensor.dtype].foreign
+        else f"{name}.copy()"
     )
     if tensor.layout == "contiguous":
         return values

@@ -79,5 +79,5 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[Any]:
 def export(value: Any) -> tuple[Any, str]:
     if hasattr(value, "requires_grad"):
         return sys.modules["ulpfuzz.backends.own.subject"].exported(value)  # type: ignore[no-any-return]
-    plain = np.float32 if value.dtype.name == "bfloat16" else value.dtype
+    plain = np.float32 if value.dtype.type.__module__ == "ml_dtypes" else value.dtype
     return np.array(value, plain, order="C"), value.dtype.name

@@ -15,6 +15,7 @@ class Naive(Backend):
     prelude = "from ulpfuzz.backends.naive.sequential import run"
     modules = ("ulpfuzz.backends.naive.sequential",)
     accountable = False
+    call_forms = frozenset({"tangents", "out", "in_place", "only_pytorch"})
 
     def shares_programs(self, case: Case) -> bool:
         return False

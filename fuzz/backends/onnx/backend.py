@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import DTYPES, FLOAT8, Array
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
@@ -25,15 +25,6 @@ from .graph import linked
 from .node import Node, Writers, has_nan
 
 _NODES: Writers = from_families(__package__)
-_TYPES = {
-    "float32": "float",
-    "float64": "double",
-    "float16": "float16",
-    "bfloat16": "float",
-    "int32": "int32",
-    "int64": "int64",
-    "bool": "bool",
-}
 _WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2", "exponent")
 _HEADER = '<ir_version: 10, opset_import: ["" : {}{}]>'
 _SESSION = "session = ort.InferenceSession(model.SerializeToString(), options, [{!r}]{})"
@@ -118,19 +109,31 @@ class OnnxRuntime(Backend):
 
 def _declare(name: str, dtype: str, shape: tuple[int, ...] | None) -> str:
     sizes = "[]" if shape is None else str(list(shape)).replace(" ", "") if shape else ""
-    return f"{_TYPES[dtype]}{sizes} {name}"
+    return f"{'float' if DTYPES[dtype].foreign else DTYPES[dtype].onnx}{sizes} {name}"
 
 
-def _model(
-    inputs: list[str], outputs: list[str], node: Node, domain: str = "", bfloat16: bool = False
-) -> list[str]:
-    nodes = [*node.earlier, node]
-    if bfloat16:  # The Python API has no such arrays, so they travel as float32.
-        casts = [Node("Cast", [name], {"to": 16}, [f"{name}16"]) for name in node.inputs]
-        narrow = replace(node, inputs=[cast.outputs[0] for cast in casts], outputs=["output16"])
-        nodes = [*casts, narrow, Node("Cast", ["output16"], {"to": 1})]
+def _cast(source: str, dtype: str, result: str) -> Node:
+    exactly = {"saturate": 0} if dtype in FLOAT8 else {}
+    return Node("Cast", [source], {"to": DTYPES[dtype].onnx_code, **exactly}, [result])
+
+
+def _between_casts(case: Case, node: Node) -> list[Node]:
+    """The Python API has no arrays of the dtypes that NumPy lacks, so they travel as float32."""
+    foreign = {
+        k: f"{k}_own"
+        for k in node.inputs
+        if k in case.inputs and DTYPES[case.inputs[k].dtype].foreign
+    }
+    casts = [_cast(name, case.inputs[name].dtype, own) for name, own in foreign.items()]
+    node = replace(node, inputs=[foreign.get(name, name) for name in node.inputs])
+    if not DTYPES[case.outputs["output"].dtype].foreign:
+        return [*node.earlier, *casts, node]
+    return [*casts, replace(node, outputs=["output_own"]), _cast("output_own", "float32", "output")]
+
+
+def _model(inputs: list[str], outputs: list[str], nodes: list[Node], domain: str = "") -> list[str]:
     return [
-        f"model = onnx.parser.parse_model('''{_HEADER.format(node.opset, domain)}",
+        f"model = onnx.parser.parse_model('''{_HEADER.format(max(node.opset for node in nodes), domain)}",
         f"    graph ({', '.join(inputs)}) => ({', '.join(outputs)})",
         f"    {{ {'  '.join(each.statement for each in nodes)} }}''')",
     ]
@@ -168,13 +171,13 @@ def _program(
     }
     outputs = [_declare(name, dtype, None) for name, dtype in dtypes.items()]
     set_up = [
-        *_model(declared, outputs, node, bfloat16=case.dtype == "bfloat16"),
+        *_model(declared, outputs, _between_casts(case, node)),
         *initializers,
         *session,
     ]
     results = ", ".join(f'"{name}": {value}' for name, value in node.results.items())
-    if case.dtype == "bfloat16":
-        results += ".astype(onnx.helper.tensor_dtype_to_np_dtype(16))"
+    if (result := DTYPES[case.outputs["output"].dtype]).foreign:
+        results += f".astype(onnx.helper.tensor_dtype_to_np_dtype({result.onnx_code}))"
     body = [
         f"[{', '.join(returned)}] = session.run(None, {{{', '.join(feeds)}}})",
         f"return {{{results}}}",
@@ -211,7 +214,7 @@ def _sparse_product(case: Case, session: list[str]) -> Program:
         _declare("other", right.dtype, right.shape),
     ]
     body = [
-        *_model(inputs, [_declare("output", case.dtype, None)], node, ', "com.microsoft" : 1'),
+        *_model(inputs, [_declare("output", case.dtype, None)], [node], ', "com.microsoft" : 1'),
         *session,
         f"indices = [{indices}]",
         f"matrix = ort.SparseTensor.sparse_{left.storage.format}_from_numpy("

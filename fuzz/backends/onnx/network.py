@@ -10,7 +10,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, NUMBERS, Array
+from ulpfuzz.strategies.dtypes import DTYPES, USUAL, Array
 
 from ..base import Unsupported, unless
 from ..network import MOST_STEPS, Arrays, Call, Network, Port, Slot, Watch, step_towards
@@ -73,7 +73,7 @@ def _port(value: Any) -> Port:
 def _floating(values: object) -> bool:
     return (
         isinstance(values, np.ndarray)
-        and values.dtype.name in NUMBERS
+        and values.dtype.name in USUAL
         and DTYPES[values.dtype.name].floating
     )
 

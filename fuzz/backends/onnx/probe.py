@@ -49,7 +49,8 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[None]:
 
 def export(value: Any) -> tuple[Any, str]:
     array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array, array.dtype.name
+    foreign = array.dtype.type.__module__ == "ml_dtypes"
+    return array.astype(np.float32) if foreign else array, array.dtype.name
 
 
 def environment() -> str:

@@ -7,14 +7,12 @@ from functools import partial
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 
-from ..base import unless
 from .node import Node, Writers, plain, scalars
 
 _NAMED_ALIKE = (
     "abs neg sign sqrt exp log reciprocal sin cos tan asin acos atan sinh cosh tanh asinh acosh"
     " atanh erf floor ceil round"
 )
-_TYPE_CODES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 11}
 
 
 def clip(case: Case, low: float | None, high: float | None) -> Node:
@@ -26,8 +24,13 @@ def clip(case: Case, low: float | None, high: float | None) -> Node:
 
 
 def _cast(case: Case) -> Node:
-    unless(case.params["dtype"] in _TYPE_CODES, "the Python API has no such arrays")
-    return Node("Cast", ["input"], {"to": _TYPE_CODES[case.params["dtype"]]})
+    saturate = {} if case.params["saturate"] is None else {"saturate": int(case.params["saturate"])}
+    return Node(
+        "Cast",
+        ["input"],
+        {"to": DTYPES[case.params["dtype"]].onnx_code, **saturate},
+        has_bfloat16=True,
+    )
 
 
 def _square(case: Case) -> Node:

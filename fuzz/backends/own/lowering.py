@@ -19,7 +19,7 @@ from .aten import Call, tensors_in
 from .building import Builder
 from .memory import Memory, covered
 
-_UNLIKE = ("to", "transpose", "einsum", "index_put", "embedding_bag")
+_UNLIKE = ("to", "transpose", "einsum", "index_put", "embedding_bag", "dequantize")
 """ATen's op of each of these names is a view, or has other arguments than ours."""
 _OUR_NAMES = {
     **{name: name for name in (*OPS, *COMPARISONS, "where", "isnan") if name not in _UNLIKE},

@@ -67,7 +67,7 @@ def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
 
 def exported(value: torch.Tensor) -> tuple[Array, str]:
     dtype, value = dtype_name(value.dtype), value.detach().cpu()
-    wide = value.float() if dtype == "bfloat16" or "float8" in dtype else value
+    wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
     return np.asarray(wide.numpy(), order="C"), dtype
 
 

@@ -1,11 +1,13 @@
 """PyTorch's programs, and its backends on the CPU, which differ in settings and in proof."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
     DENSE_FALLBACK,
@@ -22,7 +24,8 @@ from ..base import (
     keywords,
     unless,
 )
-from . import calls, graph, proof, tensors
+from ..derivatives import DUAL, JVP, REVERSE, outputs_of, parts
+from . import calls, forms, graph, proof, quantised, tensors
 
 _IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
@@ -35,6 +38,7 @@ class PyTorch(Backend):
     modules: tuple[str, ...] = ("torch", "torch.fx.experimental.symbolic_shapes")
     device = "cpu"
     has_sparse_kernels = False
+    call_forms = frozenset({"out", "in_place", "only_pytorch"})
     fills = ("fill_new_tensors",)
     has_gradients = has_threads = has_deterministic_mode = True
     refusals: tuple[str, ...] = (
@@ -66,6 +70,11 @@ class PyTorch(Backend):
         self.contrast = _CONTRASTS.get(name)
 
     def call(self, case: Case, route: str) -> str:
+        if case.op in quantised.CALLS:
+            unless(not case.written, "it has no such form")
+            return quantised.CALLS[case.op](case, self.compiles)
+        if case.written and not case.spec.graph:
+            return forms.written(case)
         if not case.spec.graph:
             return calls.call(case, {name: name for name in case.inputs})
         (*lines, last), inputs = graph.statements(case, self.device), forward_inputs(case)
@@ -73,6 +82,9 @@ class PyTorch(Backend):
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         call, sparse = self.call(case, route), has_sparse(case)
+        if case.tangents:
+            yield from (self._with_tangents(part, route) for part in parts(case, route))
+            return
         storages = [DENSE_FALLBACK if sparse else ""]
         if sparse and case.spec.sparse_inputs and self.has_sparse_kernels:
             storages.insert(0, SPARSE_KERNEL)
@@ -80,6 +92,11 @@ class PyTorch(Backend):
             if case.grad_output is not None and self.has_gradients:
                 yield self._program(case, call, storage, case.differentiable)
             yield self._program(case, call, storage, [])
+
+    def refuses(self, error: str, case: Case, program: Program) -> bool:
+        unusual = bool(case.written or case.tangents)
+        lacks = unusual and any(re.search(pattern, error) for pattern in forms.REFUSALS)
+        return lacks or super().refuses(error, case, program)
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
         """What comes before `run`, and the call as `run` makes it."""
@@ -89,21 +106,48 @@ class PyTorch(Backend):
             "graph", forward_inputs(case), graph.statements(case, self.device)
         ) + "\n", call
 
-    def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
+    def _with_tangents(self, case: Case, route: str) -> Program:
+        leaves = case.differentiable if route != JVP and case.grad_output is not None else []
+        lines = forms.with_tangents(case, route, self.call(case, route))
+        lines.append(f"return {by_name(outputs_of(case, route))}")
+        return self._written(case, case.tensors, leaves, "", lines, "")
+
+    def _written(
+        self,
+        case: Case,
+        given: Mapping[str, Tensor],
+        leaves: list[str],
+        before: str,
+        lines: list[str],
+        storage: str,
+    ) -> Program:
+        """A program that builds the `given` tensors, and then runs these lines."""
         arguments: dict[str, Array] = {}
-        guards: dict[str, str] = {}
-        body = [f"torch.set_num_threads({case.threads})"]
-        if case.deterministic:
-            body.append("torch.use_deterministic_algorithms(True)")
-        for name, tensor in (case.tensors if wanted else case.inputs).items():
+        settings = [f"torch.set_num_threads({case.threads})"]
+        settings += ["torch.use_deterministic_algorithms(True)"] * case.deterministic
+        plain, guarded = [], []
+        for name, tensor in given.items():
             arguments |= arguments_of(name, tensor)
-            built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
-            leaf = ".requires_grad_()" * (name in wanted)
-            body.append(f"{name} = {built}{leaf}")
+            built = watched = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
             if 0 < tensor.span <= MOST_GUARDED and not tensor.storage.sparse:
-                updated = ", writable=True" * (name in case.outputs)
-                guards[body[-1]] = f'{name} = guard_tensor("{name}", {built}{updated}){leaf}'
+                updated = ", writable=True" * (name in case.outputs or name == case.written)
+                watched = f'guard_tensor("{name}", {built}{updated})'
+            leaf = ".requires_grad_()" * (name in leaves)
+            plain.append(f"{name} = {built}{leaf}")
+            guarded.append(f"{name} = {watched}{leaf}")
+        source, watching = (
+            before + function("run", arguments, [*settings, *own, *lines])
+            for own in (plain, guarded)
+        )
+        return Program(source, arguments, storage, guarded=watching)
+
+    def _program(self, case: Case, call: str, storage: str, wanted: list[str]) -> Program:
+        body = []
         outputs, (before, call) = list(case.signature.outputs), self.definitions(case, call)
+        before = (
+            "".join(text for name, text in quantised.IMPORTS.items() if name in before + call)
+            + before
+        )
         returned = [name for name in outputs if not name.startswith("running_")]
         body.append(f"{', '.join(returned)} = {call}")
         if storage == SPARSE_KERNEL or "to_mkldnn" in call:
@@ -124,11 +168,8 @@ class PyTorch(Backend):
         result = by_name(outputs)
         if wanted and storage == SPARSE_KERNEL:
             result = f"{{name: value.to_dense() for name, value in {result}.items()}}"
-        body.append(f"return {result}")
-        guarded = before + function("run", arguments, [guards.get(line, line) for line in body])
-        return Program(
-            before + function("run", arguments, body), arguments, storage, False, guarded
-        )
+        given = {k: t for k, t in case.tensors.items() if wanted or k != "grad_output"}
+        return self._written(case, given, wanted, before, [*body, f"return {result}"], storage)
 
 
 _DENSIFY = "output = output.to_dense(masked_grad=False)"
@@ -138,6 +179,7 @@ class Aten(PyTorch):
     """PyTorch's own kernels: the settings turn the libraries off, and the probe would see them."""
 
     has_sparse_kernels = True
+    call_forms, tangent_routes = PyTorch.call_forms | {"tangents"}, (JVP, DUAL, REVERSE)
 
     def proven(
         self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
@@ -182,9 +224,10 @@ class _OneDnn(Library):
 
     def call(self, case: Case, route: str) -> str:
         if route == "to_mkldnn":
+            unless(not case.call_forms, "oneDNN tensors take only the plain call")
             return calls.opaque_call(case)
         unless(case.op in calls.ONEDNN_DENSE, "PyTorch does not hand this op to oneDNN")
-        unless(case.dtype in LIBRARY_DTYPES, "no such oneDNN dtype")
+        unless(case.dtype in LIBRARY_DTYPES or case.op in quantised.CALLS, "no such oneDNN dtype")
         return super().call(case, route)
 
     def proven(
@@ -200,7 +243,7 @@ class _Nnpack(Library):
     )
     traits = frozenset({"fast_conv"})
     routes = ("dense", "forced")
-    has_gradients = False
+    has_gradients, call_forms = False, frozenset()
 
     def proven(
         self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]

@@ -7,6 +7,7 @@ from ..base import filled, keywords, unless
 _IN_FUNCTIONAL = {"activation", "attention", "conv", "loss", "norm", "pool", "resample"}
 _MODULES = {
     **dict.fromkeys(("linear", "softmax", "log_softmax", "pad", "embedding", "embedding_bag"), "F"),
+    **dict.fromkeys(("normalize", "cosine_similarity"), "F"),
     "sigmoid": "torch",
     "vector_norm": "torch.linalg",
 }
@@ -35,6 +36,8 @@ ONEDNN_DENSE = {
     "baddbmm",
     "einsum",
     "gelu",
+    "int_mm",
+    "scaled_mm",
 }
 """The ops that may reach oneDNN from ordinary tensors."""
 
@@ -54,7 +57,10 @@ def call(case: Case, operands: dict[str, str], spelt_out: tuple[str, ...] = ()) 
     """The call, with each input as in `operands`. Only `spelt_out` parameters show a default."""
     if case.op in _SPELT:
         return filled(_SPELT[case.op], case)
-    if "dtype" in case.params:
+    if case.op == "to":
+        # Its releases differ on whether e4m3fn saturates.
+        stated = (None, False) if case.params["dtype"] == "float8_e5m2" else (None,)
+        unless(case.params["saturate"] in stated, "PyTorch does not state that behaviour")
         return f"{operands['input']}.to(torch.{case.params['dtype']})"
     if "equation" in case.params:
         return f"torch.einsum({case.params['equation']!r}, {', '.join(operands.values())})"

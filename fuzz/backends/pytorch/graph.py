@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ulpfuzz.strategies.case import Case, case_of
+from ulpfuzz.strategies.graph import updates_its_input
 from ulpfuzz.strategies.ops.graph import Step
 from ulpfuzz.strategies.ops.structure import COMPARISONS
 from ulpfuzz.strategies.tensor import Tensor
@@ -39,6 +40,11 @@ def _expression(step: Step, operands: dict[str, str]) -> str:
     return _STRUCTURE[step.op.name].format(**operands, **params)
 
 
+def _target(case: Case) -> str:
+    """Of a graph in place. A leaf may not be written to."""
+    return case.written + ".clone()" * (case.grad_output is not None)
+
+
 def statements(case: Case, device: str) -> list[str]:
     """The body of a function of the graph's inputs."""
     graph, lines = case.spec.graph, []
@@ -52,6 +58,8 @@ def statements(case: Case, device: str) -> list[str]:
         if step.op.name in _TAKE_NUMBERS and (other := step.sources["other"]) in graph.constants:
             operands["other"] = _constant(graph.constants[other], bool(step.output.shape), device)
         texts[step.name] = _expression(step, operands)
+        if case.in_place and updates_its_input(graph) and step is case.steps[-1]:
+            texts[step.name], operands["src"] = _target(case), f"{operands['src']}.clone()"
         if uses[step.name] > 1 or "src" in operands:
             lines.append(f"{step.name} = {texts[step.name]}")
             texts[step.name] = step.name
@@ -59,4 +67,9 @@ def statements(case: Case, device: str) -> list[str]:
             dim, start = step.params["dim"], step.params["start"]
             part = f"narrow({dim}, {start}, {step.inputs['src'].shape[dim]})"
             lines.append(f"{step.name}.{part}.copy_({operands['src']})")
-    return [*lines, f"return {', '.join(texts[name] for name in graph.outputs.values())}"]
+    results = ", ".join(texts[name] for name in graph.outputs.values())
+    copied = case.in_place and not updates_its_input(graph)
+    return [
+        *lines,
+        f"return {_target(case)}.copy_({results}.clone())" if copied else f"return {results}",
+    ]

@@ -17,19 +17,23 @@ class Inductor(PyTorch):
     slowness = 60
     """Its first program also compiles a header, which can take a minute."""
 
-    def __init__(self) -> None:
-        super().__init__("inductor", "torch._inductor.config.compile_threads = 1")
+    def __init__(self, dynamic: bool = False) -> None:
+        name = "inductor:dynamic" if dynamic else "inductor"
+        super().__init__(name, "torch._inductor.config.compile_threads = 1")
+        self.varies_shapes = dynamic
+        self.contrast = ("dynamic shapes", "inductor") if dynamic else None
+        self.refusals += ("^FailOnRecompileLimitHit",)
         self.prelude = self.prelude.replace(
             "import torch\n", "import torch\nimport torch._inductor.config\n"
         )
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
         # Each program has a function of its own, so none reaches the limit on recompiling.
-        inputs = forward_inputs(case)
+        inputs = [*forward_inputs(case), *["out"] * (case.written == "out")]
         body = statements(case, self.device) if case.spec.graph else [f"return {call}"]
         compiled = function("compiled", inputs, body)
         return (
-            f"@torch.compile(fullgraph=True, dynamic=False)\n{compiled}\n",
+            f"@torch.compile(fullgraph=True, dynamic={self.varies_shapes})\n{compiled}\n",
             f"compiled({', '.join(inputs)})",
         )
 

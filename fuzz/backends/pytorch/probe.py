@@ -149,7 +149,8 @@ def unwatched(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
 def export(value: torch.Tensor) -> tuple[Any, str]:
     dtype = str(value.dtype).removeprefix("torch.")
     value = value.detach().cpu()
-    return np.asarray((value.float() if dtype == "bfloat16" else value).numpy(), order="C"), dtype
+    wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
+    return np.asarray(wide.numpy(), order="C"), dtype
 
 
 def environment() -> str:

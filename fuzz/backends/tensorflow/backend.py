@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import portable
+from ulpfuzz.strategies.dtypes import DTYPES, portable
 
 from ..base import (
     DENSE_FALLBACK,
@@ -46,6 +46,8 @@ class TensorFlow(Backend):
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         unless(case.op in WRITERS, "no TensorFlow op")
+        bytewise = DTYPES[case.dtype].byte or DTYPES[case.outputs["output"].dtype].byte
+        unless(not bytewise, "8-bit dtypes are not mapped")
         dtypes = {tensor.dtype for name, tensor in case.inputs.items() if name in case.operands}
         same = dtypes == {case.outputs["output"].dtype} or not (
             case.spec.promotes or case.spec.accumulates

@@ -64,7 +64,8 @@ def _follows_the_precision(trial: Trial) -> bool:
 
 def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
     case = trial.case
-    narrow = min((DTYPES[t.dtype] for t in case.operands.values()), key=lambda d: d.precision)
+    dtypes = (DTYPES[t.dtype] for t in case.operands.values() if not DTYPES[t.dtype].byte)
+    narrow = min(dtypes, key=lambda dtype: dtype.precision, default=trial.dtype)
     steps = f"steps:{narrow.name}"
 
     def confirm() -> str | None:
@@ -148,7 +149,11 @@ def integers_as_floats(trial: Trial) -> Iterator[Hypothesis]:
             return f"Integers are computed in {name}: small ones are right, and large ones round."
         return None
 
-    for name in () if DTYPES[trial.case.dtype].floating else ("float64", "float32"):
+    for name in (
+        ()
+        if DTYPES[trial.case.dtype].floating or DTYPES[trial.case.dtype].byte
+        else ("float64", "float32")
+    ):
         if _as_floats(trial, name):
             yield Hypothesis(lambda name=name: confirm(name))  # type: ignore[misc]
 

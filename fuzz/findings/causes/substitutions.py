@@ -61,8 +61,25 @@ def _read_as_contiguous(names: Sequence[str], case: Case) -> Case:
     return case.with_tensors(read).with_valid_values()
 
 
+def _written_as_contiguous(trial: Trial) -> bool:
+    """Whether the right values lie in a row at the start of the memory of `out`."""
+    out, errors = trial.case.tensors["out"], trial.errors
+    places = sum(index * step for index, step in zip(np.indices(out.shape), out.steps, strict=True))
+    inside = np.ravel(places) < out.size
+    moved = np.ravel(places)[inside]
+    return bool((np.abs(errors.actual[inside] - errors.exact[moved]) <= errors.budget[moved]).all())
+
+
 def ignored_strides(trial: Trial) -> Iterator[Hypothesis]:
-    strided = [name for name, tensor in trial.case.tensors.items() if tensor.strides]
+    def confirm() -> str | None:
+        others = [other for other in trial.fresh("normal", "positive") if other.fails]
+        holds = others and all(map(_written_as_contiguous, others))
+        return "It writes to `out` as if that were contiguous." if holds else None
+
+    strided_out = trial.case.written == "out" and trial.case.tensors["out"].strides
+    if strided_out and trial.output == "output" and _written_as_contiguous(trial):
+        yield Hypothesis(confirm, "out")
+    strided = [name for name, tensor in trial.case.read.items() if tensor.strides]
     subsets = (own for size in range(len(strided)) for own in combinations(strided, size + 1))
     for names in subsets:
         evidence = f"It equals the result for {_listed(names)} read as contiguous."

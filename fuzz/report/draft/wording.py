@@ -30,6 +30,9 @@ _PLACES = {
 }
 _ROUTES = {
     "to_mkldnn": "a `to_mkldnn()` input",
+    "jvp": "`jvp`",
+    "dual": "dual tensors",
+    "reverse": "double backward",
     "forced": "`torch._nnpack_spatial_convolution`",
     "constants": "weights as initializers",
     "inputs": "weights as graph inputs",
@@ -46,6 +49,12 @@ _CONDITIONS = {
     "duplicates": "duplicate entries",
     "explicit_zeros": "stored zeros",
     "gradients": "gradients",
+    "tangents": "forward mode",
+    "second_tangents": "forward over forward mode",
+    "out": "`out=`",
+    "out=input": "an input as `out=`",
+    "in_place": "its in-place form",
+    "dynamic shapes": "`dynamic=True`",
     "optimiser": "graph optimisation",
     "jit": "`jit`",
 }
@@ -96,6 +105,10 @@ def _listed(items: Sequence[str], word: str = "and") -> str:
 
 def _subject(finding: Finding) -> str:
     output = finding.output
+    if output.startswith("tangent_grad_"):
+        return f"second derivative in `{output.removeprefix('tangent_grad_')}`"
+    if output.startswith("tangent_"):
+        return "tangent" if output == "tangent_output" else "second derivative"
     if output.startswith("grad_"):
         return f"gradient of `{output.removeprefix('grad_')}`"
     return "result" if output == "output" else f"`{output}`"

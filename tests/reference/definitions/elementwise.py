@@ -48,14 +48,14 @@ def glu(input, dim):
     return passed / (1 + each(mp.exp)(-gate))
 
 
-def to(input, dtype):
-    """A reference is the value before its last rounding."""
+def to(input, dtype, saturate):
+    """A reference is the value before its last rounding. `test_8_bits.py` has the other casts."""
     return each(lambda x: mp.mpf(int(x)))(input) if dtype.startswith("int") else input
 
 
 IN_MPMATH = (
     "sign sqrt expm1 log1p log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc"
-    " erfinv floor ceil atan2 hypot"
+    " erfinv floor ceil atan2 hypot digamma"
 )
 SCALAR = {
     **{name: getattr(mp, name) for name in IN_MPMATH.split()},
@@ -83,6 +83,9 @@ SCALAR = {
     "copysign": lambda x, y: abs(x) * mp.sign(y),
     "logaddexp": lambda x, y: mp.log(mp.exp(x) + mp.exp(y)),
     "logaddexp2": lambda x, y: mp.log(2**x + 2**y, 2),
+    "i0": lambda x: mp.besseli(0, x),
+    "addcmul": lambda x, a, b, value: x + value * a * b,
+    "addcdiv": lambda x, a, b, value: x + value * a / b,
     "lerp": lambda x, y, w: x + w * (y - x),
     "relu6": lambda x: clip(x, 0, 6),
     "selu": lambda x: (

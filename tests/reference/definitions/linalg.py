@@ -30,6 +30,7 @@ DEFINITIONS = {
     "dot": lambda input, tensor: input @ tensor,
     "linear": lambda input, weight, bias: input @ weight.T + (0 if bias is None else bias),
     "addmm": lambda input, mat1, mat2, **scales: added_product(input, mat1, mat2, **scales),
+    "addmv": lambda input, mat, vec, **scales: added_product(input, mat, vec, **scales),
     "baddbmm": lambda input, batch1, batch2, **scales: added_product(
         input, batch1, batch2, **scales
     ),

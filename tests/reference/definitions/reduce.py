@@ -58,7 +58,19 @@ def topk(input, k, dim, largest, sorted):
     return {"output": np.take_along_axis(input, order, dim), "indices": order}
 
 
+def normalize(input, p, dim, eps):
+    def row(xs):
+        return xs / max(norm(list(xs), p), eps)
+
+    return np.apply_along_axis(row, dim, input)
+
+
 DEFINITIONS = {
+    "normalize": normalize,
+    "cosine_similarity": lambda x1, x2, dim, eps: (
+        normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)
+    ).sum(dim),
+    "logcumsumexp": lambda input, dim: each(mp.log)(np.cumsum(each(mp.exp)(input), dim)),
     **dict.fromkeys(("sum", "nansum"), along(mp.fsum)),
     "mean": along(mean),
     "var": along(variance),
