@@ -13,6 +13,8 @@ from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.workers.runner import Runner
 
 NARROWER = {"float64": ("float32", "float16", "bfloat16"), "float32": ("float16", "bfloat16")}
+WIDENED = [name for name, op in OPS.items() if "float64" in op.dtypes]
+"""All but the quantised ops."""
 _MOST_WORK, _PRODUCTION_EVERY = 1 << 14, 40
 
 
@@ -41,7 +43,7 @@ def _rounded(case, run):
 
 
 def _batches(seed, ops, configs, value_sets):
-    stream = Stream(seed, ops or list(OPS), NARROWER["float64"])
+    stream = Stream(seed, ops or WIDENED, NARROWER["float64"])
     production = ProductionRound(stream)
     for number in range(configs):
         rng = stream.random("correct", number)

@@ -14,6 +14,8 @@ import numpy as np
 
 from ulpfuzz import Case, Tensor
 from ulpfuzz.generation.stream import Stream
+from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.ops import OPS
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests" / "kernels"
@@ -28,13 +30,17 @@ def case(op, dtype="float32", grad=None, params=None, **inputs):
     return Case(op, tensors, params or {}, None if grad is None else Tensor.of(grad, dtype))
 
 
+def first_dtype(op):
+    return min(OPS[op].dtypes, key=list(DTYPES).index)
+
+
 def cycle(shape, values, dtype="float32", **options):
     return Tensor(dtype, shape, np.array(values), **options)
 
 
-def drawn(count, ops=None, dtypes=None, keep=lambda case: True, seed=0):
+def drawn(count, ops=None, dtypes=None, keep=lambda case: True, seed=0, **options):
     """The first `count` cases of a run that `keep` accepts, one to a config."""
-    stream, found = Stream(seed, ops, dtypes), []
+    stream, found = Stream(seed, ops, dtypes, **options), []
     for number in range(200 * count):
         if keep(candidate := stream.config(number)[number % 4]):
             found.append(candidate)

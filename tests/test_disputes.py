@@ -14,7 +14,7 @@ from support import ROOT, kernel_file, ulpfuzz
 
 from ulpfuzz import check, load_case, save_case
 from ulpfuzz.files.corpus import locate
-from ulpfuzz.strategies.dtypes import DTYPES, NUMBERS
+from ulpfuzz.strategies.dtypes import DTYPES, USUAL
 from ulpfuzz.strategies.values import DISTRIBUTIONS, Recipe
 
 WINOGRAD = ROOT / "examples" / "winograd.py"
@@ -138,7 +138,7 @@ def test_4_a_cases_bytes_depend_on_no_generator(seed):
 def test_4_every_recipe_keeps_its_bytes():
     def digest(distribution):
         total = hashlib.sha256()
-        for dtype in map(DTYPES.get, NUMBERS):
+        for dtype in map(DTYPES.get, USUAL):
             for seed in (0, 1, 2**40):
                 total.update(
                     Recipe(distribution, seed).expand(70_000 if seed == 1 else 99, dtype).tobytes()

@@ -44,6 +44,10 @@ class Differentiating(Arithmetic):
         return self.held(self._inner.constant(number))
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
+        """A kernel may take each tangent through the later steps, and only then add them."""
+        if _varies(a) and _varies(b):
+            apart = (tangent(x) * tangent(x).lift(1) for x in (a, b))
+            return self._joined(primal(a) + primal(b), *apart)
         return self._each(self._inner.add, a, b)
 
     def centre(self, x: Bounded, mean: Bounded) -> Bounded:

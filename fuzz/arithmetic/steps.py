@@ -9,7 +9,7 @@ import numpy as np
 from ulpfuzz.strategies.dtypes import Array, Shape
 
 from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, Index, in_blocks, pointwise
-from .dual import Dual, by_parts, linear, primal, tangent
+from .dual import Dual, by_parts, linear, not_smooth, primal, tangent
 from .plain import Bilinear, Fold, Linear
 
 _LEAST_STEP = 256
@@ -91,7 +91,8 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
     """
     if Dual in (type(up_to), type(above)):
         sides = partial(choose, primal(x), edge)
-        return by_parts(partial(sides, kink=kink), partial(sides, kink=True), up_to, above)
+        result = by_parts(partial(sides, kink=kink), partial(sides, kink=True), up_to, above)
+        return not_smooth(np.asarray(kink & (x.value == edge) & isinstance(x, Dual)), result)
     threshold = (
         x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
     )
@@ -104,6 +105,8 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
             gap = np.abs(above.value - up_to.value) / 2 + np.maximum(above.radius, up_to.radius)
             radius = np.where(doubt, np.where(np.isnan(x.value), np.inf, gap), radius)
             value = np.where(doubt & (gap < np.inf), above.value / 2 + up_to.value / 2, value)
+            result = Bounded(value, np.broadcast_to(radius, value.shape), x.arithmetic)
+            return not_smooth(doubt & isinstance(x, Dual), result)
     return Bounded(value, np.broadcast_to(radius, value.shape), x.arithmetic)
 
 
@@ -191,6 +194,15 @@ def refined(usual: Bounded, best: Callable[..., Array], *operands: Bounded) -> B
 def within_domain(gradient: Bounded, output: Bounded) -> Bounded:
     """A function has no slope where it has no value."""
     return undefined_where(np.isnan(output.value), gradient)
+
+
+@pointwise
+def exact_if_whole(x: Bounded, a: Bounded, b: Bounded, largest: float) -> Bounded:
+    """A sum or product of two certain whole numbers is not rounded, up to `largest`."""
+    certain = np.abs(x.value) <= largest
+    for own in (a, b):
+        certain = certain & (own.value == np.rint(own.value)) & (own.radius < 2.0**-500)
+    return Bounded(x.value, np.where(certain, 0, x.radius), x.arithmetic) if certain.any() else x
 
 
 def joined(parts: Sequence[Bounded], axis: int) -> Bounded:

@@ -180,10 +180,13 @@ def split(code: Code) -> tuple[Code, Code]:
     return first, [statement for statement in code if statement not in first]
 
 
-def what_differs(done: Code, code: Code, output: str) -> Code:
-    """The statements of `code` that must still run in a process that has run `done`."""
+def what_differs(done: Code, code: Code, *results: str) -> Code:
+    """The statements of `code` that must still run in a process that has run `done`.
+
+    `results` are the variables that the call sets or writes to.
+    """
     modules, old = _modules(code), set(map(ast.dump, done))
-    changed = {output}.union(*(_written(own) for own in code if ast.dump(own) not in old))
+    changed = set(results).union(*(_written(own) for own in code if ast.dump(own) not in old))
     for statement in code:
         reads = set(_read(statement)) - _written(statement) - modules
         # What is computed from the inputs may be used up, as a graph of gradients is.

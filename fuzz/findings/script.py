@@ -212,7 +212,8 @@ def written(
     for call in calls:
         code = _flat(call.backend, call.program, output)
         code = code if settings else inlining.without_settings(code)
-        lines += [""] * bool(done) + inlining.lines(inlining.what_differs(done, code, output))
+        rest = inlining.what_differs(done, code, output, failure.case.written)
+        lines += [""] * bool(done) + inlining.lines(rest)
         lines.append(_print(call.label, failure))
         done = code
     return _tidied(lines)

@@ -24,7 +24,9 @@ def find_triggers(problem: Problem) -> tuple[Trigger, ...]:
     found = [feature for feature in features(case) if _is_trigger(problem, feature)]
     # An input must be present for its layout to matter, which is no second trigger.
     explained = {feature.subject for feature in found if feature.trigger.axis == Axis.PATH}
-    triggers = [f.trigger for f in found if f.trigger.name not in explained]
+    triggers = [
+        f.trigger for f in found if f.subject != f.trigger.name or f.subject not in explained
+    ]
     if problem.best.output.startswith("tangent_"):  # Without them there is no such output.
         triggers += [f.trigger for f in features(case) if f.trigger.name == _direction(problem)]
     own = problem.best.outcome.execution.route

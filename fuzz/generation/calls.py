@@ -40,7 +40,7 @@ def _with_tangents(case: Case, rng: Random) -> Case | None:
         inputs = {name: case.inputs[name] for name in names or case.differentiable[:1]}
         return {name: _laid_out(t.dtype, t.shape, rng, 20) for name, t in inputs.items()}
 
-    if not case.differentiable:
+    if not case.differentiable or len({t.dtype for t in case.operands.values()}) > 1:
         return None
     return replace(edits.with_gradients(case), tangents=direction(), second_tangents=direction())
 

@@ -9,7 +9,7 @@ import numpy as np
 from ulpfuzz.arithmetic.bounded import Bounded, Choice
 from ulpfuzz.arithmetic.differentiating import Differentiating
 from ulpfuzz.arithmetic.dual import Dual, tangent
-from ulpfuzz.arithmetic.steps import spread_over, undefined_unless_finite
+from ulpfuzz.arithmetic.steps import spread_over, undefined_unless_finite, undefined_where
 from ulpfuzz.reference import backward_of, forward_of, slope_of
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.tensor import Tensor
@@ -24,6 +24,11 @@ _FORMS = 4
 def _certain(result: Any, name: str = "output") -> Bounded:
     own = result[name] if isinstance(result, dict) else result
     return own.hull() if isinstance(own, Choice) else own
+
+
+def _slope(x: Bounded) -> Bounded:
+    """There is none where there is no value."""
+    return undefined_where(~(np.isfinite(x.value) & (x.radius < np.inf)), tangent(x))
 
 
 def _elementwise(backward: Callable[..., Any], operands: Operands, tangents: Operands) -> Bounded:
@@ -76,7 +81,7 @@ def derivatives(case: Case, operands: Operands, read: Read) -> Iterator[tuple[st
         first = {name: second.held(x) for name, x in tangents.items()}
         yield (
             "tangent_tangent_output",
-            _judged(tangent(_forward_mode(case, second.operands, first)), 2),
+            _judged(_slope(_forward_mode(case, second.operands, first)), 2),
         )
     if case.grad_output is not None:
         along = _Along(operands, tangents)
@@ -84,4 +89,4 @@ def derivatives(case: Case, operands: Operands, read: Read) -> Iterator[tuple[st
             along.held(read(case.grad_output)), **along.operands, **case.arguments
         )
         for name in case.differentiable:
-            yield f"tangent_grad_{name}", _judged(tangent(_certain(gradients, name)), 2)
+            yield f"tangent_grad_{name}", _judged(_slope(_certain(gradients, name)), 2)

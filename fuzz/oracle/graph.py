@@ -15,6 +15,7 @@ import numpy as np
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice, Deferred, in_blocks, pointwise
 from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.arithmetic.steps import (
+    exact_if_whole,
     in_any_order,
     relative,
     rounded,
@@ -37,6 +38,8 @@ Result = Bounded | Choice
 
 _DEEPEST = 24
 """Deferred steps call each other, so a longer run of them would exhaust Python's stack."""
+_RING, _TO_WHOLE = ("add", "sub", "mul"), ("round", "floor", "ceil", "trunc")
+"""A zero point is added to a rounded value, and a cast to 8 bits would truncate any doubt."""
 _LOWEST = [-DTYPES[name].largest for name in ("float64", "float32", "bfloat16", "float16")]
 
 
@@ -116,6 +119,7 @@ class Evaluation:
         self._tile = min(floats, key=lambda d: d.precision, default=None) if case.traced else None
         self._returned = returned_narrow(self._steps, self._graph.outputs) if case.traced else {}
         self._products = attention_products(self._steps) if self._tile else {}
+        self._quantises = case.traced and any(s.op.name in _TO_WHOLE for s in self._steps)
         for step in self._steps:
             self._forward(step)
         if case.grad_output is not None:
@@ -182,7 +186,11 @@ class Evaluation:
 
     def _forward(self, step: Step) -> None:
         if step.sources:
-            found = forward_of(step.op)(**self._operands(step), **step.arguments)
+            operands = self._operands(step)
+            found = forward_of(step.op)(**operands, **step.arguments)
+            if self._quantises and step.op.name in _RING and step.params.get("alpha", 1) == 1:
+                largest = 2.0 ** DTYPES[step.output.dtype].precision
+                found = exact_if_whole(found, operands["input"], operands["other"], largest)
         else:
             found = filler(self._arithmetic_of(step).constant(1), step.params["value"])
             found = found.rearranged(lambda x: np.broadcast_to(x, step.output.shape))

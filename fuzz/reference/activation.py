@@ -10,6 +10,7 @@ from ulpfuzz.arithmetic.bounded import Bounded, Choice
 from ulpfuzz.arithmetic.steps import (
     cancelling,
     choose,
+    either,
     in_any_order,
     joined,
     saturating,
@@ -186,9 +187,14 @@ silu, silu_backward = with_slope(
     lambda x: x * _sigmoid(x),
     lambda x: cancelling(_sigmoid(x) * (1 + x * (1 - _sigmoid(x))), conditioned.silu_slope, x),
 )
-logsigmoid, logsigmoid_backward = with_slope(
-    lambda x: -soft_positive_part(-x), lambda x: soft_slope(-x)
-)
+
+
+def _logsigmoid_slope(x: Bounded) -> Bounded:
+    # The textbook's second derivative is that of 1 - sigmoid(x).
+    return either(soft_slope(-x), 1 - _sigmoid(x)) if x.arithmetic.over else soft_slope(-x)
+
+
+logsigmoid, logsigmoid_backward = with_slope(lambda x: -soft_positive_part(-x), _logsigmoid_slope)
 
 
 def softsign(input: Bounded) -> Bounded:

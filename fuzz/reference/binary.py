@@ -9,6 +9,7 @@ import numpy as np
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic import steps
 from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.dual import not_smooth
 from ulpfuzz.arithmetic.steps import (
     cancelling,
     in_any_order,
@@ -181,7 +182,7 @@ def xlogy(input: Bounded, other: Bounded) -> Bounded:
 
 def xlogy_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
     slope = in_any_order(grad * input / other, grad, input, inverse(other))
-    return _unbroadcast(input, other, grad * lib.log(other), slope)
+    return _unbroadcast(input, other, grad * lib.log(other), not_smooth(other.value < 0, slope))
 
 
 def copysign(input: Bounded, other: Bounded) -> Bounded:

@@ -8,6 +8,7 @@ from ulpfuzz.arithmetic import steps
 from ulpfuzz.arithmetic.bounded import Bounded, Choice
 
 Gradients = dict[str, Bounded]
+_LARGEST_WHOLE = 2**24
 
 
 def with_slope(
@@ -31,9 +32,15 @@ def magnitude(x: Bounded) -> Bounded:
     return steps.without_rounding(np.abs, x)
 
 
+def _bound(x: Bounded, number: float) -> Bounded:
+    """A whole one is exact, so that whole numbers stay certain when they are clamped."""
+    whole = abs(number) <= _LARGEST_WHOLE and number == int(number)
+    return x.exactly(np.array(number)) if whole and x.arithmetic.fused else x.lift(number)
+
+
 def clipped(x: Bounded, low: float | None, high: float | None) -> Bounded:
     for bound, pick in ((low, np.maximum), (high, np.minimum)):
-        x = x if bound is None else steps.picking(pick, x, x.lift(bound))
+        x = x if bound is None else steps.picking(pick, x, _bound(x, bound))
     return x
 
 

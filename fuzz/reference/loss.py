@@ -124,7 +124,8 @@ def _logit_entropy(input: Bounded, target: Bounded, pos_weight: Optional) -> Bou
 
 def _logit_slopes(input: Bounded, target: Bounded, pos_weight: Optional) -> tuple[Bounded, Bounded]:
     boost = _boost(target, pos_weight)
-    towards_target = (pos_weight or 1) * soft_positive_part(-input) - soft_positive_part(input)
+    below, scale = soft_positive_part(-input), pos_weight or input.lift(1)
+    towards_target = either(scale * below - soft_positive_part(input), (scale - 1) * below - input)
     chance, positive = saturating(lib.logistic(input)), target * (pos_weight or 1)
     forms = boost * (chance - 1) + (1 - target), (positive + 1 - target) * chance - positive
     by_softplus = either(

@@ -366,7 +366,8 @@ def _drift(size: Bounded, dim: int) -> Array:
 
 
 def logcumsumexp(input: Bounded, dim: int) -> Bounded:
-    shift = _shift(input, dim)
+    # A kernel may differentiate the shift too.
+    shift = input.max(_axes(input, dim)) if input.arithmetic.over else _shift(input, dim)
     output = undefined_unless_finite(shift + log(cumsum(exp(input - shift), dim)))
     return output.widened(_drift(output, dim))
 

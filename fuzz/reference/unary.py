@@ -42,6 +42,11 @@ def _acosh_slope(x: Bounded) -> Bounded:
     return cancelling(usual, conditioned.acosh_slope, x)
 
 
+def _atanh_slope(x: Bounded) -> Bounded:
+    usual = either(inverse(1 - x * x), inverse(1 - x) / (1 + x))
+    return cancelling(usual, conditioned.atanh_slope, x)
+
+
 def usual_tanh_slope(x: Bounded) -> Bounded:
     return 1 - _squared(stored(lib.tanh(x)))
 
@@ -76,9 +81,7 @@ asinh, asinh_backward = with_slope(
     lib.asinh, lambda x: either(lib.rsqrt(x * x + 1), inverse(lib.cosh(stored(lib.asinh(x)))))
 )
 acosh, acosh_backward = with_slope(lib.acosh, _acosh_slope)
-atanh, atanh_backward = with_slope(
-    lib.atanh, lambda x: cancelling(inverse(1 - x * x), conditioned.atanh_slope, x)
-)
+atanh, atanh_backward = with_slope(lib.atanh, _atanh_slope)
 erf, erf_backward = with_slope(lib.erf, lambda x: _ERF_SLOPE * lib.exp(-x * x))
 erfc, erfc_backward = with_slope(lib.erfc, lambda x: -_ERF_SLOPE * lib.exp(-x * x))
 erfinv, erfinv_backward = with_slope(lib.erfinv, _erfinv_slope)

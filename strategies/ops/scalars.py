@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from ..errors import require
 from .spec import Inputs, Op, Output, Params, Signature
 
 T = TypeVar("T")
@@ -33,6 +34,8 @@ def with_scalars(op: Op) -> Op:
 
     def check(inputs: Inputs, params: Params) -> Signature:
         found = _on_rows(op.check)(inputs, params)
+        empty = _scalar(inputs) and 0 in found.outputs["output"].shape
+        require(not empty, "params", "at rank 0, the result has one element")
         outputs = {name: Output((), output.dtype) for name, output in found.outputs.items()}
         return Signature(outputs, only_pytorch=True, as_rows=True) if _scalar(inputs) else found
 

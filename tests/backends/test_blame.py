@@ -191,7 +191,7 @@ def test_the_exact_result_for_flushed_inputs_passes_under_that_trait(op):
     (original,) = drawn(1, [op], ["float32"], plain)
     given, flushed = {}, {}
     for name, tensor in original.operands.items():
-        if tensor.dtype == "float32":
+        if tensor.dtype == "float32" and not name.startswith("scale"):  # Those are normal.
             factors = np.resize([0.25, 0.5 if name == "running_var" else -0.5], tensor.size)
             chosen, values = np.arange(tensor.size) % 3 != 2, tensor.array.ravel()
             subnormals = (factors * DTYPES["float32"].smallest_normal).astype("float32")

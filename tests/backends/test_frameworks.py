@@ -75,7 +75,9 @@ def results_until(passes, op, backend):
 
 def has_in_float32(backend, op):
     listed = shipped_support()["ops"][op].get(backend, {"dtypes": ()})
-    return backend in ("naive", "aten-cuda") or "float32" in listed["dtypes"]
+    if backend in ("naive", "aten-cuda"):
+        return OPS[op].family != "quantised"
+    return "float32" in listed["dtypes"]
 
 
 @cache

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support import case, kernel_file, ulpfuzz
+from support import case, first_dtype, kernel_file, ulpfuzz
 
 from ulpfuzz import save_case
 from ulpfuzz.strategies.draw import large_case
@@ -53,10 +53,10 @@ def test_the_table_says_when_bits_depend_on_the_thread_count(tmp_path):
 
 @pytest.mark.parametrize("op", OPS)
 def test_every_op_has_a_case_large_enough_to_split_across_threads(op):
-    problem = large_case(op, "float32")
+    problem = large_case(op, first_dtype(op))
     problem.check_values()
     assert problem.size >= 200_000
-    assert (problem.grad_output is None) == op.startswith("arg")
+    assert (problem.grad_output is None) == (op.startswith("arg") or OPS[op].family == "quantised")
 
 
 BY_BATCH = """

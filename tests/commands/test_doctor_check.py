@@ -59,7 +59,7 @@ def assert_anonymous(files, *secrets):
 
 def test_the_easy_cases_have_every_family_and_all_have_gradients():
     assert {easy.spec.family for easy in EASY} == set(FAMILIES)
-    assert all(easy.grad_output is not None for easy in EASY)
+    assert all(easy.grad_output is not None for easy in EASY if easy.differentiable)
 
 
 def test_a_library_that_leaves_a_family_to_pytorch_has_not_proven_it():
@@ -75,7 +75,7 @@ def test_a_library_that_leaves_a_family_to_pytorch_has_not_proven_it():
     aten, onednn, nnpack, absent = proofs
     both = [Claim("conv", False), Claim("conv", True)]
     assert not any(proof.unproven or proof.failures for proof in (aten, onednn, nnpack))
-    assert len(aten.proven) == 2 * len(FAMILIES)
+    assert len(aten.proven) == 2 * len(FAMILIES) - 1  # Quantised ops have no gradients.
     assert set(both) < set(onednn.proven)
     assert nnpack.proven == both[:1]
     assert (absent.proven, absent.unproven) == ([], both)

@@ -93,7 +93,7 @@ def spectrum(change=CHANGE):
 
 
 def with_an_unknown_op():
-    return ending_in(torch.special.i0)
+    return ending_in(torch.special.i1)
 
 
 def broken():

@@ -73,7 +73,9 @@ def test_a_planted_fault_is_traced_to_its_layer_and_shrunk(tmp_path):
 def test_an_operator_that_is_no_op_of_ours_is_captured_with_that_reason():
     network, calls = TorchNetwork(runpy.run_path(str(MODELS))["with_an_unknown_op"]), []
     network.capture({"0": np.ones((3, 4), np.float32)}, calls.append)
-    assert [(c.name, c.reason) for c in calls if not c.case] == [("i0", "ulpfuzz has no such op")]
+    assert [(c.name, c.reason) for c in calls if not c.case] == [
+        ("special_i1", "ulpfuzz has no such op")
+    ]
     assert len(calls) == 3
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import drawn
+from support import drawn, first_dtype
 
 from ulpfuzz import Case, Tensor
 from ulpfuzz.arithmetic import bounded, plain
@@ -31,7 +31,7 @@ def decides_something(case):
 
 @pytest.mark.parametrize("op", OPS)
 def test_blocks_give_the_same_value_and_radius_as_the_whole(op, monkeypatch):
-    cases = drawn(2, [op], ["float32"], decides_something)
+    cases = drawn(2, [op], [first_dtype(op)], decides_something)
     wholes = [evaluated(case) for case in cases]
     monkeypatch.setattr(bounded, "BLOCK", 16)
     monkeypatch.setattr(plain, "HELD_WHOLE", 16)

@@ -3,21 +3,19 @@
 from collections import Counter
 
 import pytest
-from rounded_once import judged
+from rounded_once import WIDENED, judged
 
-from ulpfuzz.strategies.dtypes import FLOATS
-from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
 
-@pytest.mark.parametrize("configs", [460, pytest.param(4600, marks=pytest.mark.long)])
+@pytest.mark.parametrize("configs", [490, pytest.param(4600, marks=pytest.mark.long)])
 def test_a_wider_result_that_is_rounded_once_raises_no_alarm(configs):
     with available(["aten"], Limits()) as (aten,):
         counts, alarms = judged(aten, 1, configs, 3)
     assert [(own.case, own.of(own.output)) for _, own in alarms] == []
     passed = {op for op, verdict in counts if verdict == "pass"}
-    assert passed == {name for name, op in OPS.items() if set(op.dtypes) & set(FLOATS)}
+    assert passed == set(WIDENED)
     verdicts = Counter(verdict for _, verdict in counts.elements())
     assert verdicts["undecided"] < 0.03 * verdicts.total()
     assert verdicts["PyTorch's own"] < 0.01 * verdicts.total()

@@ -8,7 +8,7 @@ from support import DATA, case, drawn
 
 from ulpfuzz import Case, CaseError, Tensor, load_case, save_case
 from ulpfuzz.strategies import Storage
-from ulpfuzz.strategies.dtypes import DTYPES, NUMBERS
+from ulpfuzz.strategies.dtypes import DTYPES, USUAL
 
 CONV = {
     "format": 1,
@@ -65,7 +65,7 @@ def test_drawn_cases_survive_saving(tmp_path):
         assert reloaded(original, tmp_path) == original
 
 
-@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize("dtype", USUAL)
 def test_saving_keeps_every_bit(dtype, tmp_path):
     kind = DTYPES[dtype].numpy
     values = np.frombuffer(np.random.default_rng(0).bytes(4000 * kind.itemsize), kind)

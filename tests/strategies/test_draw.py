@@ -29,7 +29,7 @@ def test_hypothesis_shrinks_a_drawn_case():
 
 
 def test_a_short_run_covers_every_axis_of_the_search():
-    sample = drawn(1500)
+    sample = drawn(1500, bytes_unasked=True)
     tensors = [tensor for case in sample for tensor in case.tensors.values()]
     assert {case.spec.family for case in sample} == {*FAMILIES, "graph"}
     assert {tensor.dtype for tensor in tensors} == set(DTYPES)

@@ -171,7 +171,7 @@ class Doubled(torch.autograd.Function):
         (lambda x, y: torch.special.bessel_j0(x), "bessel_j0"),
         (lambda x, y: torch.linalg.inv(x[:, :6]), "linalg_inv"),
         (lambda x, y: F.dropout(x, 0.5), "random numbers"),
-        (lambda x, y: x.to(torch.int8), "int8"),
+        (lambda x, y: x.to(torch.int16), "int16"),
         (lambda x, y: x.view(torch.int32), "another dtype"),
         (lambda x, y: torch.from_numpy(x.detach().numpy() * 2), "outside PyTorch"),
         (lambda x, y: Doubled.apply(x), "autograd.Function"),

@@ -40,7 +40,7 @@ _SETTINGS = {
 class Jax(Backend):
     modules = ("jax", "jax.experimental.sparse", "jax.scipy.special", "jax.image")
     traits = frozenset({"flush_subnormals", "other_conventions"})
-    refusals = ("^NotImplementedError",)
+    refusals = ("^NotImplementedError", "does not accept dtype bool")
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True
     call_forms, tangent_routes = frozenset({"tangents"}), (JVP, REVERSE)
@@ -120,7 +120,8 @@ def _forward(
         for name, dtype in results.items()
     ]
     inputs = forward_inputs(case)
-    if not body and len(formula.lines) == 1 and returned == ["output"]:
+    one_call = len(formula.lines) == 1 and formula.lines[0].startswith("output =")
+    if one_call and not body and returned == ["output"]:
         return function(title, inputs, [formula.lines[0].replace("output =", "return", 1)])
     last = f"return {_grouped(returned[:seeded], returned[seeded:])}"
     return function(title, inputs, [*body, *formula.lines, last])

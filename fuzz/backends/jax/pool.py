@@ -43,7 +43,7 @@ def _average(case: Case) -> Formula:
 def _maximum(case: Case) -> Formula:
     shape, dtype = case.inputs["input"].shape, DTYPES[case.dtype]
     windows = pool_windows(shape, case.params)
-    lowest = "-np.inf" if dtype.floating else f"np.{dtype.name}({-dtype.largest - 1})"
+    lowest = "-np.inf" if dtype.floating else f"np.{dtype.name}({dtype.lowest})"
     geometry = _geometry(windows, len(shape) - len(windows))
     return one_call(f"jax.lax.reduce_window(input, {lowest}, jax.lax.max, {geometry})")
 

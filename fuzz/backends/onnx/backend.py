@@ -132,8 +132,9 @@ def _between_casts(case: Case, node: Node) -> list[Node]:
 
 
 def _model(inputs: list[str], outputs: list[str], nodes: list[Node], domain: str = "") -> list[str]:
+    header = _HEADER.format(max(node.opset for node in nodes), domain)
     return [
-        f"model = onnx.parser.parse_model('''{_HEADER.format(max(node.opset for node in nodes), domain)}",
+        f"model = onnx.parser.parse_model('''{header}",
         f"    graph ({', '.join(inputs)}) => ({', '.join(outputs)})",
         f"    {{ {'  '.join(each.statement for each in nodes)} }}''')",
     ]

@@ -65,6 +65,31 @@ def _attention(scale: Any, enable_gqa: bool, **arguments: Any) -> Any:
     return (scores + bias).softmax(-1).to(value.dtype) @ value
 
 
+def _scaled_mm(self: Tensor, mat2: Tensor, bias: Any, out_dtype: Any, **options: Any) -> Any:
+    if options["scale_result"] is not None or options["scale_a"].dtype != torch.float32:
+        return NotImplemented
+    product = (self.float() * options["scale_a"]) @ (mat2.float() * options["scale_b"])
+    return (product if bias is None else product + bias).to(out_dtype or self.dtype)
+
+
+def _weight_only(self: Tensor, mat2: Tensor, scales: Tensor) -> Tensor:
+    return (self.float() @ mat2.float().T * scales).to(self.dtype)
+
+
+def _fake_quantize(
+    self: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int, axis: Any = None
+) -> Tensor:
+    """Its gradient passes straight through, wherever nothing is clamped."""
+    if axis is not None:
+        shape = (-1, *[1] * (self.ndim - 1 - axis % self.ndim))
+        scale, zero_point = scale.view(shape), zero_point.view(shape)
+    held = self.detach()
+    steps = (held.float() / scale).round() + zero_point
+    kept = steps.clamp(quant_min, quant_max)
+    passing = torch.where((steps >= quant_min) & (steps <= quant_max), self, held)
+    return ((kept - zero_point) * scale).to(self.dtype) + (passing - held)
+
+
 def _logical(spelling: Callable[..., Tensor], bitwise: bool, **operands: Any) -> Any:
     values = [torch.as_tensor(operand) for operand in operands.values()]
     if bitwise and any(value.dtype != torch.bool for value in values):
@@ -93,6 +118,10 @@ BEFORE: dict[str, Callable[..., Any]] = {
     ),
     "var_mean": partial(_with_mean, "var"),
     "std_mean": partial(_with_mean, "std"),
+    "_int_mm": lambda self, mat2: self.int() @ mat2.int(),
+    "_scaled_mm": _scaled_mm,
+    "_weight_int8pack_mm": _weight_only,
+    **{f"fake_quantize_per_{each}_affine": _fake_quantize for each in ("tensor", "channel")},
     "isinf": lambda self: self.abs() == torch.inf,
     "isfinite": lambda self: self.abs() < torch.inf,
     **{f"logical_{name}": partial(_logical, how, False) for name, how in _LOGIC.items()},

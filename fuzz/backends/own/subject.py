@@ -68,7 +68,7 @@ def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
 def exported(value: torch.Tensor) -> tuple[Array, str]:
     dtype, value = dtype_name(value.dtype), value.detach().cpu()
     wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
-    return np.asarray(wide.numpy(), order="C"), dtype
+    return np.asarray(wide.numpy(force=True), order="C"), dtype
 
 
 def _guarded(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -188,7 +188,7 @@ class Subject:
         if all(map(torch.numel, tensors.values())) and not any(map(torch.numel, outputs.values())):
             raise CaseError("", "every output of the reference is empty")
         graph = tracer.builder.graph({k: tracer.value_of(t) for k, t in outputs.items()})
-        finite = all(bool(tensor.isfinite().all()) for tensor in outputs.values())
+        finite = all(np.isfinite(exported(tensor)[0]).all() for tensor in outputs.values())
         return Trace(graph, tracer.lowering.indexed, finite)
 
     def _copies(self, tensors: Tensors, wanted: Collection[str]) -> tuple[Tensors, Tensors]:

@@ -49,6 +49,8 @@ class PyTorch(Backend):
         r"derivative for .* is not implemented",
         r"Scatter\w*Backward0 returned an invalid gradient",  # Documented: src must be all used.
         r"Unsupported memory format\. Supports only",
+        r"does not support bool dtypes|<= std::numeric_limits<integer_t>::max",
+        *quantised.REFUSALS,
     )
     sparse_refusals = (
         r"(?i)sparse|layout|strided|\bcs[rc]\b|\bbs[rc]\b|compressed",
@@ -107,6 +109,9 @@ class PyTorch(Backend):
         ) + "\n", call
 
     def _with_tangents(self, case: Case, route: str) -> Program:
+        varying = (case.inputs[name] for name in (*case.tangents, *case.second_tangents))
+        expanded = any(tensor.layout == "broadcast" for tensor in varying)
+        unless(route == REVERSE or not expanded, "an expanded tensor cannot hold a tangent")
         leaves = case.differentiable if route != JVP and case.grad_output is not None else []
         lines = forms.with_tangents(case, route, self.call(case, route))
         lines.append(f"return {by_name(outputs_of(case, route))}")
@@ -129,7 +134,9 @@ class PyTorch(Backend):
         for name, tensor in given.items():
             arguments |= arguments_of(name, tensor)
             built = watched = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
-            if 0 < tensor.span <= MOST_GUARDED and not tensor.storage.sparse:
+            # A loss grows its `out` to hold the terms, which guarded memory would not allow.
+            grows = name == "out" and not tensor.shape
+            if 0 < tensor.span <= MOST_GUARDED and not (tensor.storage.sparse or grows):
                 updated = ", writable=True" * (name in case.outputs or name == case.written)
                 watched = f'guard_tensor("{name}", {built}{updated})'
             leaf = ".requires_grad_()" * (name in leaves)

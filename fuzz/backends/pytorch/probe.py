@@ -80,7 +80,8 @@ def warm_up(device: str) -> None:
 def describe(name: str, prelude: dict[str, Any]) -> dict[str, Any]:
     backend, _, variant = name.partition(":")
     on_cpu = backend in _ON_CPU
-    if missing := _missing(backend) or (on_cpu and variant and _unreachable(backend, variant)):
+    capped = variant and backend in ("aten", "mkldnn")
+    if missing := _missing(backend) or (capped and _unreachable(backend, variant)):
         return {"missing": missing}
     if on_cpu:
         version = f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
@@ -150,7 +151,7 @@ def export(value: torch.Tensor) -> tuple[Any, str]:
     dtype = str(value.dtype).removeprefix("torch.")
     value = value.detach().cpu()
     wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
-    return np.asarray(wide.numpy(), order="C"), dtype
+    return np.asarray(wide.numpy(force=True), order="C"), dtype
 
 
 def environment() -> str:

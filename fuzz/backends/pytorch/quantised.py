@@ -10,6 +10,10 @@ from ..base import unless
 _DECOMPOSED = "torch.ops.quantized_decomposed"
 IMPORTS = {_DECOMPOSED: "import torch.ao.quantization.fx._decomposed\n\n"}
 """What a program needs before it can use each of these names."""
+REFUSALS = (
+    r"int_mm_out_cpu: Expected \w+ dtype",
+    r"^ValueError: (Invalid scaling configuration|expected scale_\w\.stride)",
+)
 
 
 def _conversion(case: Case, compiled: bool) -> str:

@@ -18,7 +18,8 @@ from .trial import Trial
 _ORDINARY = ("normal", "positive", "normal")
 _MOST_BITS = 1 / 8
 """An error below this share of the output leaves its leading bits right."""
-_FLOAT32_ERRORS = (2.0**-32, 2.0**-16)
+_FLOAT32_ERRORS = (2.0**-30, 2.0**-16)
+"""A smaller error is likelier to come from a series that is cut short."""
 _ROUNDOFFS = 16
 _LARGEST_SCALE = 100
 _BEYOND_FLOAT32, _BEYOND_FLOAT64 = 120, 960

@@ -49,7 +49,7 @@ _CONDITIONS = {
     "duplicates": "duplicate entries",
     "explicit_zeros": "stored zeros",
     "gradients": "gradients",
-    "tangents": "forward mode",
+    "tangents": "a tangent",
     "second_tangents": "forward over forward mode",
     "out": "`out=`",
     "out=input": "an input as `out=`",
@@ -252,7 +252,9 @@ def _cure(finding: Finding, trigger: Trigger) -> str:
 
 
 def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
-    if cures := [_cure(finding, trigger) for trigger in finding.triggers]:
+    # Without its tangents, a further derivative does not exist.
+    named = ("tangents", "second_tangents") * finding.output.startswith("tangent_")
+    if cures := [_cure(finding, own) for own in finding.triggers if own.name not in named]:
         yield f"It does not show {_listed(cures, 'or')}."
     yield from (f"It is {edge}." for edge in finding.edges)
     yield from _effect(finding)
