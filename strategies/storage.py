@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from .choices import Choices
-from .dtypes import Array, Shape
+from .dtypes import DTYPES, Array, Shape, portable
 from .errors import CaseError, require, shown, unknown
 
 FORMATS = ("dense", "coo", "csr", "csc", "bsr", "bsc")
@@ -76,8 +75,7 @@ class Storage:
             else:
                 half = (values / 2).astype(values.dtype)
                 # A backend that flushes subnormals would lose both halves of a small normal.
-                limits = ml_dtypes.finfo(values.dtype)  # type: ignore[no-untyped-call]
-                normal = np.abs(half) >= limits.smallest_normal
+                normal = np.abs(portable(half)) >= DTYPES[values.dtype.name].smallest_normal
                 half[~(np.isfinite(values) & normal) | (half + half != values)] = 0
             indices = np.concatenate([indices, indices[:, ::-1]], axis=1)
             values = np.concatenate([values - half, half[::-1]])

@@ -47,7 +47,7 @@ def _integers(bits: Array, shared: int, dtype: DType) -> Array:
 
 
 def _normal(bits: Array, shared: int, dtype: DType) -> Array:
-    return _bell(bits) * (1 if dtype.floating else 20)
+    return _bell(bits) * (1 if dtype.floating else 48 if dtype.byte else 20)
 
 
 def _positive(bits: Array, shared: int, dtype: DType) -> Array:
@@ -84,7 +84,7 @@ def _wide(bits: Array, shared: int, dtype: DType) -> Array:
 
 def _extreme(bits: Array, shared: int, dtype: DType) -> Array:
     if not dtype.floating:
-        return _spread_integers(bits, dtype.precision - 1)
+        return _spread_integers(bits, dtype.precision - (not dtype.byte))
     return _spread(bits, 2 - dtype.max_exponent - dtype.precision, dtype.max_exponent - 1)
 
 

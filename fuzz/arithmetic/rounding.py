@@ -32,6 +32,7 @@ TF32_UNIT = 2.0**-10
 """TF32 has 11 bits, and hardware may truncate to them."""
 _APPROXIMATE_DIVISION = 4
 """In roundings. PTX's `div.full.f32` may be 2 ULP off."""
+_LONG_SUM, _SHORT_ROW = 4096, 32
 _greatest = np.maximum.reduce
 
 
@@ -333,7 +334,13 @@ class Rounding(Arithmetic):
         )
 
     def sum(self, values: Array, axes: Shape) -> Array:
-        return np.asarray(values.sum(axes, keepdims=True))
+        if values.size < _LONG_SUM or values.shape[-1] >= _SHORT_ROW:
+            return np.asarray(np.add.reduce(values, axes, keepdims=True))
+        # NumPy's own loop would start anew for each short row.
+        every = range(values.ndim)
+        kept = [axis for axis in every if axis not in {own % values.ndim for own in axes}]
+        total = np.einsum(values, list(every), kept)
+        return np.asarray(np.expand_dims(total, axes))
 
     def _size(self, x: Bounded) -> Array:
         size = np.abs(x.value)

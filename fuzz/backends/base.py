@@ -75,6 +75,8 @@ class Description:
     """A kernel file's `MUTATES`, as it was written."""
     lacks: Collection[str] = ()
     """The dtypes of the backend's aim for which this hardware has no kernels."""
+    late_modules: Sequence[str] = ()
+    """Slow imports that tangents or the deterministic mode bring, and that a fork can inherit."""
     gpu: bool = False
     """Whether its kernels run on a GPU. The probe has then warmed the worker up."""
     free_gpu_bytes: int | None = None
@@ -99,6 +101,8 @@ class Backend(ABC):
     """Patterns for the exceptions, as "Type: message", by which the framework declines a case."""
     sparse_refusals: tuple[str, ...] = ()
     """More of them, for a program that tries a sparse kernel."""
+    names_its_kernels = False
+    """Whether it has computed nothing unless the probe has seen a kernel."""
     refuses_by_value = False
     """Whether it may decline one set of values, and run another."""
     compiles = False

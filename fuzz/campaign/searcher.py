@@ -37,6 +37,7 @@ from .tally import Tally
 
 _REPORT_SECONDS = 0.3
 _WAIT_SECONDS = 0.02
+_RECHECK_SHARE = 0.03
 _LARGE = 1 << 17
 """Past this much work, the sets of values of a config run one by one, and a finding is not tried
 elsewhere."""
@@ -92,6 +93,8 @@ class Searcher:
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
         self._tally, self._reported, self._going = Tally(), clock(), True
         self._steps = results.steps_done(plan.name)
+        self._rechecked: set[tuple[Runner, str]] = set()
+        self._loop.before_triage, self._recheck_due = self._recheck_op, clock()
         self._last_start = math.inf
         if plan.deadline is not None:
             reserved = min(max(plan.deadline - clock(), 0) * _RESERVED_SHARE, _MOST_RESERVED)
@@ -101,7 +104,7 @@ class Searcher:
 
     def search(self) -> None:
         with suppress(OutOfTime):
-            self._recheck_known()
+            self._recheck(shipped=self._plan.deadline is None)
             saved = self._plan.corpus[self._plan.index :: self._plan.stride]
             self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
             each = {r.backend.name: r.backend.aim_here(r.description) for r in self._runners}
@@ -125,14 +128,30 @@ class Searcher:
             raise OutOfTime
         return left
 
-    def _recheck_known(self) -> None:
-        """No searcher goes on until all entries are settled, or it would find their faults anew."""
+    def _recheck(self, shipped: bool, at: tuple[Runner, str] | None = None) -> None:
+        """No searcher goes on until these are settled, or it would find their faults anew."""
         while self._seconds_left():
             with self._surviving(None):
-                if not self._loop.recheck_next(self._plan.name):
+                if not self._loop.recheck_next(self._plan.name, shipped, at):
                     break
-        while self._seconds_left() and self._results.unsettled():
+        while self._seconds_left() and self._results.unsettled(at[1] if at else ""):
             time.sleep(_WAIT_SECONDS)
+
+    def _recheck_op(self, runner: Runner, op: str) -> None:
+        """The shipped list is long, so its entries wait until their op fails."""
+        if (runner, op) not in self._rechecked:
+            self._rechecked.add((runner, op))
+            with suppress(OutOfTime):
+                self._recheck(True, (runner, op))
+
+    def _recheck_in_passing(self) -> None:
+        """The other shipped entries get a share of the time."""
+        while (start := self._clock()) > self._recheck_due:
+            more = True
+            with self._surviving(None):
+                more = self._loop.recheck_next(self._plan.name)
+            spent = self._clock() - start
+            self._recheck_due += spent / _RECHECK_SHARE if more else math.inf
 
     def _take_steps(self, steps: Iterable[Iterable[Batch]], exploring: bool, done: int) -> None:
         """`done` of them were taken by a searcher that is lost."""
@@ -154,6 +173,7 @@ class Searcher:
                     self._other_sizes(batch.cases[0], checked)
                     self._follow_up()
             self._steps += 1
+            self._recheck_in_passing()
 
     def _charge(self, pacing: Pacing, batch: Batch, checked: dict[Runner, Checked]) -> None:
         """Count each backend's time, and give those that have compiled the config more values."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.oracle.typical import has_random_values
+from ulpfuzz.oracle.typical import has_random_values, may_be_random
 from ulpfuzz.oracle.verdict import Comparison
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
@@ -16,7 +16,7 @@ _SCALES = (1, 1 / 4, 1 / 16)
 
 
 def suspicion(judge: Judge, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
-    found = judge.together(name, actual, traits)
+    found = judge.together(name, actual, traits) if may_be_random(judge.case) else None
     return found if found and found.verdict.failed and has_random_values(judge.case) else None
 
 

@@ -31,9 +31,9 @@ _REQUIRED = ("backend", "op", "kind", "reason")
 _TRIGGERS = (
     *("size", "values", "gradients", "threads", "deterministic", "mixed dtypes", "empty axis"),
     *("duplicates", "explicit_zeros", "dense_dims", "block", "route", "layout", "non-finite"),
-    EARLIER_CALLS,
+    *("tangents", "second_tangents", "out", "in_place", EARLIER_CALLS),
 )
-_DTYPE_TRIGGERS = ("dtype=16-bit", "dtype=float64", "dtype=integer")
+_DTYPE_TRIGGERS = ("dtype=16-bit", "dtype=8-bit", "dtype=float64", "dtype=integer")
 
 
 def _text(found: object) -> str:
@@ -164,7 +164,9 @@ def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: i
     with blaming("triggers"):
         fields["triggers"] = tuple(_trigger(op, text) for text in fields["triggers"])
     with blaming("output"):
-        outputs = "output", "indices", *op.without_gradient, *(f"grad_{n}" for n in op.inputs)
+        first = "output", *(f"grad_{name}" for name in op.inputs)
+        further = (f"tangent_{name}" for name in (*first, "tangent_output"))
+        outputs = *first, "indices", *op.without_gradient, *further
         spelling = {
             name.lower(): name for name in (*outputs, *(op.graph.outputs if op.graph else ()))
         }
@@ -198,6 +200,6 @@ def load_known(names: Sequence[str], max_elements: int) -> list[Entry]:
         own: dict[str, Entry] = {}
         for entry in entries_of(TomlFile.read(path), max_elements):
             id = free_name(entry.id, own)
-            own[id] = replace(entry, id=id)
+            own[id] = replace(entry, id=id, shipped=name == SHIPPED)
         result |= own
     return list(result.values())

@@ -81,6 +81,7 @@ class Entry:
     severity: str = ""
     max_error: float = math.inf
     """The ceiling as an absolute error, where the right value is too near 0 for ULPs."""
+    shipped: bool = False
 
     def lapse(self, version: str) -> str:
         """Why it accepts nothing in this version of its backend, if so."""

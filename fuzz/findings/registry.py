@@ -84,14 +84,22 @@ class Registry:
         for entry in self._waiting_for(backends):
             self.standings[entry.id] = Standing.not_run("the run ended first")
 
-    def next_entry(self, backends: Collection[str], searcher: str) -> Entry | None:
-        """An entry whose case is yet to be replayed. Each goes to one searcher, or its stand-in."""
-        if searcher not in self.taken and (entry := next(self._waiting_for(backends), None)):
+    def next_entry(
+        self, backends: Collection[str], searcher: str, shipped: bool = True, op: str = ""
+    ) -> Entry | None:
+        """An entry whose case is yet to be replayed. Each goes to one searcher, or its stand-in.
+
+        It may be of the `shipped` list only if that is set, and is of the `op` if one is given.
+        """
+        waiting = self._waiting_for(backends)
+        wanted = (own for own in waiting if (shipped or not own.shipped) and op in ("", own.op))
+        if searcher not in self.taken and (entry := next(wanted, None)):
             self.taken[searcher] = self._waiting.pop(entry.id)
         return self.taken.get(searcher)
 
-    def unsettled(self) -> bool:
-        return bool(self.taken)
+    def unsettled(self, op: str = "") -> bool:
+        """Whether a searcher is replaying an entry of this op, or else one of the user's own."""
+        return any(own.op == op if op else not own.shipped for own in self.taken.values())
 
     def settle(self, id: str, standing: Standing) -> None:
         self.taken = {searcher: e for searcher, e in self.taken.items() if e.id != id}

@@ -10,6 +10,7 @@ import numpy as np
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
+from ulpfuzz.strategies.values import Recipe
 
 from .measuring import Errors
 from .verdict import Comparison, Ensemble, Verdict
@@ -29,10 +30,18 @@ _CLEARLY_INEXACT = (0.02, 0.48)
 _JUST_BESIDE = (0.002, 0.07)
 _UNREMARKABLE = 16
 """Roundoffs of the working precision. Errors below that are not worth a second evaluation."""
+_RANDOM = ("normal", "positive", "uniform", "unit")
 _PASSED = Comparison(Verdict.PASS)
 
 Deviation = Callable[[bool], Array]
 """Of each element before its last rounding. If asked, only of errors that may all point one way."""
+
+
+def may_be_random(case: Case) -> bool:
+    """Going by the recipe of its first input, if that has one, which costs next to nothing."""
+    data = next(iter(case.inputs.values())).data
+    plain = not isinstance(data, Recipe) or (data.distribution in _RANDOM and not data.special)
+    return plain or case.traced or bool(case.indexes)
 
 
 def has_random_values(case: Case) -> bool:
@@ -91,6 +100,9 @@ def _bias(errors: Errors, sample: Array, deviation: Deviation) -> Comparison | N
     exact, ulp = errors.exact[at], errors.ulp[at]
     apart = (errors.actual[at] - exact) / ulp
     if at.size < _FEWEST_INEXACT or np.mean(np.abs(apart) < 2) < 0.75:
+        return None
+    signs = np.sign(apart) * (np.abs(apart) > 0.5)
+    if max(abs(signs.sum()), abs(signs @ np.sign(exact))) < BIAS_LIMIT * at.size:
         return None
     for name, direction in _directions(errors.exact[sample]):
         along = apart * direction[clear]

@@ -176,9 +176,8 @@ def _grid_axis(
 
     if mode != "bicubic" and padding_mode != "zeros":
         if padding_mode == "reflection":
-            ahead, behind = (
-                mirror(x.value + side * (2 * x.radius + 1e-9)) - mirror(x.value) for side in (1, -1)
-            )
+            at, step = x.value + np.zeros(()), 2 * x.radius + 1e-9  # In float64 at least.
+            ahead, behind = (mirror(at + side * step) - mirror(at) for side in (1, -1))
             rate = (spread * x.exactly(np.sign(ahead))).widened(2 * stretch * (ahead * behind >= 0))
             x = without_rounding(mirror, x + 2 * size - 2 * size)
         rate = choose(x, 0, zero(x), choose(x, size - 1, rate, zero(x), kink=True), kink=True)

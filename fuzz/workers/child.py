@@ -63,8 +63,12 @@ class _Worker:
         run: Callable[..., Any] = namespace["run"]
         return run
 
-    def run(self, batch: list[tuple[str, list[dict[str, Any]]]], pattern: str) -> Iterator[object]:
+    def run(
+        self, batch: list[tuple[str, list[dict[str, Any]]]], pattern: str, library: bool
+    ) -> Iterator[object]:
         """Run each program on its sets of values, up to the first on which it raises.
+
+        For a `library`, a program also stops at once if it runs none of its kernels.
 
         Each call has a reply of its own, so that the parent knows in which one a worker died.
         New memory is filled with the `pattern`.
@@ -77,7 +81,7 @@ class _Worker:
                 # The first call has shown which kernels the program runs.
                 context = self._probe.get("unwatched", watch) if position else watch
                 yield (reply := self._call(source, arguments, context))
-                if "raised" in reply:
+                if "raised" in reply or (library and not position and not reply["kernels"]):
                     break
 
     def _call(self, source: str, arguments: dict[str, Any], watch: Any) -> dict[str, Any]:
@@ -165,20 +169,30 @@ def _end(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
+def _load(modules: list[str]) -> None:
+    for module in modules:
+        with contextlib.suppress(Exception):  # The worker's own import says what is wrong.
+            importlib.import_module(module)
+    gc.freeze()  # Or each worker's first collection would copy the framework's whole heap.
+
+
 def main() -> None:
-    """Each request is 8 bytes: 0 with a socket to fork a worker, or a worker's id to end it."""
+    """Each request is 8 bytes: 0 with a socket to fork a worker, or a worker's id to end it.
+
+    Minus a length is followed by that much text, which names further modules. It has no answer.
+    """
     control = socket.socket(fileno=int(sys.argv[1]))
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
-    for module in sys.argv[2:]:
-        with contextlib.suppress(Exception):  # The worker's own import says what is wrong.
-            importlib.import_module(module)
-    gc.freeze()  # Or each worker's first collection would copy the framework's whole heap.
+    _load(sys.argv[2:])
     workers: set[int] = set()
     try:
         while (request := socket.recv_fds(control, 8, 1))[0]:
-            if pid := int.from_bytes(request[0], "big"):
+            if (pid := int.from_bytes(request[0], "big", signed=True)) < 0:
+                _load(control.recv(-pid, socket.MSG_WAITALL).decode().split())
+                continue
+            if pid:
                 workers.remove(pid)
                 answer = _end(pid)
             else:

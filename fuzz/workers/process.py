@@ -63,6 +63,13 @@ class ForkServer:
             f"the process that starts workers {describe_exit(self._process.wait())}"
         )
 
+    def load(self, modules: Sequence[str]) -> None:
+        """Have the workers that are forked from now on start with these modules too."""
+        if new := [name for name in modules if name not in self._modules]:
+            self._modules, text = (*self._modules, *new), " ".join(new).encode()
+            with suppress(OSError):
+                self._control.sendall((-len(text)).to_bytes(8, signed=True) + text)
+
     def fork(self, channel: socket.socket) -> int:
         if self._process.poll() == -signal.SIGKILL:  # The system was short of memory.
             self._control.close()

@@ -230,6 +230,8 @@ class Runner:
 
         They go to the worker in one message. Another follows only after an exception or a death.
         """
+        if cases[0].tangents or cases[0].deterministic:
+            self._server.load(self.description.late_modules)
         routes, batch = self.routes(cases[0]), dict(enumerate(cases))
         alike = {n: case for n, case in batch.items() if self.backend.shares_programs(case)}
         groups = [alike, *({n: case} for n, case in batch.items() if n not in alike)]
@@ -278,7 +280,7 @@ class Runner:
         calls = [
             (own[0].guarded or own[0].source, [dict(p.arguments) for p in own]) for own in batch
         ]
-        worker.send("run", calls, self.pattern)
+        worker.send("run", calls, self.pattern, self.backend.names_its_kernels)
 
     def _executions(
         self, worker: Worker, attempt: _Attempt, programs: Sequence[Program]
@@ -289,6 +291,8 @@ class Runner:
             run = self._reply(worker, case, attempt.route, program)
             if run.verdict is not None:
                 return [*runs, self._examined(case, run)]
+            if self.backend.names_its_kernels and not (runs or run.kernels):
+                return [run]
             # Only the first call of a program is watched.
             runs.append(replace(run, kernels=runs[0].kernels, log=runs[0].log) if runs else run)
         return runs

@@ -67,7 +67,7 @@ OPS = (
             "to",
             dtypes=tuple(DTYPES),
             dtype=(kinds.named(*DTYPES), USUAL),
-            saturate=(kinds.one_of(None, True, False), (None,)),
+            saturate=(replace(kinds.one_of(None, True, False), lenient_default=True), (None,)),
         ),
         draw=_draw_cast,
         check=_check_cast,

@@ -199,6 +199,7 @@ class Library(PyTorch):
     """A library that PyTorch calls. On its first route, PyTorch chooses whether to."""
 
     switch_off: str
+    names_its_kernels = True
 
     def without_library(self, case: Case, route: str) -> Backend | None:
         if route != self.routes[0]:

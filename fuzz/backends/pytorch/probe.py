@@ -20,6 +20,7 @@ _CPU_FLAGS = {
     "avx512_core": "avx512vl",
     "avx512_core_bf16": "avx512_bf16",
 }
+_LATE_MODULES = ("torch._dynamo", "torch._inductor.config", "torch._decomp.decompositions_for_jvp")
 LOG: list[str] = []
 """The library's own lines about the last program."""
 
@@ -85,7 +86,10 @@ def describe(name: str, prelude: dict[str, Any]) -> dict[str, Any]:
         return {"missing": missing}
     if on_cpu:
         version = f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
-        return {"version": version, "lacks": _onednn_lacks() if backend == "mkldnn" else []}
+        lacks = _onednn_lacks() if backend == "mkldnn" else []
+        # They may start a GPU's context, which does not survive a fork.
+        late = () if torch.version.cuda or torch.version.hip else _LATE_MODULES
+        return {"version": version, "lacks": lacks, "late_modules": late}
     try:
         warm_up("cuda")
         free, _ = torch.cuda.mem_get_info()

@@ -11,6 +11,7 @@ _DECOMPOSED = "torch.ops.quantized_decomposed"
 IMPORTS = {_DECOMPOSED: "import torch.ao.quantization.fx._decomposed\n\n"}
 """What a program needs before it can use each of these names."""
 REFUSALS = (
+    r"^AssertionError: to_quant must not contain NaNs",
     r"int_mm_out_cpu: Expected \w+ dtype",
     r"^ValueError: (Invalid scaling configuration|expected scale_\w\.stride)",
 )

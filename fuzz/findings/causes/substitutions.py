@@ -91,7 +91,8 @@ def _other_values(case: Case, name: str) -> list[object]:
     param = case.spec.params[name]
     default = [] if param.default is REQUIRED else [param.default]
     last_axis = [-1] if param.names_axes and isinstance(case.params[name], int) else []
-    return [value for value in (*default, *param.choices, *last_axis) if value != case.params[name]]
+    excluded = [case.params[name], *default * param.lenient_default]
+    return [value for value in (*default, *param.choices, *last_axis) if value not in excluded]
 
 
 def ignored_parameter(trial: Trial) -> Iterator[Hypothesis]:
