@@ -91,8 +91,8 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
     """
     if Dual in (type(up_to), type(above)):
         sides = partial(choose, primal(x), edge)
-        result = by_parts(partial(sides, kink=kink), partial(sides, kink=True), up_to, above)
-        return not_smooth(np.asarray(kink & (x.value == edge) & isinstance(x, Dual)), result)
+        both = by_parts(partial(sides, kink=kink), partial(sides, kink=True), up_to, above)
+        return not_smooth(np.asarray(kink & (x.value == edge) & isinstance(x, Dual)), both)
     threshold = (
         x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
     )

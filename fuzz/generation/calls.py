@@ -63,6 +63,8 @@ def _in_8_bits(case: Case, rng: Random) -> Case | None:
 def _at_an_edge(case: Case, rng: Random) -> Case | None:
     """With an empty axis, no axis, or one operand in another dtype."""
     found = [edits.cut(case, dimension, []) for dimension in edits.dimensions(case)]
+    for empty in list(filter(None, found)) if case.indexes else ():  # Nothing to index, too.
+        found += [edits.cut(empty, dimension, []) for dimension in edits.dimensions(empty)]
     others = product(list(case.operands)[1 : len(case.inputs)], FLOATS)
     found += [
         edits.with_tensor(case, name, dtype=dtype) for name, dtype in others if rng.random() < 0.3

@@ -40,14 +40,22 @@ def indexed_extent(inputs: Inputs, params: Params) -> int:
     return inputs["input"].shape[indexed_axis(inputs, params)]
 
 
+def indexes_nothing(inputs: Inputs, params: Params, index: str) -> bool:
+    """Whether the indexed axis is empty. Raises `CaseError` if there are indices all the same."""
+    empty = not indexed_extent(inputs, params)
+    if empty and inputs[index].size:
+        problem = f"found {shown(inputs['input'].shape)}; the indexed axis is empty"
+        raise CaseError("inputs.input.shape", problem)
+    return empty
+
+
 def _check(inputs: Inputs, params: Params) -> Signature:
     shape = has_rank(inputs, "input", ANY_RANK)
     (_, input), (name, _), (source, values) = inputs.items()
     has_axis({"dim": 0, **params}, "dim", shape)
     holds_indices(inputs, name)
-    if not indexed_extent(inputs, params):
-        raise CaseError("inputs.input.shape", f"found {shown(shape)}; the indexed axis is empty")
-    return Signature({"output": Output(shape, same_dtype({"input": input, source: values}))})
+    output = Output(shape, same_dtype({"input": input, source: values}))
+    return Signature({"output": output}, only_pytorch=indexes_nothing(inputs, params, name))
 
 
 def _check_put(inputs: Inputs, params: Params) -> Signature:

@@ -10,7 +10,7 @@ from ..choices import Choices
 from ..dtypes import DTYPES, Array
 from ..errors import require, shown
 from . import params as kinds
-from .index import draw_indexed, indexed_extent
+from .index import draw_indexed, indexed_extent, indexes_nothing
 from .spec import (
     ANY_RANK,
     Config,
@@ -37,12 +37,12 @@ def _check_along(inputs: Inputs, params: Params, whole_slices: bool) -> Signatur
     shape = has_rank(inputs, "input", ANY_RANK)
     axis = has_axis(params, "dim", shape)
     holds_indices(inputs, "index")
-    require(shape[axis], "inputs.input.shape", f"found {shown(shape)}; the indexed axis is empty")
+    empty = indexes_nothing(inputs, params, "index")
     index = has_rank(inputs, "index", (1 if whole_slices else len(shape),))
     result = with_size(shape, axis, index[0]) if whole_slices else index
     fits = all(n <= most for n, most in zip(with_size(result, axis, 0), shape, strict=True))
     require(fits, "inputs.index.shape", f"{shown(index)} exceeds input in an axis other than dim")
-    return Signature({"output": Output(result, inputs["input"].dtype)})
+    return Signature({"output": Output(result, inputs["input"].dtype)}, only_pytorch=empty)
 
 
 def _dimensions_along(inputs: Inputs, params: Params) -> list[Dimension]:

@@ -97,3 +97,19 @@ def test_a_known_list_that_takes_all_the_time_leaves_nothing_explored(tmp_path):
     assert results.tally.explored == 0
     assert "the run ended first" in {standing.note for standing in results.standings.values()}
     assert "the known list" in unexplored(results, 0.001)
+
+
+def test_the_shipped_list_takes_a_small_share_until_its_op_fails(tmp_path):
+    problems = [case("relu", input=[-n]) for n in range(1, 30)]
+    entries = [
+        Entry(str(n), "mine", "relu", "output", Verdict.WRONG, (), "x", case=own, shipped=True)
+        for n, own in enumerate(problems)
+    ]
+    settled = []
+    for result in (RIGHT, "np.maximum(input, input.dtype.type(0)) + 1"):
+        results = Results()
+        results.expect(entries, lambda entry: True)
+        Clock(tmp_path, result).search(units=400, results=results)
+        assert not results.news
+        settled.append(sum(own.status != "not run" for own in results.standings.values()))
+    assert settled == [1, len(entries)]

@@ -78,7 +78,7 @@ def _weight_only(self: Tensor, mat2: Tensor, scales: Tensor) -> Tensor:
 
 def _fake_quantize(
     self: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int, axis: Any = None
-) -> Tensor:
+) -> Any:
     """Its gradient passes straight through, wherever nothing is clamped."""
     if axis is not None:
         shape = (-1, *[1] * (self.ndim - 1 - axis % self.ndim))

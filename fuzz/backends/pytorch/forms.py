@@ -62,10 +62,10 @@ def _into(case: Case, operands: dict[str, str]) -> str:
     target = case.written
     indices = f"{target}.new_empty(0, dtype=torch.int64)"
     if kernel := _kernel(case):
-        passed = ", ".join(map(literal, kernel[1]))
+        rest = ", ".join(map(literal, kernel[1]))
         if "max" not in case.op:
-            return f"torch.ops.aten.{kernel[0]}(input, {passed}, out={target})"
-        text = f"torch.ops.aten.{kernel[0]}(input, {passed}, out={target}, indices={indices})"
+            return f"torch.ops.aten.{kernel[0]}(input, {rest}, out={target})"
+        text = f"torch.ops.aten.{kernel[0]}(input, {rest}, out={target}, indices={indices})"
         return text + "[0]" * ("indices" not in case.outputs)
     lacking = case.spec.family in ("attention", "conv", "norm") or case.op in _WITHOUT_OUT.split()
     unless(not lacking, "it takes no `out`")
