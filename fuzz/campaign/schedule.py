@@ -45,7 +45,7 @@ class Share:
 
 
 DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
-AIMED = Share(Aimed, cases=4, seconds=0.04, first_round=0.27, later=0.27, start=1)
+AIMED = Share(Aimed, cases=6, seconds=0.05, first_round=0.27, later=0.27, start=1)
 KERNELS = Share(Kernels, cases=1, seconds=0.03, first_round=0.4, later=0.4)
 CALLS = Share(Calls, cases=4, seconds=0.05, first_round=0.1, later=0.08, start=0.1)
 SHARES = (

@@ -6,10 +6,12 @@ from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.ops import OPS
 
 from .batch import Batch
-from .stream import VALUE_SETS, Cell, Stream
+from .stream import Cell, Stream
 
 _EXTRA_TURNS = 1
 """For an op whose sizes choose among many kernels."""
+_VALUE_SETS = 2
+"""A library's faults depend on the geometry far more than on the values."""
 
 
 class Aimed:
@@ -29,6 +31,8 @@ class Aimed:
 
     def batches(self, number: int) -> Iterator[Batch]:
         stream, rng = self._stream, self._stream.random("aimed", number)
-        backend = rng.choice(self._turns)
-        case = stream.draw(rng, stream.cell(rng, self._inside[backend]), aim=self._aims[backend])
-        yield Batch(stream.value_sets(case, rng, VALUE_SETS), aimed_at=backend)
+        while True:
+            backend = rng.choice(self._turns)
+            cell = stream.cell(rng, self._inside[backend])
+            case = stream.draw(rng, cell, aim=self._aims[backend])
+            yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)

@@ -38,10 +38,16 @@ Deviation = Callable[[bool], Array]
 
 
 def may_be_random(case: Case) -> bool:
-    """Going by the recipe of its first input, if that has one, which costs next to nothing."""
+    """Going by its config and its first input's recipe, which costs next to nothing.
+
+    Indices and a stride of 0 repeat a term, and equal terms round alike.
+    """
+    if case.traced:
+        return True
+    repeats = case.indexes or any(t.layout == "broadcast" for t in case.tensors.values())
     data = next(iter(case.inputs.values())).data
     plain = not isinstance(data, Recipe) or (data.distribution in _RANDOM and not data.special)
-    return plain or case.traced or bool(case.indexes)
+    return plain and not (repeats and case.spec.accumulates)
 
 
 def has_random_values(case: Case) -> bool:

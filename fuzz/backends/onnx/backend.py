@@ -119,12 +119,9 @@ def _cast(source: str, dtype: str, result: str) -> Node:
 
 def _between_casts(case: Case, node: Node) -> list[Node]:
     """The Python API has no arrays of the dtypes that NumPy lacks, so they travel as float32."""
-    foreign = {
-        k: f"{k}_own"
-        for k in node.inputs
-        if k in case.inputs and DTYPES[case.inputs[k].dtype].foreign
-    }
-    casts = [_cast(name, case.inputs[name].dtype, own) for name, own in foreign.items()]
+    given = {**case.inputs, **node.fillers}
+    foreign = {k: f"{k}_own" for k in node.inputs if k in given and DTYPES[given[k].dtype].foreign}
+    casts = [_cast(name, given[name].dtype, own) for name, own in foreign.items()]
     node = replace(node, inputs=[foreign.get(name, name) for name in node.inputs])
     if not DTYPES[case.outputs["output"].dtype].foreign:
         return [*node.earlier, *casts, node]
