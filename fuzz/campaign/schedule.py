@@ -58,6 +58,7 @@ SHARES = (
     Share(ValueRound, cases=39, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
 )
+_SHORT_ROUND = 50
 
 
 def _order(sources: dict[Share, Source], cases: int | None) -> Iterator[tuple[Share, int, int]]:
@@ -67,7 +68,11 @@ def _order(sources: dict[Share, Source], cases: int | None) -> Iterator[tuple[Sh
         share = min(due, key=due.__getitem__)
         yield share, taken[share], share.cases if cases is None else min(share.cases, cases)
         first_round = taken[share] < len(sources[share].cells)
-        due[share] += share.seconds / (share.first_round if first_round else share.later)
+        # A compiler may have time for only dozens of turns, so a short first round is hurried.
+        haste = min(len(sources[share].cells) / _SHORT_ROUND, 1) if share == CALLS else 1
+        due[share] += share.seconds * (
+            haste / share.first_round if first_round else 1 / share.later
+        )
         taken[share] += 1
         cases = None if cases is None else cases - share.cases
 

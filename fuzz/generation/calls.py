@@ -57,7 +57,9 @@ def _in_place(case: Case, rng: Random) -> Case:
 
 
 def _in_8_bits(case: Case, rng: Random) -> Case | None:
-    return case if max(edits.extents(case)) >= _VECTOR else None
+    terms, outputs = edits.extents(case)
+    length = terms if case.spec.family == "reduce" else max(terms, outputs)
+    return case if length >= _VECTOR else None
 
 
 def _at_an_edge(case: Case, rng: Random) -> Case | None:
@@ -91,7 +93,7 @@ _FORMS: dict[Form, tuple[str, Callable[[str], bool]]] = {
     _at_an_edge: ("only_pytorch", lambda dtype: dtype in FLOATS),
     _in_8_bits: ("", lambda dtype: DTYPES[dtype].byte),
 }
-"""Each with what a backend must take, and the dtypes that it is drawn in."""
+"""Each with what a backend must take, and the dtypes that take turns in it."""
 
 
 class Calls:
@@ -103,17 +105,17 @@ class Calls:
             by_op: dict[str, list[Cell]] = {}
             for op, dtype in cells if needs in ("", *taken) else ():
                 by_op.setdefault(op, []).extend([(op, dtype)] * in_dtype(dtype))
-            self._turns += [(form, own) for own in by_op.values() if own]
+            for own in filter(None, by_op.values()):
+                self._turns.append((form, sorted(own, key=lambda cell: -DTYPES[cell[1]].weight)))
         stream.random("calls", 0).shuffle(self._turns)
         self.cells = [own[0] for _, own in self._turns]
 
     def batches(self, number: int) -> Iterator[Batch]:
         stream, rng = self._stream, self._stream.random("calls turn", number)
-        form, cells = self._turns[number % len(self._turns)]
+        round, turn = divmod(number, len(self._turns))
+        form, cells = self._turns[turn]
         for _ in range(_TRIES):
-            config = stream.draw(
-                rng, stream.cell(rng, cells) if form != _at_an_edge else rng.choice(cells)
-            )
+            config = stream.draw(rng, cells[round % len(cells)])
             dense = not any(tensor.storage.sparse for tensor in config.inputs.values())
             case = None
             with suppress(CaseError):

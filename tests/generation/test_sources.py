@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import islice
 
 from support import case, cycle
 
@@ -92,7 +93,7 @@ def test_a_mutation_is_valid_and_names_the_network_only_for_its_own_config():
 def test_aimed_draws_lie_inside_a_library_and_have_each_sort_of_convolution():
     aim = Aim(["conv2d"], ["float32"])
     source = Aimed(Stream(1, None, None), {"library": aim})
-    batches = [batch for number in range(120) for batch in source.batches(number)]
+    batches = [batch for number in range(120) for batch in islice(source.batches(number), 1)]
     cases = [batch.cases[0] for batch in batches]
     assert {(batch.aimed_at, c.op, c.dtype) for batch in batches for c in batch.cases} == {
         ("library", "conv2d", "float32")
