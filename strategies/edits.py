@@ -102,13 +102,13 @@ def _with_size(params: Mapping[str, Any], dimension: Dimension, size: int | None
 def _cut(inputs: dict[str, Tensor], dimension: Dimension, kept: Sequence[int]) -> None:
     for name, axis, inner in dimension.places:
         values, shape = inputs[name].array, inputs[name].shape
-        if dimension.size:
+        if not dimension.size:
+            values = np.ones((*shape[:axis], len(kept), *shape[axis + 1 :]))
+        elif shape[axis]:  # Fewer groups of no channels are still no channels.
             outer = shape[axis] // (dimension.size * inner)
             split = values.reshape(*shape[:axis], outer, dimension.size, inner, *shape[axis + 1 :])
             cut_shape = (*shape[:axis], outer * len(kept) * inner, *shape[axis + 1 :])
             values = split.take(np.array(kept, int), axis + 1).reshape(cut_shape)
-        else:
-            values = np.ones((*shape[:axis], len(kept), *shape[axis + 1 :]))
         inputs[name] = inputs[name].with_values(values)
 
 
