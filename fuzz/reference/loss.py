@@ -96,16 +96,21 @@ smooth_l1_loss, smooth_l1_loss_backward = _of_the_gap(
 )
 
 
+def _at_the_bound(input: Bounded) -> Array:
+    """Where PyTorch bounds the slope by design, so that no derivative is the right one."""
+    return input.value * (1 - input.value) <= 2 * _SMALLEST_VARIANCE
+
+
 def _entropy(input: Bounded, target: Bounded) -> Bounded:
     logs = (clipped(x, _LOWEST_LOG, None) for x in (lib.log(input), lib.log1p(-input)))
-    return -(target * next(logs) + (1 - target) * next(logs))
+    return not_smooth(_at_the_bound(input), -(target * next(logs) + (1 - target) * next(logs)))
 
 
 def _entropy_slopes(input: Bounded, target: Bounded) -> tuple[Bounded, Bounded]:
-    variance = input * (1 - input)
-    bounded = variance.value <= 2 * _SMALLEST_VARIANCE
-    return undefined_where(bounded, (input - target) / variance), undefined_where(
-        bounded, lib.log1p(-input) - lib.log(input)
+    bounded = _at_the_bound(input)
+    return (
+        undefined_where(bounded, (input - target) / (input * (1 - input))),
+        undefined_where(bounded, lib.log1p(-input) - lib.log(input)),
     )
 
 

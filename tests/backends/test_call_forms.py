@@ -82,6 +82,16 @@ def test_a_derivative_that_is_slightly_off_is_wrong():
         assert verdicts == ["pass", "wrong"]
 
 
+def test_a_slope_that_pytorch_bounds_by_design_is_no_fault_in_forward_mode():
+    saturated = case(
+        "binary_cross_entropy", params={"reduction": "none"}, input=[1, 0.5], target=[0, 0]
+    )
+    directed = replace(saturated, tangents={"input": ONES})
+    assert check(directed, ["aten"])[0].verdict.within_budget
+    off = np.array([1e12, 2.01], "float32")
+    assert Judge(directed).compare("tangent_output", off, "float32", frozenset()).verdict == "wrong"
+
+
 def test_a_backend_without_a_form_does_not_run_the_plain_call_in_its_place():
     for problem in (DIRECTED, replace(SUM, out=ONES), replace(SUM, in_place=True)):
         assert check(problem, ["onnxruntime"])[0].verdict == "unsupported"

@@ -63,6 +63,14 @@ def test_a_stalled_sum_is_not_shrunk_into_a_rounding():
     assert small.message.startswith("256 for 512")
 
 
+def test_an_extreme_value_beside_a_rounding_is_not_its_cause(tmp_path):
+    source = "def add(input, other, **_):\n    return input + other + np.float32(1) - np.float32(1)"
+    beside = case("add", input=[0.001, 1], other=[0.002, 2.9e-39])
+    small = shrink(beside, kernel_file(tmp_path, source), seconds=0)
+    assert small.failed
+    assert small.cause != "intermediate_overflow"
+
+
 ATTENTION = """
 def weights(query, key):
     scale = query.shape[-1] ** -0.5

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import case, drawn
+from support import case, cycle, drawn
 
 from ulpfuzz import Tensor, check
 from ulpfuzz.generation.sweep import sweep_cases
@@ -112,3 +112,9 @@ def test_a_backend_passes_each_quantised_op_that_it_has(backend, ops):
     for op in ops.split():
         verdicts = (check(own, [backend])[0].verdict for own in drawn(10, [op], None, plain))
         assert "pass" in verdicts, op
+
+
+def test_a_layout_that_a_quantised_kernel_refuses_in_words_is_no_finding():
+    weight = cycle((1, 2), [1], "int8", strides=(4, 2))
+    product = case("weight_int8pack_mm", input=[[1, 1]], weight=weight, scales=[1])
+    assert check(product, ["aten"])[0].verdict == "unsupported"

@@ -13,6 +13,7 @@ IMPORTS = {_DECOMPOSED: "import torch.ao.quantization.fx._decomposed\n\n"}
 REFUSALS = (
     r"^AssertionError: to_quant must not contain NaNs",
     r"int_mm_out_cpu: Expected \w+ dtype",
+    r"_weight_int8pack_mm_cpu : .* be contiguous",
     r"^ValueError: (Invalid scaling configuration|expected scale_\w\.stride)",
 )
 

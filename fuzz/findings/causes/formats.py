@@ -10,7 +10,7 @@ from ulpfuzz.arithmetic.traits import ANY_FORM
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 
 from .cause import Hypothesis
 from .trial import Trial
@@ -223,6 +223,12 @@ def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
         yield Hypothesis(confirm_by_shifting)
 
 
+def _extreme(values: Array, dtype: DType, power: float) -> Array:
+    """Which are beyond this power of the dtype's largest or smallest normal number."""
+    sizes = np.abs(values)
+    return (sizes > dtype.largest**power) | (sizes < dtype.smallest_normal**power)
+
+
 def _leaves_the_range(trial: Trial) -> bool:
     """Whether its values are such that a step may well overflow or underflow."""
     dtype = DTYPES[trial.case.dtype]
@@ -230,7 +236,7 @@ def _leaves_the_range(trial: Trial) -> bool:
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
 
     def beyond(power: float) -> bool:
-        return bool(((sizes > dtype.largest**power) | (sizes < dtype.smallest_normal**power)).any())
+        return bool(_extreme(sizes, dtype, power).any())
 
     if not _lost(trial):
         narrow = dtype.name == "float16" and trial.within("sums:float16")
@@ -257,7 +263,9 @@ def intermediate_overflow(trial: Trial) -> Iterator[Hypothesis]:
 
     def confirm() -> str | None:
         # The same digits near 1 would show an error that has nothing to do with the range.
-        near_1 = trial.run(_mapped(case, lambda x: np.frexp(x)[0]))
+        near_1 = trial.run(
+            _mapped(case, lambda x: np.where(_extreme(x, dtype, 1 / 4), np.frexp(x)[0], x))
+        )
         digits = _lost(trial) or (near_1 and near_1.within(f"steps:{dtype.name}"))
         if (
             digits
