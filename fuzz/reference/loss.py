@@ -98,7 +98,7 @@ smooth_l1_loss, smooth_l1_loss_backward = _of_the_gap(
 
 def _at_the_bound(input: Bounded) -> Array:
     """Where PyTorch bounds the slope by design, so that no derivative is the right one."""
-    return input.value * (1 - input.value) <= 2 * _SMALLEST_VARIANCE
+    return np.asarray(input.value * (1 - input.value) <= 2 * _SMALLEST_VARIANCE)
 
 
 def _entropy(input: Bounded, target: Bounded) -> Bounded:

@@ -67,8 +67,7 @@ def document(entries: Sequence[Entry]) -> str:
         " [severity](causes.md#severity) of the gravest entry. A cause is the result of an"
         " [experiment](causes.md). The sentence in bold is model-labelled: a model read each case"
         " and its triggers, and not the kernel's source. None has been confirmed upstream. They"
-        " were seen on AVX-512 CPUs with and without bfloat16 instructions, so some do not show"
-        " on every machine.",
+        " were seen on CPUs from AVX2 to AMX, so some do not show on every machine.",
     ]
     for grade in Severity:
         if own := [fault for fault in found if _severity(fault[0]) == grade]:

@@ -226,7 +226,7 @@ def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
 def _extreme(values: Array, dtype: DType, power: float) -> Array:
     """Which are beyond this power of the dtype's largest or smallest normal number."""
     sizes = np.abs(values)
-    return (sizes > dtype.largest**power) | (sizes < dtype.smallest_normal**power)
+    return np.asarray((sizes > dtype.largest**power) | (sizes < dtype.smallest_normal**power))
 
 
 def _leaves_the_range(trial: Trial) -> bool:
