@@ -175,9 +175,11 @@ def hypot_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
 
 
 def xlogy(input: Bounded, other: Bounded) -> Bounded:
-    result = input * lib.log(other)
-    none = (input.value == 0) & (input.radius == 0) & (other.value == other.value)
-    return where(np.asarray(none), steps.zero(input), result)
+    none, nan = (input.value == 0) & (input.radius == 0), other.value != other.value
+    result = where(np.asarray(none & ~nan), steps.zero(input), input * lib.log(other))
+    # For 0 and NaN, PyTorch documents NaN, and JAX and TensorFlow document 0.
+    disputed = none & nan & (not input.arithmetic.follows_pytorch)
+    return steps.undefined_where(np.asarray(disputed), result)
 
 
 def xlogy_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:

@@ -16,7 +16,7 @@ _OTHERS = (
 )
 _DOMAINS = {
     **dict.fromkeys(("asin", "acos", "atanh", "erfinv", "logit", "sinc"), "uniform"),
-    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "acosh"), "positive"),
+    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "acosh", "digamma"), "positive"),
 }
 
 

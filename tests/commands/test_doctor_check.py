@@ -100,7 +100,7 @@ def test_a_slow_backend_is_cut_and_the_check_is_incomplete(tmp_path):
     arguments = "--backends", slow, "--time", "2s", "--out", "out"
     done = ulpfuzz("doctor", "--check", *arguments, cwd=tmp_path)
     assert done.status == 3
-    assert re.search(r"Cut: \d+ of 20 easy cases on mine", done.stdout)
+    assert re.search(rf"Cut: \d+ of {len(EASY)} easy cases on mine", done.stdout)
     report = json.loads(members(done.out / "ulpfuzz-check.zip")["check.json"])
     assert "easy_relu" in report["backends"]["mine"]["cut"]
     assert sum(report["seconds"].values()) < 5

@@ -88,6 +88,12 @@ def test_a_nan_for_a_number_that_pytorch_documents_is_wrong(problem, output, els
     assert check(problem, ["aten"])[0].verdict == "pass"
 
 
+def test_a_zero_for_xlogy_of_0_and_nan_fails_only_where_pytorch_is_followed():
+    problem = case("xlogy", input=[0, 2, 2], other=[np.nan, 1, 1])
+    assert judged(problem, "output", [0, 0, 0]).verdict.failed
+    assert judged(problem, "output", [0, 0, 0], "other_conventions").verdict == "pass"
+
+
 def test_an_advisory_is_no_failure_but_has_a_repro(tmp_path):
     zero = case("copysign", input=[0], other=[-1])
     (result,) = check(zero, [PLANTED])
