@@ -83,6 +83,12 @@ class Entry:
     """The ceiling as an absolute error, where the right value is too near 0 for ULPs."""
     shipped: bool = False
 
+    @property
+    def for_other_cases(self) -> "Entry":
+        """Other values move the error of one cause by any factor, so its ceiling does not hold."""
+        loose = self.cause and self.case
+        return replace(self, max_ulp=math.inf, max_error=math.inf) if loose else self
+
     def lapse(self, version: str) -> str:
         """Why it accepts nothing in this version of its backend, if so."""
         if self.fixed:

@@ -130,7 +130,7 @@ class Registry:
         id, standing = free_name(label(finding), self.standings), Standing(Status.NEW, "", finding)
         if entry := self._entry_for(finding):
             id = entry.id if self.standings[entry.id].finding is None else id
-            self.entries[id], standing = entry, entry.status_of(finding)
+            self.entries[id], standing = entry, entry.for_other_cases.status_of(finding)
         self.hits[id] += 1
         self.notes[id].setdefault("found_after", round(self.age, 1))
         self._record(id, standing)

@@ -106,6 +106,15 @@ def test_a_worse_finding_keeps_the_case_that_is_worse(folder):
     assert (finding["status"], finding["error_ulps"] > 120) == ("worse", True)
 
 
+def test_the_ceiling_of_a_cause_holds_only_for_its_own_case(folder):
+    keys = {"kind": "wrong", "cause": "float32_in_float64", "max_ulp": 2, "hardware": "another"}
+    (folder / "known.toml").write_text(entry_by_hand("relu", [1.0], **keys))
+    (folder / "corpus").rename(folder / "unused")
+    narrow = "result = result.astype('float32').astype(input.dtype)"
+    done = night(folder, narrow, "--dtypes", "float64", "--cases", 30)
+    assert [f["status"] for f in done.findings if f["cause"] == keys["cause"]] == ["known"]
+
+
 def test_a_known_crash_stays_known_when_its_own_case_is_only_wrong(folder):
     keys = {"kind": "crash", "triggers": ["dtype=float64"]}
     (folder / "known.toml").write_text(entry_by_hand("relu", [1.0], **keys))
