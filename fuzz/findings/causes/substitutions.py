@@ -150,8 +150,15 @@ def narrow_operands(trial: Trial) -> Iterator[Hypothesis]:
         return
     operands = [k for k, t in trial.case.operands.items() if DTYPES[t.dtype].floating]
     factors = [name for name in operands if name not in trial.case.spec.optional]
+    numbers = {name: edits.numbers(trial.case.tensors[name]) for name in operands}
+    changed = {
+        how: {k for k, x in numbers.items() if not np.array_equal(narrow(x), x, equal_nan=True)}
+        for how, narrow in _NARROW.items()
+    }
     # An addend comes first, if there is one.
     for names in dict.fromkeys([tuple(factors), tuple(factors[1:]), *_each_and_all(operands)]):
-        for how, narrow in _NARROW.items() if names else ():
+        for how, narrow in _NARROW.items():
+            if changed[how].isdisjoint(names):
+                continue
             evidence = f"The operands lose bits: it equals the result for {_listed(names)} {how}."
             yield from _substituted(trial, partial(_narrowed, names, narrow), evidence)
