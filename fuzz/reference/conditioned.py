@@ -104,8 +104,9 @@ def _gelu_gate(x: Array, approximate: str) -> Terms:
     """From 0 to 1, and its slope."""
     if approximate == "tanh":
         rate = 2 * np.sqrt(2 / _pi(x))
-        inner = rate * (x + CUBIC * x * x * x)
-        return sigmoid(inner), sigmoid_slope(inner) * rate * (1 + 3 * CUBIC * x * x)
+        cubic = x.dtype.type(str(CUBIC))  # The tail magnifies a float64's rounding 500 times.
+        inner = rate * (x + cubic * x * x * x)
+        return sigmoid(inner), sigmoid_slope(inner) * rate * (1 + 3 * cubic * x * x)
     density = np.exp(-x * x / 2) / np.sqrt(2 * _pi(x))
     return complementary_error(-x / np.sqrt(x.dtype.type(2))) / 2, density
 

@@ -32,6 +32,8 @@ SHIPPED = {
 UNLISTED = {
     # It multiplies by the vectorised reciprocal, an estimate, which is a shipped fault.
     ("tensorflow", "log", "grad_input"),
+    # It rounds (x + 1) / 2, a fault that is shipped in float64 only.
+    ("tensorflow", "erfinv", "output"),
     # Each of several tied maxima gets the whole gradient.
     ("tensorflow", "max_pool3d", "grad_input"),
     # An element that n writes replace gets g - n * (g / n), which may not round to 0.

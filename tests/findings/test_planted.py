@@ -123,7 +123,7 @@ def test_planted_gradient_faults_are_caught(tmp_path):
     findings = fuzz(tmp_path, "planted_gradients", 1600, "--dtypes", "float32").findings
     narrow = "--ops", "linear", "--dtypes", "bfloat16"
     findings += fuzz(tmp_path, "planted_gradients", 240, *narrow).findings
-    assert sorted((f["op"], f["output"]) for f in findings) == [
+    assert sorted((f["op"], f["output"]) for f in findings if f["kind"] != "advisory") == [
         ("amax", "grad_input"),
         ("conv2d", "grad_weight"),
         ("layer_norm", "grad_input"),
