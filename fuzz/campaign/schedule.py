@@ -42,12 +42,16 @@ class Share:
     """Its share of the time, while it visits its cells for the first time and afterwards."""
     start: float = 0
     """The seconds before its first turn. Small drawn cases find the first faults soonest."""
+    hurried_below: int = 1
+    """A first round of fewer cells goes faster, since a compiler has time for few turns."""
 
 
 DRAWN = Share(Drawn, cases=2, seconds=0.025, first_round=0.4, later=0.4)
 AIMED = Share(Aimed, cases=6, seconds=0.05, first_round=0.27, later=0.27, start=1)
 KERNELS = Share(Kernels, cases=1, seconds=0.03, first_round=0.4, later=0.4)
-CALLS = Share(Calls, cases=4, seconds=0.05, first_round=0.1, later=0.08, start=0.1)
+CALLS = Share(
+    Calls, cases=4, seconds=0.05, first_round=0.1, later=0.08, start=0.1, hurried_below=50
+)
 SHARES = (
     DRAWN,
     CALLS,
@@ -58,7 +62,6 @@ SHARES = (
     Share(ValueRound, cases=39, seconds=0.25, first_round=0.27, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
 )
-_SHORT_ROUND = 50
 
 
 def _order(sources: dict[Share, Source], cases: int | None) -> Iterator[tuple[Share, int, int]]:
@@ -68,8 +71,7 @@ def _order(sources: dict[Share, Source], cases: int | None) -> Iterator[tuple[Sh
         share = min(due, key=due.__getitem__)
         yield share, taken[share], share.cases if cases is None else min(share.cases, cases)
         first_round = taken[share] < len(sources[share].cells)
-        # A compiler may have time for only dozens of turns, so a short first round is hurried.
-        haste = min(len(sources[share].cells) / _SHORT_ROUND, 1) if share == CALLS else 1
+        haste = min(len(sources[share].cells) / share.hurried_below, 1)
         due[share] += share.seconds * (
             haste / share.first_round if first_round else 1 / share.later
         )

@@ -16,9 +16,9 @@ class Param:
     read: Callable[[Any], Any]
     default: Any = REQUIRED
     names_axes: bool = False
+    """Whether the value counts axes of the first input, and so changes with its rank."""
     lenient_default: bool = False
     """Whether its default admits the results of its other choices too."""
-    """Whether the value counts axes of the first input, and so changes with its rank."""
     choices: tuple[Any, ...] = ()
     """Of a flag or a named mode, from the plainest."""
 

@@ -32,7 +32,7 @@ SHIPPED = {
 UNLISTED = {
     # It multiplies by the vectorised reciprocal, an estimate, which is a shipped fault.
     ("tensorflow", "log", "grad_input"),
-    # It rounds (x + 1) / 2, a fault that is shipped in float64 only.
+    # In float32 it rounds x * x before it takes that from 1, which cancels near 1.
     ("tensorflow", "erfinv", "output"),
     # Each of several tied maxima gets the whole gradient.
     ("tensorflow", "max_pool3d", "grad_input"),
@@ -110,7 +110,7 @@ def test_plain_cases_of_every_op_pass_unless_it_has_a_known_fault(backend, count
     results = [result for op in ops for result in results_until(count, op, backend)]
     new = [r for r in results if r.failed and (backend, r.case.op, r.verdict) not in SHIPPED]
     assert not [(str(r), r.case) for r in new if (backend, r.case.op, r.output) not in UNLISTED]
-    assert len(ops) >= 80
+    assert len(ops) >= len(OPS) / 2
     assert {r.case.op for r in results if r.verdict == "pass"} == set(ops)
 
 

@@ -123,6 +123,8 @@ def test_planted_gradient_faults_are_caught(tmp_path):
     findings = fuzz(tmp_path, "planted_gradients", 1600, "--dtypes", "float32").findings
     narrow = "--ops", "linear", "--dtypes", "bfloat16"
     findings += fuzz(tmp_path, "planted_gradients", 240, *narrow).findings
+    # The textbook slope of tanh loses its tail.
+    assert [f["op"] for f in findings if f["kind"] == "advisory"] == ["tanh"]
     assert sorted((f["op"], f["output"]) for f in findings if f["kind"] != "advisory") == [
         ("amax", "grad_input"),
         ("conv2d", "grad_weight"),

@@ -20,8 +20,9 @@ TRANSPOSED = case(
 
 
 def test_a_drawn_graph_survives_its_file_and_passes_op_by_op(tmp_path):
-    chains = drawn(120, ["chain"], keep=lambda chain: chain.work < 20_000)
-    assert {len(chain.steps) for chain in chains} >= {2, 3, 4, 5, 6, 8}
+    many = drawn(250, ["chain"], keep=lambda chain: chain.work < 20_000)
+    assert {len(chain.steps) for chain in many} == set(range(2, 9))
+    chains = many[:120]
     sources = [[v for step in chain.steps for v in step.sources.values()] for chain in chains]
     assert any(len(set(used)) < len(used) for used in sources)
     assert any("grad_output_2" in chain.inputs for chain in chains)
