@@ -44,7 +44,7 @@ lint: install
 docs: install
 	$(BIN)/python docs/generate.py $(if $(MEASURE),--measure)
 
-# About 40 minutes, on an idle machine. PARTS chooses some.
+# It needs an idle machine. PARTS chooses some.
 bench: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks $(PARTS)
 
