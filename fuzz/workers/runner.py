@@ -78,7 +78,7 @@ class Runner:
         self._worker: Worker | None = None
         self._history = History()
         self._contrast: Runner | None = None
-        self._start_memory = 0
+        self._start_memory, self._has_late_modules = 0, False
         self.clock: Clock = time.monotonic
         self.deadline = float("inf")
         """On that clock. A call that passes it raises `OutOfTime`."""
@@ -217,9 +217,18 @@ class Runner:
         every = (case.tangents and self.backend.tangent_routes) or self.backend.routes
         return (case.route,) if case.route and case.route in every else every
 
+    def _load_for(self, cases: Sequence[Case]) -> None:
+        """Move to a worker that has the slow imports. During a call they would look like a hang."""
+        late = any(case.tangents or case.deterministic for case in cases)
+        if late and not self._has_late_modules and self.description.late_modules:
+            self._server.load(self.description.late_modules)
+            self._has_late_modules = True
+            self.refresh()
+
     def execute(self, case: Case) -> list[Execution]:
         """An execution for each route."""
         if case.after:
+            self._load_for([*case.after, case])
             self.refresh()
             for earlier in case.after:
                 self.execute_batch([earlier] * earlier.repeats)
@@ -230,8 +239,7 @@ class Runner:
 
         They go to the worker in one message. Another follows only after an exception or a death.
         """
-        if cases[0].tangents or cases[0].deterministic:
-            self._server.load(self.description.late_modules)
+        self._load_for(cases)
         routes, batch = self.routes(cases[0]), dict(enumerate(cases))
         alike = {n: case for n, case in batch.items() if self.backend.shares_programs(case)}
         groups = [alike, *({n: case} for n, case in batch.items() if n not in alike)]

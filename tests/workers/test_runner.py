@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,15 @@ def test_a_worker_is_replaced_after_a_fatal_case(tmp_path, value, timeout, verdi
     assert fatal.verdict == verdict
     assert message in fatal.message
     assert after.outputs["output"][0].tolist() == [7]
+
+
+def test_a_slow_import_comes_before_the_first_call_that_needs_it(tmp_path):
+    source = "import sys\ndef relu(input): return input * ('colorsys' in sys.modules)"
+    plain = case("relu", input=[1])
+    with available([kernel_file(tmp_path, source)], Limits()) as (runner,):
+        runner.description = replace(runner.description, late_modules=["colorsys"])
+        runs = [runner.execute(own)[0] for own in (plain, replace(plain, deterministic=True))]
+    assert [run.outputs["output"][0].tolist() for run in runs] == [[0], [1]]
 
 
 def eventually(condition):
