@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ulpfuzz.checking import Failure, Outcome, check_batch, failures
 from ulpfuzz.findings.known import recheck
+from ulpfuzz.findings.registry import Spot
 from ulpfuzz.findings.triage import Triage
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.oracle.judge import Judge
@@ -44,22 +45,14 @@ class Loop:
         self.runners, self._results, self._max_ulp = runners, results, max_ulp
         self._clock, self._on_tally = clock, on_tally or results.tally.add
         self.triage = {runner: Triage(runner, results, max_ulp, runners) for runner in runners}
-        self.before_triage: Callable[[Runner, str], None] = lambda runner, op: None
-        """Is told the backend and the op of each drawn or saved failure. It must not raise."""
         for runner in runners:
             runner.clock = clock
         results.introduce({runner.backend.name: described(runner) for runner in runners})
 
-    def recheck_next(
-        self, searcher: str = "", shipped: bool = True, at: tuple[Runner, str] | None = None
-    ) -> bool:
-        """Replay the case of one entry of the known list. False if none is left to take.
-
-        `at` is a backend and an op that the entry must have.
-        """
-        runners, op = ([at[0]], at[1]) if at else (self.runners, "")
-        by_name = {runner.backend.name.lower(): runner for runner in runners}
-        if entry := self._results.next_entry(list(by_name), searcher, shipped, op):
+    def recheck_next(self, searcher: str = "", shipped: bool = True, at: Spot = None) -> bool:
+        """Replay the case of one entry of the known list. False if none is left to take."""
+        by_name = {runner.backend.name.lower(): runner for runner in self.runners}
+        if entry := self._results.next_entry(list(by_name), searcher, shipped, at):
             runner = by_name[entry.backend.lower()]
             self._results.settle(entry.id, recheck(entry, runner, self.runners, self._max_ulp))
         return entry is not None
@@ -95,7 +88,6 @@ class Loop:
             with triage.watching(batch.cases[0].op):
                 outcomes = check_batch(runner, judges)
             for failure in _distinct_failures(outcomes) if runner.backend.accountable else ():
-                self.before_triage(runner, failure.case.op)
                 ids += filter(None, [triage.take(failure, saved=batch.origin == Origin.SAVED)])
         for outcome in outcomes:
             tally.count_outcome(runner.backend.name, outcome)

@@ -7,12 +7,14 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.backends import BUILT_IN, kernel_names
 from ulpfuzz.backends.base import has_sparse
 from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.registry import Spot
 from ulpfuzz.findings.severity import severity
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
@@ -93,8 +95,10 @@ class Searcher:
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
         self._tally, self._reported, self._going = Tally(), clock(), True
         self._steps = results.steps_done(plan.name)
-        self._rechecked: set[tuple[Runner, str]] = set()
-        self._loop.before_triage, self._recheck_due = self._recheck_op, clock()
+        self._rechecked: set[Spot] = set()
+        self._recheck_due = clock()
+        for runner, triage in self._loop.triage.items():
+            triage.before = partial(self._recheck_once, runner.backend.name)
         self._last_start = math.inf
         if plan.deadline is not None:
             reserved = min(max(plan.deadline - clock(), 0) * _RESERVED_SHARE, _MOST_RESERVED)
@@ -128,21 +132,22 @@ class Searcher:
             raise OutOfTime
         return left
 
-    def _recheck(self, shipped: bool, at: tuple[Runner, str] | None = None) -> None:
+    def _recheck(self, shipped: bool, at: Spot = None) -> None:
         """No searcher goes on until these are settled, or it would find their faults anew."""
         while self._seconds_left():
             with self._surviving(None):
                 if not self._loop.recheck_next(self._plan.name, shipped, at):
                     break
-        while self._seconds_left() and self._results.unsettled(at[1] if at else ""):
+        while self._seconds_left() and self._results.unsettled(at):
             time.sleep(_WAIT_SECONDS)
 
-    def _recheck_op(self, runner: Runner, op: str) -> None:
-        """The shipped list is long, so its entries wait until their op fails."""
-        if (runner, op) not in self._rechecked:
-            self._rechecked.add((runner, op))
+    def _recheck_once(self, backend: str, op: str, output: str) -> bool:
+        """The shipped list is long, so its entries wait until their output fails."""
+        if first := (spot := (backend, op, output)) not in self._rechecked:
+            self._rechecked.add(spot)
             with suppress(OutOfTime):
-                self._recheck(True, (runner, op))
+                self._recheck(True, spot)
+        return first
 
     def _recheck_in_passing(self) -> None:
         """The other shipped entries get a share of the time."""

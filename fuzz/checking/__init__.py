@@ -130,7 +130,7 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
         comparisons["output"] = _damaged(
             execution, runner.backend.has_own_copies and not case.traced
         )
-    return Outcome(case, execution, comparisons)
+    return Outcome(case, execution, comparisons, judge=judge)
 
 
 def taken_together(

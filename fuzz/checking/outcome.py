@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
@@ -33,6 +34,8 @@ class Outcome:
     comparisons: Mapping[str, Comparison] = field(default_factory=dict)
     varied: tuple[str, ...] = ()
     """The outputs whose bits differed between repeats."""
+    judge: Judge | None = field(default=None, compare=False, repr=False)
+    """It holds the evaluated reference, which an experiment on this outcome needs again."""
 
     @cached_property
     def output(self) -> str:

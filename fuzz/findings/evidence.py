@@ -176,15 +176,17 @@ def with_tracker(runner: Runner, finding: Finding, failure: Failure) -> Finding:
     return finding
 
 
-def for_its_draft(runner: Runner, finding: Finding, failure: Failure, mild: bool) -> Finding:
+def for_its_draft(
+    runner: Runner, finding: Finding, failure: Failure, mild: bool, brief: bool
+) -> Finding:
     """Add a short script that was run, and the effect at a larger size.
 
-    The `mild` findings are too many to compile or grow a program for each.
+    The `mild` findings are too many to grow a program for each, and a `brief` one gets neither.
     """
     backend, finding = runner.backend, with_tracker(runner, finding, failure)
     if failure.case.work >= _TOO_LARGE_TO_SHOW:
         return replace(finding, script=None)
-    if mild and backend.compiles:
+    if brief:
         return finding
     with suppress(OutOfTime):
         thorough = not (mild or backend.compiles)

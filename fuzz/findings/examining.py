@@ -9,7 +9,7 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.problem import Problem
-from ulpfuzz.shrinking.shrinker import shrink
+from ulpfuzz.shrinking.shrinker import cut_down, shrink
 from ulpfuzz.strategies import edits
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
@@ -23,6 +23,7 @@ from .triggers import find_triggers
 
 _PLAIN_TO_SEE = 0.25
 """Of the right value."""
+_CUT_SECONDS, _COMPILED_CUT_SECONDS = 0.1, 0.3
 
 
 def _off_by(failure: Failure) -> float:
@@ -76,10 +77,10 @@ def _example(
     return next((route for route in routes if route.kind.reported), failure)
 
 
-def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool) -> Finding:
-    """The finding for the best failure so far, without its repro."""
+def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool, search: bool = True) -> Finding:
+    """The finding for the best failure so far, without its repro. `search` is for triggers."""
     triggers, found = None, []
-    if problem.case.size < TOO_LARGE_TO_FLIP:
+    if search and problem.case.size < TOO_LARGE_TO_FLIP:
         with suppress(OutOfTime), impatient(problem.runner, problem.best):
             triggers, found = find_triggers(problem), edges(problem)
     finding = as_finding(problem.runner, graded(problem.best, diagnosis), triggers, shrunk)
@@ -137,3 +138,19 @@ def examined(
     )
     cost = runner.clock() - start, failure.case.size
     return problem, replace(described(problem, diagnosis, shrunk), shrinking=cost)
+
+
+def outlined(
+    runner: Runner, failure: Failure, diagnosis: Diagnosis, max_ulp: float | None
+) -> tuple[Problem, Finding]:
+    """In place of `examined`, for a cause that other findings have shown in full."""
+    start, cause = runner.clock(), diagnosis.cause
+    assert cause is not None
+    problem = Problem(runner, _example(runner, failure, cause, max_ulp), max_ulp)
+    problem.keeps = lambda new: fits(runner, new, cause)
+    with suppress(OutOfTime):
+        if not cause.example:
+            cut_down(problem, _COMPILED_CUT_SECONDS if runner.backend.compiles else _CUT_SECONDS)
+    problem.keeps, cost = None, (runner.clock() - start, failure.case.size)
+    finding = described(problem, diagnosis, shrunk=False, search=not runner.backend.compiles)
+    return problem, replace(finding, shrinking=cost)

@@ -199,7 +199,9 @@ def recheck(
     finding = with_tracker(runner, finding, failure)
     # A compiler would add a second to each entry of a long list, every night.
     others = [r for r in runners if r is not runner and not r.backend.compiles]
-    standing = entry.status_of(finding := with_context(runner, others, finding, judge))
+    standing = entry.status_of(finding)
+    if standing.status.news or not entry.shipped:
+        standing = entry.status_of(finding := with_context(runner, others, finding, judge))
     larger = standing.status == Status.WORSE and entry.kind in (failure.kind, finding.kind)
     if larger and _varies(runner, failure, max_ulp):
         known = replace(finding, ceiling=math.inf)

@@ -18,6 +18,13 @@ from .links import shared_triggers
 _UNCONFIRMED_SAVED = 20
 _UNCONFIRMED_LISTED = 1000
 
+Spot = tuple[str, str, str] | None
+"""A backend, an op and an output. None stands for any."""
+
+
+def _is_at(entry: Entry, at: Spot) -> bool:
+    return at is None or (entry.backend.lower(), entry.op, entry.output) == (at[0].lower(), *at[1:])
+
 
 def free_name(name: str, taken: Container[str]) -> str:
     """`name`, or the first of name-2, name-3, ... that is not taken."""
@@ -85,21 +92,21 @@ class Registry:
             self.standings[entry.id] = Standing.not_run("the run ended first")
 
     def next_entry(
-        self, backends: Collection[str], searcher: str, shipped: bool = True, op: str = ""
+        self, backends: Collection[str], searcher: str, shipped: bool = True, at: Spot = None
     ) -> Entry | None:
         """An entry whose case is yet to be replayed. Each goes to one searcher, or its stand-in.
 
-        It may be of the `shipped` list only if that is set, and is of the `op` if one is given.
+        It may be of the `shipped` list only if that is set, and is `at` that spot.
         """
         waiting = self._waiting_for(backends)
-        wanted = (own for own in waiting if (shipped or not own.shipped) and op in ("", own.op))
+        wanted = (own for own in waiting if (shipped or not own.shipped) and _is_at(own, at))
         if searcher not in self.taken and (entry := next(wanted, None)):
             self.taken[searcher] = self._waiting.pop(entry.id)
         return self.taken.get(searcher)
 
-    def unsettled(self, op: str = "") -> bool:
-        """Whether a searcher is replaying an entry of this op, or else one of the user's own."""
-        return any(own.op == op if op else not own.shipped for own in self.taken.values())
+    def unsettled(self, at: Spot = None) -> bool:
+        """Whether a searcher is replaying an entry at this spot, or else one of the user's own."""
+        return any(_is_at(own, at) if at else not own.shipped for own in self.taken.values())
 
     def settle(self, id: str, standing: Standing) -> None:
         self.taken = {searcher: e for searcher, e in self.taken.items() if e.id != id}
@@ -109,6 +116,11 @@ class Registry:
     def findings(self, backend: str, op: str) -> dict[str, Finding]:
         found = ((id, standing.finding) for id, standing in self.standings.items())
         return {id: f for id, f in found if f and (f.backend, f.case.op) == (backend, op)}
+
+    def count(self, backend: str, cause: str) -> int:
+        """Of a backend's findings with this cause."""
+        found = (standing.finding for standing in self.standings.values() if standing.finding)
+        return sum(f.backend == backend and f.cause.name == cause for f in found if f.cause)
 
     def _entry_for(self, finding: Finding) -> Entry | None:
         """Among those whose own case has not shown their fault, and so cannot tell faults apart."""

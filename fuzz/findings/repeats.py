@@ -1,6 +1,6 @@
 """Most failures repeat a finding. This says which, at little cost, and when to look closer."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,8 +18,11 @@ from .finding import Finding
 from .links import neighbourhood, shared_triggers
 from .severity import may_be_regraded
 
-_SECOND_LOOK_SHARE = 0.1
-_PROBING_SHARE = 0.05
+_SHARES = {"second look": 0.04, "other path": 0.04, "probing": 0.04}
+"""Of the time spent exploring: for examining likely repeats, for examining a familiar symptom with
+other layouts or flags, and for undoing the triggers of known findings."""
+_FRUITLESS = 2
+"""Examinations that end at an old finding, after which a symptom is familiar."""
 _PROBED_WORK = 1 << 16
 
 
@@ -32,12 +35,18 @@ class Guess:
     due: bool
     """Whether to examine it all the same."""
     bucket: object = None
+    purpose: str = "second look"
+    """Whose share of the time pays for examining a likely repeat."""
+
+
+def _symptom(failure: Failure) -> tuple[object, ...]:
+    case = failure.case
+    return case.op, failure.output, failure.kind, failure.glaring, DTYPES[case.dtype].narrow
 
 
 def _bucket(failure: Failure, suspect: Finding | None) -> tuple[object, ...]:
     """Failures in one bucket are probably one fault."""
-    case = failure.case
-    coarse = case.op, failure.output, failure.kind, failure.glaring, DTYPES[case.dtype].narrow
+    case, coarse = failure.case, _symptom(failure)
     if suspect is None or suspect.cause:
         firm = [f for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE)]
         paths = frozenset(f.trigger.name + f.subject for f in firm) - {"gradients", "keepdim"}
@@ -51,13 +60,15 @@ class Repeats:
         self._runner, self._max_ulp = runner, max_ulp
         self._seen: Counter[object] = Counter()
         self._resolved: dict[object, str] = {}
-        self._seconds = {"second look": 1.0, "probing": 1.0}
-        """What may still be spent on examining likely repeats, and on undoing their triggers."""
+        self._fruitless: defaultdict[object, list[str]] = defaultdict(list)
+        """By symptom, the old findings that its examinations have ended at since its last news."""
+        self._seconds = dict.fromkeys(_SHARES, 1.0)
+        """What may still be spent on each purpose."""
         self._last_config: object = None
 
     def explored(self, seconds: float) -> None:
-        self._seconds["second look"] += seconds * _SECOND_LOOK_SHARE
-        self._seconds["probing"] += seconds * _PROBING_SHARE
+        for purpose, share in _SHARES.items():
+            self._seconds[purpose] += seconds * share
 
     @contextmanager
     def spending(self, purpose: str, free: bool = False) -> Iterator[None]:
@@ -65,9 +76,11 @@ class Repeats:
         yield
         self._seconds[purpose] -= 0 if free else self._runner.clock() - start
 
-    def resolve(self, guess: Guess, id: str) -> None:
+    def resolve(self, guess: Guess, id: str, old: bool) -> None:
         """Note what the examination of a guess came to."""
         self._resolved[guess.bucket], self._last_config = id, guess.failure.case.config
+        symptom = _symptom(guess.failure)
+        self._fruitless[symptom] = [*self._fruitless[symptom], id][-_FRUITLESS:] * old
 
     def guess(self, failure: Failure, known: Mapping[str, Finding], saved: bool) -> Guess:
         """A `saved` case may be the only example of a second fault, so it gets more care."""
@@ -83,6 +96,11 @@ class Repeats:
         bucket = suspect, *_bucket(failure, old)
         self._seen[bucket] += 1
         count, likely = self._seen[bucket], suspect or self._resolved.get(bucket)
+        earlier = self._fruitless[_symptom(failure)]
+        if not (likely or saved) and len(earlier) == _FRUITLESS and earlier[-1] in known:
+            return Guess(
+                failure, earlier[-1], self._seconds["other path"] > 0, bucket, "other path"
+            )
         due = count.bit_count() == 1 and failure.case.config != self._last_config
         due = due and self._seconds["second look"] > 0
         if not self._runner.backend.compiles:

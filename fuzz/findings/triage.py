@@ -1,9 +1,10 @@
 """What becomes of a failure: a hit on an old finding, a new finding, or a doubt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.checking import Failure, Outcome, check, failures, gravest, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
@@ -12,9 +13,9 @@ from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import evidence
-from .causes import LOW, diagnose, vaguer
+from .causes import LOW, SHARED, diagnose, vaguer
 from .causes.cause import Cause
-from .examining import described, examined, graded
+from .examining import described, examined, graded, outlined
 from .finding import Finding
 from .links import linked, shared_triggers
 from .registry import Registry
@@ -26,6 +27,8 @@ _MILD_SHRINK_SECONDS = 3.0
 _LOW_SHRINK_SECONDS = 0.5
 _SHARE_OF_TIME_LEFT = 0.6
 _FEW = 64
+_SHOWN_IN_FULL = 2
+"""A built-in backend may show one cause of precision in dozens of ops. The rest are outlined."""
 
 
 def _better(a: Finding, b: Finding) -> bool:
@@ -59,7 +62,8 @@ def _settled_by(old: Finding, failure: Failure, cause: Cause | None) -> bool:
     if not (cause and old.cause and (old.output, old.cause.key) == (failure.output, cause.key)):
         return False
     poor = old.case.size > _FEW or not old.shrunk or severity(old) != severity_of(cause)
-    return not poor or old.ceiling is not None or severity_of(cause) == LOW or bool(cause.example)
+    mild = severity_of(cause) == LOW or cause.name in SHARED
+    return not poor or old.ceiling is not None or mild or bool(cause.example)
 
 
 class Triage:
@@ -78,6 +82,8 @@ class Triage:
         """For shrinking one failure, if the user has set it."""
         self.news: list[Finding] = []
         """New findings, which a run may try elsewhere."""
+        self.before: Callable[[str, str], bool] = lambda op, output: False
+        """Is told the op and the output of a failure. True if it may have added their findings."""
 
     def _refreshed(self, op: str) -> dict[str, Finding]:
         self._known[op] = self._registry.findings(self._runner.backend.name, op)
@@ -122,7 +128,8 @@ class Triage:
 
     def _attributed(self, failure: Failure) -> str | None:
         op, saved = failure.case.op, self._saved
-        known = self._known[op] if op in self._known else self._refreshed(op)
+        stale = self.before(op, failure.output) or op not in self._known
+        known = self._refreshed(op) if stale else self._known[op]
         for id, old in known.items() if saved else ():
             if (old.case, old.output) == (failure.case, failure.output):
                 return self._hit(id)
@@ -130,12 +137,12 @@ class Triage:
             guess = self._repeats.guess(failure, known, saved)
         if guess.likely and not guess.due:
             return self._hit(guess.likely)
-        held = self._hold(guess.failure)
-        with self._repeats.spending("second look", free=saved or not guess.likely):
+        held, before = self._hold(guess.failure), set(known)
+        with self._repeats.spending(guess.purpose, free=saved or not guess.likely):
             found = self._investigated(guess.failure, probably_old=bool(guess.likely))
         self._registry.close(held.place)
         if found:
-            self._repeats.resolve(guess, found)
+            self._repeats.resolve(guess, found, old=found in before)
         return found
 
     def _confirmed(self, failure: Failure) -> Failure | None:
@@ -154,6 +161,9 @@ class Triage:
         for id, old in known.items():
             if _settled_by(old, failure, diagnosis.cause):
                 return self._hit(id)
+        if self._is_routine(failure, diagnosis.cause):
+            problem, finding = outlined(runner, failure, diagnosis, self._max_ulp)
+            return self._filed(problem, finding, routine=True)
         if (confirmed := failure if probably_old else self._confirmed(failure)) is None:
             return None
         if confirmed.case != failure.case or confirmed.kind != failure.kind:
@@ -166,6 +176,13 @@ class Triage:
         for crash in problem.crashes[:1]:
             self.take(crash, self._saved)
         return found
+
+    def _is_routine(self, failure: Failure, cause: Cause | None) -> bool:
+        """A graph is not: it may well come down to one op, whose finding it would be."""
+        name = self._runner.backend.name
+        if cause is None or self._saved or failure.case.spec.graph or name not in BUILT_IN:
+            return False
+        return cause.name in SHARED and self._registry.count(name, cause.name) >= _SHOWN_IN_FULL
 
     def _seconds(self, failure: Failure, cause: Cause | None) -> float:
         """For shrinking. The mildest findings are the commonest, and get least."""
@@ -186,24 +203,26 @@ class Triage:
             return linked(problem, finding, old)
         return True
 
-    def _with_evidence(self, problem: Problem, finding: Finding) -> Finding:
+    def _with_evidence(self, problem: Problem, finding: Finding, routine: bool) -> Finding:
         # The mildest findings are too many to compile further programs for each.
-        mild, finding = severity(finding) == LOW, replace(finding, saved=self._saved)
-        if not (mild and self._runner.backend.compiles):
+        mild, finding = routine or severity(finding) == LOW, replace(finding, saved=self._saved)
+        brief = routine or (mild and self._runner.backend.compiles)
+        if not brief:
             finding = evidence.with_variants(problem, finding)
         finding = evidence.with_repro(self._runner, finding, problem.best)
-        finding = evidence.for_its_draft(self._runner, finding, problem.best, mild)
+        finding = evidence.for_its_draft(self._runner, finding, problem.best, mild, brief)
         witnesses = [other for other in self._others if not (mild and other.backend.compiles)]
         judge = Judge(problem.case, self._max_ulp)
         return evidence.with_context(self._runner, witnesses, finding, judge)
 
-    def _filed(self, problem: Problem, finding: Finding) -> str | None:
+    def _filed(self, problem: Problem, finding: Finding, routine: bool = False) -> str | None:
+        self.before(finding.case.op, finding.output)  # Shrinking may have changed either.
         while True:  # Another searcher may add a finding meanwhile.
             known = self._refreshed(finding.case.op)
             id = next((id for id, old in known.items() if self._same(problem, finding, old)), None)
             wanted = id is None or _better(replace(finding, reproduced=True), known[id])
             if wanted and finding.files is None:
-                finding = self._with_evidence(problem, finding)
+                finding = self._with_evidence(problem, finding, routine)
             if id is not None:
                 better = wanted and _better(finding, known[id])
                 self._registry.hit(id, finding if better else None)

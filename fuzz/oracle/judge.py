@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -45,6 +45,19 @@ class Judge:
             arithmetic = arithmetic_for(self.case, traits, ceiling)
             self._evaluated[traits, ceiling] = arithmetic, evaluate(self.case, arithmetic)
         return self._evaluated[traits, ceiling]
+
+    def only_for(self, name: str) -> "Judge":
+        """A judge of that output alone. A forward one is spared the reference's derivatives."""
+        case = self.case
+        spares = (case.grad_output is not None or case.tangents) and not case.spec.graph
+        return self._forward if spares and name in case.signature.outputs else self
+
+    @cached_property
+    def _forward(self) -> "Judge":
+        plain = replace(self.case, grad_output=None, tangents={}, second_tangents={})
+        judge = Judge(plain, self.max_ulp)
+        judge._evaluated = dict(self._evaluated)
+        return judge
 
     @property
     def undefined_integers(self) -> bool:

@@ -149,7 +149,8 @@ def cause_of(finding: Record) -> Cause | None:
 def gravity(finding: Record) -> tuple[object, ...]:
     """News first, then the gravest. Of two alike, one that needs less is the likelier sight."""
     status, kind = Status(finding["status"]), Verdict(finding["kind"])
-    harm = Severity(finding["severity"]).rank, kind.rank, not finding["cause"]
+    outline = bool(finding["cause"]) and not finding.get("shrunk")  # A poor lead for its group.
+    harm = Severity(finding["severity"]).rank, outline, kind.rank, not finding["cause"]
     return (
         not status.news and list(Status).index(status),
         *harm,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits, layouts
 from ulpfuzz.strategies.calls import DIRECTIONS
@@ -70,6 +71,12 @@ def drop_steps(problem: Problem) -> None:
 
     while any(map(adopted, graphs.smaller(problem.case))):
         pass
+
+
+def drop_derivatives(problem: Problem) -> None:
+    """They take most of the reference's time, which every later attempt would pay."""
+    if (plain := Judge(problem.case).only_for(problem.best.output).case) is not problem.case:
+        problem.consider(plain)
 
 
 def undo_features(problem: Problem) -> None:

@@ -51,7 +51,7 @@ class Problem:
     def routes(self, case: Case, output: str = "") -> list[Failure]:
         """What each route gives for the output in question, whether or not it fails."""
         case = in_step(case, self.case)
-        if case not in self._tried:
+        if (outcomes := self._tried.get(case)) is None:
             if self.runner.clock() > self.deadline:
                 raise TimeIsUp
             if self._remembered > _REMEMBERED_ELEMENTS:
@@ -65,12 +65,12 @@ class Problem:
                 # An earlier attempt may have corrupted that worker's memory. Ask a new one.
                 self.runner.refresh()
                 outcomes = check(self.runner, judge)
-            self._tried[case] = outcomes
+            self._tried[case] = [replace(outcome, judge=None) for outcome in outcomes]
             if self.best.kind != Verdict.CRASH:
                 self.crashes += [
                     Failure(o, "output") for o in outcomes if o.verdict == Verdict.CRASH
                 ]
-        return [Failure(o, output or self.best.output) for o in self._tried[case]]
+        return [Failure(o, output or self.best.output) for o in outcomes]
 
     def _glares(self, failure: Failure) -> bool:
         """Whether only a glaring error is this fault. In another dtype, budgets do not compare."""

@@ -31,6 +31,12 @@ _CONFIG: Sequence[Pass] = (
     passes.merge_axes,
 )
 _ONCE: Sequence[Pass] = (passes.drop_steps, passes.undo_features, passes.plainer_dtype)
+_LEAPS: Sequence[Pass] = (
+    passes.cut_all_dimensions,
+    passes.undo_features,
+    passes.halve_dimensions,
+    value_passes.simplify_values,
+)
 _CONFIG_SHARE = 0.8
 """Of the time. Without the rest, a case that is cut short would list thousands of random values."""
 
@@ -48,6 +54,7 @@ def _shrink_config(problem: Problem) -> Sequence[Pass]:
     steps = _CONFIG
     earlier_calls.drop_earlier_calls(problem)
     if problem.case.work > _LARGE:
+        passes.drop_derivatives(problem)
         passes.cut_all_dimensions(problem)
         passes.halve_dimensions(problem)
     if problem.runner.backend.compiles and problem.best.kind == Verdict.IMPRECISE:
@@ -57,6 +64,15 @@ def _shrink_config(problem: Problem) -> Sequence[Pass]:
         steps = [step for step in steps if step not in _ONCE]
     _until_stuck(problem, steps)
     return steps
+
+
+def cut_down(problem: Problem, seconds: float) -> None:
+    """Only the passes that gain most for each attempt, and each of them once."""
+    problem.deadline = problem.runner.clock() + seconds
+    with suppress(TimeIsUp):
+        for step in _LEAPS:
+            step(problem)
+    problem.deadline = float("inf")
 
 
 def shrink(problem: Problem, seconds: float) -> bool:

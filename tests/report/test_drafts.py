@@ -135,7 +135,7 @@ def drafted(runner, problem):
     if not failure.kind.failed:
         pytest.skip("this version does not have the fault")
     finding = evidence.as_finding(runner, failure, (), shrunk=False)
-    finding = evidence.for_its_draft(runner, finding, failure, mild=False)
+    finding = evidence.for_its_draft(runner, finding, failure, mild=False, brief=False)
     return failure, finding
 
 

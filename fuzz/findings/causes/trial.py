@@ -24,7 +24,7 @@ class Trial:
     def __init__(
         self,
         runner: Runner,
-        case: Case,
+        judge: Judge,
         route: str,
         output: str,
         actual: Array,
@@ -32,8 +32,8 @@ class Trial:
     ) -> None:
         """With `together`, a result also fails by its typical error."""
         self.together = together
-        self.runner, self.case, self.route, self.output = runner, case, route, output
-        self._actual, self._judge = actual, Judge(case)
+        self.runner, self.case, self.route, self.output = runner, judge.case, route, output
+        self._actual, self._judge = actual, judge.only_for(output)
         self._variations: dict[Case, Trial | None] = {}
 
     @classmethod
@@ -43,7 +43,10 @@ class Trial:
         if failure.comparison.worst is None or failure.output not in run.outputs:
             return None
         actual, together = run.outputs[failure.output][0], bool(failure.comparison.ensemble)
-        return cls(runner, failure.case, run.route, failure.output, actual, together)
+        judge = failure.outcome.judge
+        if judge is None or judge.case is not failure.case or judge.max_ulp is not None:
+            judge = Judge(failure.case)
+        return cls(runner, judge, run.route, failure.output, actual, together)
 
     @property
     def dtype(self) -> DType:
@@ -118,7 +121,7 @@ class Trial:
         """Whether this is the right result for another case, and not just within a wider budget."""
         if other is None or other.outputs.get(self.output) != self.case.outputs[self.output]:
             return False
-        errors = self._beside(judge := Judge(other))
+        errors = self._beside(judge := Judge(other).only_for(self.output))
         if self.together:
             return not ((errors.excess > 1).any() or self._atypical(judge))
         differs = (errors.budget < np.inf) & (errors.exact != self.errors.exact)
@@ -130,7 +133,7 @@ class Trial:
             return False
         if not self.failing.any():
             return self.equals(other)
-        errors = self._beside(Judge(other))
+        errors = self._beside(Judge(other).only_for(self.output))
         alike = np.abs(errors.exact - self.errors.exact) <= errors.budget
         return bool((~alike & (errors.budget < np.inf))[self.failing].any())
 
@@ -147,7 +150,7 @@ class Trial:
         values, dtype = run.outputs.get(self.output, (None, ""))
         if values is None or not values.size or (values.shape, dtype) != case.outputs[self.output]:
             return None
-        return Trial(self.runner, case, self.route, self.output, values, self.together)
+        return Trial(self.runner, Judge(case), self.route, self.output, values, self.together)
 
     def on_memory(self, pattern: str) -> "Trial | None":
         """The same case once more, with new memory filled with this pattern."""
