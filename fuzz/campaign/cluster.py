@@ -6,10 +6,11 @@ import pickle
 import platform
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -28,11 +29,10 @@ from .results import Results
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 30
 _ROLL_CALL_SECONDS = 1.0
-_MOST_STAND_INS = 3
-"""For one searcher. A case that kills its whole machine must not go round the cluster."""
 
 Survey = Mapping[str, Mapping[str, str]]
 """By worker and backend: why it is missing there, or an empty string."""
+_Ask = Callable[[Collection[str]], Survey]
 
 
 def _survey(names: Sequence[str], limits: Limits, release: str) -> dict[str, str]:
@@ -112,27 +112,26 @@ class _Task:
     worker: str
     future: Any
     replies: Any
-    losses: int
-    """How many were lost before it, with the same plan."""
 
 
 class _Cluster:
-    def __init__(self, client: Any, results: Results, survey: Survey) -> None:
+    def __init__(self, client: Any, results: Results, survey: Survey, ask: _Ask) -> None:
         from distributed import Queue
 
-        self._client, self._results, self._survey = client, results, survey
+        self._client, self._results, self._survey = client, results, dict(survey)
+        self._ask = ask
         self._name, self._numbers = f"ulpfuzz-{uuid.uuid4().hex}", itertools.count()
         self._requests = Queue(self._name, client)
         self.tasks: dict[int, _Task] = {}
         self.lost: list[str] = []
 
-    def start(self, plan: Plan, worker: str, losses: int = 0) -> None:
+    def start(self, plan: Plan, worker: str) -> None:
         from distributed import Queue
 
         key = f"{self._name}-{(number := next(self._numbers))}"
         replies = Queue(key, self._client)
         future = self._client.submit(_relay, self._name, number, key=key, workers=[worker])
-        self.tasks[number] = _Task(plan, worker, future, replies, losses)
+        self.tasks[number] = _Task(plan, worker, future, replies)
 
     def serve(self) -> None:
         try:
@@ -157,7 +156,7 @@ class _Cluster:
         self._requests.close()
 
     def replace_lost(self) -> None:
-        """Hand what each lost searcher had left to a worker with its backends."""
+        """Hand what each lost searcher had left to a worker with its backends, old or new."""
         alive = self._client.nthreads()
         for number, task in list(self.tasks.items()):
             if task.worker in alive and task.future.status not in ("error", "cancelled", "lost"):
@@ -165,14 +164,15 @@ class _Cluster:
             self._end(number)
             self.lost.append(task.worker)
             backends = task.plan.backends or ()
-            surveyed = [worker for worker in alive if worker in self._survey]
+            self._survey |= self._ask([w for w in self._client.nthreads() if w not in self._survey])
+            surveyed = [worker for worker in self._client.nthreads() if worker in self._survey]
             able = [w for w in surveyed if not any(map(self._survey[w].get, backends))]
-            if not able or task.losses >= _MOST_STAND_INS:
+            if not able or not self._results.may_replace(task.plan.name):
                 raise BackendMissing(
                     f"lost {task.worker}, and no other worker could run {', '.join(backends)}"
                 )
             busy = [other.worker for other in self.tasks.values()]
-            self.start(task.plan, min(able, key=busy.count), task.losses + 1)
+            self.start(task.plan, min(able, key=busy.count))
 
 
 def _connect(address: str) -> Any:
@@ -188,16 +188,9 @@ def _connect(address: str) -> Any:
         raise BackendMissing(f"no Dask scheduler answers at {address}: {error}") from None
 
 
-def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
+def _asked(client: Any, plan: Plan, tick: Tick, workers: Collection[str]) -> Survey:
+    """Those of the workers that answer."""
     names = list(plan.backends or [backend.name for backend in DEFAULT])
-    patience = time.monotonic() + _WORKER_SECONDS
-    while (
-        not (workers := client.nthreads())
-        and time.monotonic() < patience
-        and tick()
-        and in_time(plan)
-    ):
-        time.sleep(TICK)
     arguments = names, plan.limits, version("ulpfuzz")
     tasks = {w: client.submit(_survey, *arguments, workers=[w], pure=False) for w in workers}
     while (
@@ -206,7 +199,19 @@ def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
         and not all(tasks[w].done() for w in client.nthreads() if w in tasks)
     ):
         time.sleep(TICK)
-    survey = {worker: task.result() for worker, task in tasks.items() if task.status == "finished"}
+    return {worker: task.result() for worker, task in tasks.items() if task.status == "finished"}
+
+
+def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
+    patience = time.monotonic() + _WORKER_SECONDS
+    while (
+        not (workers := client.nthreads())
+        and time.monotonic() < patience
+        and tick()
+        and in_time(plan)
+    ):
+        time.sleep(TICK)
+    survey = _asked(client, plan, tick, workers)
     if not survey:
         raise BackendMissing("no worker of the cluster answered; each needs this ulpfuzz installed")
     for name in plan.backends or ():
@@ -218,7 +223,8 @@ def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
 
 def _run(client: Any, plan: Plan, each: int | None, results: Results, tick: Tick) -> list[str]:
     survey, threads = _surveyed(client, plan, tick), client.nthreads()
-    cluster, assigned = _Cluster(client, results, survey), assign(survey)
+    cluster = _Cluster(client, results, survey, partial(_asked, client, plan, tick))
+    assigned = assign(survey)
     for backends in dict.fromkeys(assigned.values()):
         # The workers with one set of backends share the whole plan between them.
         alike = [worker for worker in assigned if assigned[worker] == backends]

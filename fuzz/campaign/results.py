@@ -1,5 +1,6 @@
 """All that one run has learnt: its findings, its counts, and how far each searcher has come."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from ulpfuzz.workers.runner import Runner
 from .tally import Tally
 
 _MOST_BUGS = 10
+_MOST_STAND_INS = 3
+"""For one turn of a searcher. A case that kills its whole machine must not be tried for ever."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Results(Registry):
         self.extra: dict[str, Any] = {}
         """A command's own keys for the summary."""
         self._steps: dict[str, int] = {}
+        self._losses: Counter[tuple[str, int]] = Counter()
 
     @property
     def versions(self) -> dict[str, str]:
@@ -72,6 +76,11 @@ class Results(Registry):
 
     def steps_done(self, searcher: str) -> int:
         return self._steps.get(searcher, 0)
+
+    def may_replace(self, searcher: str) -> bool:
+        """Note that a searcher is lost. False if too many were lost at this same turn."""
+        self._losses[turn := (searcher, self.steps_done(searcher))] += 1
+        return self._losses[turn] <= _MOST_STAND_INS
 
     def progress(self, searcher: str, steps: int, tally: Tally) -> bool:
         """Add to the run's counts. False once the run should stop."""

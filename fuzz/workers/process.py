@@ -14,6 +14,8 @@ from typing import Any
 
 _POLL = 0.1
 _EXIT_GRACE = 0.2
+KILLED = "died of SIGKILL"
+"""That comes from outside, as when the system is short of memory, so it is worth another try."""
 
 
 class InternalError(RuntimeError):

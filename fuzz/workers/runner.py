@@ -16,7 +16,7 @@ from ulpfuzz.strategies.errors import CaseError, UsageError
 
 from .execution import Execution, raising
 from .history import History
-from .process import ForkServer, Worker, WorkerDied, WorkerTimedOut
+from .process import KILLED, ForkServer, Worker, WorkerDied, WorkerTimedOut
 from .reference import Reference
 
 TIMEOUT = 5.0
@@ -104,9 +104,13 @@ class Runner:
         self._start_memory = self._worker.memory
         return Description(**found)
 
+    def _started(self) -> Description:
+        found = self._start()
+        return self._start() if KILLED in found.missing else found
+
     @cached_property
     def description(self) -> Description:
-        description = self._start()
+        description = self._started()
         if description.missing:
             self.refresh()
         return description
@@ -182,7 +186,7 @@ class Runner:
         room = min(_GROWTH, (self._limits.memory_gib * 2**30 - self._start_memory) / 2)
         if worker and (not worker.alive or worker.memory > self._start_memory + max(room, 0)):
             self.refresh()
-        if self._worker is None and (missing := self._start().missing):
+        if self._worker is None and (missing := self._started().missing):
             raise BackendMissing(f"{self.backend.name} stopped working: {missing}")
         assert self._worker is not None
         return self._worker
@@ -331,7 +335,8 @@ class Runner:
 
     def _examined(self, case: Case, run: Execution) -> Execution:
         """An execution that gave no outputs, as `UNSUPPORTED` if the backend is not at fault."""
-        if self._out_of_gpu_memory(run):
+        killed = run.verdict == Verdict.CRASH and KILLED in run.message and not case.after
+        if killed or self._out_of_gpu_memory(run):
             self.refresh()  # Frameworks keep the memory of earlier cases.
             run = self._repeat(case, run)
         if run.verdict is None:

@@ -119,3 +119,28 @@ def test_two_nights_in_ci_draw_different_cases(tmp_path):
         seen.append((tmp_path / "seen").read_text())
         (tmp_path / "seen").unlink()
     assert seen[0] != seen[1]
+
+
+KILLING = """
+import os, psutil
+def relu(input):
+    if {always} or not os.path.exists("killed"):
+        open("killed", "w").close()
+        [psutil.Process(), *psutil.Process().parents()][{generation}].kill()
+    return np.maximum(input, 0)
+"""
+
+
+@pytest.mark.parametrize("generation", [0, 1, 2], ids=["worker", "fork server", "searcher"])
+def test_a_run_goes_on_when_one_of_its_processes_is_killed(tmp_path, generation):
+    kernel = kernel_file(tmp_path, KILLING.format(always=False, generation=generation))
+    options = "--cases", 30, "--workers", 1, "--dtypes", "float32", "--seed", 1
+    done = ulpfuzz("run", "--backends", kernel, *options, cwd=tmp_path)
+    assert (done.status, done.summary["cases"], done.summary["unconfirmed"]) == (0, 30, [])
+    assert (tmp_path / "killed").exists()
+
+
+def test_a_case_that_kills_every_searcher_ends_the_run(tmp_path):
+    kernel = kernel_file(tmp_path, KILLING.format(always=True, generation=2))
+    done = ulpfuzz("run", "--backends", kernel, "--cases", 2, cwd=tmp_path)
+    assert done.status == 3 and done.stderr.count("another goes on") == 3
