@@ -1,11 +1,12 @@
 """Keeping slow backends from holding up fast ones, in a run that has only so much time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from ulpfuzz.generation.batch import Batch
+from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.workers.runner import Clock, Runner
 
-_COMPILER_SHARE = 0.14
+_COMPILER_SHARES = {Origin.DRAWN: 0.1, Origin.DERIVED: 0.04}
 _NAIVE_SHARE = 0.005
 
 
@@ -15,27 +16,25 @@ class Pacing:
     """
 
     def __init__(self, runners: Sequence[Runner], clock: Clock) -> None:
-        self._clock, self._start = clock, clock()
-        self._spent = dict.fromkeys(runners, 0.0)
+        self._runners, self._clock, self._start = runners, clock, clock()
+        self._spent: defaultdict[tuple[Runner, Origin], float] = defaultdict(float)
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
         self._fast = [r for r in self._accountable if not r.backend.compiles] or self._accountable
 
     def charge(self, runner: Runner, batch: Batch, seconds: float) -> None:
-        self._spent[runner] += 0 if batch.rare else seconds
+        self._spent[runner, batch.origin] += 0 if batch.rare else seconds
 
-    def _share(self, runner: Runner) -> float:
-        if runner not in self._accountable:
-            return _NAIVE_SHARE
-        return _COMPILER_SHARE / (len(self._accountable) - len(self._fast))
+    def has_time(self, runner: Runner, origin: Origin) -> bool:
+        if runner in self._fast:
+            return True
+        share = _NAIVE_SHARE
+        if runner in self._accountable:
+            share = _COMPILER_SHARES[origin] / (len(self._accountable) - len(self._fast))
+        return self._spent[runner, origin] <= share * (self._clock() - self._start)
 
     def due(self, batch: Batch) -> list[Runner]:
         if batch.aimed_at:
-            return [runner for runner in self._spent if runner.backend.name == batch.aimed_at]
+            return [runner for runner in self._runners if runner.backend.name == batch.aimed_at]
         if batch.rare:
             return self._accountable
-        elapsed = self._clock() - self._start
-        return [
-            runner
-            for runner, spent in self._spent.items()
-            if runner in self._fast or spent <= self._share(runner) * elapsed
-        ]
+        return [runner for runner in self._runners if self.has_time(runner, batch.origin)]

@@ -14,7 +14,13 @@ from ulpfuzz.generation.batch import Batch
 from ulpfuzz.generation.calls import Calls
 from ulpfuzz.generation.drawn import Drawn
 from ulpfuzz.generation.kernels import Kernels
-from ulpfuzz.generation.rounds import LongRound, ProductionRound, StorageRound, ValueRound
+from ulpfuzz.generation.rounds import (
+    LayoutRound,
+    LongRound,
+    ProductionRound,
+    StorageRound,
+    ValueRound,
+)
 from ulpfuzz.generation.stream import Cell, Stream
 from ulpfuzz.strategies.aim import Aim
 
@@ -57,10 +63,11 @@ SHARES = (
     CALLS,
     AIMED,
     KERNELS,
-    Share(LongRound, cases=3, seconds=0.5, first_round=0.24, later=0.04, start=5),
+    Share(LongRound, cases=3, seconds=0.5, first_round=0.3, later=0.04, start=5),
     Share(ProductionRound, cases=1, seconds=0.05, first_round=0.04, later=0.03, start=0.1),
-    Share(ValueRound, cases=39, seconds=0.25, first_round=0.27, later=0.05, start=2),
+    Share(ValueRound, cases=39, seconds=0.25, first_round=0.35, later=0.05, start=2),
     Share(StorageRound, cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
+    Share(LayoutRound, cases=6, seconds=0.06, first_round=0.08, later=0.02, start=3),
 )
 
 

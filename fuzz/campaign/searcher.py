@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 import traceback
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -96,6 +97,7 @@ class Searcher:
         self._tally, self._reported, self._going = Tally(), clock(), True
         self._steps = results.steps_done(plan.name)
         self._rechecked: set[Spot] = set()
+        self._waiting = {runner: deque[tuple[Case, list[Runner]]]() for runner in runners}
         self._recheck_due = clock()
         for runner, triage in self._loop.triage.items():
             triage.before = partial(self._recheck_once, runner.backend.name)
@@ -176,7 +178,7 @@ class Searcher:
                     self._charge(pacing, batch, checked)
                 if exploring:
                     self._other_sizes(batch.cases[0], checked)
-                    self._follow_up()
+                    self._follow_up(pacing)
             self._steps += 1
             self._recheck_in_passing()
 
@@ -206,11 +208,20 @@ class Searcher:
             if other := edits.longer(case, extra):
                 self._run(Batch([other]), dynamic)
 
-    def _follow_up(self) -> None:
+    def _follow_up(self, pacing: Pacing | None) -> None:
+        """The relatives of a compiler's findings wait until it is within its share."""
         for runner, triage in self._loop.triage.items():
-            while triage.news:
-                for case, runners in self._relatives(triage.news.pop(), runner):
-                    self._run(Batch([case], Origin.DERIVED), runners)
+            waiting = self._waiting[runner]
+            while triage.news or waiting:
+                if pacing and not pacing.has_time(runner, Origin.DERIVED):
+                    break
+                if not waiting:
+                    waiting += self._relatives(triage.news.pop(), runner)
+                    continue
+                case, runners = waiting.popleft()
+                checked = self._run(batch := Batch([case], Origin.DERIVED), runners)
+                if pacing and runner in checked:
+                    pacing.charge(runner, batch, checked[runner].seconds)
 
     def _relatives(self, finding: Finding, own: Runner) -> Iterator[tuple[Case, list[Runner]]]:
         """A fault is often in another backend too, or in the ops that share its code."""

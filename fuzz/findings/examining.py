@@ -23,7 +23,9 @@ from .triggers import find_triggers
 
 _PLAIN_TO_SEE = 0.25
 """Of the right value."""
-_CUT_SECONDS, _COMPILED_CUT_SECONDS = 0.1, 0.3
+_CUT_SECONDS, _COMPILED_CUT_SECONDS = 0.25, 0.5
+_OUTLINE_WORK = 1 << 14
+"""The most on which an outline looks for triggers."""
 
 
 def _off_by(failure: Failure) -> float:
@@ -152,5 +154,6 @@ def outlined(
         if not cause.example:
             cut_down(problem, _COMPILED_CUT_SECONDS if runner.backend.compiles else _CUT_SECONDS)
     problem.keeps, cost = None, (runner.clock() - start, failure.case.size)
-    finding = described(problem, diagnosis, shrunk=False, search=not runner.backend.compiles)
+    cheap = problem.case.work <= _OUTLINE_WORK and not runner.backend.compiles
+    finding = described(problem, diagnosis, shrunk=False, search=cheap)
     return problem, replace(finding, shrinking=cost)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.checking import gist
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
@@ -59,7 +60,10 @@ def same_fault(a: Finding, b: Finding) -> bool:
         return True
     if key(a) != key(b):
         return False
-    if a.cause or a.kind == Verdict.ERROR:
+    if a.cause:
+        # Causes that are only akin. In a framework, either example would hide the other.
+        return a.backend not in BUILT_IN or a.ceiling is not None or b.ceiling is not None
+    if a.kind == Verdict.ERROR:
         return True
     # One number or optional input can often stand in for another, where a flag cannot.
     first, second = (finding.keys(Axis.ARGUMENT) for finding in (a, b))

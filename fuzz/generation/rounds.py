@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, product
 from random import Random
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.typical import FEWEST
-from ulpfuzz.strategies import edits
+from ulpfuzz.strategies import edits, layouts
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -122,10 +124,15 @@ class Round(ABC):
     """A source that visits its cells in turn, over and over."""
 
     def __init__(self, stream: Stream, cells: list[Cell], order: Mapping[str, int]) -> None:
-        """`order` ranks the dtypes that come first."""
-        self._stream, self.cells = stream, cells
-        stream.random(type(self).__name__, 0).shuffle(cells)
-        cells.sort(key=lambda cell: order.get(cell[1], len(order)))
+        """`order` ranks the dtypes that come first. Within a rank, so does an op of more weight."""
+        rng, turns = stream.random(type(self).__name__, 0), Counter[Cell]()
+
+        def due(cell: Cell) -> tuple[int, float]:
+            turns[cell] += 1
+            place = (turns[cell] - rng.random()) / OPS[cell[0]].weight
+            return order.get(cell[1], len(order)), place
+
+        self._stream, self.cells = stream, sorted(cells, key=due)
 
     @abstractmethod
     def batches(self, number: int) -> Iterator[Batch]: ...
@@ -251,4 +258,25 @@ class StorageRound(Round):
                     own, name, storage=Storage(format), strides=None, offset=0
                 )
             if own:
+                yield Batch([with_values(own, "integers", rng.getrandbits(32))])
+
+
+class LayoutRound(Round):
+    """One small config with gradients, and with gaps in each of its tensors alone."""
+
+    def __init__(self, stream: Stream) -> None:
+        cells = [cell for cell in stream.usual_cells if cell[0] in OPS]
+        turns = [cell for cell in cells for _ in range(-(-OPS[cell[0]].weight // 3))]
+        super().__init__(stream, turns, {"float32": 0})
+
+    def batches(self, number: int) -> Iterator[Batch]:
+        configs, rng = self._configs(number, _small)
+        if (case := max(islice(configs, _CANDIDATES // 2), key=_richness, default=None)) is None:
+            return
+        case = edits.with_gradients(case)
+        packed = {k: replace(t, strides=None, offset=0) for k, t in case.tensors.items()}
+        for name, tensor in packed.items():
+            if tensor.size > 1:
+                sliced = replace(tensor, strides=layouts.contiguous(tensor.shape, step=2))
+                own = case.with_tensors(packed | {name: sliced})
                 yield Batch([with_values(own, "integers", rng.getrandbits(32))])

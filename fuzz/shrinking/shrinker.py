@@ -33,8 +33,9 @@ _CONFIG: Sequence[Pass] = (
 _ONCE: Sequence[Pass] = (passes.drop_steps, passes.undo_features, passes.plainer_dtype)
 _LEAPS: Sequence[Pass] = (
     passes.cut_all_dimensions,
-    passes.undo_features,
+    passes.drop_derivatives,
     passes.halve_dimensions,
+    passes.undo_features,
     value_passes.simplify_values,
 )
 _CONFIG_SHARE = 0.8

@@ -8,7 +8,7 @@ from support import case, cycle
 
 from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.mutation import mutated
-from ulpfuzz.generation.rounds import LongRound, StorageRound, ValueRound
+from ulpfuzz.generation.rounds import LayoutRound, LongRound, StorageRound, ValueRound
 from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.strategies import edits
@@ -73,6 +73,13 @@ def test_one_config_meets_every_sparse_format():
         "bsr",
         "bsc",
     ]
+
+
+def test_each_tensor_of_one_config_is_the_only_one_with_gaps_once():
+    cases = [b.cases[0] for b in LayoutRound(Stream(1, ["addmm"], ["float32"])).batches(0)]
+    odd = [[k for k, t in c.tensors.items() if t.layout != "contiguous"] for c in cases]
+    assert odd == [[name] for name, tensor in cases[0].tensors.items() if tensor.size > 1]
+    assert ["grad_output"] in odd
 
 
 def test_new_values_reach_every_step_of_a_chain():
