@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 LINK := --editable . --config-settings editable_mode=strict
 SOURCE_FOLDERS := $(addsuffix /.,$(shell find fuzz strategies corpus -type d ! -name __pycache__))
 
-.PHONY: fuzz test test-long test-newest lint docs bench install
+.PHONY: fuzz test test-slow test-long test-newest lint docs bench install
 
 # Exit status 1 means findings, which is what the run is for.
 fuzz: install
@@ -15,6 +15,9 @@ fuzz: install
 # The tests start the command a hundred times, which is much faster with cached bytecode.
 test: install
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: install
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'slow and not long'
 
 test-long: install build/others/.installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 -m long
@@ -32,7 +35,7 @@ test-newest:
 	test -x $(NEWEST)/bin/python || micromamba create --yes --quiet --prefix $(NEWEST) --channel conda-forge python=3.12 pip
 	$(NEWEST)/bin/python -m pip install --quiet --upgrade --upgrade-strategy eager $(LINK) pytest
 	$(NEWEST)/bin/python -m pip list | grep -E '^(torch|jax|onnx|onnxruntime|numpy) '
-	$(NEWEST)/bin/python -m pytest tests/backends tests/workers
+	$(NEWEST)/bin/python -m pytest -m 'not long' tests/backends tests/workers
 
 lint: install
 	$(BIN)/ruff check .

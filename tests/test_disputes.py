@@ -69,6 +69,7 @@ def test_1_a_fallback_that_leaves_out_the_empty_rows_is_wrong(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_2_the_error_follows_the_order_of_summation_and_not_the_form(tmp_path):
     for layout in ("channels_last", "contiguous"):
         full = load_case(locate(f"{layout}_128"))
@@ -166,6 +167,7 @@ def table(done):
     return {(c["output"], c["deterministic_mode"], c["threads"]): c for c in cells}
 
 
+@pytest.mark.slow
 def test_5_index_put_varies_with_threads_unless_the_mode_is_deterministic(tmp_path):
     torch.set_num_threads(8)
     index, values = torch.arange(200_000) % 16, torch.randn(200_000, generator=torch.manual_seed(0))
@@ -193,6 +195,7 @@ def test_5_index_put_varies_with_threads_unless_the_mode_is_deterministic(tmp_pa
     assert done.status == 0
 
 
+@pytest.mark.slow
 def test_5_the_depthwise_table_has_a_row_for_each_gradient(tmp_path):
     cases = [load_case(path) for path in locate("depthwise").glob("*.json")]
     assert len({(c.dtype, c.inputs["input"].layout, c.inputs["input"].shape) for c in cases}) == 12

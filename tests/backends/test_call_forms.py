@@ -98,6 +98,7 @@ def test_a_backend_without_a_form_does_not_run_the_plain_call_in_its_place():
 
 
 @pytest.mark.parametrize(("form", "fewest"), [("tangents", 140), ("out", 100), ("in_place", 65)])
+@pytest.mark.slow
 def test_pytorch_passes_each_form_except_where_it_has_a_shipped_fault(aten, form, fewest):
     calls = Calls(Stream(1, None, ["float32"]), [form])
     passed, failed = set(), set()

@@ -102,7 +102,13 @@ QUICK = {"naive": 3, "aten": 8, "onnxruntime": 8, "jax": 1, "tensorflow": 3, "at
 
 @pytest.mark.parametrize(
     ("backend", "count"),
-    [*QUICK.items(), *(pytest.param(backend, 24, marks=pytest.mark.long) for backend in QUICK)],
+    [
+        *(
+            pytest.param(*own, marks=[pytest.mark.slow] * (own[0] == "jax"))
+            for own in QUICK.items()
+        ),
+        *(pytest.param(backend, 24, marks=pytest.mark.long) for backend in QUICK),
+    ],
 )
 def test_plain_cases_of_every_op_pass_unless_it_has_a_known_fault(backend, count):
     present(backend)

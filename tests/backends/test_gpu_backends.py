@@ -67,6 +67,7 @@ def test_its_settings_and_program_run(on_the_cpu, name):
         ("cudnn:tf32", [True, True, False, True]),
     ],
 )
+@pytest.mark.slow
 def test_cudnn_is_set_as_the_name_says(tmp_path, name, flags):
     source = f"""{BUILT_IN[name].prelude}
 cudnn, attention = torch.backends.cudnn, torch.backends.cuda.cudnn_sdp_enabled()
@@ -138,6 +139,7 @@ def test_a_variant_declines_what_its_setting_does_not_reach(name, problem):
         ("onnxruntime", "assert 'NoSuchProvider' in warm_up(onnx, 'NoSuchProvider')"),
     ],
 )
+@pytest.mark.slow
 def test_a_warm_up_runs(name, call):
     backend = copy.copy(BUILT_IN[name])
     backend.prelude += f"\nimport runpy\nwarm_up = runpy.run_path('{backend.probe}')['warm_up']"

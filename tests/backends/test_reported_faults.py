@@ -64,6 +64,7 @@ def needs_the_fault(probe, prelude=PRELUDE):
 
 
 @pytest.mark.parametrize("name", EAGER)
+@pytest.mark.slow
 def test_a_fault_of_another_call_form_is_flagged_and_names_its_trigger(name):
     probe, (verdict, trigger) = EAGER[name]
     needs_the_fault(probe)

@@ -35,6 +35,7 @@ def test_bad_usage_exits_2_and_writes_nothing(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_missing_backend_exits_3_and_doctor_says_why(tmp_path):
     # No machine has both cuDNN and MIOpen.
     for backend in ("miopen", "cudnn"):

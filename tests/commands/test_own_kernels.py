@@ -29,6 +29,7 @@ relu = Kernel(crashing, softmax, example, shapes=shapes)
 RUN = "run", "--cases", 40, "--seed", 1, "--workers", 1, "--backends", "mine.py"
 
 
+@pytest.mark.slow
 def test_kernels_are_fuzzed_accepted_and_seen_to_be_fixed(tmp_path):
     kernel_file(tmp_path, "LONGEST = 16" + SOURCE)
     done = ulpfuzz(*RUN, "--corpus", "corpus", cwd=tmp_path)
@@ -53,6 +54,7 @@ def test_kernels_are_fuzzed_accepted_and_seen_to_be_fixed(tmp_path):
         ("lambda x: x.neg_()", "lambda x: -x", 1, "memory"),
     ],
 )
+@pytest.mark.slow
 def test_a_kernel_is_chosen_by_name_and_no_misfit_passes(tmp_path, kernel, reference, status, said):
     made = f"one = ulpfuzz.Kernel({kernel}, {reference}, (torch.ones(3),))\n"
     kernel_file(tmp_path, "import torch, ulpfuzz\n" + made)

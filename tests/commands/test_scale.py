@@ -38,6 +38,7 @@ def abs(input):
 CHOSEN = "--seed", 1, "--dtypes", "int32"
 
 
+@pytest.mark.slow
 def test_merged_shards_are_the_whole_run_without_duplicates(tmp_path):
     run = "run", "--cases", 200, *CHOSEN, "--backends", kernel_file(tmp_path, TWO_FAULTS)
     whole = ulpfuzz(*run, cwd=tmp_path).summary

@@ -42,6 +42,7 @@ def failing(op, seed):
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3, 4))])
 @pytest.mark.parametrize("op", CAUSES)
+@pytest.mark.slow
 def test_a_planted_fault_gets_its_cause(op, seed):
     assert str(shrink(failing(op, seed), BACKEND, seconds=2).cause) == CAUSES[op]
 

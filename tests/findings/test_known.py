@@ -65,6 +65,7 @@ def test_an_entry_written_by_hand_needs_no_case(folder):
 
 
 @pytest.mark.parametrize("where", ["True", "input.dtype == np.float64"])
+@pytest.mark.slow
 def test_a_second_fault_in_the_same_op_is_new(folder, where):
     second = f"if {where} and input.size > 32: result.flat[-1] = 7"
     done = night(folder, f"{SLIGHT}\n    {second}", "--cases", 400)
@@ -83,6 +84,7 @@ def test_a_larger_error_is_worse_until_it_is_accepted_and_comments_stay(folder):
     assert night(folder, GLARING).status == 0
 
 
+@pytest.mark.slow
 def test_a_glaring_fault_is_no_worse_for_looking_slight_on_its_own_case(folder):
     night(folder, GLARING)
     accept(folder)
@@ -115,6 +117,7 @@ def test_the_ceiling_of_a_cause_holds_only_for_its_own_case(folder):
     assert [f["status"] for f in done.findings if f["cause"] == keys["cause"]] == ["known"]
 
 
+@pytest.mark.slow
 def test_a_known_crash_stays_known_when_its_own_case_is_only_wrong(folder):
     keys = {"kind": "crash", "triggers": ["dtype=float64"]}
     (folder / "known.toml").write_text(entry_by_hand("relu", [1.0], **keys))
@@ -153,6 +156,7 @@ def test_a_case_that_is_not_run_on_the_same_kernel_is_not_fixed(folder):
     assert (finding["status"], "jit:avx512" in finding["note"]) == ("not run", True)
 
 
+@pytest.mark.slow
 def test_a_fault_that_moves_to_another_output_is_not_fixed(tmp_path):
     source = """
 def neg(input):

@@ -51,6 +51,7 @@ def test_the_accepted_fault_stays_known(tmp_path, options):
 
 
 @pytest.mark.parametrize("fault", OTHERS)
+@pytest.mark.slow
 def test_another_fault_is_news(tmp_path, options, fault):
     done = night(tmp_path, OTHERS[fault], *options)
     assert done.status == 1

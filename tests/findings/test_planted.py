@@ -53,6 +53,7 @@ def planted(tmp_path_factory):
 
 
 @pytest.mark.parametrize("op", PLANTED)
+@pytest.mark.slow
 def test_a_planted_fault_is_reported_once(planted, op):
     (finding,) = (f for f in planted.findings if f["op"] == op and f["kind"] != "advisory")
     kind, triggers = PLANTED[op]
@@ -61,10 +62,12 @@ def test_a_planted_fault_is_reported_once(planted, op):
     assert finding["reproduced"]
 
 
+@pytest.mark.slow
 def test_the_run_goes_on_past_crashes_and_hangs(planted):
     assert (planted.status, planted.summary["cases"]) == (1, 4000)
 
 
+@pytest.mark.slow
 def test_findings_shrink_to_a_few_elements(planted):
     assert statistics.median(finding["elements"] for finding in planted.findings) <= 4
     # A sum that stalls is shown at the length where that is plain to see.
@@ -73,6 +76,7 @@ def test_findings_shrink_to_a_few_elements(planted):
 
 
 @pytest.mark.parametrize("op", ["sum", "log", "abs", "sigmoid", "exp"])
+@pytest.mark.slow
 def test_a_repro_fails_until_its_kernel_is_repaired(planted, op, tmp_path):
     (finding,) = (f for f in planted.findings if f["op"] == op)
     script = planted.out / finding["repro"]

@@ -28,6 +28,7 @@ def normal(op, dtype="float32", params=None, **shapes):
     )
 
 
+@pytest.mark.slow
 def test_each_is_found_unaided_with_its_cause(tmp_path):
     found = {}
     for ops, dtypes, cases in (

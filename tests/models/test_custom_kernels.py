@@ -90,6 +90,7 @@ def test_ordinary_operators_are_no_custom_kernel():
     assert not [name for _, name, _ in calls if "custom" in name]
 
 
+@pytest.mark.slow
 def test_the_command_lists_a_wrong_norm_as_not_judged_before_the_rows(tmp_path):
     arguments = f"{DATA}/custom_kernels.py:with_norm", "--input", "3x4", "--backends", "aten"
     done = ulpfuzz("model", "check", *arguments, "--out", "out", cwd=tmp_path)

@@ -49,6 +49,7 @@ def graph_file(folder, eps="1e-5", seed=0):
     return path
 
 
+@pytest.mark.slow
 def test_a_planted_fault_is_traced_to_its_layer_and_shrunk(tmp_path):
     backends = f"{kernel_file(tmp_path, ODD_BIAS)},aten"
     done = ulpfuzz(
@@ -79,6 +80,7 @@ def test_an_operator_that_is_no_op_of_ours_is_captured_with_that_reason():
     assert len(calls) == 3
 
 
+@pytest.mark.slow
 def test_a_run_around_harvested_configs_names_the_network(tmp_path):
     arguments = f"{MODELS}:Transformer", "--input", "2x6:int64", "--out", "configs"
     assert ulpfuzz("model", "harvest", *arguments, cwd=tmp_path).status == 0
@@ -128,6 +130,7 @@ def test_an_onnx_snapshot_ignores_the_files_weights_but_not_its_epsilon(tmp_path
         ("text.onnx", "text.onnx failed"),
     ],
 )
+@pytest.mark.slow
 def test_a_model_that_fails_exits_2_with_its_own_error(tmp_path, model, said):
     (tmp_path / "text.onnx").write_text("not a model")
     done = ulpfuzz("model", "record", model, "--input", "3x4", "--snapshot", "s", cwd=tmp_path)

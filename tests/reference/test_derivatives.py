@@ -80,6 +80,7 @@ def assert_match_differences(configs):
 
 @pytest.mark.parametrize("count", [2, pytest.param(12, marks=pytest.mark.long)])
 @pytest.mark.parametrize("op", [op for op in DEFINITIONS if op not in WITHOUT_GRADIENT])
+@pytest.mark.slow
 def test_the_duals_match_the_definition(op, count):
     assert_match_differences(
         small_configs(op, 5 if count == 2 else count)[: count + 3 * (op == "to")]

@@ -102,6 +102,7 @@ def checked_in(op, dtype, rows, params=None):
     ("op", "params"),
     [*((op, {}) for op in UNARY), ("gelu", {"approximate": "tanh"}), ("celu", {"alpha": 0.3})],
 )
+@pytest.mark.slow
 def test_a_function_and_its_slope_are_right_over_the_whole_range(op, params, dtype, count):
     kinks = (0, 0.5, 1, 3, 6, 20) if OPS[op].family == "activation" else (0,)
     values = [

@@ -203,6 +203,7 @@ def test_bad_input_says_which(kernel, reference, options, message):
         Kernel(kernel, reference, (ones(3, 4),), **options).fuzz(cases=9, seed=0)
 
 
+@pytest.mark.slow
 def test_the_plug_in_searches_only_when_asked_and_imports_nothing_otherwise(tmp_path):
     (tmp_path / "test_a.py").write_text(
         "import sys\n\ndef test_cheap():\n    assert not {'numpy', 'torch'} & set(sys.modules)\n"

@@ -126,6 +126,7 @@ def test_a_correct_kernel_passes_with_every_output_judged(name):
 
 
 @pytest.mark.parametrize("name", WRONG)
+@pytest.mark.slow
 def test_a_faulty_kernel_is_a_mismatch(name):
     with pytest.raises(ulpfuzz.Mismatch):
         ulpfuzz.assert_matches(*WRONG[name])

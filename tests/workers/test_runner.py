@@ -60,6 +60,7 @@ def eventually(condition):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, 3), (signal.SIGINT, 3), (signal.SIGKILL, -9)]
 )
+@pytest.mark.slow
 def test_no_worker_outlives_a_run_that_is_stopped(tmp_path, number, status):
     source = """
 import os, pathlib, time
