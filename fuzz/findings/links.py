@@ -104,7 +104,7 @@ def linked(problem: Problem, finding: Finding, old: Finding) -> bool:
     if (
         old.cause
         and vaguer(finding.cause, old.cause)
-        and fits(problem.runner, problem.best, old.cause)
+        and fits(problem.runner, problem.best, old.cause, lenient=not finding.cause)
     ):
         return True
     if finding.cause and old.ceiling is None and vaguer(old.cause, finding.cause):

@@ -114,6 +114,7 @@ LOW_PRECISION = [
 
 
 @pytest.mark.parametrize(("probe", "problem", "backend"), LOW_PRECISION)
+@pytest.mark.slow
 def test_a_fault_of_an_8_bit_product_is_flagged(probe, problem, backend):
     held = "import os\nos.environ['ONEDNN_MAX_CPU_ISA'] = 'AVX2'\n" * backend.endswith("avx2")
     needs_the_fault(probe, held + PRELUDE)

@@ -98,6 +98,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("exists", FAULTS)
+@pytest.mark.slow
 def test_a_real_fault_is_named_shrunk_and_reproduced_without_ulpfuzz(exists, tmp_path):
     if not exists():
         pytest.skip(f"torch {torch.__version__} on this CPU does not have the fault")

@@ -49,6 +49,7 @@ def whole_findings(out):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_loses_no_finding_and_leaves_no_worker(tmp_path, number):
     options = "--time", "1h", "--timeout", "1h", "--workers", 1, "--seed", 1, "--out", "out"
     arguments = command("run", "--backends", kernel_file(tmp_path, FAULTY), *options)

@@ -46,6 +46,7 @@ def folder(first, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_an_accepted_fault_is_known_under_another_seed(folder):
     (before,) = accept(folder)
     done = night(folder, SLIGHT)
@@ -72,6 +73,7 @@ def test_a_second_fault_in_the_same_op_is_new(folder, where):
     assert (done.status, done.statuses) == (1, ["known", "new"])
 
 
+@pytest.mark.slow
 def test_a_larger_error_is_worse_until_it_is_accepted_and_comments_stay(folder):
     path = folder / "known.toml"
     path.write_text(path.read_text().replace("\ncase", " # mine\ncase"))

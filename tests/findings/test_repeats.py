@@ -17,6 +17,7 @@ from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
 
+@pytest.mark.slow
 def test_a_cause_of_precision_is_shown_in_full_twice_and_then_outlined():
     wanted = "aten", "narrow_intermediates", "output"
     entries = [
@@ -66,6 +67,7 @@ def test_a_symptom_that_leads_to_old_findings_is_examined_only_within_its_share(
         assert third() == ("old", True)
 
 
+@pytest.mark.slow
 def test_a_frameworks_overflow_in_float16_does_not_hide_its_rounding_in_bfloat16():
     overflows = case(
         "batch_norm",

@@ -162,6 +162,7 @@ def test_a_repro_of_memory_stands_alone(problem, tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_frameworks_inputs_are_watched(backend, call, fault, damage):
     problem = case("neg", input=Tensor("float32", (2,), np.ones(1), strides=(2,)))
     with available([backend], Limits()) as (runner,):

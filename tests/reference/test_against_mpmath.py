@@ -144,6 +144,7 @@ def test_every_op_has_a_definition():
 @pytest.mark.parametrize("count", [5, pytest.param(40, marks=pytest.mark.long)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("op", DEFINITIONS)
+@pytest.mark.slow
 def test_reference_and_its_gradients_match_the_definition(op, dtype, count):
     assert_match_the_definition(small_configs(op, count), dtype)
 

@@ -114,8 +114,11 @@ def diagnose(runner: Runner, failure: Failure, first: str = "") -> Diagnosis:
 
 
 @np.errstate(all="ignore")
-def fits(runner: Runner, failure: Failure, cause: Cause) -> bool:
-    """Whether a cause that is established for this op would give this failure too."""
+def fits(runner: Runner, failure: Failure, cause: Cause, lenient: bool = False) -> bool:
+    """Whether a cause that is established for this op would give this failure too.
+
+    If `lenient`, it need not be one that shows the cause: a wrong `eps` also magnifies roundings.
+    """
     if cause.name == STATE.name:
         return bool(failure.case.after)
     if own := evident(failure.comparison):
@@ -125,4 +128,5 @@ def fits(runner: Runner, failure: Failure, cause: Cause) -> bool:
         return False
     if trial.together and not experiment.typical:
         return False
+    trial.lenient = lenient
     return any(hypothesis.subject == cause.subject for hypothesis in experiment.fits(trial))

@@ -21,6 +21,9 @@ from ulpfuzz.workers.runner import Runner
 class Trial:
     """Everything here is measured against the derived budget, whatever `--max-ulp` says."""
 
+    lenient = False
+    """Whether `equals` is content with a wider budget, as it may be once a cause is established."""
+
     def __init__(
         self,
         runner: Runner,
@@ -124,7 +127,7 @@ class Trial:
         errors = self._beside(judge := Judge(other).only_for(self.output))
         if self.together:
             return not ((errors.excess > 1).any() or self._atypical(judge))
-        differs = (errors.budget < np.inf) & (errors.exact != self.errors.exact)
+        differs = (errors.budget < np.inf) & ((errors.exact != self.errors.exact) | self.lenient)
         return not (errors.excess > 1).any() and bool(differs[self.failing].any() or not self.fails)
 
     def tells_apart(self, other: Case | None) -> bool:
