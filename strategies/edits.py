@@ -22,6 +22,8 @@ P = ParamSpec("P")
 
 _GROWTH = 32
 """A simpler config may be larger, as when a stride becomes 1, but not without limit."""
+_MOST_GROWN = 1 << 20
+"""Elements, for a case that grows faster than the dimension which is lengthened."""
 
 
 def _validated(edit: Callable[P, Case | None]) -> Callable[P, Case | None]:
@@ -330,6 +332,9 @@ def resized(case: Case, position: int, size: int) -> Case | None:
         step = min(size, old * 4)
         result = cut(result, now[position], [index % old for index in range(step)])
         if result and [d.size for d in dimensions(result)][position : position + 1] != [step]:
+            return None
+        # Where two axes of one tensor share the dimension, each step is 16 times the last.
+        if result and result.size > max(_MOST_GROWN, case.size * size):
             return None
     return result
 

@@ -24,3 +24,10 @@ def test_a_case_with_an_empty_axis_can_be_edited():
                 undone = [feature.undone() for feature in features(empty)]
                 edited |= {smaller.op for smaller in cuts + undone if smaller}
     assert len(edited) > 120
+
+
+def test_a_dimension_that_one_tensor_has_twice_is_not_lengthened_without_limit():
+    diagonal = case("einsum", params={"equation": "ii,j->j"}, input=[[1, 2], [3, 4]], other=[1])
+    (position,) = (n for n, own in enumerate(edits.dimensions(diagonal)) if len(own.places) == 2)
+    assert edits.resized(diagonal, position, 512).inputs["input"].shape == (512, 512)
+    assert edits.resized(diagonal, position, 4096) is None
