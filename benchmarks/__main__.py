@@ -4,11 +4,15 @@ import os
 import sys
 from importlib import import_module
 
-PARTS = ("speed", "accuracy", "finding", "growth", "kernels", "alarms")
+PARTS = ("speed", "profile", "overhead", "growth", "accuracy", "kernels", "alarms", "finding")
+ON_REQUEST = {"night": "night", "cluster": "night"}
+"""Each with its module."""
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    if set(sys.argv[1:]) - set(PARTS):
-        sys.exit(f"the parts are {', '.join(PARTS)}")
+    modules = dict(zip(PARTS, PARTS, strict=True)) | ON_REQUEST
+    if sys.argv[1:] - modules.keys():
+        sys.exit(f"the parts are {', '.join(modules)}")
     for part in sys.argv[1:] or PARTS:
-        print(f"### {part}\n\n{getattr(import_module(f'benchmarks.{part}'), part)()}\n", flush=True)
+        measure = getattr(import_module(f"benchmarks.{modules[part]}"), part)
+        print(f"### {part}\n\n{measure()}\n", flush=True)

@@ -57,6 +57,15 @@ class Measured:
         return gain(count) / gain(per)
 
 
+def expecting(plan: Plan, known: Sequence[str]) -> Results:
+    results = Results(seed=plan.seed)
+    results.expect(
+        load_known(known, MAX_ELEMENTS),
+        lambda e: e.op in OPS and bool(e.case and e.case.dtype in DTYPES),
+    )
+    return results
+
+
 def measure(
     backends: Sequence[str],
     seed: int,
@@ -68,11 +77,7 @@ def measure(
 ) -> Measured:
     deadline, samples, ours = seconds and time.monotonic() + seconds, [], psutil.Process()
     plan = Plan(seed, deadline, cases, ops, ops and DTYPES, backends)
-    results = Results(seed=seed)
-    results.expect(
-        load_known(known, MAX_ELEMENTS),
-        lambda e: e.op in OPS and bool(e.case and e.case.dtype in DTYPES),
-    )
+    results = expecting(plan, known)
 
     def tick() -> bool:
         tally, now = results.tally, time.monotonic()

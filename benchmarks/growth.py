@@ -1,5 +1,6 @@
-"""Start-up, and how time and memory grow with cores, tensor size and the corpus."""
+"""Start-up, and how time and memory grow with cores, tensor size, graph size and the corpus."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,30 @@ from ulpfuzz.strategies.values import Recipe
 
 from .campaign import measure
 from .scope import EAGER, OPS
+
+_GRAPH = """
+import sys, time, torch, ulpfuzz
+
+def check(layers):
+    def model(x, w):
+        for _ in range(layers):
+            x = torch.tanh(x * w)
+        return x
+
+    x, w = torch.randn(256, 256, requires_grad=True), torch.rand(256, requires_grad=True)
+    ulpfuzz.assert_matches(model, model, x, w)
+
+check(1)
+start = time.monotonic()
+check(int(sys.argv[1]) // 2)
+print(time.monotonic() - start)
+"""
+
+
+def _graph(ops: int) -> list[str]:
+    with psutil.Popen([sys.executable, "-c", _GRAPH, str(ops)], stdout=subprocess.PIPE) as process:
+        seconds, peak = float(process.stdout.read()), os.wait4(process.pid, 0)[2].ru_maxrss
+    return [f"`assert_matches` on {ops} ops", f"{seconds:.1f} s", f"{peak / 1e3:,.0f} MB"]
 
 
 def _command(*arguments: object) -> tuple[float, float]:
@@ -73,6 +98,7 @@ def growth() -> str:
                     *command, cases, "--backends", "aten", "--out", Path(name, "out")
                 )
             rows.append([what.format(size), f"{seconds:.1f} s", f"{peak:,.0f} MB"])
+    rows += map(_graph, (20, 200))
     one, two = (
         measure(EAGER, 1, cases=6000, searchers=n, known=["shipped"]).rate("cases", "wall")
         for n in (1, 2)

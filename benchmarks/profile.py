@@ -1,0 +1,62 @@
+"""Where a searcher's time goes, by sampling its stack."""
+
+import signal
+import time
+from collections import Counter
+from types import FrameType
+
+from ulpfuzz.campaign.plan import Plan
+from ulpfuzz.campaign.searcher import search
+from ulpfuzz.report.markdown import table
+
+from .campaign import expecting
+from .scope import DTYPES, EAGER, OPS
+
+_SECONDS, _INTERVAL = 120, 0.005
+_PLACES = {
+    "start-up": {"available", "_load_for"},
+    "replaying the shipped list": {"recheck"},
+    "examining new findings and second looks": {"_investigated", "_follow_up"},
+    "telling a repeat": {"take"},
+    "drawing": {"_first_cases", "value_sets"},
+    "workers, and messages to them": {"send", "receive"},
+    "writing programs and inputs": {"execute_batch"},
+    "the reference": {"evaluate"},
+    "judging": {"judged"},
+}
+"""A sample counts for the first of these that has a function on the stack."""
+
+
+def _sampled(plan: Plan, known: list[str]) -> Counter[str]:
+    spent: Counter[str] = Counter()
+    results, last = expecting(plan, known), time.monotonic()
+
+    def sample(number: int, frame: FrameType | None) -> None:
+        nonlocal last
+        names = set()
+        while frame:
+            names.add(frame.f_code.co_name)
+            frame = frame.f_back
+        place = next((place for place, own in _PLACES.items() if own & names), "the rest")
+        spent[place] += (now := time.monotonic()) - last
+        last = now
+
+    signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, _INTERVAL, _INTERVAL)
+    search(plan, results)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return spent
+
+
+def profile() -> str:
+    runs = {
+        "Six ops, `--known shipped`": _sampled(
+            Plan(1, time.monotonic() + _SECONDS, None, OPS, DTYPES, EAGER), ["shipped"]
+        ),
+        "A default run": _sampled(Plan(1, time.monotonic() + _SECONDS), []),
+    }
+    rows = [
+        [place, *(f"{spent[place] / spent.total():.0%}" for spent in runs.values())]
+        for place in (*_PLACES, "the rest")
+    ]
+    return table(["", *runs], rows)
