@@ -110,12 +110,12 @@ def _run(minutes: int, out: str) -> list[object]:
     return ["ulpfuzz", "run", "--time", f"{minutes}m", "--out", out, *shared]
 
 
-def night() -> str:
+def night(minutes: int = 60, stretch: int = 10) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        with _running(folder, *_run(70, "out"), "--workers", 2) as run:
+        with _running(folder, *_run(minutes + 10, "out"), "--workers", 2) as run:
             # The workers, the searchers, and the processes between them that fork the workers.
             victims: list[Victims] = [lambda n=n: _generation(run, n) for n in (3, 1, 2)]
-            rows, seen = _watched([run], out := Path(folder, "out"), 60, 10, victims)
+            rows, seen = _watched([run], out := Path(folder, "out"), minutes, stretch, victims)
             family = _family([run])
             run.kill()
             left = psutil.wait_procs(family, 10)[1]
@@ -129,7 +129,7 @@ def night() -> str:
         )
 
 
-def cluster() -> str:
+def cluster(minutes: int = 10, stretch: int = 5) -> str:
     local = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"
     shared = "--scheduler-file", "scheduler.json", *local
     with (
@@ -143,9 +143,9 @@ def cluster() -> str:
 
         time.sleep(_SAMPLE_SECONDS)
         address = json.loads(Path(folder, "scheduler.json").read_text())["address"]
-        with _running(folder, *_run(11, "out"), "--scheduler", address) as run:
+        with _running(folder, *_run(minutes + 1, "out"), "--scheduler", address) as run:
             out = Path(folder, "out")
-            rows, seen = _watched([run, scheduler, nanny], out, 10, 5, [workers])
+            rows, seen = _watched([run, scheduler, nanny], out, minutes, stretch, [workers])
             status = run.wait(_AFTERWARDS)
         lost = len(_summary(out)["lost_workers"])
         return f"{rows}\n\nIt lost {lost} workers, and exited with {status}. {_kept(out, seen)}"

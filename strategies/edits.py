@@ -24,6 +24,8 @@ _GROWTH = 32
 """A simpler config may be larger, as when a stride becomes 1, but not without limit."""
 _MOST_GROWN = 1 << 20
 """Elements, for a case that grows faster than the dimension which is lengthened."""
+_MOST_LENGTHENED, _ROOMY = 1 << 25, 1 << 17
+"""Elements. Seven axes that each grow to 16 would take a gigabyte, and its reference many more."""
 
 
 def _validated(edit: Callable[P, Case | None]) -> Callable[P, Case | None]:
@@ -114,9 +116,16 @@ def _cut(inputs: dict[str, Tensor], dimension: Dimension, kept: Sequence[int]) -
         inputs[name] = inputs[name].with_values(values)
 
 
+def _outgrows(case: Case, dimension: Dimension, size: int, most: int) -> bool:
+    elements = max(case.size, math.prod(case.outputs["output"].shape))
+    return size > dimension.size and elements * size > most * max(dimension.size, 1)
+
+
 @_validated
 def cut(case: Case, dimension: Dimension, kept: Sequence[int]) -> Case | None:
     """Keep these positions of a dimension. An empty dimension grows, and is filled with ones."""
+    if _outgrows(case, dimension, len(kept), _MOST_LENGTHENED):
+        return None
     _cut(inputs := dict(case.inputs), dimension, kept)
     return _rebuilt(case, inputs, _with_size(case.params, dimension, len(kept)), kept)
 
@@ -340,10 +349,12 @@ def resized(case: Case, position: int, size: int) -> Case | None:
 
 
 def roomy(case: Case, size: int) -> Case | None:
-    """Bring every dimension that allows it to this size."""
+    """Bring every dimension that allows it to this size, as long as the case stays small."""
     result = case
     for position in range(len(dimensions(case))):
-        result = resized(result, position, size) or result
+        own = dimensions(result)[position : position + 1]
+        if own and not _outgrows(result, own[0], size, _ROOMY):
+            result = resized(result, position, size) or result
     return None if result is case else result
 
 

@@ -31,3 +31,9 @@ def test_a_dimension_that_one_tensor_has_twice_is_not_lengthened_without_limit()
     (position,) = (n for n, own in enumerate(edits.dimensions(diagonal)) if len(own.places) == 2)
     assert edits.resized(diagonal, position, 512).inputs["input"].shape == (512, 512)
     assert edits.resized(diagonal, position, 4096) is None
+
+
+def test_a_case_of_many_axes_stays_small_enough_to_judge_when_each_grows():
+    seven = case("selu", input=np.ones((2,) * 7))
+    assert edits.roomy(seven, 16).inputs["input"].shape == (16, 16, 16, 2, 2, 2, 2)
+    assert 1 << 20 < edits.longer(seven, 16).size <= 1 << 25
