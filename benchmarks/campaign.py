@@ -31,7 +31,7 @@ class Sample:
     compared: dict[str, int]
 
 
-def _cpu(processes: Sequence[psutil.Process], reaped: bool = True) -> float:
+def cpu_seconds(processes: Sequence[psutil.Process], reaped: bool = True) -> float:
     total = 0.0
     for process in processes:
         with suppress(psutil.Error):
@@ -85,7 +85,7 @@ def measure(
             own = ours.children()
             workers = [process for searcher in own for process in searcher.children(recursive=True)]
             compared = {name: tally.backends[name]["compared"] for name in results.versions}
-            cpu = _cpu([ours, *own], reaped=False) + (in_backends := _cpu(workers))
+            cpu = cpu_seconds([ours, *own], reaped=False) + (in_backends := cpu_seconds(workers))
             if not samples or in_backends >= samples[-1].in_backends:  # Or a searcher has ended.
                 samples.append(Sample(now, cpu, in_backends, tally.cases, tally.configs, compared))
         return True

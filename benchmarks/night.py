@@ -18,6 +18,8 @@ import psutil
 from ulpfuzz import load_case
 from ulpfuzz.report.markdown import table
 
+from .campaign import cpu_seconds
+
 _SAMPLE_SECONDS, _AFTERWARDS = 10, 120
 Victims = Callable[[], Sequence[psutil.Process]]
 
@@ -47,14 +49,6 @@ def _megabytes(processes: Sequence[psutil.Process]) -> float:
     return total / 1e6
 
 
-def _cpu(processes: Sequence[psutil.Process]) -> float:
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
 def _summary(out: Path) -> dict[str, Any]:
     path = out / "summary.json"
     return json.loads(path.read_text()) if path.exists() else {"cases": 0, "findings": []}
@@ -81,7 +75,7 @@ def _watched(
         while (into := (time.monotonic() - start) / 60 - first) < stretch:
             assert roots[0].poll() is None, "the run has ended"
             memory.append(_megabytes(family := _family(roots)))
-            earlier, cpu = cpu, _cpu(family)
+            earlier, cpu = cpu, cpu_seconds(family)
             spent += max(cpu - earlier, 0)  # The time of a killed searcher's children drops out.
             seen |= {f["id"] for f in _summary(out)["findings"] if f["status"] == "new"}
             if into > (kills + 0.5) * stretch / 3 and (own := next(turns)()):
