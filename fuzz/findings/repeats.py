@@ -1,13 +1,13 @@
 """Most failures repeat a finding. This says which, at little cost, and when to look closer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Axis, Feature, features
+from ulpfuzz.shrinking.features import Axis, Feature, Trigger, features
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -53,6 +53,10 @@ def _bucket(failure: Failure, suspect: Finding | None) -> tuple[object, ...]:
         return *coarse, may_be_regraded(failure), paths
     source = next(iter(case.inputs.values())).data
     return *coarse, case.size.bit_length() // 4, getattr(source, "distribution", None)
+
+
+def _strided(triggers: Iterable[Trigger]) -> frozenset[str]:
+    return frozenset(trigger.detail for trigger in triggers if trigger.name == "layout")
 
 
 class Repeats:
@@ -108,12 +112,15 @@ class Repeats:
         return Guess(failure, likely, due and not (likely and known[likely].case.after), bucket)
 
     def _unfamiliar(self, failure: Failure, id: str, old: Finding) -> bool:
-        """A finding with no cause and no path of its own would explain every failure of its op."""
-        if old.cause or old.keys(Axis.PATH) or failure.kind != Verdict.WRONG or not failure.glaring:
+        """A finding with no cause would explain every failure of its op, or with any layout."""
+        if old.cause or failure.kind != Verdict.WRONG or not failure.glaring:
             return False
-        flags = frozenset(
-            f.trigger.key for f in features(failure.case) if f.trigger.axis == Axis.MODE
-        )
+        triggers = [feature.trigger for feature in features(failure.case)]
+        if old.keys(Axis.PATH):
+            needed, strided = _strided(old.triggers), _strided(triggers)
+            self._seen[id, strided] += 1
+            return not needed <= strided and self._seen[id, strided] == 1
+        flags = frozenset(trigger.key for trigger in triggers if trigger.axis == Axis.MODE)
         place = neighbourhood(failure.comparison) if old.needs_only_values else None
         self._seen[sort := (id, flags - {"gradients"}, place)] += 1
         return self._seen[sort] <= 2

@@ -85,3 +85,26 @@ def test_a_frameworks_overflow_in_float16_does_not_hide_its_rounding_in_bfloat16
             loop.check(Batch([problem]))
     causes = {standing.finding.cause.name for standing in results.standings.values()}
     assert causes == {"intermediate_overflow", "narrow_intermediates"}
+
+
+_TWO_STRIDE_FAULTS = """
+import numpy as np
+
+def add(input, other):
+    if not input.flags.c_contiguous:
+        return np.sin(input + other)
+    return input + np.lib.stride_tricks.as_strided(other, strides=(other.itemsize,))
+"""
+
+
+def test_an_unexplained_fault_in_one_tensors_strides_does_not_hide_another_tensors(tmp_path):
+    packed, gaps = cycle((4,), [1, 2, 3]), cycle((4,), [1, 2, 3], strides=(2,))
+    results = Results()
+    with available([kernel_file(tmp_path, _TWO_STRIDE_FAULTS)], Limits()) as (runner,):
+        loop = Loop([runner], results, None, clock=lambda: 0)
+        repeats = loop.triage[runner]._repeats
+        loop.check(Batch([case("add", input=gaps, other=packed)]))
+        repeats.explored(-1e6)  # No time is left for second looks.
+        loop.check(Batch([case("add", input=packed, other=gaps)]))
+    causes = [standing.finding.cause for standing in results.standings.values()]
+    assert [cause and cause.name for cause in causes] == [None, "ignored_strides"]
