@@ -39,6 +39,15 @@ def cpu_seconds(processes: Sequence[psutil.Process], reaped: bool = True) -> flo
     return total
 
 
+def megabytes(processes: Sequence[psutil.Process]) -> float:
+    """Memory that they share counts once."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / 1e6
+
+
 @dataclass(frozen=True)
 class Measured:
     summary: dict[str, Any]

@@ -15,7 +15,7 @@ from ulpfuzz.generation.stream import Stream
 from ulpfuzz.report.markdown import table
 from ulpfuzz.strategies.values import Recipe
 
-from .campaign import measure
+from .campaign import measure, megabytes
 from .scope import EAGER, OPS
 
 _GRAPH = """
@@ -45,17 +45,15 @@ def _graph(ops: int) -> list[str]:
 
 def _command(*arguments: object) -> tuple[float, float]:
     """Its seconds, and the peak memory of all its processes in MB."""
-    start, peak = time.monotonic(), 0
+    start, peak = time.monotonic(), 0.0
     line = [sys.executable, "-m", "ulpfuzz", *map(str, arguments)]
     with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
         while True:
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                 assert process.wait(0.5) in (0, 1)
-                return time.monotonic() - start, peak / 1e6
+                return time.monotonic() - start, peak
             with suppress(psutil.Error):
-                peak = max(
-                    peak, sum(p.memory_full_info().pss for p in [process, *process.children(True)])
-                )
+                peak = max(peak, megabytes([process, *process.children(recursive=True)]))
 
 
 def _tensors(folder: Path, rows: int) -> None:

@@ -18,7 +18,7 @@ import psutil
 from ulpfuzz import load_case
 from ulpfuzz.report.markdown import table
 
-from .campaign import cpu_seconds
+from .campaign import cpu_seconds, megabytes
 
 _SAMPLE_SECONDS, _AFTERWARDS = 10, 120
 Victims = Callable[[], Sequence[psutil.Process]]
@@ -39,14 +39,6 @@ def _running(folder: str, *words: object) -> Iterator[psutil.Popen]:
 
 def _family(roots: Sequence[psutil.Process]) -> list[psutil.Process]:
     return [process for root in roots for process in (root, *root.children(recursive=True))]
-
-
-def _megabytes(processes: Sequence[psutil.Process]) -> float:
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 1e6
 
 
 def _summary(out: Path) -> dict[str, Any]:
@@ -74,7 +66,7 @@ def _watched(
         memory, kills, spent = [], 0, 0.0
         while (into := (time.monotonic() - start) / 60 - first) < stretch:
             assert roots[0].poll() is None, "the run has ended"
-            memory.append(_megabytes(family := _family(roots)))
+            memory.append(megabytes(family := _family(roots)))
             earlier, cpu = cpu, cpu_seconds(family)
             spent += max(cpu - earlier, 0)  # The time of a killed searcher's children drops out.
             seen |= {f["id"] for f in _summary(out)["findings"] if f["status"] == "new"}
@@ -100,7 +92,8 @@ def _kept(out: Path, seen: set[str]) -> str:
 
 
 def _run(minutes: int, out: str) -> list[object]:
-    shared = "--seed", 1, "--known", "shipped", "--corpus", "corpus"
+    """With no known list, so that there are findings to lose."""
+    shared = "--seed", 1, "--corpus", "corpus"
     return ["ulpfuzz", "run", "--time", f"{minutes}m", "--out", out, *shared]
 
 
