@@ -232,6 +232,14 @@ def with_gradients(case: Case) -> Case:
     return case.with_tensors(cotangents)
 
 
+def needed_for(case: Case, output: str) -> Case:
+    """Without derivatives, if that output is a single op's forward one. Otherwise the same case."""
+    spare = (case.grad_output is not None or case.tangents) and not case.spec.graph
+    if spare and output in case.signature.outputs:
+        return replace(case, grad_output=None, tangents={}, second_tangents={})
+    return case
+
+
 @_validated
 def with_tensor(case: Case, name: str, **changes: Any) -> Case | None:
     tensor = case.tensors[name]

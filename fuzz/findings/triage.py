@@ -62,8 +62,7 @@ def _settled_by(old: Finding, failure: Failure, cause: Cause | None) -> bool:
     if not (cause and old.cause and (old.output, old.cause.key) == (failure.output, cause.key)):
         return False
     poor = old.case.size > _FEW or not old.shrunk or severity(old) != severity_of(cause)
-    mild = severity_of(cause) == LOW or cause.name in SHARED
-    return not poor or old.ceiling is not None or mild or bool(cause.example)
+    return not poor or old.ceiling is not None or cause.name in SHARED
 
 
 class Triage:

@@ -27,7 +27,6 @@ from .batch import Batch
 from .stream import Cell, Stream
 
 _TRIES, _CANDIDATES = 30, 6
-_WEIGHT_PER_TURN = 2
 _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
 """Length hurts the wide and the exact dtypes least, and their references cost most."""
 _LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
@@ -120,6 +119,11 @@ def _one_16_bit_dtype_first(cells: list[Cell]) -> list[Cell]:
     return [next(in_turn) if DTYPES[cell[1]].narrow else cell for cell in cells]
 
 
+def _by_weight(cells: list[Cell], weight_per_turn: int) -> list[Cell]:
+    """An op with many configs gets more turns."""
+    return [cell for cell in cells for _ in range(math.ceil(OPS[cell[0]].weight / weight_per_turn))]
+
+
 class Round(ABC):
     """A source that visits its cells in turn, over and over."""
 
@@ -155,11 +159,9 @@ class LongRound(Round):
         long = [
             (op, dtype) for op, dtype in stream.usual_cells if op in OPS and OPS[op].accumulates
         ]
-        # Drift is plainest in float32, so there an op with many configs gets more turns.
-        turns = {
-            c: -(-OPS[c[0]].weight // _WEIGHT_PER_TURN) if c[1] == "float32" else 1 for c in long
-        }
-        super().__init__(stream, [cell for cell in long for _ in range(turns[cell])], _LONG_ORDER)
+        # Drift is plainest in float32, so only there does weight count.
+        turns = [own for c in long for own in (_by_weight([c], 2) if c[1] == "float32" else [c])]
+        super().__init__(stream, turns, _LONG_ORDER)
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
@@ -186,8 +188,7 @@ class ProductionRound(Round):
         ]
         cells = [cell for cell in summing if cell[1] in _LONG_ORDER]
         # The products have the most configs, and are where kernels trade precision for speed.
-        turns = {cell: -(-OPS[cell[0]].weight // (2 * _WEIGHT_PER_TURN)) for cell in cells}
-        super().__init__(stream, [cell for cell in cells for _ in range(turns[cell])], {})
+        super().__init__(stream, _by_weight(cells, 4), {})
 
     def batches(self, number: int) -> Iterator[Batch]:
         configs, rng = self._configs(number, lambda case: 0 < case.work < _MOST_WORK)
@@ -241,7 +242,7 @@ class StorageRound(Round):
         cells = [
             cell for cell in stream.usual_cells if cell[0] in OPS and OPS[cell[0]].sparse_inputs
         ]
-        super().__init__(stream, [c for c in cells for _ in range(-(-OPS[c[0]].weight // 3))], {})
+        super().__init__(stream, _by_weight(cells, 3), {})
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
@@ -266,8 +267,7 @@ class LayoutRound(Round):
 
     def __init__(self, stream: Stream) -> None:
         cells = [cell for cell in stream.usual_cells if cell[0] in OPS]
-        turns = [cell for cell in cells for _ in range(-(-OPS[cell[0]].weight // 3))]
-        super().__init__(stream, turns, {"float32": 0})
+        super().__init__(stream, _by_weight(cells, 3), {"float32": 0})
 
     def batches(self, number: int) -> Iterator[Batch]:
         configs, rng = self._configs(number, _small)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ulpfuzz.arithmetic.rounding import Rounding
 from ulpfuzz.arithmetic.traits import FLUSHES, KEEPS_TAILS, OTHER_CONVENTIONS, SYSTEMATIC, TYPICAL
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
+from ulpfuzz.strategies.edits import needed_for
 
 from . import typical
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
@@ -39,6 +40,7 @@ class Judge:
         self.case, self.max_ulp = case, max_ulp
         self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
         self._targets: dict[tuple[str, frozenset[str]], Target | None] = {}
+        self._alone: dict[str, Judge] = {}
 
     def _expected(self, traits: frozenset[str], ceiling: bool) -> tuple[Arithmetic, Expected]:
         if (traits, ceiling) not in self._evaluated:
@@ -48,16 +50,10 @@ class Judge:
 
     def only_for(self, name: str) -> "Judge":
         """A judge of that output alone. A forward one is spared the reference's derivatives."""
-        case = self.case
-        spares = (case.grad_output is not None or case.tangents) and not case.spec.graph
-        return self._forward if spares and name in case.signature.outputs else self
-
-    @cached_property
-    def _forward(self) -> "Judge":
-        plain = replace(self.case, grad_output=None, tangents={}, second_tangents={})
-        judge = Judge(plain, self.max_ulp)
-        judge._evaluated = dict(self._evaluated)
-        return judge
+        if name not in self._alone and (plain := needed_for(self.case, name)) is not self.case:
+            self._alone[name] = Judge(plain, self.max_ulp)
+            self._alone[name]._evaluated = dict(self._evaluated)
+        return self._alone.get(name, self)
 
     @property
     def undefined_integers(self) -> bool:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits, layouts
 from ulpfuzz.strategies.calls import DIRECTIONS
@@ -75,7 +74,7 @@ def drop_steps(problem: Problem) -> None:
 
 def drop_derivatives(problem: Problem) -> None:
     """They take most of the reference's time, which every later attempt would pay."""
-    if (plain := Judge(problem.case).only_for(problem.best.output).case) is not problem.case:
+    if (plain := edits.needed_for(problem.case, problem.best.output)) is not problem.case:
         problem.consider(plain)
 
 

@@ -76,11 +76,11 @@ class Diagnosis:
     """Each experiment, and what came of it."""
 
 
-def _trial(runner: Runner, failure: Failure) -> Trial | None:
+def _trial(runner: Runner, failure: Failure, lenient: bool = False) -> Trial | None:
     """None where no experiment applies, as to a crash or to a failure that comes and goes."""
     case = failure.case
     applies = case.work <= _LARGE and case.repeats == 1 and case.operands
-    trial = Trial.of(runner, failure) if applies else None
+    trial = Trial.of(runner, failure, lenient) if applies else None
     return trial if trial and trial.fails else None
 
 
@@ -124,9 +124,8 @@ def fits(runner: Runner, failure: Failure, cause: Cause, lenient: bool = False) 
     if own := evident(failure.comparison):
         return own.key == cause.key
     experiment = EXPERIMENTS.get(cause.name)
-    if experiment is None or (trial := _trial(runner, failure)) is None:
+    if experiment is None or (trial := _trial(runner, failure, lenient)) is None:
         return False
     if trial.together and not experiment.typical:
         return False
-    trial.lenient = lenient
     return any(hypothesis.subject == cause.subject for hypothesis in experiment.fits(trial))
