@@ -121,10 +121,9 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
         comparisons[name] = found
         if retry and found.verdict.within_budget:
             with suppress(OutOfTime):
-                comparisons[name] = (
-                    taken_together(lambda: (runner, case), judge, execution, name, runner.traits)
-                    or found
-                )
+                own = taken_together(lambda: (runner, case), judge, execution, name, runner.traits)
+                if own:  # It has seen only a sample of the elements.
+                    comparisons[name] = replace(own, largest_error=found.largest_error)
     # Beside a wrong result it would hide that, in a kernel whose `memory` does not fail a run.
     if execution.damage and all(c.verdict not in FAIL_BY_DEFAULT for c in comparisons.values()):
         comparisons["output"] = _damaged(

@@ -75,7 +75,6 @@ def _failure(errors: Errors, at: Array, scale: Array, excess: float, **facts: ob
         excess,
         worst,
         (worst,),
-        largest_error=float(np.abs(apart * scale).max()),
         **facts,  # type: ignore[arg-type]
     )
 

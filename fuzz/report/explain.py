@@ -68,6 +68,12 @@ def _output(
         rows.add_row("  its own error", *(f"±{error:.2g}" for _, error in estimate.values[name]))
     console.print()
     console.print(rows)
+    for account in accounts:
+        if (found := account.outcome.comparisons.get(name)) and found.ensemble:
+            say(
+                console,
+                f"On {account.label}, each element is within its budget, but {found.problem}.",
+            )
 
 
 def _diagnosis(console: Console, finding: Finding) -> None:

@@ -177,3 +177,16 @@ def test_running_statistics_may_be_updated():
     stats = {"running_mean": [0, 0], "running_var": [1, 1]}
     norm = case("batch_norm", params={"training": True}, input=[[1, 2], [3, 5]], **stats)
     assert check(norm, ["aten"])[0].verdict == "pass"
+
+
+def test_explain_says_why_an_output_fails_and_forms_gives_the_error_of_all_of_it(tmp_path):
+    values = np.random.default_rng(0).standard_normal(8192).astype(np.float32)
+    values[1] = 1024 + 7  # A sample skips it, and the cast drops the 7.
+    save_case(case("to", params={"dtype": "bfloat16"}, input=values), tmp_path / "cast.json")
+    explained, forms = (
+        ulpfuzz(command, "cast.json", "--backends", PLANTED, cwd=tmp_path).stdout
+        for command in ("explain", "forms")
+    )
+    assert "each element is within its budget, but" in explained
+    assert "rounded towards zero" in explained
+    assert "imprecise 7.0e+00" in forms
