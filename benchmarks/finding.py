@@ -14,7 +14,7 @@ from ulpfuzz.report.markdown import table
 
 from .faults import FAULTS, found_after
 
-_SEEDS, _SECONDS = (1, 2, 3, 4, 5), 600
+_SEEDS, _SECONDS = (1, 2, 3, 4, 5), 300
 _EARLIER = "ac298f0"
 """The first release."""
 
