@@ -44,6 +44,7 @@ def small(case):
     return case.work < 1000
 
 
+@pytest.mark.slow
 def test_every_form_is_the_same_problem():
     seen = set()
     with available(["naive"], Limits()) as (runner,):

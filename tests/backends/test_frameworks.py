@@ -124,6 +124,7 @@ def test_plain_cases_of_every_op_pass_unless_it_has_a_known_fault(backend, count
     "backend",
     ["onnxruntime", *(pytest.param(b, marks=pytest.mark.long) for b in ("jax", "tensorflow"))],
 )
+@pytest.mark.slow
 def test_the_table_of_ops_holds_here(backend):
     present(backend)
     table = shipped_support()["ops"]

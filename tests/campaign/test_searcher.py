@@ -99,6 +99,7 @@ def test_a_known_list_that_takes_all_the_time_leaves_nothing_explored(tmp_path):
     assert "the known list" in unexplored(results, 0.001)
 
 
+@pytest.mark.slow
 def test_the_shipped_list_takes_a_small_share_until_its_op_fails(tmp_path):
     problems = [case("relu", input=[-n]) for n in range(1, 30)]
     entries = [

@@ -56,6 +56,7 @@ def test_an_accepted_fault_is_known_under_another_seed(folder):
     assert len(list((folder / "corpus").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_an_entry_written_by_hand_needs_no_case(folder):
     entry = (
         'backend = "mine"\nop = "relu"\nkind = "wrong"\nreason = "x"\ntriggers = ["dtype=Float64"]'

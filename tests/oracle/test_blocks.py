@@ -58,6 +58,7 @@ def test_blocks_give_the_same_value_and_radius_as_the_whole(op, monkeypatch):
         ("matmul", (1 << 22,), {}, False),
     ],
 )
+@pytest.mark.slow
 def test_the_reference_of_a_long_reduction_needs_less_memory_than_its_input(
     op, shape, params, gradients
 ):

@@ -120,6 +120,7 @@ def test_draws_stay_within_the_constraints_and_reach_their_edges():
     assert max(rows) > 2000
 
 
+@pytest.mark.slow
 def test_constraints_that_nobody_declared_are_learnt_from_refusals():
     def picky(x):
         assert x.shape[1] % 16 == 0, "needs a multiple of 16"
