@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -45,12 +45,11 @@ class Result:
     kernels: tuple[str, ...]
     storage: str | None
     """For sparse inputs, "sparse kernel" or "dense fallback"."""
-    _excused: bool = field(default=False, repr=False)
 
     @property
     def failed(self) -> bool:
-        """False for `advisory`, and for `memory` in a NumPy kernel file."""
-        return self.verdict.failed and not self._excused
+        """False for `advisory`."""
+        return self.verdict.failed
 
     def __str__(self) -> str:
         return f"{self.backend} {self.case.op} {self.output}: {self.verdict}: {self.message}"
@@ -102,7 +101,6 @@ def _result(runner: Runner, found: Failure) -> Result:
         budget_ulps=worst.budget_ulps if worst else None,
         kernels=run.kernels,
         storage=(run.program and run.program.storage) or None,
-        _excused=found.comparison.excused,
     )
 
 

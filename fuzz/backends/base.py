@@ -126,8 +126,6 @@ class Backend(ABC):
     """Whether what it has compiled serves other sizes, which are then worth running."""
     fills: tuple[str, ...] = ()
     """The functions of `guard.py` that fill the memory which its outputs will be given."""
-    has_own_copies = False
-    """Whether its kernels were promised that they may write to their inputs."""
     accountable = True
     """Whether its failures are findings."""
     attachments: Mapping[str, bytes] = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ulpfuzz.arithmetic.traits import BATCH_INVARIANT
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Comparison, Verdict
+from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError
@@ -124,11 +124,9 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
                 own = taken_together(lambda: (runner, case), judge, execution, name, runner.traits)
                 if own:  # It has seen only a sample of the elements.
                     comparisons[name] = replace(own, largest_error=found.largest_error)
-    # Beside a wrong result it would hide that, in a kernel whose `memory` does not fail a run.
-    if execution.damage and all(c.verdict not in FAIL_BY_DEFAULT for c in comparisons.values()):
-        comparisons["output"] = _damaged(
-            execution, runner.backend.has_own_copies and not case.traced
-        )
+    # A wrong result says more, and fails a run as surely.
+    if execution.damage and all(c.verdict != Verdict.WRONG for c in comparisons.values()):
+        comparisons["output"] = _damaged(execution)
     return Outcome(case, execution, comparisons, judge=judge)
 
 
@@ -152,16 +150,14 @@ def taken_together(
     return None
 
 
-def _damaged(run: Execution, excused: bool) -> Comparison:
+def _damaged(run: Execution) -> Comparison:
     cause, name = min(run.damage)  # Out of bounds comes first.
     problem = (
         f"wrote beside its input `{name}`"
         if cause == "out_of_bounds"
         else f"changed its input `{name}`"
     )
-    return Comparison(
-        Verdict.MEMORY, math.inf, problem=f"the kernel {problem}", cause=cause, excused=excused
-    )
+    return Comparison(Verdict.MEMORY, math.inf, problem=f"the kernel {problem}", cause=cause)
 
 
 @lru_cache(4)  # Shrinking tries many values on one config.

@@ -87,8 +87,7 @@ class Failure:
 
     @property
     def failed(self) -> bool:
-        """A kernel that was promised copies of its inputs does not fail by changing them."""
-        return self.kind.failed and not self.comparison.excused
+        return self.kind.failed
 
     @property
     def glaring(self) -> bool:

@@ -17,6 +17,7 @@ from ulpfuzz.strategies.edits import needed_for
 
 from . import typical
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
+from .grading import grade
 from .measuring import Errors, measure, signs_of_zeros, summarise
 from .target import Target
 from .verdict import Comparison, Element, Verdict
@@ -93,7 +94,16 @@ class Judge:
             found = self._clear_pass(name, actual, traits) if actual.size <= _HELD_WHOLE else None
             found = found or summarise(self._blocks(name, actual, traits, False), DTYPES[dtype])
             if found.failures:
-                return self._graded(name, actual, traits, found) if graded else found
+                if not graded:
+                    return found
+                return grade(
+                    self.case,
+                    name,
+                    traits,
+                    found,
+                    errors=partial(self._blocks, name, actual, traits),
+                    arithmetic=lambda ceiling: self._expected(traits, ceiling)[0],
+                )
             if self.case.spec.graph or self.max_ulp is not None:
                 return found
             for cause, parts in self._niceties(name, actual, traits):
@@ -235,60 +245,3 @@ class Judge:
                 start, expected.block(index), part, dtype, traits.union(self.case.traits), flat
             )
             start += part.size
-
-    def _graded(
-        self, name: str, actual: Array, traits: frozenset[str], found: Comparison
-    ) -> Comparison:
-        """Tell wrong from imprecise and extremal."""
-        assert found.worst is not None
-        if not DTYPES[self.case.outputs[name].dtype].has_gradient and self._finite:
-            return replace(found, verdict=Verdict.WRONG)
-        if not self._finite:
-            documented = OTHER_CONVENTIONS not in traits and self._only_absorbed
-            leaks = name == "output" and found.worst.actual != found.worst.actual
-            return replace(
-                found, verdict=Verdict.WRONG if documented and leaks else Verdict.EXTREMAL
-            )
-        beyond = vacuous = finite_beyond = False
-        for block in self._blocks(name, actual, traits, ceiling=True):
-            failing = block.excess > 1
-            if self.case.outputs[name].dtype == "float16":
-                # Its subnormals are so near that a scale factor often lands among them.
-                failing &= ~(
-                    np.abs(block.actual - block.exact) <= DTYPES["float16"].smallest_normal
-                )
-            beyond |= bool(failing.any())
-            finite_beyond |= bool((failing & np.isfinite(block.actual)).any())
-            if 0 <= (worst := found.worst.index - block.start) < block.exact.size:
-                vacuous = not block.budget[worst] < abs(block.exact[worst]) / 4
-        ceiling = self._expected(traits, True)[0]
-        overflows = isinstance(ceiling, Rounding) and ceiling.overflowed
-        infinite = not math.isfinite(found.worst.actual) and not finite_beyond
-        extreme = (infinite and (overflows or self._huge)) or (self._huge and self._accumulates)
-        if extreme and not self.case.traced:
-            return replace(found, verdict=Verdict.EXTREMAL)
-        verdict = Verdict.WRONG if beyond else Verdict.IMPRECISE
-        return replace(found, verdict=verdict, ceiling_vacuous=vacuous and not beyond)
-
-    @property
-    def _finite(self) -> bool:
-        """A mask of -inf is ordinary input to a user's kernel."""
-        peaks = (tensor.magnitude for tensor in self.case.read.values())
-        return self.case.traced or all(map(math.isfinite, peaks))
-
-    @property
-    def _only_absorbed(self) -> bool:
-        """Whether PyTorch documents what becomes of every NaN and infinity of the inputs."""
-        special = (k for k, t in self.case.inputs.items() if not math.isfinite(t.magnitude))
-        return set(special) <= set(self.case.spec.absorbs(self.case.params))
-
-    @property
-    def _huge(self) -> bool:
-        """Whether the square of an input overflows even a correct kernel's working precision."""
-        limit = DTYPES["float64" if self.case.dtype == "float64" else "float32"].largest ** 0.5
-        return any(tensor.magnitude > limit for tensor in self.case.read.values())
-
-    @property
-    def _accumulates(self) -> bool:
-        dimensions = self.case.spec.dimensions(self.case.inputs, self.case.params)
-        return any(dimension.reduced and dimension.size > 1 for dimension in dimensions)

@@ -142,8 +142,6 @@ class Comparison:
     ensemble: Ensemble | None = None
     rows: int = 0
     """If its bits depend on the batch: the smaller batch."""
-    excused: bool = False
-    """Whether it is `memory` in a kernel that was promised its own copies of the inputs."""
 
     @property
     def judged(self) -> Verdict:

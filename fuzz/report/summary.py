@@ -12,7 +12,7 @@ from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import group
 from ulpfuzz.findings.known import Entry, Standing, Status
 from ulpfuzz.findings.severity import by_kind, fails_on, severity
-from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Verdict
+from ulpfuzz.oracle.verdict import Verdict
 
 from . import words
 
@@ -61,8 +61,6 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "machine": finding.machine,
         "networks": finding.networks,
     }
-    if finding.comparison.excused:
-        facts["own_copies"] = True
     if finding.shrinking:
         facts |= {
             "shrink_seconds": round(finding.shrinking[0], 2),
@@ -161,8 +159,7 @@ def gravity(finding: Record) -> tuple[object, ...]:
 
 def fails(summary: Record, finding: Record) -> bool:
     chosen = fails_on(summary["fail_on"], finding["kind"], finding.get("severity"))
-    excused = finding.get("own_copies") and tuple(summary["fail_on"]) == FAIL_BY_DEFAULT
-    return Status(finding["status"]).news and chosen and not excused
+    return Status(finding["status"]).news and chosen
 
 
 def backend_entries(tally: Tally, versions: dict[str, str]) -> dict[str, Any]:

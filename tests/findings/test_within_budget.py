@@ -99,7 +99,7 @@ def relu(input):
 """
 
 
-def test_a_numpy_kernel_that_works_in_place_keeps_its_exit_status(tmp_path):
+def test_a_numpy_kernel_that_works_in_place_fails_unless_it_says_so(tmp_path):
     save_case(problem := case("relu", input=[-1, 2]), tmp_path / "case.json")
 
     def replay(source, *options):
@@ -108,9 +108,8 @@ def test_a_numpy_kernel_that_works_in_place_keeps_its_exit_status(tmp_path):
         return done.status, [(own["kind"], own["cause"]) for own in done.findings]
 
     touched = [("memory", "overwritten_input")]
-    assert replay(IN_PLACE % 0) == (0, touched)
-    assert not check(problem, [tmp_path / "mine.py"])[0].failed
-    assert replay(IN_PLACE % 0, "--fail-on", "memory") == (1, touched)
+    assert replay(IN_PLACE % 0) == (1, touched)
+    assert check(problem, [tmp_path / "mine.py"])[0].failed
     assert replay('MUTATES = {"relu": ["input"]}' + IN_PLACE % 0, "--fail-on", "all") == (0, [])
     assert replay(IN_PLACE % 1)[0] == 1
 

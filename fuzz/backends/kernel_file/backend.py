@@ -63,7 +63,7 @@ kernels = runpy.run_path(str(path))"""
 class KernelFile(Backend):
     modules: tuple[str, ...] = ("numpy", "ml_dtypes")
     refusals = ("^NotImplementedError",)
-    refuses_by_value = has_own_copies = True
+    refuses_by_value = True
     fills = ("fill_new_arrays", "fill_new_tensors")
 
     origin: object
@@ -172,7 +172,7 @@ def _call(case: Case, name: str, leading: tuple[str, ...], description: Descript
 
 
 def _tensor(name: str, tensor: Tensor) -> str:
-    """Each call gets its own copy, so a kernel may write to its arguments."""
+    """Each call gets its own copy, so that what one writes cannot reach the next."""
     values = (
         f"{name}.astype(ml_dtypes.{tensor.dtype})"
         if DTYPES[tensor.dtype].foreign
