@@ -21,6 +21,7 @@ def read_text(path: Path) -> str:
 
 def write_whole(path: Path, content: str | bytes, *, replace: bool = True) -> None:
     """Without `replace`, raises `FileExistsError` if any process has written `path` first."""
+    path = path.resolve() if replace else path
     path.parent.mkdir(parents=True, exist_ok=True)
     data = content.encode() if isinstance(content, str) else content
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.staged")

@@ -20,8 +20,8 @@ from ulpfuzz.findings.registry import Observer
 from ulpfuzz.report import groups, terminal, words
 from ulpfuzz.report.summary import Record, fails, summary_of
 from ulpfuzz.strategies.case import MAX_ELEMENTS, Case
-from ulpfuzz.strategies.errors import CaseError
-from ulpfuzz.workers.runner import Runner
+from ulpfuzz.strategies.errors import CaseError, UsageError
+from ulpfuzz.workers.runner import BackendMissing, Runner
 
 CLEAN, FINDINGS, BAD_INPUT, INCOMPLETE = range(4)
 
@@ -101,6 +101,10 @@ class Harness(Observer):
                 self.results.record_open()
         except KeyboardInterrupt:
             self.results.stopping = True
+        except (UsageError, BackendMissing):
+            if self.folder:
+                self.folder.withdraw()
+            raise
         except BaseException:
             self.write_reports()
             raise
@@ -126,6 +130,8 @@ class Harness(Observer):
             grades = {"fail_on": [grade for grade in Severity if grade in settings.fail_on]}
             failed |= any(fails(grades, finding) for finding in summary["findings"])
         if self.folder:
+            if self._bad_files and not results.tally.cases:
+                self.folder.withdraw()
             self.folder.close()
         breakdown = self._breakdown()
         for problem in (*self._bad_files, *([breakdown] if breakdown else self.gaps)):

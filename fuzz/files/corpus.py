@@ -13,8 +13,10 @@ from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.files import write_whole
 
+from .reports import MARKS
+
 DEFAULT_PARENT = Path("ulpfuzz-out")
-_NOT_CASES = {"summary.json", "determinism.json", "coverage.json", "compare.json", "support.json"}
+_NOT_CASES = {*MARKS, "support.json"}
 
 
 def shipped() -> Path:

@@ -1,5 +1,6 @@
 """The files of an output folder."""
 
+import hashlib
 import itertools
 import json
 import time
@@ -19,6 +20,7 @@ from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import read_text, write_whole
 
 from .corpus import DEFAULT_PARENT, write_beside
+from .reports import EARLIER_SUMMARY, MARKS, SUMMARY, earlier_reports
 
 
 def make_folder(path: Path | None) -> Path:
@@ -45,7 +47,7 @@ def case_text(finding: Finding, folder: Path) -> str:
 
 
 def read_summary(run: Path) -> dict[str, Any]:
-    path = run / "summary.json" if run.is_dir() else run
+    path = run / SUMMARY if run.is_dir() else run
     try:
         data: dict[str, Any] = json.loads(read_text(path))
         known_format = data["format"] == summary.FORMAT and isinstance(data["findings"], list)
@@ -72,8 +74,10 @@ def note_version(case: Path, backend: str, version: str, outcomes: Sequence[Outc
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._written: set[Path] = set()
+        """Raises `UsageError` if a report would replace a file that is not ours."""
+        self.path, self._earlier = path, earlier_reports(path)
+        self._written: dict[Path, bytes] = {}
+        """The digest of what each file of a finding was last given."""
         self._drafted: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
         """By id: the other ops and the models that its drafts name."""
 
@@ -108,33 +112,57 @@ class Folder:
         folder = self.path / "findings" / id
         self._write(folder / "case.json", to_text(case, folder=folder))
 
+    def copy_into(self, id: str, file: Path) -> None:
+        self._write(self.path / "findings" / id / file.name, file.read_bytes())
+
     def _write(self, path: Path, content: str | bytes) -> None:
-        """A different file from an earlier run stays, under a numbered name."""
+        """What an earlier run or the user has put there stays, under a numbered name."""
         data = content.encode() if isinstance(content, str) else content
-        if path not in self._written and path.is_file() and (old := path.read_bytes()) != data:
-            write_beside(path.with_name(f"{path.stem}.earlier{path.suffix}"), old)
-        self._written.add(path)
+        if path.is_file() and (old := path.read_bytes()) != data:
+            if hashlib.sha1(old).digest() != self._written.get(path):
+                write_beside(path.with_name(f"{path.stem}.earlier{path.suffix}"), old)
+            if path.is_symlink():  # The file that it names is not this folder's to change.
+                path.unlink()
         write_whole(path, data)
+        self._written[path] = hashlib.sha1(data).digest()
 
     def set_aside(self, subfolder: str, case: Case) -> Path:
         folder = self.path / subfolder
         return write_beside(folder / f"{case.op}.json", to_text(case, folder=folder).encode())
 
+    def _report(self, name: str, content: str | bytes) -> None:
+        write_whole(self.path / name, content)
+        if earlier := self._earlier.get(name):  # `begin` has removed some, with their modes.
+            earlier.path.chmod(earlier.mode)
+
     def write_summary(self, data: Mapping[str, Any]) -> None:
-        write_whole(self.path / "summary.json", json.dumps(data, indent=1) + "\n")
+        self._report(SUMMARY, json.dumps(data, indent=1) + "\n")
 
     def begin(self, data: Mapping[str, Any]) -> None:
         """If this run is killed, the reports of an earlier one must not speak for it."""
+        if earlier := self._earlier.get(SUMMARY):
+            replace(earlier, path=self.path / EARLIER_SUMMARY).restore()
         for name in ("report.html", "coverage.json"):
-            (self.path / name).unlink(missing_ok=True)
+            (self.path / name).resolve().unlink(missing_ok=True)
         self.write_summary(data)
-        write_whole(self.path / "junit.xml", junit.junit(data, []))
-        write_whole(self.path / "summary.md", markdown.markdown(data))
+        self._report("junit.xml", junit.junit(data, []))
+        self._report("summary.md", markdown.markdown(data))
+
+    def restore_earlier(self) -> bool:
+        """Undo `begin`, and the reports since. False if no run had written here before."""
+        if SUMMARY not in self._earlier:
+            return False
+        for name in MARKS:
+            if name in self._earlier:
+                self._earlier[name].restore()
+            else:
+                (self.path / name).resolve().unlink(missing_ok=True)
+        return True
 
     def write_reports(self, data: Mapping[str, Any], cells: list[dict[str, Any]]) -> None:
         """All are made from the two JSON files alone."""
         coverage = {"format": summary.FORMAT, "cells": cells}
-        write_whole(self.path / "coverage.json", json.dumps(coverage) + "\n")
-        write_whole(self.path / "junit.xml", junit.junit(data, cells))
-        write_whole(self.path / "summary.md", markdown.markdown(data))
-        write_whole(self.path / "report.html", page.page(data, cells))
+        self._report("coverage.json", json.dumps(coverage) + "\n")
+        self._report("junit.xml", junit.junit(data, cells))
+        self._report("summary.md", markdown.markdown(data))
+        self._report("report.html", page.page(data, cells))

@@ -20,7 +20,7 @@ from ulpfuzz.report.summary import Record
 from ulpfuzz.shrinking.features import Axis, triggers_named
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.strategies.files import read_text, write_whole
+from ulpfuzz.strategies.files import read_text
 
 from .folder import Folder, read_summary
 
@@ -149,12 +149,13 @@ class Merged:
 
     def write(self, out: Path, fail_on: Sequence[str] | None) -> Record:
         """Copy each fault's best example, and write the reports. Returns the summary."""
+        folder = Folder(out)
         findings: dict[str, Record] = {}
         # An entry of a known list keeps its id.
         for own in sorted(self._faults, key=lambda own: not any("reason" in s.record for s in own)):
             best = min(own, key=lambda sighting: sighting.order)
             id = free_name(Path(best.record["id"]).name, findings)
-            findings[id] = _copied(best, out, id) | {
+            findings[id] = _copied(best, folder, id) | {
                 "hits": sum(s.record["hits"] for s in own),
                 "networks": sorted({n for s in own for n in s.record.get("networks", ())}),
                 "machines": sorted({s.record["machine"] for s in own if s.record.get("machine")}),
@@ -184,17 +185,17 @@ class Merged:
         }
         if any("results" in run for run in runs):
             data["results"] = [result for run in runs for result in run.get("results", ())]
-        Folder(out).write_summary(data)
-        Folder(out).write_reports(data, summary.cell_entries(self.tally))
+        folder.begin(data)
+        folder.write_reports(data, summary.cell_entries(self.tally))
         return data
 
 
-def _copied(sighting: _Sighting, out: Path, id: str) -> dict[str, Any]:
+def _copied(sighting: _Sighting, out: Folder, id: str) -> dict[str, Any]:
     record = dict(sighting.record, id=id)
     if record.get("case"):
         for file in _within(sighting.run, record["case"]).parent.iterdir():
             if file.is_file() and not file.is_symlink() and ".earlier" not in file.name:
-                write_whole(out / "findings" / id / file.name, file.read_bytes())
+                out.copy_into(id, file)
     for key in ("case", "repro", "issue"):
         if record.get(key):
             record[key] = f"findings/{id}/{Path(record[key]).name}"

@@ -37,10 +37,12 @@ class RunFolder:
         self, path: Path, results: Results, fail_on: Sequence[str], corpus: Path | None
     ) -> None:
         """New findings also go to `corpus`."""
-        self.path, self._files, self._results = path, Folder(path), results
-        self._fail_on, self._corpus, self._lock = fail_on, corpus, ExitStack()
+        self.path, self._results, self._fail_on, self._corpus = path, results, fail_on, corpus
         self.unwritable: OSError | None = None
-        self._lock.enter_context(locked(path))
+        with ExitStack() as stack:
+            stack.enter_context(locked(path))
+            self._files = Folder(path)
+            self._lock = stack.pop_all()
         with self._writing():
             self._files.begin(summary_of(results, fail_on, complete=False))
 
@@ -71,6 +73,12 @@ class RunFolder:
         with self._writing():
             return self._files.set_aside(reason, case).relative_to(self.path).as_posix()
         return ""
+
+    def withdraw(self) -> None:
+        """End a run that was refused. Unless it has news, the earlier reports come back."""
+        with self._writing():
+            if self._results.news or not self._files.restore_earlier():
+                self.write_reports(complete=False)
 
     def write_reports(self, complete: bool) -> Record:
         """Returns the summary."""
