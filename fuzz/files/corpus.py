@@ -2,8 +2,8 @@
 
 import itertools
 import json
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.files import write_whole
 
+from .locking import exclusive
 from .reports import MARKS
 
 DEFAULT_PARENT = Path("ulpfuzz-out")
@@ -63,12 +64,12 @@ def load_all(names: Sequence[str], max_elements: int) -> tuple[dict[str, Case], 
 def write_beside(path: Path, content: bytes) -> Path:
     """Write to `path`, or to a numbered name next to it if another file is there."""
     numbered = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(2))
-    for candidate in itertools.chain([path], numbered):
-        if not candidate.exists():
-            with suppress(FileExistsError):  # Another run shares the folder.
-                write_whole(candidate, content, replace=False)
-        if candidate.is_file() and candidate.read_bytes() == content:
-            return candidate
+    with exclusive(path):  # Another run may share the folder.
+        for candidate in itertools.chain([path], numbered):
+            if not os.path.lexists(candidate):
+                write_whole(candidate, content)
+            if candidate.is_file() and candidate.read_bytes() == content:
+                return candidate
     raise AssertionError("the names never run out")
 
 

@@ -17,7 +17,7 @@ from ulpfuzz.report import draft, junit, markdown, page, summary, words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.strategies.files import read_text, write_whole
+from ulpfuzz.strategies.files import read_text, rewrite_text, write_whole
 
 from .corpus import DEFAULT_PARENT, write_beside
 from .reports import EARLIER_SUMMARY, MARKS, SUMMARY, earlier_reports
@@ -67,7 +67,7 @@ def note_version(case: Path, backend: str, version: str, outcomes: Sequence[Outc
         if path.is_file():
             before = read_text(path)
             if (text := draft.with_version(before, backend, version, outcomes)) != before:
-                write_whole(path, text)
+                rewrite_text(path, text)
                 changed = True
     return changed
 

@@ -29,13 +29,14 @@ class TomlFile:
     @classmethod
     def read(cls, path: Path) -> "TomlFile":
         try:
-            text = read_text(path)
-            return cls(path, text, tomllib.loads(text))
+            return cls.parse(path, read_text(path))
         except OSError as error:
             raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
-        except UnicodeDecodeError as error:
-            line = error.object[: error.start].count(b"\n") + 1
-            raise UsageError(f"{path}: line {line}: not UTF-8; save the file as UTF-8") from None
+
+    @classmethod
+    def parse(cls, path: Path, text: str) -> "TomlFile":
+        try:
+            return cls(path, text, tomllib.loads(text))
         except RecursionError:
             raise UsageError(f"{path}: not valid TOML: it is nested too deeply") from None
         except tomllib.TOMLDecodeError as error:
