@@ -7,10 +7,11 @@ from pathlib import Path
 from ulpfuzz.files.accepting import KnownList
 from ulpfuzz.files.folder import read_summary
 from ulpfuzz.files.knownfile import SHIPPED
+from ulpfuzz.files.locking import exclusive
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.findings.known import Status
 from ulpfuzz.report import terminal, words
-from ulpfuzz.strategies.errors import UsageError, unknown
+from ulpfuzz.strategies.errors import UsageError, shown, unknown
 
 from .harness import CLEAN
 
@@ -23,6 +24,10 @@ def accept(
         raise UsageError("--known: missing; name the file to write to, such as known.toml")
     if reason is not None and not reason.strip():
         raise UsageError("--reason: found no text")
+    remarks = {key: text for key, text in (("reason", reason), ("url", url)) if text}
+    for key, text in remarks.items():
+        if text.encode(errors="replace").decode() != text:
+            raise UsageError(f"--{key}: found {shown(text)}; expected text in UTF-8")
     summary, folder = read_summary(Path(run)), Path(run) if Path(run).is_dir() else Path(run).parent
     findings = {finding["id"]: finding for finding in summary["findings"]}
     for id in ids or ():
@@ -30,10 +35,10 @@ def accept(
             raise UsageError(f"{run}: {unknown('finding', id, findings)}")
     changed = (Status.NEW, Status.WORSE, Status.FIXED)
     chosen = dict.fromkeys(ids or (id for id, f in findings.items() if f["status"] in changed))
-    known = KnownList(Path(files[-1]), settings.max_elements)
-    remarks = {key: text for key, text in (("reason", reason), ("url", url)) if text}
-    done = known.accept(folder, summary, [findings[id] for id in chosen], remarks, bool(ids))
-    known.save()
+    with exclusive(path := Path(files[-1])):
+        known = KnownList(path, settings.max_elements)
+        done = known.accept(folder, summary, [findings[id] for id in chosen], remarks, bool(ids))
+        known.save()
     console = terminal.make_console()
     for id, what in done.items():
         if what != "unchanged":

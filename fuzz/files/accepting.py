@@ -1,12 +1,14 @@
 """Writing a run's findings into `known.toml`, and leaving the rest of the file as it was."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.items import Table
+from tomlkit.items import Array, InlineTable, Table
 
 from ulpfuzz.findings.known import Entry, Status, hardware_of, release_of
 from ulpfuzz.findings.registry import free_name
@@ -15,7 +17,8 @@ from ulpfuzz.report.summary import cause_of
 from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case, to_line, to_text
-from ulpfuzz.strategies.files import write_whole
+from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.files import rewrite_text
 
 from . import corpus
 from .knownfile import FORMAT, TABLE, entries_of
@@ -38,11 +41,11 @@ class KnownList:
     def __init__(self, path: Path, max_elements: int) -> None:
         self._path, self._max_elements = path, max_elements
         file = TomlFile.read(path) if path.exists() else TomlFile(path, _HEADER, {})
-        self._crlf = path.exists() and b"\r\n" in path.read_bytes()
+        entries = entries_of(file, max_elements)
         self._document, self._added = tomlkit.parse(file.text), ""
         tables: Any = self._document.get(TABLE, ())
-        self._held: list[tuple[Entry, Table]] = list(
-            zip(entries_of(file, max_elements), tables, strict=True)
+        self._held: list[tuple[Entry, Table | InlineTable]] = list(
+            zip(entries, tables, strict=True)
         )
         self._ids = {entry.id for entry, _ in self._held}
 
@@ -64,14 +67,15 @@ class KnownList:
         done = {}
         for found in chosen:
             version = summary["backends"].get(found["backend"], {}).get("version", "")
-            own = [t for e, t in self._held if e.id == found["id"] and e.id in consulted]
+            own = [(e, t) for e, t in self._held if e.id in consulted and _is_of(e, found)]
             if found["status"] in (Status.FIXED, Status.NOT_RUN) or not found.get("case"):
                 case = None
             else:
                 case = load_case(run / found["case"], max_elements=self._max_elements)
             if own:
-                changes = self._changes(found, case, version) | amends
-                done[found["id"]] = "updated" if _update(own[0], changes) else "unchanged"
+                ((entry, table),) = own
+                changes = self._changes(entry, found, case, version) | amends
+                done[found["id"]] = "updated" if _update(table, changes) else "unchanged"
             elif case is None:
                 done[found["id"]] = "unchanged"
             elif twin := self._twin(found, case, version, consulted):
@@ -81,7 +85,9 @@ class KnownList:
                 done[found["id"]] = "added"
         return done
 
-    def _twin(self, found: Record, case: Case, version: str, skip: set[str]) -> Table | None:
+    def _twin(
+        self, found: Record, case: Case, version: str, skip: set[str]
+    ) -> Table | InlineTable | None:
         triggers, cause = triggers_named(case, found["triggers"]), cause_of(found)
         for entry, table in self._held:
             named = entry.names((found["backend"], found["op"], found["output"]), triggers, cause)
@@ -90,12 +96,17 @@ class KnownList:
                 return table
         return None
 
-    def _changes(self, found: Record, case: Case | None, version: str) -> dict[str, Any]:
+    def _changes(
+        self, entry: Entry, found: Record, case: Case | None, version: str
+    ) -> dict[str, Any]:
         if found["status"] == Status.FIXED:
             return {"fixed": True}
         if case is None or not Status(found["status"]).news:
             return {}
-        return {"fixed": None, **self._facts(found, case, version)}
+        changes = {"fixed": None, **self._facts(found, case, version)}
+        if entry.versions and not replace(entry, fixed=False).lapse(version):
+            del changes["versions"]  # The user may have chosen when the entry expires.
+        return changes
 
     def _facts(self, found: Record, case: Case, version: str) -> dict[str, Any]:
         """The keys that describe the fault as it is now. None stands for no such key."""
@@ -113,30 +124,58 @@ class KnownList:
             "case": self._stored(found["id"], case),
         }
 
-    def _stored(self, id: str, case: Case) -> object:
+    def _stored(self, id: str, case: Case) -> str:
         text = to_line(case)
         if len(text) <= _INLINE:
-            return tomlkit.string(text, literal=True)
-        folder = self._path.with_name(f"{self._path.stem}-cases")
+            return text
+        real = self._path.resolve()
+        folder = real.with_name(f"{real.stem}-cases")
         path = corpus.write_beside(folder / f"{id}.json", to_text(case, folder=folder).encode())
         return f"{folder.name}/{path.name}"
 
     def _add(self, found: Record, case: Case, version: str, remarks: Mapping[str, str]) -> None:
-        id = found["id"] if "reason" in found else free_name(found["id"], self._ids)
+        id = free_name(found["id"], self._ids)
         self._ids.add(id)
         inherited = {key: found[key] for key in ("reason", "url") if found.get(key)}
         values = {"id": id, "reason": _NO_REASON, **inherited, **remarks}
         values |= {key: found[key] for key in ("backend", "op", "output")}
         values |= self._facts(found, case, version)
-        body = tomlkit.dumps({key: value for key, value in values.items() if value is not None})
-        self._added += f"\n[[{TABLE}]]\n# {words.printable(found['symptom'], 200)}\n{body}"
+        items = {key: _item(value) for key, value in values.items() if value is not None}
+        tables: Any = self._document.get(TABLE)
+        if tables == [] and "#" not in tables.as_string() + tables.trivia.comment:
+            del self._document[TABLE]  # Tables are easier to read, and no comment is lost.
+        if isinstance(self._document.get(TABLE), Array):  # TOML allows no [[known]] after it.
+            (table := tomlkit.inline_table()).update(items)
+            tables.add_line(table)
+        else:
+            symptom = words.printable(found["symptom"], 200)
+            self._added += f"\n[[{TABLE}]]\n# {symptom}\n{tomlkit.dumps(items)}"
 
     def save(self) -> None:
+        """Writes only a list that a run can read."""
         text = tomlkit.dumps(self._document)
         text += "\n" * (not text.endswith("\n")) + self._added
-        if self._added and self._document.get(TABLE) == []:
-            text = text.replace(f"{TABLE} = []", "", 1)
-        write_whole(self._path.resolve(), text.replace("\n", "\r\n") if self._crlf else text)
+        try:
+            entries_of(TomlFile.parse(self._path, text), self._max_elements)
+        except UsageError as error:
+            problem = f"left as it was, since it would no longer open: {error}"
+            raise UsageError(f"{self._path}: {problem}") from None
+        rewrite_text(self._path, text)
+
+
+def _is_of(entry: Entry, found: Record) -> bool:
+    """The run may have had another list, in which this id stands for another fault."""
+    own = entry.id, entry.backend.lower(), entry.op, entry.output
+    return own == (found["id"], found["backend"].lower(), found["op"], found["output"])
+
+
+def _item(value: Any) -> Any:
+    """tomlkit writes escapes of TOML 1.1, which tomllib refuses. Those of JSON are in TOML 1.0."""
+    if not isinstance(value, str):
+        return value
+    if '"' in value and "'" not in value and value.isprintable():
+        return tomlkit.string(value, literal=True)
+    return tomlkit.value(json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f"))
 
 
 def _ceilings(found: Record, case: Case) -> dict[str, float | None]:
@@ -149,13 +188,16 @@ def _ceilings(found: Record, case: Case) -> dict[str, float | None]:
     return {"max_ulp": above(max(float(found.get("error_ulps", math.inf)), 1)), "max_error": None}
 
 
-def _update(table: Table, changes: Mapping[str, Any]) -> bool:
+def _update(table: Table | InlineTable, changes: Mapping[str, Any]) -> bool:
     """Whether anything changed. A key keeps its spelling, its place and its comment."""
     spelt, before = {plain_key(key): key for key in table}, table.as_string()
     for key, value in changes.items():
         name = spelt.get(key, key)
-        if value is None:
-            table.pop(name, None)
+        if value is None and name in table:
+            removed: Any = table.item(name)
+            del table[name]
+            if remark := removed.trivia.comment.removeprefix("#").strip():
+                table.add(tomlkit.comment(remark))
         elif table.get(name) != value:
-            table[name] = value
+            table[name] = _item(value)
     return table.as_string() != before

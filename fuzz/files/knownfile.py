@@ -27,6 +27,7 @@ from .tomlfile import TomlFile, plain_key, refuse
 FORMAT = 1
 TABLE = "known"
 SHIPPED = "shipped"
+_LONGEST_NAME = 255
 _REQUIRED = ("backend", "op", "kind", "reason")
 _TRIGGERS = (
     *("size", "values", "gradients", "threads", "deterministic", "mixed dtypes", "empty axis"),
@@ -69,9 +70,11 @@ def _op(name: str, case: Case | None) -> Op:
 
 
 def _id(found: object) -> str:
-    if not re.fullmatch(r"\w[\w.+-]{0,150}", _text(found), re.ASCII):  # It names a folder.
-        raise refuse(found, "letters, digits, '.', '+', '-' and '_'")
-    return _text(found)
+    """It names a folder."""
+    id = _text(found)
+    if not re.fullmatch(r"(?!\.+$)[\w.+-]+", id) or len(id.encode()) > _LONGEST_NAME:
+        raise refuse(found, f"at most {_LONGEST_NAME} bytes of letters, digits, '.', '+', '-', '_'")
+    return id
 
 
 def _versions(found: object) -> str:
@@ -98,7 +101,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "id": _id,
     "backend": _text,
     "op": _text,
-    "output": lambda found: _text(found).lower(),
+    "output": _text,
     "kind": lambda found: Verdict(_one_of("kind", [kind.value for kind in KINDS], found)),
     "triggers": _texts,
     "reason": _text,
@@ -128,8 +131,24 @@ def _trigger(op: Op, text: str) -> str:
     return key
 
 
-def _case(text: str, folder: Path, max_elements: int) -> Case:
+def _output(op: Op, name: str, kind: Verdict) -> str:
+    first = "output", *(f"grad_{name}" for name in op.inputs)
+    further = (f"tangent_{name}" for name in (*first, "tangent_output"))
+    outputs = *first, "indices", *op.without_gradient, *further
+    outputs += tuple(op.graph.outputs if op.graph else ())
+    if name in outputs:  # A user's kernel may take both `X` and `x`.
+        return name
+    spelling = {own.lower(): own for own in outputs}
+    if kind == Verdict.ERROR:  # That may be an output that the op does not have.
+        return spelling.get(name.lower(), name.lower())
+    return spelling[_one_of(f"{op.name} output", list(spelling), name)]
+
+
+def _case(text: str, known: Path, max_elements: int) -> Case:
+    """A path starts from the list's folder, which for a symbolic link may mean either end."""
+    folder = known.parent
     if not text.startswith("{"):
+        folder = folder if (folder / text).exists() else known.resolve().parent
         return load_case(folder / text, max_elements=max_elements)
     try:
         data = json.loads(text)
@@ -154,7 +173,7 @@ def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: i
                 raise UsageError(f"missing; each entry needs {', '.join(_REQUIRED)}")
     if "case" in fields:
         with blaming("case"):
-            fields["case"] = _case(fields["case"], file.path.parent, max_elements)
+            fields["case"] = _case(fields["case"], file.path, max_elements)
     with blaming("op"):
         op = _op(fields["op"], case := fields.get("case"))
     with blaming("case"):
@@ -164,22 +183,13 @@ def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: i
     with blaming("triggers"):
         fields["triggers"] = tuple(_trigger(op, text) for text in fields["triggers"])
     with blaming("output"):
-        first = "output", *(f"grad_{name}" for name in op.inputs)
-        further = (f"tangent_{name}" for name in (*first, "tangent_output"))
-        outputs = *first, "indices", *op.without_gradient, *further
-        spelling = {
-            name.lower(): name for name in (*outputs, *(op.graph.outputs if op.graph else ()))
-        }
-        if fields["kind"] != Verdict.ERROR:  # That may be an output that the op does not have.
-            fields["output"] = spelling[
-                _one_of(f"{op.name} output", list(spelling), fields["output"])
-            ]
+        fields["output"] = _output(op, fields["output"], fields["kind"])
     fields.setdefault("id", re.sub(r"[^\w.-]", "_", f"{fields['backend']}-{op.name}", flags=re.A))
     return Entry(**fields)
 
 
 def entries_of(file: TomlFile, max_elements: int) -> list[Entry]:
-    """One for each table, in order."""
+    """One for each table, in order, and each with an id of its own."""
     for key, value in file.data.items():
         with file.blaming(key):
             if key not in ("format", TABLE):
@@ -188,8 +198,12 @@ def entries_of(file: TomlFile, max_elements: int) -> list[Entry]:
                 raise refuse(value, f"{FORMAT}; a later format needs a later ulpfuzz")
             if key == TABLE and not (type(value) is list and all(type(v) is dict for v in value)):
                 raise UsageError(f"each entry starts with a line [[{TABLE}]], in double brackets")
-    tables = enumerate(file.data.get(TABLE, ()))
-    return [_entry(file, position, table, max_elements) for position, table in tables]
+    entries: dict[str, Entry] = {}
+    for position, table in enumerate(file.data.get(TABLE, ())):
+        entry = _entry(file, position, table, max_elements)
+        id = free_name(entry.id, entries)
+        entries[id] = replace(entry, id=id)
+    return list(entries.values())
 
 
 def load_known(names: Sequence[str], max_elements: int) -> list[Entry]:
@@ -197,9 +211,6 @@ def load_known(names: Sequence[str], max_elements: int) -> list[Entry]:
     result: dict[str, Entry] = {}
     for name in names:
         path = corpus.shipped() / "known.toml" if name == SHIPPED else Path(name)
-        own: dict[str, Entry] = {}
         for entry in entries_of(TomlFile.read(path), max_elements):
-            id = free_name(entry.id, own)
-            own[id] = replace(entry, id=id, shipped=name == SHIPPED)
-        result |= own
+            result[entry.id] = replace(entry, shipped=name == SHIPPED)
     return list(result.values())
