@@ -195,7 +195,9 @@ def entries_of(file: TomlFile, max_elements: int) -> list[Entry]:
             if key not in ("format", TABLE):
                 raise UsageError(f"unknown key; each entry starts with a line [[{TABLE}]]")
             if key == "format" and value != FORMAT:
-                raise refuse(value, f"{FORMAT}; a later format needs a later ulpfuzz")
+                raise refuse(
+                    value, f"{FORMAT}, without quotes; a later format needs a later ulpfuzz"
+                )
             if key == TABLE and not (type(value) is list and all(type(v) is dict for v in value)):
                 raise UsageError(f"each entry starts with a line [[{TABLE}]], in double brackets")
     entries: dict[str, Entry] = {}

@@ -13,6 +13,7 @@ from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, KINDS
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.draw import select
 from ulpfuzz.strategies.errors import UsageError, unknown
+from ulpfuzz.strategies.files import decode
 from ulpfuzz.workers.runner import MEMORY_GIB, TIMEOUT, Limits
 
 from .folder import make_folder
@@ -163,7 +164,7 @@ def _has_table(project: Path) -> bool:
         return _table_name(TomlFile.read(project).data.get("tool")) is not None
     except UsageError:
         # Another tool's broken file is not ours to refuse, unless it may be meant for us too.
-        return b"ulpfuzz" in project.read_bytes().replace(b"\0", b"").lower()
+        return "ulpfuzz" in decode(project.read_bytes(), errors="replace").lower()
 
 
 def _table_name(tools: object) -> str | None:

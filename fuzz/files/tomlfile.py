@@ -41,8 +41,13 @@ class TomlFile:
             raise UsageError(f"{path}: not valid TOML: it is nested too deeply") from None
         except tomllib.TOMLDecodeError as error:
             problem, _, place = str(error).rpartition(" (at ")
-            place = place.rstrip(")").replace("end of document", f"line {len(text.splitlines())}")
-            raise UsageError(f"{path}: {place}: not valid TOML: {problem}") from None
+            last = text.rstrip("\n").count("\n") + 1
+            place = place.rstrip(")").replace("end of document", f"line {last}")
+            # The line's repr shows what an editor hides, such as a no-break space.
+            line = text.split("\n")[int(re.findall(r"\d+", place)[0]) - 1]
+            raise UsageError(
+                f"{path}: {place}: not valid TOML: {problem}, in {shown(line)}"
+            ) from None
 
     def _line(self, table: str, position: int, key: str) -> int:
         """Of a key in the `position`th table of that name; or else of the table's header."""

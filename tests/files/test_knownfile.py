@@ -67,6 +67,11 @@ def test_files_read_alike_however_they_were_saved(tmp_path, monkeypatch, variant
         (">=2.13,<3", "2.13", "line 13: versions: found '2.13'; expected a range"),
         ("dtype=float64", "layuot=sliced", "line 12: triggers: unknown relu trigger 'layuot'"),
         ('"mine"', "“mine”", "line 8, column 11: not valid TOML"),
+        (
+            "format = 1",
+            "format =\xa01",
+            r"line 2, column 9: not valid TOML: Invalid value, in 'format =\xa01'",
+        ),
         ('"shape": [1]', '"shape": [2]', "line 20: case: inputs.input.values"),
         ("mine-relu-1", "../up", "line 5: id: found '../up'"),
         ("format = 1", "format = 2", "line 2: format: found 2"),
