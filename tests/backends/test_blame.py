@@ -2,11 +2,16 @@
 
 import copy
 import inspect
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from frameworks import needs_fault
 from support import case, cycle, drawn, kernel_file
 
 from ulpfuzz import check
@@ -39,9 +44,12 @@ def credited(runner, problem):
     return sorted(run.outputs)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def products(onednn):
-    if not credited(onednn, case("mm", input=ones(32, 20), mat2=ones(20, 24))):
+    """oneDNN's own log says what it ran."""
+    program = "import torch; torch.ones(32, 20).bfloat16() @ torch.ones(20, 24).bfloat16()"
+    verbose = os.environ | {"ONEDNN_VERBOSE": "1"}
+    if b",matmul," not in subprocess.check_output([sys.executable, "-c", program], env=verbose):
         pytest.skip("on this CPU, PyTorch gives oneDNN no bfloat16 products")
     return onednn
 
@@ -124,14 +132,24 @@ def test_a_failure_that_recurs_without_the_library_is_not_the_librarys(tmp_path,
     assert (inside.verdict, outside.verdict) == (verdict, "unsupported")
 
 
+def transposed_convolution_raises():
+    input = torch.ones(2).as_strided((1, 1, 1, 2), (2, 1, 2, 1))
+    weight = torch.ones(4).as_strided((1, 2, 2, 1), (4, 1, 2, 4)).requires_grad_()
+    try:
+        torch.conv_transpose2d(input, weight).backward(torch.ones(1, 2, 2, 2))
+    except RuntimeError:
+        return True
+    return False
+
+
 def test_an_exception_in_pytorchs_own_convolution_is_atens_and_not_onednns(onednn):
     inputs = {
         "input": ones(1, 1, 1, 2, dtype="float32", strides=(2, 1, 2, 1)),
         "weight": ones(1, 2, 2, 1, dtype="float32", strides=(4, 1, 2, 4)),
     }
     problem = case("conv_transpose2d", grad=np.ones((1, 2, 2, 2)), **inputs)
-    if verdicts(problem, "aten") != ["error"]:
-        pytest.skip("this PyTorch has mended the fault")
+    needs_fault(transposed_convolution_raises(), "conv_transpose2d takes these strides")
+    assert verdicts(problem, "aten") == ["error"]
     assert onednn.execute(replace(problem, route="dense"))[0].verdict == "unsupported"
 
 

@@ -1,9 +1,13 @@
 """A planted fault gets its own cause, and one that fits no cause gets none."""
 
 import runpy
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
+from frameworks import bfloat16, gradient, needs_fault, off_by, one_thread
 from support import KERNELS, case, cycle, kernel_file
 
 from ulpfuzz import check, shrink
@@ -127,24 +131,28 @@ def test_the_strides_of_some_tensors_may_be_ignored_and_those_of_others_not(tmp_
 def test_no_parameter_is_blamed_where_another_would_explain_it_too():
     params = {"scale_factor": [1.2, 1.0], "mode": "bilinear"}
     resize = case("interpolate", params=params, input=[[[[1], [2], [4]]]])
-    if not check(resize, ["aten"])[0].failed:
-        pytest.skip("this version heeds the scale of an axis whose size stays")
-    assert shrink(resize, "aten").cause is None
+    column = torch.tensor([[[[1.0], [2], [4]]]])
+    unchanged = F.interpolate(column, **params).equal(column)
+    needs_fault(unchanged, "PyTorch heeds the scale of an axis whose size stays")
+    small = shrink(resize, "aten")
+    assert (small.failed, small.cause) == (True, None)
 
 
 def test_a_short_last_window_is_no_dropped_tail():
     params = {"kernel_size": [1, 3], "stride": [1, 4], "ceil_mode": True}
     pool = case("avg_pool2d", params=params, input=np.ones((1, 1, 1, 5)))
-    if not check(pool, ["mkldnn"])[0].failed:
-        pytest.skip("this version divides an overhanging window by its own size")
-    assert shrink(pool, "mkldnn").cause is None
+    means = F.avg_pool2d(torch.ones(1, 1, 1, 5).to_mkldnn(), **params).to_dense()
+    needs_fault(means.min() < 0.9, "oneDNN divides an overhanging window by its own size")
+    small = shrink(pool, "mkldnn")
+    assert (small.failed, small.cause) == (True, None)
 
 
 def test_a_quotient_that_overflows_is_no_flushed_subnormal():
     tiny = case("fmod", input=cycle((64,), [1]), other=cycle((64,), [3e-40]))
-    if not check(tiny, ["aten"])[0].failed:
-        pytest.skip("fmod is exact on this version and CPU")
-    assert shrink(tiny, "aten").cause != "flushed_subnormals"
+    remainders = torch.fmod(torch.ones(64), torch.full((64,), 3e-40))
+    needs_fault(not remainders.isfinite().all(), "fmod is finite for a tiny divisor")
+    small = shrink(tiny, "aten")
+    assert small.failed and small.cause != "flushed_subnormals"
 
 
 def test_a_rounding_is_not_blamed_on_a_parameter_whose_other_value_allows_it():
@@ -152,8 +160,9 @@ def test_a_rounding_is_not_blamed_on_a_parameter_whose_other_value_allows_it():
     grad.flat[10:] = 1, 1, 0, -2, -0.859375, -1, 0, 0.33789062, 2, 0, 1
     params = {"size": [7, 3], "mode": "area"}
     resize = case("interpolate", "bfloat16", grad, params, input=np.ones((1, 1, 2, 1)))
-    if not check(resize, ["aten"])[0].failed:
-        pytest.skip("this version adds up the gradient in float32")
+    backward = partial(gradient, partial(F.interpolate, **params))
+    error = off_by(backward, bfloat16([[[[1], [1]]]]), bfloat16(grad))
+    needs_fault(error > 2**-8, "PyTorch adds up the gradient in float32")
     assert shrink(resize, "aten").cause in ("narrow_intermediates", "narrow_accumulator")
 
 
@@ -161,7 +170,9 @@ def test_a_norms_weight_gradient_shows_its_narrow_accumulator():
     rows, ones = cycle((512, 2), [0, 1], "bfloat16"), np.ones((512, 2))
     params = {"normalized_shape": [2]}
     norm = case("layer_norm", "bfloat16", ones, params, input=rows, weight=[1, 1])
-    if not check(norm, ["aten"])[0].failed:
-        pytest.skip("this version adds up the gradient in float32")
+    forward = partial(F.layer_norm, bfloat16([[0, 1]] * 512), [2])
+    with one_thread():
+        total = gradient(forward, bfloat16([1, 1]), bfloat16(ones))[1]
+    needs_fault(total < 500, "PyTorch adds up the gradient in float32")
     small = shrink(norm, "aten")
     assert (small.verdict, small.cause) == ("imprecise", "narrow_accumulator")

@@ -1,13 +1,17 @@
 """What a run spends on failures that are like earlier ones."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
+from frameworks import bfloat16, needs_fault, off_by
 from support import case, cycle, kernel_file
 
 from ulpfuzz.campaign.loop import Loop
 from ulpfuzz.campaign.results import Results
 from ulpfuzz.checking import check, gravest_of
-from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.findings.evidence import as_finding
 from ulpfuzz.findings.repeats import Repeats
 from ulpfuzz.generation.batch import Batch
@@ -16,22 +20,30 @@ from ulpfuzz.strategies import Storage
 from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
+ROUNDED_TWICE = {
+    "add": ({"alpha": 0.3}, {"input": [0.31054688], "other": [-1]}),
+    "sub": ({"alpha": 0.3}, {"input": [0.31054688], "other": [1]}),
+    "batch_norm": ({"training": True}, {"input": [[[66.5, 66]]]}),
+    "erf": ({}, {"input": [4.23193e-06]}),
+}
+"""By op, the parameters and the bfloat16 inputs."""
+
+
+def training_batch_norm(input, eps=1e-5):
+    return F.batch_norm(input, None, None, training=True, eps=eps)
+
 
 @pytest.mark.slow
 def test_a_cause_of_precision_is_shown_in_full_twice_and_then_outlined():
-    wanted = "aten", "narrow_intermediates", "output"
-    entries = [
-        e for e in load_known(["shipped"], 1 << 28) if (e.backend, e.cause, e.output) == wanted
-    ]
     results = Results()
     with available(["aten"], Limits()) as (runner,):
-        small = {e.op: e.case for e in entries if e.case.size < 100 and not e.case.spec.graph}
-        failing = [c for c in small.values() if gravest_of(check(runner, Judge(c))).failed][:4]
-        if len(failing) < 4:
-            pytest.skip("this PyTorch rounds too few of these")
         loop = Loop([runner], results, None, clock=lambda: 0)
-        for problem in failing:
-            loop.check(Batch([problem]))
+        for op, (params, inputs) in ROUNDED_TWICE.items():
+            function = partial(getattr(torch, op), **params)
+            function = training_batch_norm if op == "batch_norm" else function
+            error = off_by(function, *map(bfloat16, inputs.values()))
+            needs_fault(error > 2**-7, f"PyTorch rounds {op} once")
+            loop.check(Batch([case(op, "bfloat16", params=params, **inputs)]))
     findings = [standing.finding for standing in results.standings.values()]
     assert [finding.shrunk for finding in findings] == [True, True, False, False]
     assert {(f.cause.name, f.reproduced) for f in findings} == {("narrow_intermediates", True)}
@@ -76,10 +88,12 @@ def test_a_frameworks_overflow_in_float16_does_not_hide_its_rounding_in_bfloat16
         input=[[[2**-20, -(2**-20)]]],
     )
     rounds = case("batch_norm", "bfloat16", params={"training": True}, input=[[[128, 129]]])
+    tiny = training_batch_norm(torch.tensor([[[2**-20, -(2**-20)]]]).half(), eps=1e-12)
+    needs_fault(not tiny.isfinite().all(), "batch norm's statistics do not overflow")
+    error = off_by(training_batch_norm, bfloat16([[[128, 129]]]))
+    needs_fault(error > 0.1, "batch norm's statistics are not rounded")
     results = Results()
     with available(["aten"], Limits()) as (runner,):
-        if not all(gravest_of(check(runner, Judge(c))).failed for c in (overflows, rounds)):
-            pytest.skip("this PyTorch keeps batch norm's statistics wide")
         loop = Loop([runner], results, None)
         for problem in (overflows, rounds):
             loop.check(Batch([problem]))

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import pytest
+from frameworks import needs_one_pass_group_norm
 
 from ulpfuzz import check
 from ulpfuzz.backends.onnx import reading
@@ -175,11 +176,10 @@ def test_a_misread_node_is_declined_whether_or_not_onnx_runtime_has_the_op(
 
 
 def test_a_node_that_onnx_runtime_gets_wrong_is_still_judged(tmp_path):
+    needs_one_pass_group_norm()
     inputs = np.float32([[[11777, 11775]]]), np.float32([1]), np.float32([0])
     (call,) = calls_of(tmp_path, "GroupNormalization <num_groups = 1>", *inputs)
-    if (result := check(call.case, ["onnxruntime"])[0]).verdict == "pass":
-        pytest.skip("this ONNX Runtime has no cancellation in its variance")
-    assert result.failed
+    assert check(call.case, ["onnxruntime"])[0].failed
 
 
 def node_tests():

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from frameworks import bfloat16, needs_fault, needs_one_pass_group_norm
 from support import case, cycle, drawn, kernel_file, ulpfuzz
 
-from ulpfuzz import Tensor, check, save_case
+from ulpfuzz import Tensor, save_case
 from ulpfuzz.checking import Failure, gravest_of
 from ulpfuzz.checking import check as run_on
 from ulpfuzz.findings import evidence, inlining, script
@@ -132,14 +134,15 @@ def test_compare_adds_a_newer_version_once(own):
 
 def drafted(runner, problem):
     failure = gravest_of(run_on(runner, Judge(problem)))
-    if not failure.kind.failed:
-        pytest.skip("this version does not have the fault")
+    assert failure.kind.failed
     finding = evidence.as_finding(runner, failure, (), shrunk=False)
     finding = evidence.for_its_draft(runner, finding, failure, mild=False, brief=False)
     return failure, finding
 
 
 def test_a_version_is_added_only_to_a_draft_of_that_backend(runners):
+    total = bfloat16([256]).index_add(0, torch.tensor([0] * 4), bfloat16([1] * 4))
+    needs_fault(total == 256, "index_add adds up in float32")
     problem = case("index_add", "bfloat16", params={"dim": 0}, input=[256.0], source=[1.0] * 4,
                    index=Tensor.of([0] * 4, "int64"))  # fmt: skip
     failure, finding = drafted(runners["aten"], problem)
@@ -158,8 +161,9 @@ def test_a_version_is_added_only_to_a_draft_of_that_backend(runners):
 def test_a_fault_of_onednn_has_a_draft_for_each_tracker(tmp_path):
     bias = cycle((2,), [1], strides=(2,))
     problem = case("conv1d", input=[[[1]]], weight=[[[1]], [[1]]], bias=bias)
-    if not check(problem, ["mkldnn"])[0].failed:
-        pytest.skip("this oneDNN reads a strided bias correctly")
+    input, strided = torch.ones(1, 1, 1).to_mkldnn(), torch.tensor([1.0, 113, 1])[::2]
+    output = torch.conv1d(input, torch.ones(2, 1, 1), strided).to_dense()
+    needs_fault(output.max() == 114, "oneDNN reads a strided bias correctly")
     save_case(problem, tmp_path / "case.json")
     done = ulpfuzz("replay", "case.json", "--backends", "mkldnn", cwd=tmp_path)
     path = done.out / done.findings[0]["issue"]
@@ -173,6 +177,7 @@ def test_a_fault_of_onednn_has_a_draft_for_each_tracker(tmp_path):
 
 
 def test_a_fault_of_a_function_body_goes_to_the_standard(runners):
+    needs_one_pass_group_norm()
     runner = runners["onnxruntime"]
     problem = case("group_norm", input=[[11777, 11775]], params={"num_groups": 1})
     _, finding = drafted(runner, problem)

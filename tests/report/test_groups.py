@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from frameworks import needs_fault, onnx_runtime
 from support import case, cycle, kernel_file, ulpfuzz
 
 from ulpfuzz import save_case
@@ -69,6 +71,8 @@ def test_explain_shows_what_was_tried(folder):
 
 
 def test_a_finding_that_the_shipped_list_knows_is_marked_and_still_fails(tmp_path):
+    largest = onnx_runtime("(float[2] x) => (float[1] y) { y = ReduceMax (x) }", x=[1, np.nan])
+    needs_fault(largest[0] == 1, "ONNX Runtime keeps a NaN in its maximum")
     done = ulpfuzz(
         "replay",
         "onnxruntime-amax-5027",
@@ -78,7 +82,5 @@ def test_a_finding_that_the_shipped_list_knows_is_marked_and_still_fails(tmp_pat
         "all",
         cwd=tmp_path,
     )
-    if not done.findings:
-        pytest.skip("this ONNX Runtime keeps a NaN in its maximum")
     assert (done.status, done.findings[0]["shipped"]) == (1, "onnxruntime-amax-5027")
     assert "--known shipped" in done.stdout

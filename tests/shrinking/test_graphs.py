@@ -1,9 +1,9 @@
 """Graphs and chains: their files, their budget, and their shrinking."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
+import torch
+from frameworks import bfloat16, gradient, needs_fault, onnx_runtime
 from support import DATA, case, drawn
 
 from ulpfuzz import CaseError, check, load_case, save_case, shrink
@@ -89,17 +89,28 @@ def test_a_damaged_graph_is_refused_by_name(tmp_path, before, after, said):
         load_case(tmp_path / "case.json")
 
 
+def verdicts(graph):
+    return [result.verdict for result in check(graph, ["aten", "inductor"])]
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["amax_gradient", "attention_permuted_key"])
-def test_inductors_reported_faults_are_graphs(name):
-    if name == "amax_gradient":
-        graph = case("atan2+amin", "bfloat16", 1, {"dim_2": 0}, input=[1, 3], other=[1, 1])
-    else:
-        graph = load_case(DATA / "graph_attention.json")
-    assert check(graph, ["aten"])[0].verdict == "pass"
-    if (found := check(graph, ["inductor"])[0]).verdict == "pass":
-        pytest.skip("this PyTorch does not have the fault")
-    assert found.verdict == "wrong"
+def test_inductors_gradient_of_a_minimum_is_a_graph():
+    compiled = torch.compile(lambda x, y: x.atan2(y).amin(0))
+    slopes = gradient(lambda x: compiled(x, bfloat16([1, 1])), bfloat16([1, 3]), bfloat16(1))
+    needs_fault(slopes[0] != 0.5, "Inductor finds the minimum again in its backward pass")
+    graph = case("atan2+amin", "bfloat16", 1, {"dim_2": 0}, input=[1, 3], other=[1, 1])
+    assert verdicts(graph) == ["pass", "wrong"]
+
+
+@pytest.mark.long
+def test_inductors_attention_with_a_permuted_key_is_a_graph():
+    def attention(q, k, v):
+        return (q @ k.permute(0, 2, 3, 1) * 0.5).softmax(-1) @ v
+
+    inputs = (torch.arange(24.0) % 5).reshape(3, 1, 2, 2, 2).unbind()
+    right = torch.compile(attention)(*inputs).allclose(attention(*inputs), atol=1e-3)
+    needs_fault(not right, "Inductor heeds the order of the key's axes")
+    assert verdicts(load_case(DATA / "graph_attention.json")) == ["pass", "wrong"]
 
 
 def test_rounding_between_steps_is_allowed_and_carried():
@@ -112,17 +123,11 @@ def test_a_step_that_does_not_fit_is_named():
         case("relu+matmul", input=[[1, 2]], other_2=[1, 2, 3])
 
 
-def optimiser_transposes_wrongly():
-    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 22]>
-        graph (float[2,2] a, float[2] b) => (float[2] y)
-        { t = Transpose <perm = [1, 0]> (a)  y = MatMul (t, b) }""")
-    feeds = {"a": np.float32([[1, 2], [3, 4]]), "b": np.float32([1, 10])}
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0][0] != 31
-
-
 def test_a_fusion_fault_shrinks_to_its_two_ops_and_blames_the_optimiser():
-    if not optimiser_transposes_wrongly():
-        pytest.skip("this ONNX Runtime does not have the fault")
+    graph = """(float[2,2] a, float[2] b) => (float[2] y)
+        { t = Transpose <perm = [1, 0]> (a)  y = MatMul (t, b) }"""
+    product = onnx_runtime(graph, a=[[1, 2], [3, 4]], b=[1, 10])
+    needs_fault(product[0] != 31, "ONNX Runtime fuses a transpose into a product correctly")
     small = shrink(TRANSPOSED, "onnxruntime")
     assert (small.case.op, small.verdict) == ("transpose+matmul", "wrong")
     assert "optimiser" in small.triggers
