@@ -31,7 +31,7 @@ FailOn = Annotated[
     _option(
         "KINDS",
         "What exits 1: kinds of finding, a severity (and any graver), or 'none'."
-        " [default: all kinds but extremal and advisory]",
+        " [default: high, and all kinds but extremal and advisory]",
     ),
 ]
 Out = Annotated[str | None, _option("DIR", "[default: a new folder in ulpfuzz-out]")]

@@ -17,6 +17,7 @@ from ulpfuzz.checking import Outcome, gravest
 from ulpfuzz.files import corpus
 from ulpfuzz.files.folder import note_version
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.severity import fails_on, severity
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, upgrade, words
@@ -92,7 +93,10 @@ def compare(settings: Settings, paths: Sequence[str] | None, old: str, new: str)
     total = words.count(results.tally.cases, "case") + f", seed {seed}" * bool(count)
     terminal.say(console, f"{total}. See {harness.out}")
     regressed = {c["new"]["verdict"] for c in changes if c["change"] == Change.REGRESSED}
-    return harness.finish(failed=bool(regressed & set(settings.fail_on)), whole=bool(count))
+    found = (standing.finding for standing in results.standings.values() if standing.finding)
+    failed = any(fails_on(settings.fail_on, own.kind, severity(own)) for own in found)
+    failed |= bool(regressed & set(settings.fail_on))
+    return harness.finish(failed=failed, whole=bool(count))
 
 
 def _compare(

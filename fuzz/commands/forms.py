@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ulpfuzz.analyses import forms as equivalent
-from ulpfuzz.checking import Outcome
+from ulpfuzz.checking import Outcome, failures
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.causes import HIGH
+from ulpfuzz.findings.harm import unmeasured_harm
 from ulpfuzz.findings.severity import fails_on
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, words
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import available
 
 from .harness import Harness
@@ -24,9 +27,18 @@ def _error(outcome: Outcome) -> str:
     return f" {comparison.largest_error:.1e}" + f" {outcome.output}" * (outcome.output != "output")
 
 
+def _fails(settings: Settings, runner: Runner, outcome: Outcome) -> bool:
+    """A form makes no finding, so each failure is graded as it stands."""
+    return any(
+        fails_on(settings.fail_on, own.kind, HIGH if unmeasured_harm(own, runner.traits) else None)
+        for own in failures(outcome)
+        if own.failed
+    )
+
+
 def forms(settings: Settings, paths: Sequence[str]) -> int:
     cases, bad_files = corpus.load_all(paths, settings.max_elements)
-    harness, verdicts = Harness(settings, bad_files, writes=False), []
+    harness, failed = Harness(settings, bad_files, writes=False), False
     with harness.working(), available(settings.backends, settings.limits) as runners:
         harness.loop(runners)
         rows = terminal.table("case", "form", *(words.printable(r.backend.name) for r in runners))
@@ -37,9 +49,8 @@ def forms(settings: Settings, paths: Sequence[str]) -> int:
                 for runner in runners:
                     outcome = equivalent.check_form(runner, judge, form)
                     cells.append(terminal.verdict_text(outcome.verdict).append(_error(outcome)))
-                    verdicts += [outcome.verdict] * (
-                        runner.backend.accountable or len(runners) == 1
-                    )
+                    if runner.backend.accountable or len(runners) == 1:
+                        failed |= _fails(settings, runner, outcome)
                     harness.results.tally.count_outcome(runner.backend.name, outcome)
                     del outcome  # Its arrays may be gigabytes.
                 rows.add_row(
@@ -47,6 +58,4 @@ def forms(settings: Settings, paths: Sequence[str]) -> int:
                 )
         harness.console.print(rows)
         terminal.say(harness.console, _LEGEND)
-    return harness.finish(
-        failed=any(v.failed and fails_on(settings.fail_on, v, None) for v in verdicts)
-    )
+    return harness.finish(failed=failed)

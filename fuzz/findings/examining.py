@@ -17,6 +17,7 @@ from .causes import Diagnosis, diagnose, fits, vaguer
 from .causes.cause import Cause
 from .evidence import TOO_LARGE_TO_FLIP, as_finding, impatient
 from .finding import Finding
+from .harm import with_harm
 from .links import neighbourhood
 from .severity import MOST_BITS, bits_lost, may_be_regraded, regraded
 from .triggers import find_triggers
@@ -86,7 +87,8 @@ def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool, search: bool
         with suppress(OutOfTime), impatient(problem.runner, problem.best):
             triggers, found = find_triggers(problem), edges(problem)
     finding = as_finding(problem.runner, graded(problem.best, diagnosis), triggers, shrunk)
-    return replace(finding, cause=diagnosis.cause, tried=diagnosis.tried, edges=tuple(found))
+    finding = replace(finding, cause=diagnosis.cause, tried=diagnosis.tried, edges=tuple(found))
+    return with_harm(problem.runner, finding, problem.best)
 
 
 def graded(failure: Failure, diagnosis: Diagnosis) -> Failure:

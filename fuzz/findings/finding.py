@@ -70,6 +70,8 @@ class Finding:
     printed: str = ""
     """What `repro.py` printed when it failed, with any traceback."""
     effect: Effect | None = None
+    harm: str = ""
+    """What it does to ordinary values, if that makes it `high` whatever its own case shows."""
     tracker: str = ""
     """The project whose fault it is, where that is not the backend's."""
 

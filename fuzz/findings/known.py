@@ -10,21 +10,25 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ulpfuzz.checking import GLARING, Failure, check
+from ulpfuzz.oracle.grading import lowest_mask
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import VARIANT_TRIGGERS, Axis, Trigger, triggers_named
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.workers.runner import Runner
 
-from .causes import Diagnosis, diagnose, fits
+from .causes import HIGH, Diagnosis, diagnose, fits
 from .causes.cause import Cause
 from .causes.memory import unwritten_output
 from .causes.trial import Trial
 from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context, with_tracker
 from .examining import graded
 from .finding import Finding
+from .harm import with_harm
 from .identity import canonical
+from .severity import severity
 
 _DATA = frozenset({"size", "values"})
 _FAR_BEYOND_SLIGHT = 4 * GLARING
@@ -55,6 +59,15 @@ def release_of(version: str) -> Version | None:
 
 def hardware_of(version: str) -> str:
     return version.partition(", ")[2]
+
+
+def _was_extremal(finding: Finding) -> bool:
+    """Whether it needs a mask or an overflow. Stored lists have accepted those as `extremal`."""
+    worst = finding.comparison.worst
+    if worst is None or finding.case.traced:
+        return False
+    overflows = finding.comparison.regraded and not math.isfinite(worst.actual)
+    return overflows or lowest_mask(finding.case) < -math.sqrt(DTYPES["float32"].largest)
 
 
 @dataclass(frozen=True)
@@ -122,13 +135,15 @@ class Entry:
         """Whether a finding is its fault, as far as that can be said without replaying its case."""
         graver = (self.kind, finding.kind) == (Verdict.IMPRECISE, Verdict.WRONG)
         alike = self.kind == finding.kind or graver or bool(self.cause)
+        alike = alike or (self.kind == Verdict.EXTREMAL and _was_extremal(finding))
         alike = alike and (self.kind == Verdict.ADVISORY) == (finding.kind == Verdict.ADVISORY)
         return alike and self.names(finding.place, finding.triggers, finding.cause)
 
     def worsened(self, finding: Finding) -> str:
         """How a finding exceeds what was accepted, if it does."""
         worst = finding.comparison.worst
-        if finding.comparison.judged.rank < self.kind.rank:
+        kind = Verdict.EXTREMAL if _was_extremal(finding) else finding.comparison.judged
+        if kind.rank < self.kind.rank:
             return f"it was accepted as {self.kind}"
         if finding.raw_ulps > self.max_ulp:
             near_zero = worst and worst.near_zero
@@ -199,6 +214,11 @@ def recheck(
     finding = with_tracker(runner, finding, failure)
     # A compiler would add a second to each entry of a long list, every night.
     others = [r for r in runners if r is not runner and not r.backend.compiles]
+    if entry.status_of(finding).status.news:
+        finding = with_harm(runner, finding, failure)
+    elif entry.severity == HIGH and severity(finding) != HIGH:
+        # Measuring it again would add a dozen cases to each entry of a long list, every night.
+        finding = replace(finding, harm="its entry in the known list says so")
     standing = entry.status_of(finding)
     if standing.status.news or not entry.shipped:
         standing = entry.status_of(finding := with_context(runner, others, finding, judge))

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ulpfuzz.checking import Failure
-from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Verdict
 from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.strategies.dtypes import DTYPES
 
@@ -61,6 +61,8 @@ def _extreme(finding: Finding) -> bool:
 
 
 def severity(finding: Finding) -> Severity:
+    if finding.harm:
+        return HIGH
     if finding.comparison.worst is None or finding.kind == Verdict.ADVISORY:
         return by_kind(finding.kind)
     lost, floating = bits_lost(finding), DTYPES[finding.case.outputs[finding.output].dtype].floating
@@ -74,6 +76,15 @@ def severity(finding: Finding) -> Severity:
 
 
 def fails_on(chosen: Collection[str], kind: str, grade: str | None) -> bool:
-    """Whether `--fail-on` has the kind, or the severity or a milder one."""
+    """Whether `--fail-on` has the kind, or the severity or a milder one.
+
+    The default kinds imply `high`, since a fault may show first on extreme values.
+    """
+    if set(FAIL_BY_DEFAULT) <= set(chosen):
+        chosen = [*chosen, HIGH]
     rank = Severity(grade or by_kind(kind)).rank
     return kind in chosen or any(own in chosen and rank <= own.rank for own in Severity)
+
+
+def fails_by_default(finding: Finding) -> bool:
+    return fails_on(FAIL_BY_DEFAULT, finding.kind, severity(finding))

@@ -1,5 +1,6 @@
 """What becomes of a failure: a hit on an old finding, a new finding, or a doubt."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -7,20 +8,21 @@ from dataclasses import replace
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.checking import Failure, Outcome, check, failures, gravest, gravest_of
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Verdict
 from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from . import evidence
-from .causes import LOW, SHARED, diagnose, vaguer
+from .causes import HIGH, LOW, SHARED, diagnose, vaguer
 from .causes.cause import Cause
 from .examining import described, examined, graded, outlined
 from .finding import Finding
+from .harm import evident_harm, is_ruined, unmeasured_harm
 from .links import linked, shared_triggers
 from .registry import Registry
 from .repeats import Repeats
-from .severity import severity, severity_of
+from .severity import fails_by_default, severity, severity_of
 
 _SHRINK_SECONDS = 10.0
 _MILD_SHRINK_SECONDS = 3.0
@@ -40,6 +42,10 @@ def _better(a: Finding, b: Finding) -> bool:
         worse = wrong and (glares or b.comparison.judged != Verdict.WRONG)
         return worse and a.raw_ulps > b.ceiling
 
+    if fails_by_default(a) != fails_by_default(b):
+        return fails_by_default(a)
+    if (a.harm or b.harm) and severity(a) != severity(b):
+        return bool(a.harm)
     if a.cause and b.cause and a.cause.name != b.cause.name:
         return severity(a).rank < severity(b).rank or (
             severity(a) == severity(b) and vaguer(b.cause, a.cause)
@@ -57,11 +63,22 @@ def _better(a: Finding, b: Finding) -> bool:
     return cost(a) < cost(b)
 
 
+def _outranks(runner: Runner, failure: Failure, old: Finding) -> bool:
+    """Whether a failure could fail a build that the finding which it repeats would not."""
+    if old.ceiling is not None or severity(old) == HIGH:
+        return False
+    graver = failure.kind in FAIL_BY_DEFAULT and old.kind not in FAIL_BY_DEFAULT
+    if graver or evident_harm(failure, runner.traits):
+        return True
+    # A framework has hundreds of roundings, each of which ruins some case whose data cancel.
+    return runner.backend.name not in BUILT_IN and is_ruined(failure, runner.traits)
+
+
 def _settled_by(old: Finding, failure: Failure, cause: Cause | None) -> bool:
     """Whether a failure has an old finding's cause, and would make no better example of it."""
     if not (cause and old.cause and (old.output, old.cause.key) == (failure.output, cause.key)):
         return False
-    poor = old.case.size > _FEW or not old.shrunk or severity(old) != severity_of(cause)
+    poor = old.case.size > _FEW or not old.shrunk or severity(old).rank > severity_of(cause).rank
     return not poor or old.ceiling is not None or cause.name in SHARED
 
 
@@ -77,6 +94,8 @@ class Triage:
         self._repeats, self._saved = Repeats(runner, max_ulp), False
         self._known: dict[str, dict[str, Finding]] = {}
         """By op and id, as last seen in the registry."""
+        self._outranked: Counter[str] = Counter()
+        """By id, the failures that seemed to repeat a finding in a graver form."""
         self.seconds: float | None = None
         """For shrinking one failure, if the user has set it."""
         self.news: list[Finding] = []
@@ -122,7 +141,8 @@ class Triage:
         """Have the failure reported as it stands, should the run end now."""
         finding = evidence.as_finding(self._runner, failure, None, shrunk=False)
         files = evidence.repro_of(self._runner, failure)
-        self._registry.open(replace(finding, files=files, saved=self._saved))
+        harm = unmeasured_harm(failure, self._runner.traits)
+        self._registry.open(replace(finding, files=files, saved=self._saved, harm=harm))
         return finding
 
     def _attributed(self, failure: Failure) -> str | None:
@@ -134,7 +154,11 @@ class Triage:
                 return self._hit(id)
         with evidence.impatient(self._runner, failure):
             guess = self._repeats.guess(failure, known, saved)
-        if guess.likely and not guess.due:
+        due = guess.due
+        if guess.likely in known and _outranks(self._runner, guess.failure, known[guess.likely]):
+            self._outranked[guess.likely] += 1
+            due |= self._outranked[guess.likely].bit_count() == 1
+        if guess.likely and not due:
             return self._hit(guess.likely)
         held, before = self._hold(guess.failure), set(known)
         with self._repeats.spending(guess.purpose, free=saved or not guess.likely):
@@ -158,7 +182,7 @@ class Triage:
         runner, known = self._runner, self._refreshed(failure.case.op)
         diagnosis = diagnose(runner, failure)
         for id, old in known.items():
-            if _settled_by(old, failure, diagnosis.cause):
+            if _settled_by(old, failure, diagnosis.cause) and not _outranks(runner, failure, old):
                 return self._hit(id)
         if self._is_routine(failure, diagnosis.cause):
             problem, finding = outlined(runner, failure, diagnosis, self._max_ulp)

@@ -10,10 +10,14 @@ from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.arithmetic.rounding import Rounding
 from ulpfuzz.arithmetic.traits import OTHER_CONVENTIONS
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.dtypes import DTYPES, DType, portable
 
 from .measuring import Errors
 from .verdict import Comparison, Verdict
+
+_MASKING = -1e4
+"""At or below this, a number in an input that takes masks is a mask."""
+_LARGEST_ORDINARY = DTYPES["float32"].largest ** 0.25
 
 
 def grade(
@@ -30,12 +34,15 @@ def grade(
     They are functions because the ceiling is costly, and often not needed.
     """
     assert found.worst is not None
-    if not DTYPES[case.outputs[name].dtype].has_gradient and _finite(case):
-        return replace(found, verdict=Verdict.WRONG)
-    if not _finite(case):
+    dtype, peaks = DTYPES[case.outputs[name].dtype], _peaks(case)
+    if not (case.traced or all(map(math.isfinite, peaks.values()))):
         documented = OTHER_CONVENTIONS not in traits and _only_absorbed(case)
         leaks = name == "output" and found.worst.actual != found.worst.actual
         return replace(found, verdict=Verdict.WRONG if documented and leaks else Verdict.EXTREMAL)
+    if not dtype.has_gradient:
+        return replace(found, verdict=Verdict.WRONG)
+    if not case.traced and lowest_mask(case) == -math.inf and not _in_range(errors(False), dtype):
+        return replace(found, verdict=Verdict.EXTREMAL)
     beyond = vacuous = finite_beyond = False
     for block in errors(True):
         failing = block.excess > 1
@@ -49,16 +56,72 @@ def grade(
     ceiling = arithmetic(True)
     overflows = isinstance(ceiling, Rounding) and ceiling.overflowed
     infinite = not math.isfinite(found.worst.actual) and not finite_beyond
-    extreme = (infinite and (overflows or _huge(case))) or (_huge(case) and _accumulates(case))
-    if extreme and not case.traced:
-        return replace(found, verdict=Verdict.EXTREMAL)
+    if not case.traced:
+        huge = max(peaks.values()) > _largest_to_square(case)
+        if infinite and overflows and is_ordinary(case) and _in_range(errors(False), dtype):
+            # The ceiling has no bound once a step may overflow, but this is no mere imprecision.
+            return replace(found, verdict=Verdict.WRONG, regraded=True)
+        if (infinite and (overflows or huge)) or (huge and _accumulates(case)):
+            return replace(found, verdict=Verdict.EXTREMAL)
     verdict = Verdict.WRONG if beyond else Verdict.IMPRECISE
     return replace(found, verdict=verdict, ceiling_vacuous=vacuous and not beyond)
 
 
-def _finite(case: Case) -> bool:
-    """A mask of -inf is ordinary input to a user's kernel."""
-    return case.traced or all(math.isfinite(tensor.magnitude) for tensor in case.read.values())
+def _masked(case: Case) -> set[str]:
+    """The inputs that hold a mask."""
+    takers = set(case.spec.masked_inputs)
+    for step in case.steps:
+        takers |= {step.sources[name] for name in step.op.masked_inputs if name in step.sources}
+    return {
+        name
+        for name, tensor in case.inputs.items()
+        if name in takers
+        and DTYPES[tensor.dtype].floating
+        and (portable(tensor.array) <= _MASKING).any()
+    }
+
+
+def lowest_mask(case: Case) -> float:
+    """The lowest value with which it shuts an element out, or 0 if it has no mask."""
+    lows = (np.nanmin(portable(case.inputs[name].array)) for name in _masked(case))
+    return float(min(lows, default=0))
+
+
+def _peaks(case: Case) -> dict[str, float]:
+    """The largest magnitude in each tensor, apart from a mask's."""
+    peaks = {name: tensor.magnitude for name, tensor in case.read.items()}
+    for name in _masked(case):
+        values = portable(case.inputs[name].array)
+        peaks[name] = float(np.abs(values).max(initial=0, where=~(values <= _MASKING)))
+    return peaks
+
+
+def largest_ordinary(dtype: DType) -> float:
+    return min(dtype.largest / 4, _LARGEST_ORDINARY)
+
+
+def is_ordinary(case: Case) -> bool:
+    """Whether a real model could have its values: masks, and numbers well within their range."""
+    for name, peak in _peaks(case).items():
+        tensor = case.read[name]
+        if not DTYPES[tensor.dtype].floating:
+            continue
+        if not peak <= largest_ordinary(DTYPES[tensor.dtype]):
+            return False
+        sizes = np.abs(portable(tensor.array))
+        if ((sizes > 0) & (sizes < 1 / _LARGEST_ORDINARY)).any():
+            return False
+    return True
+
+
+def _in_range(errors: Iterator[Errors], dtype: DType) -> bool:
+    """Whether an element fails whose right value is ordinary, or is a mask that it lifts."""
+    for block in errors:
+        lifted = (block.exact <= _MASKING) & ~(block.actual <= _MASKING)
+        ordinary = np.abs(block.exact) <= largest_ordinary(dtype)
+        if ((block.excess > 1) & (ordinary | lifted)).any():
+            return True
+    return False
 
 
 def _only_absorbed(case: Case) -> bool:
@@ -67,10 +130,9 @@ def _only_absorbed(case: Case) -> bool:
     return set(special) <= set(case.spec.absorbs(case.params))
 
 
-def _huge(case: Case) -> bool:
-    """Whether the square of an input overflows even a correct kernel's working precision."""
-    limit = DTYPES["float64" if case.dtype == "float64" else "float32"].largest ** 0.5
-    return any(tensor.magnitude > limit for tensor in case.read.values())
+def _largest_to_square(case: Case) -> float:
+    """Beyond this, the square of an input overflows even a correct kernel's working precision."""
+    return math.sqrt(DTYPES["float64" if case.dtype == "float64" else "float32"].largest)
 
 
 def _accumulates(case: Case) -> bool:

@@ -45,6 +45,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "subject": (finding.cause and finding.cause.subject) or None,
         "evidence": finding.cause and finding.cause.evidence,
         "severity": severity(finding),
+        "harm": finding.harm or None,
         "group": group(finding),
         "call": words.call(case),
         "inputs": {name: words.tensor(tensor) for name, tensor in case.tensors.items()},

@@ -72,6 +72,7 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
     notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}", *finding.get("edges", ())]
     if finding["hits"]:
         notes += [count(finding["hits"], "hit")]
+        notes += [f"high, since {harm}" for harm in filter(None, [finding.get("harm")])]
         notes += ["worse than was accepted"] * (finding["status"] == "worse")
         notes += [f"in the shipped list as {id}" for id in filter(None, [finding.get("shipped")])]
         notes += ["composed by ulpfuzz from several ops"] * finding["composed"]
@@ -79,6 +80,7 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
         cut_short = finding["reproduced"] is None and not finding["shrunk"]
+        cut_short &= "layer" not in finding  # A model's own output has no backend to shrink it on.
         notes += ["the run ended before it was confirmed and shrunk"] * cut_short
         notes += filter(None, [finding.get("note")])
     return notes + [f"accepted: {finding.get('reason')}"] * ("reason" in finding)

@@ -123,6 +123,8 @@ class Op:
     """Whether it turns scores into weights, as in attention."""
     takes_masks: bool = False
     """Whether, in a user's reference, the lowest finite number stands for -inf in its inputs."""
+    masked_inputs: tuple[str, ...] = ()
+    """The inputs in which models put -inf, or a very low number, to shut elements out."""
     signed_zeros: bool = False
     """Whether IEEE 754, or its definition, fixes the sign of a result of zero."""
     absorbs: Callable[[Params], Collection[str]] = lambda params: ()
