@@ -73,6 +73,8 @@ class Description:
     """The names of a kernel file's `Kernel` objects."""
     mutates: Any = None
     """A kernel file's `MUTATES`, as it was written."""
+    omits: Any = None
+    """Its `OMITS`, likewise."""
     lacks: Collection[str] = ()
     """The dtypes of the backend's aim for which this hardware has no kernels."""
     late_modules: Sequence[str] = ()

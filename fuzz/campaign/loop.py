@@ -10,6 +10,7 @@ from ulpfuzz.findings.registry import Spot
 from ulpfuzz.findings.triage import Triage
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.workers.runner import Clock, Runner
 
 from .results import Results, described
@@ -64,7 +65,8 @@ class Loop:
     def check(self, batch: Batch, runners: Sequence[Runner] | None = None) -> dict[Runner, Checked]:
         """Raises `OutOfTime`, but only after every failure that it has seen is on record."""
         judges, tally = [Judge(case, self._max_ulp) for case in batch.cases], Tally()
-        tally.count_case(batch.cases[0], len(batch.cases))
+        if batch.origin != Origin.OWED:
+            tally.count_case(batch.cases[0], len(batch.cases))
         try:
             return {
                 runner: self._check_on(runner, batch, judges, tally)
@@ -90,7 +92,8 @@ class Loop:
             for failure in _distinct_failures(outcomes) if runner.backend.accountable else ():
                 ids += filter(None, [triage.take(failure, saved=batch.origin == Origin.SAVED)])
         for outcome in outcomes:
-            tally.count_outcome(runner.backend.name, outcome)
+            if batch.origin != Origin.OWED or outcome.verdict != Verdict.UNSUPPORTED:
+                tally.count_outcome(runner.backend.name, outcome)
         return Checked(outcomes, ids, self._clock() - start)
 
 

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ulpfuzz.backends.kernel_file.backend import KernelFile
+from ulpfuzz.backends.kernel_file.contract import Written
 from ulpfuzz.findings.known import Standing, Status
 from ulpfuzz.findings.registry import Observer, Registry
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.workers.runner import Runner
 
-from .tally import Tally
+from .tally import GRADIENTS, Tally
 
 _MOST_BUGS = 10
 _MOST_STAND_INS = 3
@@ -24,18 +25,26 @@ class Present:
 
     version: str
     accountable: bool = True
-    own_ops: tuple[str, ...] = ()
-    """Those that the user wrote kernels for."""
+    written: Written = field(default_factory=Written)
+    """What the user's own kernels promise."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def own_ops(self) -> tuple[str, ...]:
+        return self.written.ops
+
+    def owes(self, op: str, part: str) -> bool:
+        """Whether the user wrote a kernel that has to give this output, or `GRADIENTS`."""
+        if part == GRADIENTS:
+            return op in self.written.backward
+        return op in self.written.ops and (op, part) not in self.written.omitted
 
 
 def described(runner: Runner) -> Present:
     backend, description = runner.backend, runner.description
-    own_ops = backend.ops(description) if isinstance(backend, KernelFile) else ()
-    warnings = backend.warnings(description)
-    return Present(
-        description.version, backend.accountable, (*own_ops, *description.kernels), tuple(warnings)
-    )
+    written = backend.written(description) if isinstance(backend, KernelFile) else Written()
+    warnings = tuple(backend.warnings(description))
+    return Present(description.version, backend.accountable, written, warnings)
 
 
 class Results(Registry):
@@ -70,9 +79,17 @@ class Results(Registry):
     def settle(self, id: str, standing: Standing) -> None:
         super().settle(id, standing)
         if standing.status != Status.NOT_RUN:
-            wanted = self.entries[id].backend.lower()
-            name = next(name for name in self.backends if name.lower() == wanted)
+            entry = self.entries[id]
+            name = next(name for name in self.backends if name.lower() == entry.backend.lower())
             self.tally.backends[name]["compared"] += 1
+            if entry.case and entry.case.size:
+                self.tally.judged.add((name, entry.op, entry.output))
+
+    def unjudged(self, backend: str) -> list[tuple[str, str]]:
+        """The parts of the user's own kernels that were asked for and never judged, by op."""
+        lacking = self.tally.asked - self.tally.judged
+        owes = self.backends[backend].owes
+        return sorted((op, part) for own, op, part in lacking if own == backend and owes(op, part))
 
     def steps_done(self, searcher: str) -> int:
         return self._steps.get(searcher, 0)

@@ -32,6 +32,7 @@ from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 from ulpfuzz.workers.starting import available
 
 from .loop import Checked, Loop
+from .owed import batches_for, owed
 from .pacing import Pacing
 from .plan import Plan
 from .results import Results
@@ -50,6 +51,8 @@ _COMPILED_VALUE_SETS, _COMPILED_WORK = 64, 1 << 16
 _OTHER_SIZES = (1, 5, 16)
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """The last seconds of a run are kept for shrinking what the last cases found."""
+_OWED_AFTER = 0.75
+"""Of a timed run. The user's kernels that chance has not reached by then get cases of their own."""
 
 
 def _menu(plan: Plan) -> dict[str, list[str]]:
@@ -101,25 +104,30 @@ class Searcher:
         self._recheck_due = clock()
         for runner, triage in self._loop.triage.items():
             triage.before = partial(self._recheck_once, runner.backend.name)
-        self._last_start = math.inf
+        self._last_start = self._owed_due = math.inf
         if plan.deadline is not None:
             reserved = min(max(plan.deadline - clock(), 0) * _RESERVED_SHARE, _MOST_RESERVED)
             self._last_start = plan.deadline - reserved
+            self._owed_due = clock() + (plan.deadline - clock()) * _OWED_AFTER
             for runner in runners:
                 runner.deadline = plan.deadline
 
     def search(self) -> None:
+        plan, kernels = self._plan, _kernels(self._plan, self._runners)
+        for runner in self._runners:
+            self._tally.asked |= owed(runner, self._stream, kernels)
         with suppress(OutOfTime):
-            self._recheck(shipped=self._plan.deadline is None)
-            saved = self._plan.corpus[self._plan.index :: self._plan.stride]
-            self._take_steps(([_replayed(case)] for case in saved), False, self._steps)
+            self._recheck(shipped=plan.deadline is None)
+            saved = range(plan.index, len(plan.corpus), plan.stride)
+            for position in saved[self._steps :]:
+                self._replay(position)
+            self._report()
             each = {r.backend.name: r.backend.aim_here(r.description) for r in self._runners}
             aims = {name: aim for name, aim in each.items() if aim}
             forms = {form for runner in self._accountable for form in runner.backend.call_forms}
-            steps = turns(
-                self._plan, self._stream, aims, _kernels(self._plan, self._runners), forms
-            )
-            self._take_steps(steps, True, self._steps - len(saved))
+            steps = turns(plan, self._stream, aims, kernels, forms)
+            self._explore(itertools.islice(steps, self._steps - len(saved), None))
+            self._reach_the_rest()
         self._report()
 
     def _report(self) -> None:
@@ -160,27 +168,52 @@ class Searcher:
             spent = self._clock() - start
             self._recheck_due += spent / _RECHECK_SHARE if more else math.inf
 
-    def _take_steps(self, steps: Iterable[Iterable[Batch]], exploring: bool, done: int) -> None:
-        """`done` of them were taken by a searcher that is lost."""
+    def _replay(self, position: int) -> None:
+        batch = _replayed(self._plan.corpus[position])
+        runners = self._runners if batch.origin == Origin.SAVED else self._accountable
+        # With time left, a case gives no results only if it is for no kernel of this run.
+        if self._run(batch, runners) or self._has_time_for(batch.cases[0]):
+            self._tally.replayed.add(position)
+        self._steps += 1
+        self._recheck_in_passing()
+
+    def _explore(self, steps: Iterable[Iterable[Batch]]) -> None:
         # `--cases` promises that every backend runs every case.
-        paced = exploring and self._plan.cases is None
-        pacing = Pacing(self._runners, self._clock) if paced else None
-        for step in itertools.islice(steps, done, None):
+        pacing = Pacing(self._runners, self._clock) if self._plan.cases is None else None
+        for step in steps:
             for batch in step:
-                due = pacing.due(batch) if pacing else self._runners
-                if not exploring and batch.origin != Origin.SAVED:
-                    due = self._accountable
-                checked = self._run(batch, due)
+                checked = self._run(batch, pacing.due(batch) if pacing else self._runners)
                 for own in checked.values():
                     batch.on_result(own.first.kind == Verdict.UNSUPPORTED)
-                self._tally.explored += len(batch.cases) * (exploring and bool(checked))
+                self._tally.explored += len(batch.cases) * bool(checked)
                 if pacing:
                     self._charge(pacing, batch, checked)
-                if exploring:
-                    self._other_sizes(batch.cases[0], checked)
-                    self._follow_up(pacing)
+                self._other_sizes(batch.cases[0], checked)
+                self._follow_up(pacing)
             self._steps += 1
             self._recheck_in_passing()
+            if self._clock() > self._owed_due:
+                self._owed_due = math.inf
+                self._reach_the_rest()
+
+    def _unjudged(self, runner: Runner) -> list[tuple[str, str]]:
+        self._report()
+        return self._results.unjudged(runner.backend.name)
+
+    def _reach_the_rest(self) -> None:
+        """Draw for each part of the user's kernels that no case has judged, until one does."""
+        for runner in self._runners:
+            tried: set[tuple[str, str]] = set()
+            # The first backward pass that runs may show that one of its gradients is missing.
+            while left := [own for own in self._unjudged(runner) if own not in tried]:
+                op, part = left[0]
+                tried.add(left[0])
+                kernels = _kernels(replace(self._plan, ops=[op]), [runner])
+                for batch in batches_for(op, part, self._stream, kernels):
+                    if (op, part) not in self._unjudged(runner):
+                        break
+                    for own in self._run(batch, [runner]).values():
+                        batch.on_result(own.first.kind == Verdict.UNSUPPORTED)
 
     def _charge(self, pacing: Pacing, batch: Batch, checked: dict[Runner, Checked]) -> None:
         """Count each backend's time, and give those that have compiled the config more values."""
@@ -241,6 +274,9 @@ class Searcher:
             if selects(self._menu, case.op, case.dtype):
                 yield case, [own]
 
+    def _has_time_for(self, case: Case) -> bool:
+        return self._seconds_left() > _seconds(case)
+
     def _run(self, batch: Batch, runners: Sequence[Runner]) -> dict[Runner, Checked]:
         """Check as much of a batch as there is time for. Returns the last results."""
         first, checked = batch.cases[0], {}
@@ -251,7 +287,7 @@ class Searcher:
             runners = [runner for runner in runners if runner.backend.fuses]
         step = 1 if first.work > _LARGE else len(batch.cases)
         for start in range(0, len(batch.cases), step):
-            if self._seconds_left() > _seconds(first):
+            if self._has_time_for(first):
                 with self._surviving(batch.cases[start]):
                     part = replace(batch, cases=batch.cases[start : start + step])
                     checked = self._loop.check(part, runners)

@@ -11,6 +11,7 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 
 _EXACT_UP_TO = 200_000
+_SILENT = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 COUNTS = (
     "compared",
     "unsupported",
@@ -24,6 +25,11 @@ COUNTS = (
     "dense_fallback",
 )
 
+GRADIENTS = "gradients"
+"""Stands for an op's backward pass, among the names of its outputs."""
+
+Part = tuple[str, str, str]
+"""A backend, an op, and one of its outputs or `GRADIENTS`."""
 
 BANDS = (0, 1 / 16, 1 / 4, 1 / 2, 1, 16, GLARING)
 """The upper ends of the bands of error, in budgets. One more band has the rest."""
@@ -68,6 +74,11 @@ class Tally:
         default_factory=lambda: defaultdict(Cell)
     )
     """By op, backend and dtype."""
+    asked: set[Part] = field(default_factory=set)
+    judged: set[Part] = field(default_factory=set)
+    """Cases with an empty input count for neither."""
+    replayed: set[int] = field(default_factory=set)
+    """The cases of the corpus that have run, by position."""
     _configs: set[int] = field(default_factory=set)
     _sampling: int = 1
     """Past a limit, only one config in this many is remembered, so that memory stays flat."""
@@ -81,8 +92,9 @@ class Tally:
         self._configs.add(int.from_bytes(hashlib.sha1(repr(case.config).encode()).digest()[:8]))
 
     def count_outcome(self, backend: str, outcome: Outcome) -> None:
+        self._note_parts(backend, outcome)
         counts, verdict, execution = self.backends[backend], outcome.verdict, outcome.execution
-        decided = verdict not in (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
+        decided = verdict not in _SILENT
         counts["compared" if decided else verdict.value] += 1
         if verdict == Verdict.PASS:
             counts["passed"] += 1
@@ -104,6 +116,24 @@ class Tally:
             cell.bands[band(excess)] += 1
             cell.closest = max(cell.closest, excess) if excess <= 1 else cell.closest
 
+    def _note_parts(self, backend: str, outcome: Outcome) -> None:
+        """Note what a case asked of a backend, and which of that was judged."""
+        case, returned = outcome.case, outcome.comparisons
+        if not all(tensor.size for tensor in case.inputs.values()):
+            return
+        asked = {"output"}
+        if outcome.execution.verdict is None or outcome.verdict.failed:
+            # A backward pass that did not run has left no gradient out.
+            backward = any(name.startswith("grad_") for name in returned)
+            names = case.outputs if backward else case.signature.outputs
+            asked |= set(returned if case.traced else names)
+            asked |= {GRADIENTS} if case.grad_output is not None else set()
+        judged = {name for name in case.outputs if outcome.of(name).verdict not in _SILENT}
+        if any(name.startswith("grad_") for name in judged):
+            judged.add(GRADIENTS)
+        self.asked |= {(backend, case.op, name) for name in asked}
+        self.judged |= {(backend, case.op, name) for name in judged}
+
     def count(self, backend: str, case: Case, compared: bool) -> None:
         """For a command that compares a backend's results with each other."""
         key = "compared" if compared else "unsupported"
@@ -124,6 +154,9 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.cases += other.cases
         self.explored += other.explored
+        self.asked |= other.asked
+        self.judged |= other.judged
+        self.replayed |= other.replayed
         for backend, counts in other.backends.items():
             self.backends[backend].update(counts)
         for key, cell in other.cells.items():

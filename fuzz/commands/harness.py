@@ -110,16 +110,23 @@ class Harness(Observer):
             raise
 
     def finish(
-        self, *, failed: bool | None = None, searched: bool = False, whole: bool = True
+        self,
+        *,
+        failed: bool | None = None,
+        searched: bool = False,
+        whole: bool = True,
+        left: Sequence[str] = (),
     ) -> int:
         """Write the reports, and return the exit status.
 
         A command that says itself whether it `failed` has also shown its own results. One that has
         `searched` owes every named backend a case, and owes every named op one if it was `whole`.
+        `left` says what else it was asked for and did not compare.
         """
         results, settings = self.results, self._settings
         every_backend = searched and bool(settings.backends)
-        self.gaps = self.gaps or list(gaps(results, settings.ops or (), every_backend, whole))
+        named = settings.ops or (), settings.dtypes or ()
+        self.gaps = self.gaps or [*gaps(results, *named, every_backend, whole), *left]
         results.extra["gaps"] = self.gaps
         self._mark_shipped()
         summary = self.write_reports(not (self.gaps or results.stopping or results.bugs))
@@ -171,7 +178,7 @@ class Harness(Observer):
         if searched:
             terminal.show_refusals(console, summary["backends"])
         terminal.say(console, f"\n{groups.overview(summary)} See {self.out / 'report.html'}")
-        if results.news:
+        if results.news and summary["findings"][0]["backend"] in results.backends:
             folder = self.out / "findings" / summary["findings"][0]["id"]
             chosen = ["--backends", ",".join(backends)] if backends else []
             command = shlex.join(["ulpfuzz", "explain", str(folder), *chosen])

@@ -1,7 +1,9 @@
 """`ulpfuzz replay`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from ulpfuzz.campaign.gaps import refused
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.generation.batch import Batch, Origin
@@ -26,12 +28,18 @@ def replay(settings: Settings, paths: Sequence[str] | None) -> int:
         return BAD_INPUT
     harness, ops = Harness(settings, bad_files), {case.op for case in cases.values()}
     entries = harness.results.extra["results"] = []
+    named, left = {Path(path).stem for path in paths or ()}, []
     with harness.working(), available(settings.backends, settings.limits) as runners:
         loop = harness.loop(runners, lambda entry: entry.op in ops)
         for path in list(cases):
             # A case's arrays go with it.
-            for runner, checked in loop.check(Batch([cases.pop(path)], Origin.GIVEN)).items():
+            found = loop.check(Batch([cases.pop(path)], Origin.GIVEN))
+            for runner, checked in found.items():
                 entries.append(result_entry(path, runner.backend.name, checked.first))
                 if settings.backends or checked.first.kind != Verdict.UNSUPPORTED:
                     terminal.show_result(harness.console, entries[-1])
-    return harness.finish()
+            outcomes = {runner.backend.name: own.outcomes[0] for runner, own in found.items()}
+            if paths and (why := refused(harness.results, outcomes, Path(path).stem in named)):
+                left.append(f"{path}: {why}")
+            del found, outcomes
+    return harness.finish(left=left)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ulpfuzz.campaign.cluster import run_on_cluster
-from ulpfuzz.campaign.gaps import unexplored
+from ulpfuzz.campaign.gaps import misnamed, unexplored, unreplayed
 from ulpfuzz.campaign.local import run_here
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Results
@@ -129,4 +129,5 @@ def run(settings: Settings, started: float) -> int:
         _search(harness, settings, plan, seconds)
     if not results.tally.explored:
         harness.gaps.append(unexplored(results, seconds))
-    return harness.finish(searched=True, whole=not settings.shard)
+    left = [*unreplayed(results, plan), *(() if settings.ops else misnamed(results))]
+    return harness.finish(searched=True, whole=not settings.shard, left=left)

@@ -57,4 +57,6 @@ def sweep(settings: Settings, gradients: bool) -> int:
         finally:
             console.print(rows)
             terminal.say(console, _LEGEND)
-    return harness.finish(searched=True)
+    compared = any(counts["gradients"] for counts in results.tally.backends.values())
+    left = ["--gradients: no backend gave a gradient"] if gradients and not compared else []
+    return harness.finish(searched=True, left=left)

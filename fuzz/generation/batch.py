@@ -14,6 +14,9 @@ class Origin(Enum):
     """Most of its failures are repeats, so only a sample of those is shrunk."""
     DERIVED = auto()
     """Made from a new finding. It is treated as drawn, but does not count towards `--cases`."""
+    OWED = auto()
+    """Drawn for a user's kernel that chance has not reached. It is counted only if the kernel
+    takes it, and never towards `--cases`."""
     SAVED = auto()
     """From a corpus. It may be the only example of a fault, so each failure is shrunk."""
     GIVEN = auto()

@@ -68,8 +68,8 @@ def test_a_crash_after_100_calls_is_a_finding_with_those_calls(tmp_path):
     assert [call.repeats for call in load_case(done.out / finding["case"]).after] == [100]
 
 
-@pytest.mark.parametrize(("glitches", "status"), [(1, 0), (6, 3)])
-def test_many_failures_that_never_recur_do_not_end_in_0(tmp_path, glitches, status):
+@pytest.mark.parametrize(("glitches", "status"), [(0, 0), (1, 3), (6, 3)])
+def test_a_failure_that_never_recurs_does_not_end_in_0(tmp_path, glitches, status):
     (tmp_path / "glitches").mkdir()
     for number in range(glitches):
         (tmp_path / "glitches" / str(number)).touch()
@@ -99,11 +99,12 @@ def test_a_signature_that_can_never_be_called_exits_2(tmp_path, source, expected
         ("def sofmax(input, dim): return input", "softmax"),
     ],
 )
-def test_a_near_miss_of_a_name_gets_a_warning(tmp_path, source, meant):
+def test_a_near_miss_of_a_name_gets_a_warning_and_exits_3(tmp_path, source, meant):
     done = run(tmp_path, RIGHT + source, cases=6)
-    assert done.status == 0
+    assert done.status == 3
     assert done.stderr.startswith("warning:")
     assert meant in done.stderr
+    assert run(tmp_path, RIGHT + source.replace("def ", "def _"), cases=6).status == 0
 
 
 def test_a_backward_that_returns_no_gradient_fails(tmp_path):

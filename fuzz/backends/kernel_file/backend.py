@@ -30,7 +30,6 @@ from ..base import (
 from ..own.program import program_for
 from . import contract
 
-_OPTIONAL_OUTPUTS = ("indices", "running_mean", "running_var")
 _FOR_KERNELS = ("torch.fx.experimental.symbolic_shapes", "ulpfuzz.testing.kernel")
 _LAY_OUT = f"""\
 def lay_out(values, strides, offset, length):
@@ -96,11 +95,18 @@ class KernelFile(Backend):
             raise UsageError(f"{self.origin}: TRAITS: {unknown('trait', trait, TRAITS)}")
         for problem in contract.mutates_errors(description.mutates, _functions(description)):
             raise UsageError(f"{self.origin}: MUTATES: {problem}")
+        for problem in contract.omits_errors(description.omits, _functions(description)):
+            raise UsageError(f"{self.origin}: OMITS: {problem}")
         for problem in () if description.kernels else contract.errors(_functions(description)):
             raise UsageError(f"{self.origin}: {problem}")
 
     def warnings(self, description: Description) -> list[str]:
         return [f"{self.origin}: {text}" for text in contract.warnings(_functions(description))]
+
+    def written(self, description: Description) -> contract.Written:
+        if description.kernels:
+            return contract.Written(tuple(description.kernels))
+        return contract.written(_functions(description), description.omits or {})
 
     def ops(self, description: Description) -> Collection[str]:
         return [name for name in description.functions if name in OPS]
@@ -213,7 +219,7 @@ def _source(case: Case, forward: str, backward: str) -> str:
     else:
         unused = []
     # A kernel may return what this case has no use for, such as the gradient of an absent bias.
-    unused += [name for name in _OPTIONAL_OUTPUTS if name not in case.outputs]
+    unused += [name for name in contract.OPTIONAL_OUTPUTS if name not in case.outputs]
     body.append(f"result = {{k: np.asarray(v) for k, v in result.items() if k not in {unused}}}")
     source = function("run", tensors, [*body, *_NUMBERS_ONLY, "return result"])
     return _LAY_OUT + source if "lay_out(" in source else source

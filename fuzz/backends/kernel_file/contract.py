@@ -4,7 +4,7 @@ A function that no case can call would be skipped in silence, and its run would 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from ulpfuzz.strategies.errors import unknown
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.ops.params import REQUIRED
 
+OPTIONAL_OUTPUTS = ("indices", "running_mean", "running_var")
 _BACKWARD = "_backward"
 _NAMES = (*OPS, *(op + _BACKWARD for op in OPS))
 _NEAR = 0.85
@@ -31,6 +32,18 @@ class Function(NamedTuple):
     required: list[str]
     package: str
     """Where it was defined; empty for the file itself."""
+
+
+class Written(NamedTuple):
+    """What a kernel file has put up for testing."""
+
+    ops: tuple[str, ...] = ()
+    backward: tuple[str, ...] = ()
+    """Those of the ops that have a backward pass."""
+    omitted: tuple[tuple[str, str], ...] = ()
+    """Each is an op, and an output that `OMITS` says it does not give."""
+    misnamed: tuple[str, ...] = ()
+    """Why each function whose name is close to an op's is not tested."""
 
 
 def _uncallable(name: str, functions: Mapping[str, Function]) -> str:
@@ -76,30 +89,71 @@ def errors(functions: Mapping[str, Function]) -> Iterator[str]:
         yield f"no function is named after an op{hint}"
 
 
-def mutates_errors(mutates: object, functions: Mapping[str, Function]) -> Iterator[str]:
-    if mutates is None:
+def _table_errors(
+    table: object,
+    functions: Mapping[str, Function],
+    what: str,
+    example: str,
+    valid: Callable[[str], list[str]],
+) -> Iterator[str]:
+    """Of a table that lists some `what` for each function. `valid` gives a function's."""
+    if table is None:
         return
-    lists = isinstance(mutates, dict) and all(
-        type(v) in (list, tuple, set) for v in mutates.values()
-    )
-    if not isinstance(mutates, dict) or not lists:
-        yield f'found {mutates!r:.60}; expected inputs by function, as in {{"relu": ["input"]}}'
+    lists = isinstance(table, dict) and all(type(v) in (list, tuple, set) for v in table.values())
+    if not isinstance(table, dict) or not lists:
+        yield f"found {table!r:.60}; expected {what}s by function, as in {example}"
         return
-    for name, inputs in mutates.items():
+    for name, listed in table.items():
         if name not in (tested := [own for own in functions if own in _NAMES]):
             yield unknown("function", name, tested)
             continue
-        valid = [*OPS[name.removesuffix(_BACKWARD)].inputs, "grad_output"]
-        yield from (unknown(f"{name} input", own, valid) for own in inputs if own not in valid)
+        for own in (own for own in listed if own not in valid(name)):
+            yield unknown(f"{name} {what}", own, valid(name))
+
+
+def _inputs(name: str) -> list[str]:
+    return [*OPS[name.removesuffix(_BACKWARD)].inputs, "grad_output"]
+
+
+def _further_outputs(name: str) -> list[str]:
+    if name in OPS:
+        return list(OPTIONAL_OUTPUTS)
+    return [f"grad_{own}" for own in OPS[name.removesuffix(_BACKWARD)].inputs]
+
+
+def mutates_errors(mutates: object, functions: Mapping[str, Function]) -> Iterator[str]:
+    return _table_errors(mutates, functions, "input", '{"relu": ["input"]}', _inputs)
+
+
+def omits_errors(omits: object, functions: Mapping[str, Function]) -> Iterator[str]:
+    example = '{"linear_backward": ["grad_bias"]}'
+    return _table_errors(omits, functions, "output", example, _further_outputs)
+
+
+def _misnamed(functions: Mapping[str, Function]) -> Iterator[str]:
+    for name, function in functions.items():
+        if name not in _NAMES and not name.startswith("_") and function.package not in _LIBRARIES:
+            meant = _meant(name)
+            if meant and meant not in functions:
+                yield (
+                    f"{name} is not tested, since no op has that name; did you mean {meant!r}?"
+                    " If it is a helper, start its name with an underscore"
+                )
+
+
+def written(functions: Mapping[str, Function], omits: Mapping[str, Iterable[str]]) -> Written:
+    own = [name for name in functions if functions[name].package not in _LIBRARIES]
+    return Written(
+        tuple(name for name in own if name in OPS),
+        tuple(op for op in OPS if op + _BACKWARD in own),
+        tuple((name.removesuffix(_BACKWARD), output) for name in omits for output in omits[name]),
+        tuple(_misnamed(functions)),
+    )
 
 
 def warnings(functions: Mapping[str, Function]) -> Iterator[str]:
     """The functions that are not tested, although their names suggest it."""
     for name, function in functions.items():
-        if name in _NAMES:
-            if problem := _uncallable(name, functions):
-                yield f"{function.package}'s {problem}"
-        elif not name.startswith("_") and function.package not in _LIBRARIES:
-            meant = _meant(name)
-            if meant and meant not in functions:
-                yield f"{name} is not tested, since no op has that name; did you mean {meant!r}?"
+        if name in _NAMES and (problem := _uncallable(name, functions)):
+            yield f"{function.package}'s {problem}"
+    yield from _misnamed(functions)

@@ -68,6 +68,7 @@ def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
         "version": option or "kernel file",
         "functions": functions,
         "mutates": prelude["kernels"].get("MUTATES"),
+        "omits": prelude["kernels"].get("OMITS"),
         "traits": frozenset(map(str, traits)),
     }
 
