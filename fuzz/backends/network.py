@@ -42,6 +42,17 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Computed:
+    """What a call gave inside the model, whose kernels need not be any backend's."""
+
+    case: Case
+    """The call's own case, unless that had to round a Python number."""
+    outputs: Arrays
+    version: str
+    traits: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Call:
     """One arithmetic op that a model ran."""
 
@@ -51,6 +62,8 @@ class Call:
     case: Case | None
     reason: str = ""
     """Why there is no case."""
+    computed: Computed | None = None
+    """It is there whenever the case is."""
 
 
 @contextmanager

@@ -27,6 +27,13 @@ Inputs = Annotated[
 Name = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="What findings call the network.")
 ]
+Unjudged = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="A call that may go unjudged, as it is listed; * matches anything. May be repeated.",
+    ),
+]
 Snapshot = Annotated[str, typer.Option(metavar="FILE")]
 
 
@@ -35,6 +42,7 @@ def check(
     model: Model,
     inputs: Inputs = None,
     name: Name = None,
+    allow_unjudged: Unjudged = None,
     backends: opt.Backends = None,
     known: opt.Known = None,
     fail_on: opt.FailOn = None,

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.models.findings import file_failure
 from ulpfuzz.models.inputs import parse
-from ulpfuzz.models.judging import Account
+from ulpfuzz.models.judging import THE_MODEL, Account, explains
 from ulpfuzz.models.layers import captured
 from ulpfuzz.models.loading import name_of
 from ulpfuzz.report.model import show_layers
@@ -14,11 +15,17 @@ from .harness import Harness
 
 
 def model_check(
-    settings: Settings, model: str, inputs: Sequence[str] | None, name: str | None
+    settings: Settings,
+    model: str,
+    inputs: Sequence[str] | None,
+    name: str | None,
+    allow_unjudged: Sequence[str] | None,
 ) -> int:
     network, specs = name or name_of(model), [parse(text) for text in inputs or ()]
     harness, account = Harness(settings), Account()
     results, entries = harness.results, harness.known
+    arguments = [model, *(f"--input={text}" for text in inputs or ())]
+    arguments += [f"--max-ulp={settings.max_ulp}"] if settings.max_ulp is not None else []
     with (
         harness.working(),
         available(settings.backends, settings.limits) as started,
@@ -28,21 +35,27 @@ def model_check(
         runners = [r for r in started if r.backend.accountable or settings.backends]
         loop = harness.loop(runners)
         for call in calls:
-            if not (found := account.judge(call, runners, settings.max_ulp)):
+            if not (judged := account.judge(call, runners, settings.max_ulp)):
                 continue
-            row = account.layers[-1]
-            results.tally.count_case(next(iter(found.values())).case)
+            (real, found), row = judged, account.layers[-1]
+            results.tally.count_case(real.case)
             for runner, own in found.items():
                 results.tally.count_outcome(runner.backend.name, own.outcome)
-                if not (own.failed and runner.backend.accountable):
-                    continue
+            failed = {r: own for r, own in found.items() if own.failed and r.backend.accountable}
+            if failed or real.failed:
                 # Only the entries of an op that fails here are worth replaying.
                 results.expect([e for e in entries if e.op == row["op"]], lambda entry: True)
                 entries = [e for e in entries if e.op != row["op"]]
                 loop.recheck_known()
-                if id := loop.triage[runner].take(own):
-                    row["results"][runner.backend.name]["finding"] = id
+            ids = {r.backend.name: loop.triage[r].take(own) for r, own in failed.items()}
+            if real.failed:
+                alike = (ids[r.backend.name] for r, own in failed.items() if explains(own, real))
+                shared = next(filter(None, alike), None)
+                ids[THE_MODEL] = shared or file_failure(results, call, real, network, arguments)
+            for backend, id in ids.items():
+                if id:
+                    row["results"][backend]["finding"] = id
                     results.notes[id].setdefault("layer", call.layer)
     results.extra["model"] = account.record(network)
-    show_layers(harness.console, results.extra["model"], list(results.backends))
-    return harness.finish()
+    show_layers(harness.console, results.extra["model"], [THE_MODEL, *results.backends])
+    return harness.finish(left=account.gaps(allow_unjudged or ()))

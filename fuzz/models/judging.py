@@ -1,16 +1,20 @@
-"""Judging each call of a model on every backend."""
+"""Judging each call of a model: what the model itself computed, and what every backend does."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
-from ulpfuzz.backends.network import Call
-from ulpfuzz.checking import Failure, check, gravest_of
+from ulpfuzz.backends.network import Call, Computed
+from ulpfuzz.checking import Failure, Outcome, check, gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.runner import Runner
 
+THE_MODEL = "the model"
+"""Stands in a backend's place for the outputs that the model itself computed."""
 _SILENT = (Verdict.UNSUPPORTED, Verdict.UNDECIDED)
 
 
@@ -24,6 +28,22 @@ def _result(found: Failure) -> dict[str, Any]:
     return result
 
 
+def _held_to_reference(computed: Computed, judge: Judge) -> Failure:
+    if computed.case != judge.case:
+        judge = Judge(computed.case, judge.max_ulp)
+    outputs = {name: (values, values.dtype.name) for name, values in computed.outputs.items()}
+    comparisons = {name: judge.compare(name, *outputs[name], computed.traits) for name in outputs}
+    execution = Execution("", outputs=outputs)
+    return gravest_of([Outcome(judge.case, execution, comparisons, judge=judge)])
+
+
+def explains(other: Failure, real: Failure) -> bool:
+    """Whether a backend fails as the model did, so that the two are one fault."""
+    theirs, own = other.comparison, real.comparison
+    as_bad = 2 * theirs.largest_error >= own.largest_error and 2 * theirs.failures >= own.failures
+    return (other.output, other.kind) == (real.output, real.kind) and as_bad
+
+
 @dataclass
 class Account:
     """What came of a model's arithmetic calls."""
@@ -35,20 +55,28 @@ class Account:
 
     def judge(
         self, call: Call, runners: Sequence[Runner], max_ulp: float | None
-    ) -> dict[Runner, Failure]:
-        """The gravest result on each backend, whether or not it fails."""
+    ) -> tuple[Failure, dict[Runner, Failure]] | None:
+        """The gravest result of the model itself and of each backend, whether or not it fails."""
         self.calls += 1
-        if call.case is None:
+        if call.case is None or call.computed is None:
             self.unjudged[call.name, call.reason] += 1
-            return {}
+            return None
         judge = Judge(call.case, max_ulp)
+        real = _held_to_reference(call.computed, judge)
         found = {runner: gravest_of(check(runner, judge)) for runner in runners}
-        if all(own.kind in _SILENT for own in found.values()):
-            ran = any(own.kind == Verdict.UNDECIDED for own in found.values())
-            self.unjudged[call.name, "undecided" if ran else "no backend runs it"] += 1
+        if real.kind in _SILENT:
+            self.unjudged[call.name, "undecided"] += 1
         results = {runner.backend.name: _result(own) for runner, own in found.items()}
+        results[THE_MODEL] = _result(real)
         self.layers.append({"layer": call.layer, "op": call.case.op, "results": results})
-        return found
+        return real, found
+
+    def gaps(self, allowed: Sequence[str]) -> list[str]:
+        """About the calls that were not judged, apart from those with an `allowed` name."""
+        names = dict.fromkeys(name for name, _ in self.unjudged)
+        left = [name for name in names if not any(fnmatchcase(name, own) for own in allowed)]
+        advice = "--allow-unjudged NAME accepts that"
+        return [f"the calls of {', '.join(left)} were not judged; {advice}"] if left else []
 
     def record(self, network: str) -> dict[str, Any]:
         """For `summary.json`."""

@@ -43,7 +43,7 @@ def _read(file: IO[bytes], network: str, max_elements: int) -> Iterator[Call]:
                 call.case.check_size(max_elements)
             yield replace(call, case=call.case and replace(call.case, network=network))
         except CaseError as error:
-            yield replace(call, case=None, reason=str(error))
+            yield replace(call, case=None, reason=str(error), computed=None)
 
 
 @contextmanager

@@ -97,7 +97,10 @@ def test_the_command_lists_a_wrong_norm_as_not_judged_before_the_rows(tmp_path):
     above, _, rows = done.stdout.partition("The largest error of each layer")
     assert "Judged 2 of 3 arithmetic calls (66%)" in above and "Raw: 1 call, 33.3%" in above
     assert "No layer that was judged is beyond" in above and "linear" in rows
-    assert (done.status, [own["op"] for own in done.summary["model"]["unjudged"]]) == (0, ["Raw"])
+    assert (done.status, [own["op"] for own in done.summary["model"]["unjudged"]]) == (3, ["Raw"])
+    assert "the calls of Raw were not judged" in done.stderr
+    allowed = ulpfuzz("model", "check", *arguments, "--allow-unjudged", "R*", cwd=tmp_path)
+    assert allowed.status == 0
 
 
 def test_one_call_in_a_thousand_keeps_the_share_below_100_and_the_verdict_comes_first():

@@ -9,12 +9,12 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, USUAL, Array
 
 from ..base import Unsupported, unless
-from ..network import MOST_STEPS, Arrays, Call, Network, Port, Slot, Watch, step_towards
+from ..network import MOST_STEPS, Arrays, Call, Computed, Network, Port, Slot, Watch, step_towards
 from .agreement import agrees
+from .backend import OnnxRuntime
 from .reading import only_moves, read
 from .reading.seen import Seen
 
@@ -56,11 +56,12 @@ def _computes(node: Any) -> bool:
     return not only_moves(_operator(node), reduction)
 
 
-def _case(node: Seen, output: Any) -> Case:
+def _computed(node: Seen, output: Any, version: str) -> Computed:
     """Raises `Unsupported`."""
     found = read(node)
-    unless(agrees(found.case, found.arrange(output)), f"its output is not that of {found.case.op}")
-    return found.case
+    arranged = np.asarray(found.arrange(output))
+    unless(agrees(found.case, arranged), f"its output is not that of {found.case.op}")
+    return Computed(found.case, {"output": arranged}, version, OnnxRuntime.traits)
 
 
 def _port(value: Any) -> Port:
@@ -130,7 +131,8 @@ class OnnxNetwork(Network):
                 name, [values.get(key) for key in node.input], attributes, opsets.get("ai.onnx", 1)
             )
             try:
-                sink(Call(layer, name, _case(seen, values.get(node.output[0]))))
+                computed = _computed(seen, values.get(node.output[0]), self.version)
+                sink(Call(layer, name, computed.case, computed=computed))
             except Unsupported as error:
                 sink(Call(layer, name, None, str(error)))
 

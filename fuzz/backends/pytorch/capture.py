@@ -10,15 +10,17 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+from ulpfuzz.arithmetic.traits import FLUSHES
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import Unsupported, unless
-from ..network import Call, declining
+from ..network import Call, Computed, declining
 from .outside import Memory, rounded_tensors, storages
 
 Arguments = dict[str, Any]
@@ -41,6 +43,8 @@ _NAMES = {
     "grid_sampler": "grid_sample",
 }
 _IDLE = ("cudnn_enabled", "cudnn_enable", "sparse", "sparse_grad", "half_to_float")
+_TRAITS = frozenset({FLUSHES})
+"""PyTorch may hand any call of a model to oneDNN."""
 _RESIZES = {
     "nearest_exact": "nearest-exact",
     **{m: m for m in ("nearest", "linear", "bilinear", "trilinear", "bicubic")},
@@ -92,7 +96,6 @@ def _spelt_as_ours(name: str, given: Arguments) -> tuple[str, Arguments]:
 
 
 def _case(name: str, given: Arguments) -> Case:
-    name, given = _spelt_as_ours(name, given)
     unless(name in OPS and name not in _NOT_CAPTURED, "ulpfuzz has no such op")
     with declining(name):
         case = Case(name, *_inputs_and_params(name, given))
@@ -113,6 +116,30 @@ def _inputs_and_params(name: str, given: Arguments) -> tuple[dict[str, Tensor], 
         else:
             inputs[key] = _tensor(torch.tensor(value, dtype=torch.result_type(like, value)))  # type: ignore[arg-type]
     return inputs, params
+
+
+def _scalars(case: Case, given: Arguments) -> Arguments:
+    """The Python numbers that the case holds as 16-bit tensors."""
+    inputs = case.inputs if DTYPES[case.dtype].narrow else {}
+    return {name: given[name] for name in inputs if isinstance(given[name], int | float)}
+
+
+def _with_whole_scalars(case: Case, given: Arguments) -> Case | None:
+    """PyTorch may keep those numbers in float32. None if the op takes no such mix of dtypes."""
+    scalars = {name: Tensor.of(own, "float32") for name, own in _scalars(case, given).items()}
+    with suppress(CaseError):
+        whole = case.with_tensors(scalars) if scalars else case
+        return whole if whole.outputs == case.outputs else None
+    return None
+
+
+def _computed(case: Case, given: Arguments, result: object) -> Computed:
+    """Running statistics are updated in place, and the other outputs are returned in order."""
+    returned = iter(leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor))
+    tensors = {k: given[k] if k in case.inputs else next(returned, None) for k in case.outputs}
+    outputs = {name: to_numpy(own).copy() for name, own in tensors.items() if own is not None}
+    version = f"torch {torch.__version__}"
+    return Computed(case, outputs, version, _TRAITS)
 
 
 @dataclass
@@ -193,14 +220,27 @@ class Capture(TorchDispatchMode):
         try:
             # Reading the values here must not count as the model's own export of them.
             with torch._C.DisableTorchFunction():
-                case, reason = _case(name, dict(zip(names, args, strict=False)) | kwargs), ""
+                op, given = _spelt_as_ours(name, dict(zip(names, args, strict=False)) | kwargs)
+                case, reason = _case(op, given), ""
         except (Unsupported, TypeError, KeyError) as error:
             case = None
             reason = str(error) if isinstance(error, Unsupported) else "its arguments are unusual"
-            with self:  # It may be made of operators that are ops.
-                if (parts := func.decompose(*args, **kwargs)) is not NotImplemented:
-                    return parts
+            # It may be made of operators that are ops, unless a kernel of its own is what runs.
+            if not func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU):
+                with self:
+                    if (parts := func.decompose(*args, **kwargs)) is not NotImplemented:
+                        return parts
+        layer = self._scopes[-1].layer
+        if case is None:
+            result = func(*args, **kwargs)
+            if rounded_tensors(result):  # A comparison or a search rounds nothing.
+                self._sink(Call(layer, name, None, reason))
+            return result
+        if (whole := _with_whole_scalars(case, given)) is None:
+            # The model goes on with the rounded numbers, or its output would not be the case's.
+            rounded = {key: float(case.inputs[key].array) for key in _scalars(case, given)}
+            args = [rounded.get(key, own) for key, own in zip(names, args, strict=False)]
         result = func(*args, **kwargs)
-        if case or rounded_tensors(result):  # A comparison or a search rounds nothing.
-            self._sink(Call(self._scopes[-1].layer, name, case, reason))
+        with torch._C.DisableTorchFunction():
+            self._sink(Call(layer, name, case, computed=_computed(whole or case, given, result)))
         return result
