@@ -194,14 +194,11 @@ def test_no_planted_fault_that_spoils_most_ordinary_cases_exits_0(tmp_path, dtyp
             ops = [op for op in runner.backend.ops(runner.description) if dtype in OPS[op].dtypes]
             harmful[path] = [op for op in ops if spoils_most(runner, op, dtype)]
     assert sum(map(len, harmful.values())) >= 15
-    for path, ops in harmful.items():
-        if not ops:
-            continue
-        options = "--ops", ",".join(ops), "--dtypes", dtype, "--cases", 12 * len(ops)
-        fixed = "--seed", 1, "--workers", 1, "--timeout", "3s", "--fail-on", "high"
-        done = ulpfuzz("run", "--backends", path, *options, *fixed, cwd=tmp_path)
-        assert done.status == 1
-        # One run stands for a run of each op alone, whose status follows from its own findings.
-        for chosen in (FAIL_BY_DEFAULT, ["high"]):
-            failing = {own["op"] for own in done.findings if fails({"fail_on": chosen}, own)}
-            assert failing == set(ops), (path.name, chosen)
+    passed = []
+    for path, op in ((path, op) for path, ops in harmful.items() for op in ops):
+        options = "--ops", op, "--dtypes", dtype, "--cases", 80, "--seed", 1, "--workers", 1
+        done = ulpfuzz("run", "--backends", path, *options, "--fail-on", "high", cwd=tmp_path)
+        by_default = any(fails({"fail_on": FAIL_BY_DEFAULT}, own) for own in done.findings)
+        if not (done.status == 1 and by_default):
+            passed.append((path.name, op, [own["symptom"] for own in done.findings]))
+    assert passed == []
