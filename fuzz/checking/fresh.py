@@ -11,8 +11,10 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.workers.runner import Runner
 
-_SCALES = (1, 1 / 4, 1 / 16)
-"""At least two must give a result that can be judged: in float16, the first may overflow."""
+_SCALES, _SETS = (1, 1, 1 / 4, 1 / 16), 3
+"""The last is for a result that overflows float16 on the first. Many functions are so nearly
+linear there that truncating and rounding agree.
+"""
 
 
 def suspicion(judge: Judge, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
@@ -30,6 +32,8 @@ def confirms(runner: Runner, case: Case, route: str, name: str, suspected: Compa
             if not found:
                 return False
             verdicts.append(found)
+        if len(verdicts) == _SETS:
+            break
     return len(verdicts) > 1
 
 
@@ -39,4 +43,6 @@ def _atypical(runner: Runner, case: Case, name: str, cause: str) -> bool | None:
     if values is None or (values.shape, dtype) != case.outputs.get(name):
         return None
     found = Judge(case).together(name, values, runner.traits)
-    return None if found is None else found.verdict.failed and found.cause == cause
+    if found is None or (found.verdict.failed and found.cause != cause):
+        return None
+    return found.verdict.failed

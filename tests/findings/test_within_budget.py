@@ -189,3 +189,15 @@ def test_explain_says_why_an_output_fails_and_forms_gives_the_error_of_all_of_it
     assert "each element is within its budget, but" in explained
     assert "rounded towards zero" in explained
     assert "imprecise 7.0e+00" in forms
+
+
+@pytest.mark.parametrize("op", ["exp", "tanh", "atan", "sinh", "tan", "erf"])
+def test_a_truncating_cast_is_caught_after_a_function_that_is_linear_near_zero(tmp_path, op):
+    source = f"""
+from scipy import special
+def {op}(input):
+    wide = getattr(np, "{op}", special.erf)(input.astype(np.float32, order="C"))
+    return (wide.view(np.int32) & ~0xFFFF).view(np.float32).astype(input.dtype)
+"""
+    (result,) = check(normal(op, "bfloat16", input=(4096,)), [kernel_file(tmp_path, source)])
+    assert result.verdict == "imprecise"
