@@ -48,7 +48,7 @@ docs: install
 	$(BIN)/python docs/generate.py $(if $(MEASURE),--measure)
 
 # It needs an idle machine. PARTS chooses some.
-bench: install
+bench: install build/others/.installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m benchmarks $(PARTS)
 
 install: build/.linked

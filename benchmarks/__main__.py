@@ -4,13 +4,17 @@ import os
 import sys
 from importlib import import_module
 
-PARTS = ("speed", "profile", "overhead", "growth", "accuracy", "kernels", "alarms", "finding")
+PARTS = {
+    **{own: own for own in ("speed", "profile", "overhead", "growth", "accuracy", "kernels")},
+    "sampled": "kernels",
+    **{own: own for own in ("deep", "alarms", "finding")},
+}
 ON_REQUEST = {"night": "night", "cluster": "night"}
 """Each with its module."""
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    modules = dict(zip(PARTS, PARTS, strict=True)) | ON_REQUEST
+    modules = PARTS | ON_REQUEST
     if sys.argv[1:] - modules.keys():
         sys.exit(f"the parts are {', '.join(modules)}")
     for part in sys.argv[1:] or PARTS:

@@ -7,20 +7,22 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 import torch
 
 import ulpfuzz
-from ulpfuzz.backends.own.program import output_count
-from ulpfuzz.backends.own.subject import Subject, as_torch
+from ulpfuzz.backends.own import traced
 from ulpfuzz.checking import check
 from ulpfuzz.generation.kernels import KernelDraws
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.runs import EAGER
 from ulpfuzz.workers.inprocess import InProcess
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -28,6 +30,7 @@ from fused.catalogue import FAMILIES
 
 DTYPES = ("float32", "float16", "bfloat16")
 CASES, SECONDS, SEED = 2250, 20, 1
+SAMPLED_CASES = 500
 TOLERANCES = {"default": {}, "1e-2": {"atol": 1e-2, "rtol": 1e-2}}
 
 
@@ -41,18 +44,12 @@ def kernel_of(name, bug=None):
 
 def assert_close_alarms(name, case, outcome):
     """The tolerances at which the kernel's results differ from those of the eager reference."""
-    family = FAMILIES[name]
-    eager = Subject(
-        family.reference, family.reference, family.example(torch.float32), {}, **family.options
-    )
-    tensors = {key: as_torch(case.inputs[key]) for key in eager.tensors}
-    seeds = {output: as_torch(case.tensors[key]) for output, key in case.cotangents.items()}
-    expected = eager.run(tensors, case.params, output_count(case), seeds)
+    (expected,) = kernel_of(name)._served.sample(case, frozenset(), [EAGER])
     for label, tolerance in TOLERANCES.items():
         try:
-            for key, (values, _) in outcome.execution.outputs.items():
-                actual = torch.tensor(values).to(expected[key].dtype)
-                torch.testing.assert_close(actual, expected[key], equal_nan=True, **tolerance)
+            for key, (values, dtype) in outcome.execution.outputs.items():
+                pair = (torch.tensor(x).to(getattr(torch, dtype)) for x in (values, expected[key]))
+                torch.testing.assert_close(*pair, equal_nan=True, **tolerance)
         except AssertionError:
             yield label
 
@@ -68,7 +65,13 @@ def outcomes(name, bug=None):
         yield outcome, draws.declined.total()
 
 
-def on_correct(name, cases=CASES):
+def on_correct(name, cases=CASES, sampled=False):
+    """If `sampled`, every trace is refused, so that the sampled judge works alone."""
+    with mock.patch.object(traced, "_followed", return_value=None) if sampled else nullcontext():
+        return _counts(name, cases)
+
+
+def _counts(name, cases):
     counts = Counter()
     for number, (outcome, declined) in zip(range(cases), outcomes(name), strict=False):
         counts["alarm" if outcome.verdict.failed else str(outcome.verdict)] += 1
@@ -102,14 +105,18 @@ def _table(heads, rows):
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def _pool():
+def pool():
     return ProcessPoolExecutor(2, get_context("spawn"))
 
 
-def false_alarms(cases=CASES):
-    with _pool() as pool:
+def false_alarms(cases=CASES, sampled=False):
+    with pool() as workers:
         counts = dict(
-            zip(FAMILIES, pool.map(partial(on_correct, cases=cases), FAMILIES), strict=True)
+            zip(
+                FAMILIES,
+                workers.map(partial(on_correct, cases=cases, sampled=sampled), FAMILIES),
+                strict=True,
+            )
         )
     counts["all"] = sum(counts.values(), Counter())
     heads = [
@@ -129,8 +136,8 @@ def false_alarms(cases=CASES):
 
 def catches():
     bugs = [(name, bug) for name, family in FAMILIES.items() for bug in family.bugs]
-    with _pool() as pool:
-        found = list(pool.map(on_planted, *zip(*bugs, strict=True)))
+    with pool() as workers:
+        found = list(workers.map(on_planted, *zip(*bugs, strict=True)))
     heads = ["family", "bug", "seconds", "cause", "assert_close fails that case at"]
     return _table(
         heads, [[*bug, *(own or ["missed", "", ""])] for bug, own in zip(bugs, found, strict=True)]
@@ -139,3 +146,7 @@ def catches():
 
 def kernels():
     return f"{false_alarms()}\n\n{catches()}"
+
+
+def sampled():
+    return false_alarms(SAMPLED_CASES, sampled=True)

@@ -6,7 +6,9 @@ from random import Random
 import torch
 
 from ulpfuzz.backends.own.program import output_count
-from ulpfuzz.backends.own.subject import Subject, as_torch
+from ulpfuzz.backends.own.serving import Served
+from ulpfuzz.backends.own.subject import Subject
+from ulpfuzz.backends.own.tensors import as_torch
 from ulpfuzz.checking import check
 from ulpfuzz.generation.kernels import KernelDraws
 from ulpfuzz.oracle.judge import Judge
@@ -22,7 +24,7 @@ def _eager_seconds(subject, case):
     tensors = {key: as_torch(case.inputs[key]) for key in subject.tensors}
     seeds = {output: as_torch(case.tensors[key]) for output, key in case.cotangents.items()}
     start = time.process_time()
-    subject.run(tensors, case.params, output_count(case), seeds)
+    Served(subject).run(tensors, case.params, output_count(case), seeds)
     return time.process_time() - start
 
 

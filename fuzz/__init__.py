@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from .models.testing import assert_snapshot
     from .oracle.verdict import Verdict
     from .strategies import Case, CaseError, Tensor, UsageError, load_case, save_case
+    from .testing.coverage import Fuzzed
     from .testing.kernel import Kernel, assert_matches
     from .testing.mismatch import Mismatch
-    from .testing.searching import Fuzzed
     from .workers.runner import BackendMissing
 
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 _FOR_KERNELS = {
     **dict.fromkeys(("Kernel", "assert_matches"), ("testing.kernel",)),
     "Mismatch": ("testing.mismatch",),
-    "Fuzzed": ("testing.searching",),
+    "Fuzzed": ("testing.coverage",),
 }
 
 if not TYPE_CHECKING:

@@ -28,6 +28,10 @@ def shown(found: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def unknown(what: str, name: object, valid: Collection[str]) -> str:
     """Say that `name` is not a valid `what`, and which valid one is nearest."""
     if not valid:

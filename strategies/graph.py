@@ -15,6 +15,11 @@ from .tensor import Tensor
 Inputs = Mapping[str, Tensor]
 Params = Mapping[str, Any]
 
+UNDECIDED_SHARE = 0.01
+"""Of an output's elements, so many may be beyond judging in one that passes."""
+SAMPLED = "sampled"
+"""The op of a node that stands for a whole reference which could not be traced."""
+
 
 class Node(NamedTuple):
     op: str
@@ -44,6 +49,7 @@ class Interface:
     structured: tuple[str, ...] = ()
     """The tensors that hold no free numbers, such as masks and indices."""
     traits: tuple[str, ...] = ()
+    undecided: float = UNDECIDED_SHARE
 
 
 Retrace = Callable[[Inputs, Params], tuple["Graph", Inputs]]
@@ -71,6 +77,11 @@ class Graph:
             return "traced"
         nodes = tuple((n.op, *n.inputs.items(), *n.params.items()) for n in self.nodes)
         return nodes, tuple(self.outputs.items()), tuple(self.constants.items())
+
+    @property
+    def sampled(self) -> bool:
+        """Whether only sampled runs of the reference can say what its outputs are."""
+        return any(node.op == SAMPLED for node in self.nodes[:1])
 
     def without(self, absent: Collection[str]) -> "Graph":
         """The graph without some optional inputs."""

@@ -10,7 +10,8 @@ from typing import Any
 
 from .errors import CaseError, require, shown
 from .fields import read_field, read_object, within
-from .graph import Extent, Graph, Inputs, Interface, Node, Params, digest
+from .graph import UNDECIDED_SHARE, Extent, Graph, Inputs, Interface, Node, Params, digest
+from .graphnames import check_variables
 from .tensorfile import read_tensor, write_tensor
 
 _LISTS = ("gradients", "structured", "traits")
@@ -61,17 +62,24 @@ def _shape_text(extents: Iterable[Extent]) -> str:
 
 
 def _read_interface(found: object, inputs: tuple[str, ...]) -> Interface:
-    data = read_object(found, ("shapes", "params", *_LISTS))
+    data = read_object(found, ("shapes", "params", *_LISTS, "undecided"))
     shapes, params = read_field(data, "shapes", dict), read_field(data, "params", dict, {})
     require(set(shapes) == set(inputs), "shapes", f"expected one for each of {', '.join(inputs)}")
     for name in _names(params, "params"):
         choices = read_field(params, name, list)
         plain = choices and not any(isinstance(choice, list | dict) for choice in choices)
         require(plain, f"params.{name}", "expected one or more numbers, flags or texts")
+    share = data.get("undecided", UNDECIDED_SHARE)
+    valid = type(share) in (int, float) and 0 <= share <= 1
+    require(valid, "undecided", f"found {shown(share)}; expected a share from 0 to 1")
+    gradients, structured, traits = (_names(read_field(data, k, list, []), k) for k in _LISTS)
     return Interface(
         {name: read_shape(shapes[name]) for name in inputs},
         {name: tuple(choices) for name, choices in params.items()},
-        *(_names(read_field(data, key, list, []), key) for key in _LISTS),
+        gradients,
+        structured,
+        traits,
+        share,
     )
 
 
@@ -88,6 +96,7 @@ def read_graph(found: object, tensors: Inputs, params: Params, folder: Path | No
             constants[name] = read_tensor(data["constants"][name], folder)
     graph = Graph(inputs, tuple(nodes), _named_values(data, "outputs"), constants)
     if "kernel" not in data:
+        check_variables(graph)
         return graph
     with within("kernel"):
         interface = _read_interface(data["kernel"], inputs)

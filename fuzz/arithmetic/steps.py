@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ulpfuzz.strategies.dtypes import Array, Shape
+from ulpfuzz.strategies.dtypes import Array, DType, Shape, portable
 
 from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, Index, in_blocks, pointwise
 from .dual import Dual, by_parts, linear, not_smooth, primal, tangent
@@ -197,11 +197,15 @@ def within_domain(gradient: Bounded, output: Bounded) -> Bounded:
 
 
 @pointwise
-def exact_if_whole(x: Bounded, a: Bounded, b: Bounded, largest: float) -> Bounded:
-    """A sum or product of two certain whole numbers is not rounded, up to `largest`."""
-    certain = np.abs(x.value) <= largest
-    for own in (a, b):
-        certain = certain & (own.value == np.rint(own.value)) & (own.radius < 2.0**-500)
+def exact_if_held(x: Bounded, a: Bounded, b: Bounded, dtype: DType, divides: bool) -> Bounded:
+    """A sum, product or quotient of two certain numbers is not rounded if the dtype holds it.
+
+    A kernel may get a quotient from the divisor's reciprocal, so that must give it too.
+    """
+    certain = (portable(dtype.round(x.value)) == x.value) & (a.radius + b.radius < 2.0**-500)
+    if divides:
+        own = np.float64 if dtype.name == "float64" else np.float32
+        certain &= a.value.astype(own) * np.reciprocal(b.value.astype(own)) == x.value
     return Bounded(x.value, np.where(certain, 0, x.radius), x.arithmetic) if certain.any() else x
 
 

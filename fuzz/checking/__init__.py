@@ -106,7 +106,7 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
 
 
 def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = True) -> Outcome:
-    case = judge.case
+    case, judge.sampler = judge.case, runner.sample
     if execution.verdict is not None:
         if execution.verdict.failed and judge.undefined_integers:
             execution = replace(execution, verdict=Verdict.UNDECIDED)

@@ -43,9 +43,11 @@ class Outcome:
         if len(self.comparisons) <= 1:
             return next(iter(self.comparisons), "output")
 
-        def order(name: str) -> tuple[int, int, float]:
+        def order(name: str) -> tuple[float, int, float]:
             found, derivative = self.comparisons[name], order_of(name)
-            return found.verdict.rank, derivative, -found.excess if derivative else 0
+            # One output that passes does not make up for another that could not be judged.
+            rank = Verdict.PASS.rank - 0.5 if found.unjudged else found.verdict.rank
+            return rank, derivative, -found.excess if derivative else 0
 
         return min(self.comparisons, key=order, default="output")
 

@@ -93,6 +93,9 @@ def _compare_together(output: str, ensemble: Ensemble, files: Files) -> list[str
     statistic, limit = f"np.sqrt(np.mean(errors.clip(-{CLIP}, {CLIP}) ** 2))", LIMIT
     if ensemble.signed:
         statistic, limit = "np.mean(errors > 0.5) - np.mean(errors < -0.5)", BIAS_LIMIT
+    if ensemble.gain:  # The share by which all results are too large, or too small.
+        statistic = "abs(errors @ (exact / unit)) / np.sum((exact / unit) ** 2)"
+        limit = float(f"{ensemble.gain:.4g}")
     return [
         f'result = run(**inputs)["{output}"].reshape(-1)',
         f"actual = np.array([result[i].item() for i in {ensemble.indices.tolist()}])",

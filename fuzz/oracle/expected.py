@@ -16,7 +16,7 @@ from ulpfuzz.arithmetic.traits import OWN_KERNEL, TYPICAL
 from ulpfuzz.arithmetic.typical import Typical
 from ulpfuzz.reference import backward_of, forward_of
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, DType
+from ulpfuzz.strategies.dtypes import DTYPES, DType, Shape
 from ulpfuzz.strategies.tensor import Tensor
 
 from .derivatives import derivatives
@@ -45,6 +45,8 @@ def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -
 
 def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
     """The caller silences NumPy's warnings, here and while it reads deferred results."""
+    if case.graph and case.graph.sampled:
+        return {name: _unknown(shape, arithmetic) for name, (shape, _) in case.outputs.items()}
     if case.spec.graph:
         return Evaluation(case, arithmetic).expected()
     arithmetic.holds_whole = bool(case.tangents)
@@ -68,6 +70,10 @@ def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
     if case.tangents:
         expected |= derivatives(case, inputs, partial(_operand, case, arithmetic=arithmetic))
     return expected
+
+
+def _unknown(shape: Shape, arithmetic: Arithmetic) -> Bounded:
+    return Bounded(np.broadcast_to(0.0, shape), np.broadcast_to(np.inf, shape), arithmetic)
 
 
 def _gradient_rules(case: Case, tensor: Tensor) -> Callable[[Bounded], Bounded]:

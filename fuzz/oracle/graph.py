@@ -14,8 +14,9 @@ import numpy as np
 
 from ulpfuzz.arithmetic.bounded import EXACT, Bounded, Choice, Deferred, in_blocks, pointwise
 from ulpfuzz.arithmetic.plain import Arithmetic
+from ulpfuzz.arithmetic.rounding import Rounding
 from ulpfuzz.arithmetic.steps import (
-    exact_if_whole,
+    exact_if_held,
     in_any_order,
     relative,
     rounded,
@@ -38,13 +39,16 @@ Result = Bounded | Choice
 
 _DEEPEST = 24
 """Deferred steps call each other, so a longer run of them would exhaust Python's stack."""
-_RING, _TO_WHOLE = ("add", "sub", "mul"), ("round", "floor", "ceil", "trunc")
+_ARITHMETIC, _TO_WHOLE = ("add", "sub", "mul", "div"), ("round", "floor", "ceil", "trunc")
 """A zero point is added to a rounded value, and a cast to 8 bits would truncate any doubt."""
 _LOWEST = [-DTYPES[name].largest for name in ("float64", "float32", "bfloat16", "float16")]
 
 
 def _certain(result: Result) -> Bounded:
-    return result.hull() if isinstance(result, Choice) else result
+    """All the right answers as one range, or one of them if the arithmetic has no ranges."""
+    if not isinstance(result, Choice):
+        return result
+    return result.hull() if isinstance(result.usual.arithmetic, Rounding) else result.usual
 
 
 def _adopted(x: Bounded, arithmetic: Arithmetic) -> Bounded:
@@ -188,9 +192,10 @@ class Evaluation:
         if step.sources:
             operands = self._operands(step)
             found = forward_of(step.op)(**operands, **step.arguments)
-            if self._quantises and step.op.name in _RING and step.params.get("alpha", 1) == 1:
-                largest = 2.0 ** DTYPES[step.output.dtype].precision
-                found = exact_if_whole(found, operands["input"], operands["other"], largest)
+            plain = step.params.get("alpha", 1) == 1 and not step.params.get("rounding_mode")
+            if self._quantises and step.op.name in _ARITHMETIC and plain:
+                pair, dtype = (operands["input"], operands["other"]), DTYPES[step.output.dtype]
+                found = exact_if_held(found, *pair, dtype, step.op.name == "div")
         else:
             found = filler(self._arithmetic_of(step).constant(1), step.params["value"])
             found = found.rearranged(lambda x: np.broadcast_to(x, step.output.shape))

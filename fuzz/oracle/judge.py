@@ -10,15 +10,25 @@ import numpy as np
 from ulpfuzz.arithmetic.bounded import BLOCK, Bounded, Choice, blocks
 from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.arithmetic.rounding import Rounding
-from ulpfuzz.arithmetic.traits import FLUSHES, KEEPS_TAILS, OTHER_CONVENTIONS, SYSTEMATIC, TYPICAL
+from ulpfuzz.arithmetic.traits import (
+    FLUSHES,
+    KEEPS_TAILS,
+    OTHER_CONVENTIONS,
+    SYSTEMATIC,
+    TRAITS,
+    TYPICAL,
+)
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
 from ulpfuzz.strategies.edits import needed_for
+from ulpfuzz.strategies.graph import UNDECIDED_SHARE
 
-from . import typical
+from . import eager, typical
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
 from .grading import grade
-from .measuring import Errors, measure, signs_of_zeros, summarise
+from .measuring import Errors, joined, measure, measure_output, signs_of_zeros, summarise
+from .runs import Sampler
+from .sampled import Samples
 from .target import Target
 from .verdict import Comparison, Element, Verdict
 
@@ -37,8 +47,12 @@ def _is_one_ieee_operation(case: Case) -> bool:
 class Judge:
     """Judges the outputs of one case, evaluating its reference once for each set of traits."""
 
-    def __init__(self, case: Case, max_ulp: float | None = None) -> None:
-        self.case, self.max_ulp = case, max_ulp
+    def __init__(
+        self, case: Case, max_ulp: float | None = None, sampler: Sampler | None = None
+    ) -> None:
+        """Without a `sampler`, the elements of a graph that its radius leaves wide stay so."""
+        self.case, self.max_ulp, self.sampler = case, max_ulp, sampler
+        self._samples: dict[frozenset[str], Samples] = {}
         self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
         self._targets: dict[tuple[str, frozenset[str]], Target | None] = {}
         self._alone: dict[str, Judge] = {}
@@ -52,7 +66,7 @@ class Judge:
     def only_for(self, name: str) -> "Judge":
         """A judge of that output alone. A forward one is spared the reference's derivatives."""
         if name not in self._alone and (plain := needed_for(self.case, name)) is not self.case:
-            self._alone[name] = Judge(plain, self.max_ulp)
+            self._alone[name] = Judge(plain, self.max_ulp, self.sampler)
             self._alone[name]._evaluated = dict(self._evaluated)
         return self._alone.get(name, self)
 
@@ -92,7 +106,12 @@ class Judge:
             return Comparison(Verdict.PASS, trivial=True)
         with np.errstate(all="ignore"):
             found = self._clear_pass(name, actual, traits) if actual.size <= _HELD_WHOLE else None
-            found = found or summarise(self._blocks(name, actual, traits, False), DTYPES[dtype])
+            found = found or summarise(self._blocks(name, actual, traits, False), self._undecided)
+            if found.unjudged and traits and traits <= _SELDOM_NEEDED:
+                plain = summarise(self._blocks(name, actual, frozenset(), False), self._undecided)
+                found = plain if plain.verdict == Verdict.PASS else found
+            if found.verdict.failed or found.unjudged:
+                found = self._beside_eager(name, actual, traits, found)
             if found.failures:
                 if not graded:
                     return found
@@ -107,7 +126,7 @@ class Judge:
             if self.case.spec.graph or self.max_ulp is not None:
                 return found
             for cause, parts in self._niceties(name, actual, traits):
-                if (close := summarise(parts, DTYPES[dtype])).failures:
+                if (close := summarise(parts, self._undecided)).failures:
                     return replace(
                         close, verdict=Verdict.ADVISORY, excess=found.excess, cause=cause
                     )
@@ -116,6 +135,35 @@ class Judge:
                         found, verdict=min(found.verdict, close.verdict, key=lambda v: v.rank)
                     )
             return found
+
+    @property
+    def _undecided(self) -> float:
+        graph = self.case.graph
+        return graph.interface.undecided if graph and graph.interface else UNDECIDED_SHARE
+
+    def _samples_for(self, traits: frozenset[str]) -> Samples | None:
+        if self.sampler is None or not self.case.spec.graph or self.max_ulp is not None:
+            return None
+        own = traits.union(self.case.traits).intersection(TRAITS) - _SELDOM_NEEDED
+        return self._samples.setdefault(own, Samples(self.case, own, self.sampler))
+
+    def _eager(self, name: str, traits: frozenset[str]) -> Array | None:
+        """The output of a user's reference in eager PyTorch, if that works in 16 bits."""
+        samples = self._samples_for(traits) if eager.narrowest(self.case) else None
+        return samples.eager(name) if samples else None
+
+    def _beside_eager(
+        self, name: str, actual: Array, traits: frozenset[str], found: Comparison
+    ) -> Comparison:
+        if (own := self._eager(name, traits)) is None:
+            return found
+        mine, theirs = (self.errors(name, values, traits) for values in (actual, own))
+        if not found.verdict.failed:
+            return eager.judged(mine, theirs, self._undecided)
+        # Some of PyTorch's kernels take every step in 16 bits, whatever their decompositions do.
+        careless = traits | {f"sums:{eager.narrowest(self.case)}"}
+        ceiling = (block for block, _ in self._by_radius(name, actual, careless, ceiling=True))
+        return eager.allowed(found, mine, theirs, ceiling, self._undecided)
 
     def _usual(self, traits: frozenset[str]) -> frozenset[str]:
         """A trait only widens the budget, so a result within the plain one needs no other."""
@@ -150,7 +198,7 @@ class Judge:
                 DTYPES[self.case.outputs[name].dtype],
             )
             plain = isinstance(expected, Bounded) and dtype.floating and self.max_ulp is None
-            self._targets[name, own] = Target.of(expected, dtype) if plain else None  # type: ignore[arg-type]
+            self._targets[name, own] = Target.of(self.case, name, expected) if plain else None  # type: ignore[arg-type]
         target = self._targets[name, own]
         return target.passed(portable(actual).ravel()) if target else None
 
@@ -163,16 +211,31 @@ class Judge:
         with np.errstate(all="ignore"):
             if isinstance(self._expected(own := self._usual(traits), False)[1][name], Choice):
                 return None
-            target = self._targets.get((name, own)) if actual.size <= BLOCK else None
-            errors = (
-                target.errors(portable(actual).ravel())
-                if target
-                else next(self._blocks(name, actual, own, False))
-            )
-            return typical.together(errors, dtype, partial(self.deviation, name, traits))
+            found = self._typical(name, actual, traits, own)
+            if found and found.verdict.failed and (theirs := self._eager(name, traits)) is not None:
+                usual = self._typical(name, theirs, traits, own)
+                return None if eager.as_atypical(found, usual) else found
+            return found
+
+    def _typical(
+        self, name: str, actual: Array, traits: frozenset[str], usual: frozenset[str]
+    ) -> Comparison | None:
+        target = self._targets.get((name, usual)) if actual.size <= BLOCK else None
+        errors = (
+            target.errors(portable(actual).ravel())
+            if target
+            else next(self._by_radius(name, actual, usual, False))[0]
+        )
+        dtype = DTYPES[self.case.outputs[name].dtype]
+        return typical.together(errors, dtype, partial(self._predicted, name, traits))
 
     def deviation(self, name: str, traits: frozenset[str], systematic: bool) -> Array:
         """What correct rounding typically gives, in the first block of an output."""
+        return self._predicted(name, traits, systematic)[1]
+
+    def _predicted(
+        self, name: str, traits: frozenset[str], systematic: bool
+    ) -> tuple[Array, Array]:
         if systematic:
             # A constant that is rounded to 16 bits shifts results too, which is another fault.
             dtype = working_dtype(self.case)
@@ -183,7 +246,7 @@ class Judge:
         expected = self._expected(traits | {TYPICAL}, False)[1][name]
         expected = expected.hull() if isinstance(expected, Choice) else expected
         first = expected.block(next(blocks(expected.shape)))
-        return np.broadcast_to(first.radius, first.shape).ravel()
+        return first.value.ravel(), np.broadcast_to(first.radius, first.shape).ravel()
 
     def elements(
         self, name: str, actual: Array, traits: frozenset[str], indices: Collection[int]
@@ -204,9 +267,7 @@ class Judge:
         """All of an output that has the right shape, and some elements."""
         with np.errstate(all="ignore"):
             parts = list(self._blocks(name, actual, traits, ceiling=False))
-        columns = zip(*((p.exact, p.actual, p.budget, p.ulp, p.excess) for p in parts), strict=True)
-        exact, actual, budget, ulp, excess = map(np.concatenate, columns)
-        return Errors(0, exact, actual, budget, ulp, excess, parts[0].unit)
+        return joined(parts)
 
     def failing(self, name: str, actual: Array, traits: frozenset[str]) -> Array:
         """Which elements of an output that has the right shape are beyond their budget."""
@@ -232,16 +293,50 @@ class Judge:
     def _blocks(
         self, name: str, actual: Array, traits: frozenset[str], ceiling: bool
     ) -> Iterator[Errors]:
+        """Under the radius, and under the sampled runs wherever that is wide and it matters."""
+        parts = self._by_radius(name, actual, traits, ceiling)
+        if (samples := self._samples_for(traits)) is None:
+            yield from (block for block, _ in parts)
+            return
+        declared = traits.intersection(TRAITS)
+        # Which elements are sampled depends neither on the ceiling nor on a cause's model.
+        plain = (
+            None
+            if traits == declared and not ceiling
+            else self._by_radius(name, actual, declared, False)
+        )
+        for block, hull in parts:
+            guide = hull if plain is None else next(plain)[1]
+            assert guide.scale is not None
+            wide = guide.scale.wide(guide.budget) & (self.case.traced | (guide.budget < np.inf))
+            errors = np.where(block.budget < np.inf, np.abs(guide.actual - guide.exact), np.inf)
+            asked = guide.scale.in_question(np.where(wide, errors, 0), guide.budget)
+            if asked or (wide.any() and block.unjudged > self._undecided * wide.size):
+                own = replace(block, doubt=hull.doubt)
+                block = samples.sharpened(name, own, wide, ceiling, choice=hull is not block)
+            yield block
+
+    def _by_radius(
+        self, name: str, actual: Array, traits: frozenset[str], ceiling: bool
+    ) -> Iterator[tuple[Errors, Errors]]:
+        """Each block, and the same again unless a user's reference ends in a choice. The second
+        then has all the answers that the radius allows as one range, which shows how wide that is.
+        """
         arithmetic, outputs = self._expected(traits, ceiling)
-        expected, dtype = outputs[name], DTYPES[self.case.outputs[name].dtype]
+        expected = hull = outputs[name]
         if isinstance(expected, Choice):
             given = np.asarray(portable(actual), arithmetic.dtype)
-            expected = expected.nearest(given.reshape(expected.usual.shape))
+            choice, expected = expected, expected.nearest(given.reshape(expected.usual.shape))
+            hull = choice.hull().reshape(*expected.shape) if self.case.traced else expected
+        assert isinstance(hull, Bounded)
         actual, start = actual.reshape(expected.shape), 0
+        flat = None if ceiling else self.max_ulp
+        measured = partial(measure_output, self.case, name, traits.union(self.case.traits), flat)
         for index in blocks(expected.shape):
             part = portable(np.asarray(actual[index])).ravel()
-            flat = None if ceiling else self.max_ulp
-            yield measure(
-                start, expected.block(index), part, dtype, traits.union(self.case.traits), flat
-            )
+            block = measured(start, expected.block(index), part)
+            if hull is expected:
+                yield block, block
+            else:
+                yield block, measured(start, hull.block(index), part)
             start += part.size

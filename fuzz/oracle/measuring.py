@@ -1,15 +1,16 @@
 """Errors element by element, and what they add up to."""
 
-import math
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import Bounded
 from ulpfuzz.arithmetic.ulp import budget_of, spacing
+from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 
+from .scale import Scale, row_length
 from .verdict import Comparison, Element, Verdict
 
 SAMPLES = 8
@@ -26,6 +27,25 @@ class Errors:
     ulp: Array
     excess: Array
     unit: float = 0
+    doubt: Array = field(default_factory=lambda: np.zeros(()))
+    """Each element's budget, apart from any choice. It is NaN where any result is right."""
+    scale: Scale | None = None
+    together: Comparison | None = None
+    """The failure of the stretch as a whole, if the sampled runs show one."""
+
+    @property
+    def stretch(self) -> slice:
+        return slice(self.start, self.start + self.exact.size)
+
+    @property
+    def unjudged(self) -> int:
+        return int(np.count_nonzero(self.scale.unjudged(self.doubt))) if self.scale else 0
+
+    def merged(self, other: "Errors", taken: Array) -> "Errors":
+        """With the elements of `other` where they are `taken`, and on its scale."""
+        names = "exact", "budget", "ulp", "excess", "doubt"
+        parts = {k: np.where(taken, getattr(other, k), getattr(self, k)) for k in names}
+        return replace(self, scale=other.scale, **parts)
 
     def element(self, position: int) -> Element:
         number = float if self.exact.dtype.kind == "f" else int
@@ -73,6 +93,38 @@ def measure(
     return Errors(start, exact, actual, budget, ulp, excess, dtype.unit)
 
 
+def measure_output(
+    case: Case,
+    name: str,
+    traits: Collection[str],
+    max_ulp: float | None,
+    start: int,
+    expected: Bounded,
+    actual: Array,
+) -> Errors:
+    """The errors of a block of an output, with what says which of its elements are judged."""
+    found = measure(start, expected, actual, DTYPES[case.outputs[name].dtype], traits, max_ulp)
+    # An op's reference is unbounded only by its definition. In a graph, doubt may have grown.
+    grown = case.traced | np.isfinite(found.exact) if case.spec.graph else False
+    doubt = np.where(found.budget < np.inf, found.budget, np.where(grown, np.inf, np.nan))
+    if found.exact.dtype == object or max_ulp is not None:
+        # Python's integers are exact, and a flat budget is what the user has asked for.
+        return replace(found, doubt=np.where(found.budget < np.inf, 0, np.nan))
+    scale = Scale(case, name, found.exact, found.ulp, row_length(expected.shape))
+    if not case.spec.graph and scale.unjudged(doubt).any():
+        doubt = scale.settled(doubt, np.abs(actual - found.exact))
+    return replace(found, doubt=doubt, scale=scale)
+
+
+def joined(parts: Sequence[Errors]) -> Errors:
+    """The stretches of an output as one."""
+    names = "exact", "actual", "budget", "ulp", "excess", "doubt"
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    scale = parts[0].scale and replace(parts[0].scale, exact=columns["exact"], ulp=columns["ulp"])
+    together = next((part.together for part in parts if part.together), None)
+    return Errors(0, unit=parts[0].unit, scale=scale, together=together, **columns)
+
+
 def signs_of_zeros(errors: Errors) -> Errors:
     """The errors, if only a zero of the wrong sign counted."""
     zeros = (errors.exact == 0) & (errors.actual == 0) & (errors.budget < np.inf)
@@ -80,9 +132,10 @@ def signs_of_zeros(errors: Errors) -> Errors:
     return replace(errors, excess=np.where(flipped, np.inf, 0), budget=np.where(zeros, 0, np.inf))
 
 
-def summarise(parts: Iterable[Errors], dtype: DType) -> Comparison:
-    """A failure comes back as `WRONG`, to be graded."""
-    excess, worst, failures, error, largest, tightest = -1.0, None, 0, 0.0, 0.0, math.inf
+def summarise(parts: Iterable[Errors], may_be_unjudged: float) -> Comparison:
+    """A failure comes back as `WRONG`, to be graded. That share of an output need not be judged."""
+    excess, worst, failures, error, nonzero, together = -1.0, None, 0, 0.0, False, None
+    counted = unjudged = 0
     samples: dict[int, Element] = {}
     for block in parts:
         position = int(block.excess.argmax())
@@ -99,10 +152,10 @@ def summarise(parts: Iterable[Errors], dtype: DType) -> Comparison:
                 samples[block.start + index] = block.element(index)
         errors = np.abs(block.actual - block.exact)
         error = max(error, float(errors.max(initial=0, where=defined & (errors < np.inf))))
-        largest = max(largest, float(np.fmax.reduce(np.abs(block.exact[defined]), initial=0)))
-        tightest = min(tightest, float(np.fmin.reduce(block.budget, initial=np.inf)))
-        if dtype.floating and np.isnan(block.exact[defined]).any():
-            largest = math.inf
+        nonzero = nonzero or bool(block.exact[defined].any())
+        counted += int(np.count_nonzero(np.broadcast_to(block.doubt == block.doubt, defined.shape)))
+        unjudged += 0 if failures else block.unjudged
+        together = together or block.together
     assert worst is not None
     if failures:
         if worst.index not in samples:
@@ -110,8 +163,10 @@ def summarise(parts: Iterable[Errors], dtype: DType) -> Comparison:
         return Comparison(
             Verdict.WRONG, excess, worst, tuple(samples.values()), failures, largest_error=error
         )
-    # A budget at the underflow threshold still proves that the result is tiny.
-    floor = 8 * DTYPES["float64" if dtype.name == "float64" else "float32"].smallest_normal
-    decided = tightest < math.inf and (largest == 0 or tightest <= max(largest, floor))
-    verdict = Verdict.PASS if decided else Verdict.UNDECIDED
-    return Comparison(verdict, excess, worst, trivial=largest == 0, largest_error=error)
+    if together:
+        return replace(together, largest_error=error)
+    share = unjudged / counted if unjudged > may_be_unjudged * counted else 0
+    verdict = Verdict.PASS if unjudged < counted and not share else Verdict.UNDECIDED
+    return Comparison(
+        verdict, excess, worst, trivial=not nonzero, largest_error=error, unjudged=share
+    )

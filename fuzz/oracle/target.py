@@ -4,9 +4,11 @@ import numpy as np
 
 from ulpfuzz.arithmetic.bounded import Bounded
 from ulpfuzz.arithmetic.ulp import budget_of, spacing
-from ulpfuzz.strategies.dtypes import Array, DType
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array
 
 from .measuring import Errors
+from .scale import Scale, row_length
 from .verdict import Comparison, Element, Verdict
 
 _greatest = np.maximum.reduce
@@ -15,20 +17,21 @@ _greatest = np.maximum.reduce
 class Target:
     """What all backends' results for one output are held to."""
 
-    def __init__(self, exact: Array, budget: Array, ulp: Array, unit: float, trivial: bool) -> None:
-        self._exact, self._budget, self._ulp, self._trivial = exact, budget, ulp, trivial
-        self._unit = unit
+    def __init__(self, scale: Scale, budget: Array, unit: float, trivial: bool) -> None:
+        self._exact, self._ulp, self._budget = scale.exact, scale.ulp, budget
+        self._scale, self._unit, self._trivial = scale, unit, trivial
         self._last: tuple[bytes, Comparison] | None = None
 
     @classmethod
-    def of(cls, expected: Bounded, dtype: DType) -> "Target | None":
-        """None unless all of it is finite, and a pass would be decided."""
-        exact = expected.value.ravel()
+    def of(cls, case: Case, name: str, expected: Bounded) -> "Target | None":
+        """None unless all of it is finite, and every element would be judged."""
+        exact, dtype = expected.value.ravel(), DTYPES[case.outputs[name].dtype]
         ulp, largest = spacing(exact, dtype), _greatest(np.abs(exact))
         budget = budget_of(expected.radius.ravel(), ulp, dtype)
-        if not largest + _greatest(budget) < np.inf or 0 < largest < np.minimum.reduce(budget):
+        scale = Scale(case, name, exact, ulp, row_length(expected.shape))
+        if not largest + _greatest(budget) < np.inf or scale.unjudged(budget).any():
             return None
-        return cls(exact, budget, ulp, dtype.unit, bool(largest == 0))
+        return cls(scale, budget, dtype.unit, bool(largest == 0))
 
     def errors(self, actual: Array) -> Errors:
         """Without their excess."""
@@ -41,6 +44,8 @@ class Target:
         errors = np.abs(actual - self._exact)
         excess = errors / self._budget
         if not excess[at := int(excess.argmax())] <= 1:
+            return None
+        if self._scale.case.spec.graph and self._scale.in_question(errors, self._budget):
             return None
         arrays = self._exact, actual, self._budget, self._ulp
         exact, value, budget, ulp = (float(array[at]) for array in arrays)

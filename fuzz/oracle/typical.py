@@ -33,8 +33,10 @@ _UNREMARKABLE = 16
 _RANDOM = ("normal", "positive", "uniform", "unit")
 _PASSED = Comparison(Verdict.PASS)
 
-Deviation = Callable[[bool], Array]
-"""Of each element before its last rounding. If asked, only of errors that may all point one way."""
+Deviation = Callable[[bool], tuple[Array, Array]]
+"""Each element's value, and its deviation before its last rounding. If asked, that is only of
+errors that may all point one way.
+"""
 
 
 def may_be_random(case: Case) -> bool:
@@ -65,17 +67,16 @@ def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
 
 
-def _failure(errors: Errors, at: Array, scale: Array, excess: float, **facts: object) -> Comparison:
-    """`scale` is the unit of each error, and has a sign if the test is of their mean."""
-    apart = (errors.actual[at] - errors.exact[at]) / scale
-    position = int((apart if "cause" in facts else np.abs(apart)).argmax())
-    worst = replace(errors.element(at[position]), budget=float(abs(scale[position])))
+def failure(
+    errors: Errors, ensemble: Ensemble, excess: float, problem: str, cause: str = ""
+) -> Comparison:
+    at, scale = ensemble.indices, ensemble.scale
+    apart = (errors.actual[at] - ensemble.exact) / scale
+    position = int((apart if ensemble.signed else np.abs(apart)).argmax())
+    exact, budget = float(ensemble.exact[position]), float(abs(scale[position]))
+    worst = replace(errors.element(at[position]), exact=exact, budget=budget)
     return Comparison(
-        Verdict.IMPRECISE,
-        excess,
-        worst,
-        (worst,),
-        **facts,  # type: ignore[arg-type]
+        Verdict.IMPRECISE, excess, worst, (worst,), problem=problem, cause=cause, ensemble=ensemble
     )
 
 
@@ -116,32 +117,42 @@ def _bias(errors: Errors, sample: Array, deviation: Deviation) -> Comparison | N
         if net < BIAS_LIMIT or past - short < _SIGNIFICANT * (past + short) ** 0.5:
             continue
         # A constant or a library function may shift every result.
-        shifted = np.fmin(2 * deviation(True)[at] / ulp, 1).mean()
+        shifted = np.fmin(2 * deviation(True)[1][at] / ulp, 1).mean()
         if net - shifted >= BIAS_LIMIT or _rounds_one_way(errors, sample, direction):
             problem = (
                 f"{past / at.size:.0%} of {at.size:,} inexact results are rounded {name},"
                 " past the nearest value"
             )
             ensemble = Ensemble(at, exact, ulp * direction[clear], signed=True)
-            facts = {"problem": problem, "ensemble": ensemble, "cause": "biased_rounding"}
-            return _failure(errors, at, ensemble.scale, 2, **facts)
+            return failure(errors, ensemble, 2, problem, "biased_rounding")
     return None
 
 
-def _spread(errors: Errors, at: Array, deviation: Deviation) -> tuple[float, Ensemble] | None:
-    """The typical error, as a multiple of what correct rounding gives. None if that is unknown."""
-    predicted = np.hypot(deviation(False)[at], errors.ulp[at] / 12**0.5)
-    at, predicted = at[predicted < np.inf], predicted[predicted < np.inf]
-    if at.size < FEWEST:
+def _ratios(errors: Errors, ensemble: Ensemble) -> Array:
+    return np.asarray(np.abs(errors.actual[ensemble.indices] - ensemble.exact) / ensemble.scale)
+
+
+def too_spread(errors: Errors, ensemble: Ensemble, beside: str) -> Comparison | None:
+    """The failure, if the errors are typically beyond the ensemble's scale, which is `beside`."""
+    ratios = _ratios(errors, ensemble)
+    if (ratio := _rms(np.minimum(ratios, CLIP))) <= LIMIT:
         return None
-    ratios = np.abs(errors.actual[at] - errors.exact[at]) / predicted
-    return _rms(np.minimum(ratios, CLIP)), Ensemble(at, errors.exact[at], predicted)
+    times = max(float(np.median(ratios)) / 0.6745, ratio)
+    problem = (
+        f"over {ratios.size:,} elements, the typical error is {times:,.{int(times < 10)}f} times"
+        f" {beside}"
+    )
+    return failure(errors, ensemble, times / LIMIT, problem)
+
+
+def some_of(positions: Array) -> Array:
+    return positions[:: positions.size // _SAMPLE | 1]
 
 
 def _sample(errors: Errors) -> Array:
     """The positions of some elements that are finite and defined, and not zero."""
-    at = np.flatnonzero((errors.budget < np.inf) & (errors.exact != 0) & np.isfinite(errors.actual))
-    return at[:: at.size // _SAMPLE | 1]
+    usable = (errors.budget < np.inf) & (errors.exact != 0) & np.isfinite(errors.actual)
+    return some_of(np.flatnonzero(usable))
 
 
 def together(errors: Errors, dtype: DType, deviation: Deviation) -> Comparison | None:
@@ -157,16 +168,13 @@ def together(errors: Errors, dtype: DType, deviation: Deviation) -> Comparison |
     working = DTYPES["float32"] if dtype.narrow else dtype
     if _rms(apart) <= _UNREMARKABLE * working.unit * _rms(exact):
         return _PASSED
-    if (found := _spread(errors, at, deviation)) is None:
+    # Where the budget leaves a kink in doubt, its exact value is only the middle of both sides.
+    centre, predicted = deviation(False)
+    predicted = np.hypot(predicted[at], errors.ulp[at] / 12**0.5)
+    at, predicted = at[predicted < np.inf], predicted[predicted < np.inf]
+    if at.size < FEWEST:
         return None
-    ratio, ensemble = found
-    if ratio <= LIMIT:
-        return replace(_PASSED, excess=ratio / LIMIT)
-    at = ensemble.indices
-    typical = float(np.median(np.abs(errors.actual[at] - ensemble.exact) / ensemble.scale)) / 0.6745
-    times = max(typical, ratio)
-    problem = (
-        f"over {at.size:,} elements, the typical error is {times:,.{int(times < 10)}f} times"
-        " that of correct rounding"
-    )
-    return _failure(errors, at, ensemble.scale, times / LIMIT, problem=problem, ensemble=ensemble)
+    ensemble = Ensemble(at, centre[at], predicted)
+    ratio = _rms(np.minimum(_ratios(errors, ensemble), CLIP))
+    found = too_spread(errors, ensemble, "that of correct rounding")
+    return found or replace(_PASSED, excess=ratio / LIMIT)

@@ -112,6 +112,8 @@ class Ensemble:
     scale: Array
     """The unit of each one's error: its predicted deviation, or if `signed`, an ULP one way."""
     signed: bool = False
+    gain: float = 0
+    """If they are all too large or all too small: the share that rounding would explain."""
 
 
 @dataclass(frozen=True)
@@ -136,12 +138,16 @@ class Comparison:
     ceiling_vacuous: bool = False
     """Whether the ceiling is so wide that even a zero would stay below it."""
     regraded: bool = False
-    """Whether it is `wrong` only because no cause of precision explains it."""
+    """Whether it is `wrong` by its values or for want of a cause, and not by the ceiling."""
     cause: str = ""
     """Its name, where the check that failed is itself the experiment."""
     ensemble: Ensemble | None = None
     rows: int = 0
     """If its bits depend on the batch: the smaller batch."""
+    unjudged: float = 0
+    """The share of its elements that could not be judged, if that makes it `undecided`."""
+    eager_excess: float = 0
+    """The `excess` of a user's own reference in 16 bits, where that is beyond the budget too."""
 
     @property
     def judged(self) -> Verdict:

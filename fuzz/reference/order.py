@@ -101,9 +101,8 @@ class _Sorting:
             return best.widened(np.ptp(best.value, self.dim, keepdims=True)) if free else best
 
         def any_indices() -> Bounded:
-            return undefined_where(
-                np.take_along_axis(self.tied, self.indices, self.dim) | free, usual
-            )
+            tied = np.take_along_axis(self.tied, self.indices, self.dim)
+            return undefined_where((tied & (not stable or self.slack > 0)) | free, usual)
 
         return {
             "output": Choice(best, values, any_values),

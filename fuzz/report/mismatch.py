@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ulpfuzz.backends.base import forward_inputs
-from ulpfuzz.checking import Failure
+from ulpfuzz.checking import Failure, Outcome
 from ulpfuzz.findings.causes.cause import Cause
 from ulpfuzz.shrinking.edges import Edge, sizes_of
 from ulpfuzz.strategies.case import Case
@@ -20,6 +20,7 @@ from . import words
 MOST_LISTED = 1200
 """A test that would list more numbers reads them from its saved case."""
 _CHANCE = 1e-3
+_MOST_NAMED = 4
 
 
 def _confined(failing: Array, axis: int) -> str:
@@ -40,11 +41,12 @@ def _confined(failing: Array, axis: int) -> str:
 
 def _apart(actual: float, exact: float) -> str:
     """Two numbers, with digits enough to show how far apart they are."""
+    if isinstance(exact, int):
+        return f"got {actual}, expected {exact}"
     gap, size = abs(actual - exact), max(abs(actual), abs(exact))
     digits = 2 + max(math.floor(math.log10(size / gap)), 0) if 0 < gap < math.inf else 4
-    if isinstance(exact, int) or 10**digits <= size < 1e7:
-        return f"{actual:.0f} for {exact:.0f}"
-    return f"{actual:#.{digits}g} for {exact:#.{digits}g}"
+    form = ".0f" if 10**digits <= size < 1e7 else f"#.{digits}g"
+    return f"got {actual:{form}}, expected {exact:{form}}"
 
 
 def failure_lines(failure: Failure, failing: Array | None) -> list[str]:
@@ -61,6 +63,26 @@ def failure_lines(failure: Failure, failing: Array | None) -> list[str]:
         f"{name}: {count} {verb} beyond the budget{f', all in {places}' * bool(places)}",
         f"worst at {position}: {_apart(worst.actual, worst.exact)}, budget ±{worst.budget:.2g}",
     ]
+
+
+def eager_lines(failure: Failure) -> list[str]:
+    excess = failure.comparison.eager_excess
+    if not excess:
+        return []
+    far = f"{excess:.3g} times the budget off" if excess < math.inf else "beyond the budget"
+    return [f"{failure.output}: in eager PyTorch, the reference is itself {far}"]
+
+
+def unjudged_text(outcome: Outcome, reason: str) -> str:
+    """Why a call that did not fail is no pass either."""
+    shares = [(name, own.unjudged) for name, own in outcome.comparisons.items() if own.unjudged]
+    named = [f"{share:.{0 if share >= 0.1 else 1}%} of {name}" for name, share in shares]
+    named[_MOST_NAMED:] = [f"parts of {len(named) - _MOST_NAMED} more"] * (len(named) > _MOST_NAMED)
+    most = math.ceil(max(share for _, share in shares) * 20) / 20
+    return (
+        f"{', '.join(named)} could not be judged: {reason}. Use a wider dtype, fewer steps or"
+        f" milder values, or allow that share by Kernel(..., undecided={most:g})"
+    )
 
 
 def with_cause(lines: list[str], cause: Cause | None) -> list[str]:

@@ -11,8 +11,9 @@ from ulpfuzz.backends.own.subject import Subject
 from ulpfuzz.strategies.errors import UsageError
 
 from . import plugin
+from .coverage import Fuzzed
 from .matching import match
-from .searching import Fuzzed, search
+from .searching import search
 
 Function = Callable[..., Any]
 
@@ -68,23 +69,33 @@ class Kernel:
         layouts: Sequence[str] | None = None,
         mutates: Sequence[str] | None = None,
         traits: Sequence[str] | None = None,
+        names: Mapping[str, str | None] | None = None,
+        refuses: Sequence[str] | None = None,
+        undecided: float | None = None,
     ) -> None:
         example = (example,) if isinstance(example, torch.Tensor) else example
         if not isinstance(example, tuple | list):
             raise UsageError(
                 f"example: found {type(example).__name__}; expected a tuple of arguments"
             )
-        self._options = {
-            "params": params,
-            "shapes": shapes,
-            "dims": dims,
-            "where": where,
-            "dtypes": dtypes,
-            "layouts": layouts,
-            "mutates": mutates,
-            "traits": traits,
-        }
-        self._served = Served(Subject(kernel, reference, example, {}, **self._options))
+        subject = Subject(
+            kernel,
+            reference,
+            example,
+            {},
+            params=params,
+            shapes=shapes,
+            dims=dims,
+            where=where,
+            dtypes=dtypes,
+            layouts=layouts,
+            mutates=mutates,
+            traits=traits,
+            names=names,
+            refuses=refuses,
+            undecided=undecided,
+        )
+        self._served = Served(subject)
 
     def assert_matches(
         self, /, *args: Any, grad_outputs: Sequence[Any] | None = None, **kwargs: Any

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from ulpfuzz.backends.own.example import default_params, interface_of, on_example
+from ulpfuzz.backends.own.calling import as_real
+from ulpfuzz.backends.own.example import interface_of, on_example
 from ulpfuzz.backends.own.program import output_count
 from ulpfuzz.backends.own.serving import Served
-from ulpfuzz.backends.own.subject import as_torch
+from ulpfuzz.backends.own.tensors import as_torch
 from ulpfuzz.checking import Failure, Outcome, check, failures, taken_together
 from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.findings.causes.cause import Cause
@@ -19,6 +20,7 @@ from ulpfuzz.findings.causes.evident import evident
 from ulpfuzz.findings.examining import diagnosed_and_shrunk
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.report.mismatch import eager_lines, unjudged_text
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import CaseError, UsageError
@@ -47,7 +49,7 @@ def _laid_out_as(given: torch.Tensor, values: Tensor) -> Tensor:
 def _case(served: Served, grad_outputs: Sequence[Any] | None) -> Case:
     subject = served.subject
     inputs = {k: _laid_out_as(subject.tensors[k], t) for k, t in subject.example.items()}
-    params = default_params(subject)
+    params = subject.default_params
     graph = replace(
         on_example(subject).graph,
         interface=interface_of(subject),
@@ -58,6 +60,7 @@ def _case(served: Served, grad_outputs: Sequence[Any] | None) -> Case:
         return case
     outputs = [name for name in case.outputs if name in case.cotangents]
     given = [grad_outputs] if isinstance(grad_outputs, torch.Tensor) else list(grad_outputs)
+    given = [as_real(seed) if isinstance(seed, torch.Tensor) else seed for seed in given]
     shapes = [list(case.outputs[name].shape) for name in outputs]
     if [list(getattr(seed, "shape", [None])) for seed in given] != shapes:
         raise UsageError(f"grad_outputs: expected a tensor of each of the shapes {shapes}")
@@ -90,25 +93,27 @@ def _cause(served: Served, failure: Failure) -> Cause | None:
     return None
 
 
-def _require_a_verdict(outcome: Outcome) -> None:
-    undecided = [k for k, own in outcome.comparisons.items() if own.verdict == Verdict.UNDECIDED]
-    why = "on these inputs, the reference is undefined or its own rounding could give any result"
-    if outcome.verdict == Verdict.UNDECIDED:
-        raise UsageError(f"nothing could be judged: {why}")
+def _require_a_verdict(served: Served, outcome: Outcome) -> None:
+    served.subject.require_namesakes()
     if not any(values.size for values, _ in outcome.execution.outputs.values()):
         raise UsageError("nothing could be judged: every output is empty")
-    if undecided:
-        warnings.warn(f"{', '.join(undecided)} could not be judged: {why}", stacklevel=5)
+    if outcome.of(outcome.output).unjudged:
+        raise UsageError(unjudged_text(outcome, served.why_in_doubt(outcome.case)))
+    if outcome.verdict == Verdict.UNDECIDED:
+        raise UsageError("nothing could be judged: on these inputs, the reference is undefined")
+    for name in outcome.comparisons:
+        for line in eager_lines(Failure(outcome, name)):
+            warnings.warn(f"{line}, and the kernel is at most twice as far off", stacklevel=5)
 
 
 def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
     __tracebackhide__ = True
     subject, case = served.subject, _case(served, grad_outputs)
     arguments = subject.tensors, case.params, output_count(case), _seeds(case)
-    run, error = attempt(lambda: subject.run(*arguments))
+    run, error = attempt(lambda: served.run(*arguments))
     if run.verdict == Verdict.UNSUPPORTED:
         raise UsageError(f"the kernel refused its arguments: {run.message}") from error
-    judge = Judge(case)
+    judge, missing = Judge(case, sampler=served.sample), served.missing_gradients
     names = [name for name in case.outputs if name in run.outputs]
     found = {name: judge.compare(name, *run.outputs[name], frozenset(), False) for name in names}
 
@@ -122,7 +127,7 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
                 found[name] = taken_together(rerun, judge, run, name, frozenset()) or found[name]
     outcome = Outcome(case, run, found)
     if not outcome.verdict.failed:
-        _require_a_verdict(outcome)
+        _require_a_verdict(served, outcome)
         return
     first = failures(outcome)[0]
     cause = evident(first.comparison) or (_cause(served, first) if first.comparison.worst else None)
@@ -131,6 +136,6 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
         name for name in names if name != first.output and outcome.of(name).verdict.failed
     ):
         lines += lines_of(Failure(outcome, name), judge)
-    if subject.detached and first.output.startswith("grad_"):
-        lines.append(f"no gradient flows back from the kernel's {', '.join(subject.detached)}")
+    if first.output.startswith("grad_"):
+        lines += missing
     raise mismatch(lines, first, cause) from (error if run.verdict == Verdict.ERROR else None)

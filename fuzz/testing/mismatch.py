@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ulpfuzz.checking import Failure
 from ulpfuzz.findings.causes.cause import Cause
 from ulpfuzz.oracle.judge import Judge
-from ulpfuzz.report.mismatch import failure_lines, with_cause
+from ulpfuzz.report.mismatch import eager_lines, failure_lines, with_cause
 from ulpfuzz.strategies.case import Case
 
 
@@ -26,7 +26,7 @@ def lines_of(failure: Failure, judge: Judge, cause: Cause | None = None) -> list
     if failure.comparison.failures:
         actual = failure.outcome.execution.outputs[failure.output][0]
         failing = judge.failing(failure.output, actual, frozenset())
-    return with_cause(failure_lines(failure, failing), cause)
+    return with_cause(failure_lines(failure, failing), cause) + eager_lines(failure)
 
 
 def mismatch(lines: Sequence[str], failure: Failure, cause: Cause | None) -> Mismatch:

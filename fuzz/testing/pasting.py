@@ -9,11 +9,18 @@ from dataclasses import dataclass
 import torch
 from torch.utils import _pytree as pytree
 
+from ulpfuzz.backends.own.calling import as_real
+from ulpfuzz.backends.own.options import Options
 from ulpfuzz.backends.own.serving import Served
+from ulpfuzz.backends.own.state import Held
+from ulpfuzz.backends.own.subject import Subject
 from ulpfuzz.files.corpus import DEFAULT_PARENT
 from ulpfuzz.report.mismatch import MOST_LISTED, numbers_in, pasted_test
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import save_case
+
+_DECLARED = ("mutates", "traits", "names", "refuses", "undecided")
+"""The options that bear on a single call."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,12 +51,28 @@ def _arguments(
 ) -> tuple[list[str], list[str]]:
     """The positional ones, and those by keyword."""
     subject = served.subject
-    args, kwargs = subject.arguments.rebuilt({name: _Code(name) for name in subject.tensors})
+    args, kwargs = subject.arguments.rebuilt(
+        {k: _Code(_given(subject, k)) for k in subject.tensors}
+    )
     given = args, kwargs | subject.chosen(case.params)
     args, kwargs = pytree.tree_map(lambda value: _code(value, names), given)
     keywords = [f"{name}={value!r}" for name, value in kwargs.items()]
     seeds = [case.cotangents[name] for name in case.outputs if name in case.cotangents]
     return list(map(repr, args)), keywords + [f"grad_outputs=[{', '.join(seeds)}]"] * bool(seeds)
+
+
+def _given(subject: Subject, name: str) -> str:
+    return f"torch.view_as_complex({name})" if name in subject.complex else name
+
+
+def _assignment(subject: Subject, name: str, held: Held, names: Mapping[str, object]) -> str:
+    """Gives a module's parameter or buffer the case's values."""
+    side = "kernel" if held is subject.state[name][0] else "reference"
+    root = _named(held.root, names) or held.variable or side
+    getter = f".get_{'buffer' if held.owner else 'parameter'}({held.path!r})" if held.path else ""
+    widened = as_real(held.tensor).dtype != subject.tensors[name].dtype
+    cast = f".to({held.tensor.dtype})" if widened else ""
+    return f"{root}{getter}.data = {_given(subject, name)}.detach().clone(){cast}"
 
 
 def _saved(case: Case) -> str:
@@ -70,12 +93,17 @@ def regression_test(served: Served, case: Case, names: Mapping[str, object], own
         repr(_code(subject.reference, names, "reference")),
     ]
     lines = [
-        f"{module}.get_parameter({path!r}).data = {name}.detach()"
-        for module in functions
-        for name, path in subject.arguments.parameters.items()
+        line
+        for name, pair in subject.state.items()
+        for line in dict.fromkeys(_assignment(subject, name, own, names) for own in pair)
     ]
-    options = {"mutates": subject.options.mutates, "traits": subject.options.traits}
-    declared = "".join(f", {name}={list(own)}" for name, own in options.items() if own)
+    options = {name: getattr(subject.options, name) for name in _DECLARED}
+    options = {
+        k: list(v) if type(v) is tuple else v
+        for k, v in options.items()
+        if v != getattr(Options(), k)
+    }
+    declared = "".join(f", {name}={own!r}" for name, own in options.items())
     if owner is not None and (variable := _named(owner, names)):
         head = f"{variable}.assert_matches("
     elif declared:

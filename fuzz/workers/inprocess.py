@@ -11,7 +11,8 @@ from ulpfuzz.backends.base import Description
 from ulpfuzz.backends.kernel_file.backend import InMemory
 from ulpfuzz.backends.own.program import program_for
 from ulpfuzz.backends.own.serving import Served
-from ulpfuzz.backends.own.subject import exported
+from ulpfuzz.backends.own.tensors import exported
+from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
@@ -44,6 +45,7 @@ class InProcess(Runner):
 
     def __init__(self, served: Served) -> None:
         self.backend = InMemory(served.name)
+        self._served = served
         self._kernels = {served.name: SimpleNamespace(_served=served)}
         self.description = Description(gpu=bool(served.devices))
         self.clock, self.deadline, self.patience = time.monotonic, float("inf"), 1.0
@@ -53,6 +55,11 @@ class InProcess(Runner):
 
     def refresh(self) -> None:
         pass
+
+    def sample(self, case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[Run]:
+        if self.clock() > self.deadline:
+            raise OutOfTime
+        return self._served.sample(case, traits, numbers)
 
     def execute_batch(self, cases: Sequence[Case]) -> list[list[Execution]]:
         return [[self._executed(case)] for case in cases]

@@ -48,7 +48,9 @@ class Reference:
             return case
         choices = self.contract.interface.params
         params = {name: case.params.get(name, own[0]) for name, own in choices.items()}
-        graph, valid = self._traced(case.inputs, params)
+        whole = self.contract.kinds.keys() <= case.inputs.keys()
+        inputs = case.inputs if whole else {**self.ask("state"), **case.inputs}
+        graph, valid = self._traced(inputs, params)
         seeds = {k: t for k, t in case.tensors.items() if k.startswith("grad_output")}
         new = replace(case, inputs=valid, params=params, graph=graph, grad_output=None)
         return new.with_tensors(seeds) if new.differentiable else new

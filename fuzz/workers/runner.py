@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 
 from ulpfuzz.backends import BUILT_IN, gpu, guard
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
+from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import CaseError, UsageError
 
 from .execution import Execution, raising
+from .graphs import GraphSampler
 from .history import History
 from .process import KILLED, ForkServer, Worker, WorkerDied, WorkerTimedOut
 from .reference import Reference
@@ -73,8 +76,14 @@ class Runner:
     pattern = "junk"
     """What new memory is filled with, where the backend allows. The other one is "zero"."""
 
-    def __init__(self, backend: Backend, server: ForkServer, limits: Limits) -> None:
-        self.backend, self._server, self._limits = backend, server, limits
+    def __init__(
+        self,
+        backend: Backend,
+        server: ForkServer,
+        limits: Limits,
+        graphs: GraphSampler | None = None,
+    ) -> None:
+        self.backend, self._server, self._limits, self._graphs = backend, server, limits, graphs
         self._worker: Worker | None = None
         self._history = History()
         self._contrast: Runner | None = None
@@ -145,10 +154,27 @@ class Runner:
         own = case.traced and self.references.get(case.op)
         return own.renewed(case) if own else case
 
+    def sample(self, case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[Run]:
+        """Runs of a graph's reference, in a worker that runs no backend's kernels.
+
+        Those that cannot be made are empty, so that what needs them is `undecided`.
+        """
+        runs: list[Run] = [{}] * len(numbers)
+        if case.traced and case.op in self.references:
+            with suppress(UsageError):  # The worker has run out of memory, or out of time.
+                runs = self.references[case.op].ask("sample", case, traits, numbers)
+        elif self._graphs and not case.traced:
+            runs = self._graphs.sample(case, traits, numbers, self.deadline - self.clock())
+        if not any(runs) and self.clock() >= self.deadline:
+            raise OutOfTime
+        return runs
+
     def contrast(self) -> "Runner | None":
         """For the backend's `contrast` variant, if it has one that works here."""
         if self._contrast is None and self.backend.contrast:
-            self._contrast = Runner(BUILT_IN[self.backend.contrast[1]], self._server, self._limits)
+            self._contrast = Runner(
+                BUILT_IN[self.backend.contrast[1]], self._server, self._limits, self._graphs
+            )
         if self._contrast is None or self._contrast.description.missing:
             return None
         self._contrast.clock, self._contrast.deadline = self.clock, self.deadline

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from ulpfuzz.backends import DEFAULT, resolve
 from ulpfuzz.backends.base import Backend
 
+from .graphs import GraphSampler
 from .process import ForkServer, InternalError
 from .runner import BackendMissing, Limits, Runner
 
@@ -18,19 +19,24 @@ def started(
     """A runner for each backend, present or not. Backends of one framework share its import."""
     servers: dict[tuple[str, ...], ForkServer] = {}
     runners = []
+
+    def server_for(backend: Backend) -> ForkServer:
+        if backend.modules not in servers:
+            interpreter = python or backend.python() or sys.executable
+            servers[backend.modules] = ForkServer(
+                backend.modules, interpreter, **backend.import_environment
+            )
+        return servers[backend.modules]
+
+    graphs = GraphSampler(server_for, int(limits.memory_gib * 2**30))
     try:
         for backend in backends:
-            if backend.modules not in servers:
-                interpreter = python or backend.python() or sys.executable
-                servers[backend.modules] = ForkServer(
-                    backend.modules, interpreter, **backend.import_environment
-                )
-            runners.append(Runner(backend, servers[backend.modules], limits))
+            runners.append(Runner(backend, server_for(backend), limits, graphs))
         yield runners
     finally:
-        for runner in runners:
+        for end in (*(runner.refresh for runner in runners), graphs.refresh):
             with suppress(InternalError):
-                runner.refresh()
+                end()
         for server in servers.values():
             server.close()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..dtypes import DTYPES, FLOATS
 from ..errors import CaseError, require, shown, unknown
-from ..graph import Graph, Interface, Node, suffix, value_name
+from ..graph import SAMPLED, Graph, Interface, Node, suffix, value_name
 from ..tensor import Tensor
 from ..values import Recipe
 from . import OPS
@@ -18,6 +18,7 @@ from .spec import Config, Dimension, Inputs, Op, Output, Params, Place, Signatur
 from .structure import STRUCTURE, never_drawn
 
 NODE_OPS = {**OPS, **STRUCTURE}
+_OUTPUTS = ("output", "indices", "running_mean", "running_var")
 UNSET = Recipe("integers", 0)
 """The values of a tensor of which only the shape matters."""
 
@@ -184,8 +185,10 @@ def _check_names(graph: Graph) -> None:
     for number, node in enumerate(graph.nodes, 1):
         for source in (source for source in node.inputs.values() if source not in known):
             raise CaseError(f"graph.nodes[{number - 1}]", unknown("value", source, sorted(known)))
-        known |= {value_name(number), value_name(number, "indices")}
+        known |= {value_name(number, name) for name in _OUTPUTS}
         op = op_of(node)
+        placed = node.op != SAMPLED or (graph.interface and graph.sampled)
+        require(placed, "op", f"{SAMPLED} stands only for the whole reference of a kernel")
         free = graph.interface or not (op.indexes or op.domains)
         require(free, "op", f"{op.name} restricts its values, so it cannot be in a graph")
     require("output" in graph.outputs, "graph.outputs", "expected one that is named output")

@@ -8,6 +8,7 @@ from functools import reduce
 from ..choices import Choices
 from ..dtypes import DTYPES, Shape
 from ..errors import require, shown
+from ..graph import SAMPLED
 from ..layouts import span
 from . import params as kinds
 from .params import Param
@@ -171,6 +172,7 @@ _FILL, _DIM = kinds.number(0.0, infinite=True, bounded=False), kinds.axis(0)
 
 _OPS = (
     _op("full", "", _check_full, _no_axes, size=_SIZES, value=_FILL, dtype=kinds.named(*DTYPES)),
+    _op(SAMPLED, "", _check_full, _no_axes, size=_SIZES, dtype=kinds.named(*DTYPES)),
     _op("detach", "input", _check_same),
     _op("as_strided", "input", _check_strided, _no_axes, size=_SIZES, **_WINDOW),
     _op("as_strided_scatter", "input src", _check_strided_update, _no_axes, **_WINDOW),

@@ -50,7 +50,11 @@ def test_kernels_are_fuzzed_accepted_and_seen_to_be_fixed(tmp_path):
     ("kernel", "reference", "status", "said"),
     [
         ("lambda x: (x, x)", "torch.neg", 2, "one: the kernel gives 2 outputs"),
-        ("torch.neg", "torch.special.i0e", 2, "i0e"),
+        ("torch.neg", "torch.rand_like", 2, "random numbers"),
+        ("torch.neg", "torch.special.i0e", 1, "wrong"),
+        ("torch.special.i0e", "torch.special.i0e", 0, "no findings"),
+        ("lambda x: x * 2", "lambda x: x.mul_(2)", 1, "x_after"),
+        ("lambda x: x.mul_(2)", "lambda x: x.mul_(2)", 0, "no findings"),
         ("lambda x: x.neg_()", "lambda x: -x", 1, "memory"),
     ],
 )

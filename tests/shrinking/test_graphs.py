@@ -114,8 +114,10 @@ def test_inductors_attention_with_a_permuted_key_is_a_graph():
 
 
 def test_rounding_between_steps_is_allowed_and_carried():
-    cancelling = case("add+sub", "bfloat16", input=[256, 1], other=[1, 1], other_2=[256, 1])
+    cancelling = case("add+sub", "bfloat16", input=[256, 1], other=[1, 1], other_2=[192, 1])
     assert {result.verdict for result in check(cancelling, ["aten", "naive"])} == {"pass"}
+    lost = case("add+sub", "bfloat16", input=[256, 1], other=[1, 1], other_2=[256, 1])
+    assert {result.verdict for result in check(lost, ["aten", "naive"])} == {"undecided"}
 
 
 def test_a_step_that_does_not_fit_is_named():

@@ -76,7 +76,6 @@ def test_what_the_reference_writes_in_place_is_compared():
     assert_matches(append, append, cache, row)
     with pytest.raises(Mismatch, match="8 of 12 elements"):
         assert_matches(lambda cache, row: append(cache, row, 2), append, cache, row)
-    assert_matches(doubled, lambda x: x.mul_(2), row)
 
 
 def test_an_explicit_float_must_be_kept_wide():
@@ -122,7 +121,7 @@ def test_the_parameters_of_two_equal_modules_get_their_gradients_checked():
         (lambda x: (x * 2).double(), "dtype float64, expected float32"),
         (lambda x: (x * 2)[:2], r"shape \[2\], expected \[4\]"),
         (lambda x: x @ x[:2], "RuntimeError"),
-        (lambda x: x * torch.nan, "nan for"),
+        (lambda x: x * torch.nan, "got nan, expected"),
     ],
 )
 def test_any_other_failure_is_a_mismatch_too(kernel, message):
@@ -132,7 +131,7 @@ def test_any_other_failure_is_a_mismatch_too(kernel, message):
 
 def test_a_mask_of_minus_infinity_is_ordinary_input():
     x = torch.tensor([[0.0, -torch.inf, 1]])
-    with pytest.raises(Mismatch, match="nan for"):
+    with pytest.raises(Mismatch, match="got nan, expected"):
         assert_matches(lambda x: (x - x.mean()).softmax(-1), lambda x: x.softmax(-1), x)
 
 
@@ -165,7 +164,7 @@ def refusing(x):
         (doubled, doubled, torch.full([4], torch.nan), "nothing could be judged"),
         (doubled, doubled, randn(0), "every output is empty"),
         (doubled, doubled, [1.0], "no tensor among the arguments"),
-        (doubled, doubled, torch.ones(2, dtype=torch.complex64), "x: unknown dtype 'complex64'"),
+        (doubled, doubled, torch.ones(2, dtype=torch.int16), "x: unknown dtype 'int16'"),
     ],
 )
 def test_what_cannot_be_judged_never_passes(kernel, reference, x, message):
@@ -173,8 +172,7 @@ def test_what_cannot_be_judged_never_passes(kernel, reference, x, message):
         assert_matches(kernel, reference, x)
 
 
-def test_a_large_tensor_is_judged_in_blocks_to_the_same_end(monkeypatch):
-    monkeypatch.setattr("ulpfuzz.testing.matching._cause", lambda *_: None)
+def test_a_large_tensor_is_judged_in_blocks_to_the_same_end(no_cause):
     family, shape = FAMILIES["add_rms_norm"], (1, 700, 400)
     arguments = [
         randn(*own, dtype=torch.bfloat16, seed=n) for n, own in enumerate((shape, shape, [400]))

@@ -1,9 +1,11 @@
 """`Kernel.fuzz`: its draws, its shrinking, its messages, and the pytest plug-in."""
 
+import re
 import subprocess
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -15,12 +17,6 @@ from ulpfuzz import Kernel, Mismatch, UsageError
 DTYPES = ["float32", "float16", "bfloat16"]
 BUGS = [(name, bug) for name, family in FAMILIES.items() for bug in family.bugs]
 QUICK = {"naive_sigmoid", "tie_picks_twice"}
-
-
-@pytest.fixture(autouse=True)
-def _one_thread_in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    torch.set_num_threads(1)
 
 
 def kernel_of(name, bug=None, **options):
@@ -197,11 +193,88 @@ def refusing(x):
         (doubled, doubled, {"layouts": "sliced"}, "expected a list"),
         (doubled, doubled, {"mutates": ["y"]}, "did you mean 'x'"),
         (doubled, doubled, {"params": {"eps": 1e-6}}, "params: eps"),
+        (doubled, doubled, {"undecided": 50}, "undecided: found 50; expected a share"),
+        (doubled, doubled, {"refuses": "too long"}, "refuses: found 'too long'; expected a list"),
+        (doubled, doubled, {"names": ["gamma"]}, "names: found"),
     ],
 )
 def test_bad_input_says_which(kernel, reference, options, message):
     with pytest.raises(UsageError, match=message):
         Kernel(kernel, reference, (ones(3, 4),), **options).fuzz(cases=9, seed=0)
+
+
+def test_choices_that_look_alike_are_each_tried():
+    params = {"act": [lambda t: t.relu(), lambda t: t.tanh()]}
+    for ignored in (torch.tanh, torch.relu):
+        mine = Kernel(
+            lambda x, act, own=ignored: own(x), lambda x, act: act(x), (ones(4),), params=params
+        )
+        with pytest.raises(Mismatch):
+            mine.fuzz(cases=30, seed=1)
+
+
+def in_blocks_of_64(x):
+    given = x.contiguous().numpy()
+    out = np.empty_like(given)
+    for i in range(0, given.shape[1], 64):
+        out[:, i : i + 64] = given[:, i : i + 64] * np.full(64, 2, given.dtype)
+    return torch.from_numpy(out)
+
+
+def test_only_a_kernels_own_raise_or_a_declared_message_is_a_refusal():
+    def fuzzed(kernel, **options):
+        return Kernel(kernel, doubled, (ones(4, 128),), **options).fuzz(cases=30, seed=1)
+
+    def through_pytorch(x):
+        torch._assert(x.shape[1] > 8, "too short")
+        return x * 2
+
+    def wrapping(x):
+        try:
+            return in_blocks_of_64(x)
+        except ValueError as error:
+            raise RuntimeError("launch failed") from error
+
+    for kernel in (in_blocks_of_64, through_pytorch):
+        with pytest.raises(Mismatch, match=r"^(Value|Assertion)Error"):
+            fuzzed(kernel)
+    assert fuzzed(wrapping, refuses=["could not (be )?broadcast"]).unsupported > 0
+
+
+def test_a_search_must_compare_more_than_its_example_and_each_choice():
+    x = ones(4, 8)
+
+    def picky(y):
+        assert y.equal(x)
+        return y * 2
+
+    def only_doubles(x, scale):
+        assert scale == 2
+        assert x.dtype == torch.float32
+        return x * 2
+
+    with pytest.raises(UsageError, match=r"^nothing but the example was compared"):
+        Kernel(picky, doubled, (x,)).fuzz(cases=20, seed=1)
+    for options, never in (
+        ({"params": {"scale": [2, 3]}}, "with scale=3"),
+        ({"params": {"scale": [2]}, "dtypes": ["float32", "float16"]}, "in float16"),
+    ):
+        with pytest.raises(UsageError, match=f"^nothing was compared {never}"):
+            Kernel(only_doubles, lambda x, scale: x * scale, (x,), **options).fuzz(cases=20, seed=1)
+
+
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_a_compiled_kernel_is_compiled_for_every_shape(fullgraph):
+    calls = []
+
+    def backend(graph, example):
+        return lambda *tensors: calls.append(1) or graph(*tensors)
+
+    compiled = torch.compile(
+        lambda x: x.tanh(), backend=backend, fullgraph=fullgraph, dynamic=False
+    )
+    result = Kernel(compiled, torch.tanh, (ones(4, 8),)).fuzz(cases=14, seed=1)
+    assert len(calls) >= result.compared == 14
 
 
 @pytest.mark.slow
@@ -219,5 +292,9 @@ def test_the_plug_in_searches_only_when_asked_and_imports_nothing_otherwise(tmp_
         return subprocess.run(command, capture_output=True, text=True)
 
     assert run("test_a.py").returncode == 0
-    assert "ulpfuzz.Mismatch" in run("test_b.py", "--ulpfuzz=20s").stdout
+    printed = run("test_b.py", "--ulpfuzz=20s", "--ulpfuzz-seed", "7").stdout
+    assert "ulpfuzz.Mismatch" in printed
+    assert re.search(
+        r"test_b.py::test_kernel: kernel: \d+ compared, 0 refused, 0 undecided, seed 7", printed
+    )
     assert "expected a time such as" in run("test_a.py", "--ulpfuzz=soon").stderr

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from ulpfuzz import Mismatch, UsageError, assert_matches
+from ulpfuzz.backends.own.example import on_example
+from ulpfuzz.backends.own.subject import Subject
 
 TABLE = torch.linspace(-1, 1, 8)
 MASK = torch.arange(48).reshape(6, 8) % 3 == 1
@@ -139,19 +141,21 @@ def arguments(dtype):
     return [torch.randn(6, 8, generator=generator).to(dtype).requires_grad_() for _ in range(2)]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("ignore:.*in eager PyTorch")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("name", REFERENCES)
 def test_a_reference_matches_itself_and_everything_is_judged(name, dtype):
-    # PyTorch's own 16-bit kernels for these add up in 16 bits, which is a finding like any other.
-    dtype = torch.float32 if name in ("conv", "index_put", "norms", "unfold") else dtype
     assert_matches(REFERENCES[name], REFERENCES[name], *arguments(dtype))
 
 
 @pytest.mark.parametrize("name", REFERENCES)
-def test_a_slope_that_is_a_thousandth_off_is_a_mismatch(name, monkeypatch):
-    monkeypatch.setattr("ulpfuzz.testing.matching._cause", lambda *_: None)
+def test_the_trace_covers_it(name):
+    subject = Subject(REFERENCES[name], REFERENCES[name], arguments(torch.float32), {})
+    assert not on_example(subject).graph.sampled
 
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_a_slope_that_is_a_thousandth_off_is_a_mismatch(name, no_cause):
     def kernel(*tensors):
         return REFERENCES[name](*(x.detach() + (x - x.detach()) * 1.001 for x in tensors))
 
@@ -159,26 +163,18 @@ def test_a_slope_that_is_a_thousandth_off_is_a_mismatch(name, monkeypatch):
         assert_matches(kernel, REFERENCES[name], *arguments(torch.float32))
 
 
-class Doubled(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x + 1)
-    backward = staticmethod(lambda ctx, grad: 2 * grad)
-
-
 @pytest.mark.parametrize(
     ("reference", "named"),
     [
-        (lambda x, y: torch.fft.rfft(x).abs(), "fft"),
-        (lambda x, y: torch.special.bessel_j0(x), "bessel_j0"),
-        (lambda x, y: torch.linalg.inv(x[:, :6]), "linalg_inv"),
-        (lambda x, y: F.dropout(x, 0.5), "random numbers"),
+        (lambda x, y: F.dropout(x, 0.5), "random numbers.*pass mask = "),
+        (lambda x, y: torch.fft.fft(x).real + torch.rand(8), "random numbers"),
+        (lambda x, y: F.scaled_dot_product_attention(x, y, y, dropout_p=0.1), "random numbers"),
         (lambda x, y: x.to(torch.int16), "int16"),
-        (lambda x, y: x.view(torch.int32), "another dtype"),
         (lambda x, y: torch.from_numpy(x.detach().numpy() * 2), "outside PyTorch"),
-        (lambda x, y: Doubled.apply(x), "autograd.Function"),
         (lambda x, y: TABLE.add_(x[0]), "not its argument"),
     ],
 )
-def test_what_is_not_covered_is_named(reference, named):
+def test_what_no_judge_can_follow_is_named(reference, named):
     with pytest.raises(UsageError, match=named):
         assert_matches(reference, reference, *arguments(torch.float32))
     assert TABLE[0] == -1

@@ -79,6 +79,6 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[Any]:
 
 def export(value: Any) -> tuple[Any, str]:
     if hasattr(value, "requires_grad"):
-        return sys.modules["ulpfuzz.backends.own.subject"].exported(value)  # type: ignore[no-any-return]
+        return sys.modules["ulpfuzz.backends.own.tensors"].exported(value)  # type: ignore[no-any-return]
     plain = np.float32 if value.dtype.type.__module__ == "ml_dtypes" else value.dtype
     return np.array(value, plain, order="C"), value.dtype.name

@@ -4,22 +4,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ulpfuzz.strategies.dtypes import DTYPES, Shape
-from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.graph import Graph, Node, value_name
 from ulpfuzz.strategies.ops.graph import Step, resolved
 from ulpfuzz.strategies.ops.structure import STRUCTURE
 from ulpfuzz.strategies.tensor import Tensor
 
+_LARGEST_WHOLE = 2**53
+"""A graph holds its integers in float64."""
 
-class Uncovered(UsageError):
-    """The reference does something that cannot be put into a graph."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(f"the reference {what}, which ulpfuzz does not cover")
-        self.what = what
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Uncovered, (self.what,)
+class Uncovered(Exception):
+    """The reference does something that cannot be put into a graph, so it can only be sampled."""
 
 
 class Builder:
@@ -34,6 +29,11 @@ class Builder:
 
     def step(self, op: str, sources: Mapping[str, str], **params: Any) -> Step:
         """Add a node. Raises `CaseError` if the op does not take these."""
+        known = (self.types[name] for name in sources.values() if name in self._constants)
+        sizes = [own.magnitude for own in known if not DTYPES[own.dtype].floating]
+        sizes += [abs(own) for own in params.values() if type(own) is int]
+        if max(sizes, default=0) >= _LARGEST_WHOLE:
+            raise Uncovered("computes with a large integer")
         step = resolved(len(self._nodes) + 1, Node(op, sources, params), self.types, {})
         self._nodes.append(Node(op, step.sources, {name: step.params[name] for name in params}))
         self._steps.append(step)

@@ -3,15 +3,14 @@
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
 
 from ulpfuzz.strategies import layouts
-from ulpfuzz.strategies.errors import UsageError
 
 Function = Callable[..., Any]
 Tensors = Mapping[str, torch.Tensor]
@@ -38,7 +37,7 @@ def _positional_names(functions: Sequence[Function], count: int) -> list[str]:
     return ["input", *(f"input_{number}" for number in range(2, count + 1))][:count]
 
 
-def _free(name: str, taken: Mapping[str, object]) -> str:
+def free_name(name: str, taken: Collection[str]) -> str:
     name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
     while (
         name in taken or keyword.iskeyword(name) or re.fullmatch(_TAKEN, name) or name[0].isdigit()
@@ -52,54 +51,54 @@ def _leaves(value: object) -> Iterator[tuple[str, object]]:
         yield pytree.keystr(path), leaf
 
 
-class Arguments:
-    """The arguments of one call, with a name for each tensor among them.
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """A case holds a complex tensor as real numbers, with one more axis."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
-    The parameters of a module count too, if the kernel is a module that has equal ones.
-    """
+
+class Arguments:
+    """The arguments of one call, with a name for each tensor among them."""
 
     def __init__(
         self, kernel: Function, reference: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         names = _positional_names((reference, kernel), len(args))
         self.given = dict(zip(names, args, strict=True)) | dict(kwargs)
-        self.positional = len(args)
         self.tensors: dict[str, torch.Tensor] = {}
-        self._leaves, self._tree = pytree.tree_flatten((tuple(args), dict(kwargs)))
+        self.leaves, self._tree = pytree.tree_flatten((tuple(args), dict(kwargs)))
         self._positions: dict[str, int] = {}
         paths = [name + path for name, value in self.given.items() for path, _ in _leaves(value)]
-        for position, (path, leaf) in enumerate(zip(paths, self._leaves, strict=True)):
+        for position, (path, leaf) in enumerate(zip(paths, self.leaves, strict=True)):
             if isinstance(leaf, torch.Tensor):
-                name = _free(path, self.tensors)
+                name = free_name(path, self.tensors)
                 self.tensors[name], self._positions[name] = leaf, position
-        self.parameters: dict[str, str] = {}
-        """For each of a module's, its name there."""
-        if isinstance(kernel, torch.nn.Module) and isinstance(reference, torch.nn.Module):
-            own = dict(kernel.named_parameters())
-            for path, tensor in reference.named_parameters():
-                if path in own and own[path].dtype == tensor.dtype and own[path].equal(tensor):
-                    name = _free(path, self.tensors)
-                    self.tensors[name], self.parameters[name] = tensor, path
-        if not self.tensors:
-            raise UsageError("there is no tensor among the arguments")
 
     def rebuilt(self, tensors: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        leaves = list(self._leaves)
+        leaves = list(self.leaves)
         for name, position in self._positions.items():
             leaves[position] = tensors[name]
         args, kwargs = pytree.tree_unflatten(leaves, self._tree)
         return args, kwargs
 
-    def call(self, function: Function, tensors: Tensors, params: Mapping[str, Any]) -> list[Any]:
-        """The function's results in a row, apart from any None."""
-        args, kwargs = self.rebuilt(tensors)
-        if isinstance(function, torch.nn.Module):
-            state = {path: tensors[name] for name, path in self.parameters.items()}
-            state |= {path: buffer.clone() for path, buffer in function.named_buffers()}
-            result = torch.func.functional_call(function, state, args, {**kwargs, **params})
-        else:
-            result = function(*args, **{**kwargs, **params})
-        return [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
+
+class Returned(NamedTuple):
+    """One of the things that a function returned."""
+
+    keys: tuple[str, ...]
+    """The keys, fields and positions that lead to it."""
+    in_dict: bool
+    is_complex: bool
+
+
+def flattened(result: object) -> dict[Returned, Any]:
+    """A function's results in a row, apart from any None."""
+    found = {}
+    for path, leaf in pytree.tree_flatten_with_path(result)[0]:
+        keys = tuple(str(step).strip(".[]'") for step in path)
+        in_dict = any(isinstance(step, pytree.MappingKey) for step in path)
+        if leaf is not None:
+            found[Returned(keys, in_dict, torch.is_tensor(leaf) and leaf.is_complex())] = leaf
+    return found
 
 
 def memory_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -15,16 +15,13 @@ from ulpfuzz.strategies.ops.graph import op_of
 
 from .calling import signature_of
 from .options import Shapes
-from .subject import Subject, Trace
-
-
-def default_params(subject: Subject) -> dict[str, object]:
-    return {name: next(iter(choices)) for name, choices in subject.choices.items()}
+from .subject import Subject
+from .traced import Trace, trace
 
 
 def _tried(subject: Subject, changes: Inputs, params: Params | None = None) -> Trace | None:
     try:
-        return subject.trace(subject.example | dict(changes), params or default_params(subject))
+        return trace(subject, subject.example | dict(changes), params or subject.default_params)
     except CaseError:
         return None
 
@@ -32,7 +29,7 @@ def _tried(subject: Subject, changes: Inputs, params: Params | None = None) -> T
 def on_example(subject: Subject) -> Trace:
     """Raises `UsageError`."""
     try:
-        return subject.trace(subject.example, default_params(subject))
+        return trace(subject, subject.example, subject.default_params)
     except CaseError as error:
         raise UsageError(f"on the example, {error}") from error.__cause__
 
@@ -49,6 +46,8 @@ def _specials(subject: Subject) -> set[int]:
 
 def _domain(graph: Graph, input: str) -> str:
     """What the first op that restricts its operand asks of an input that reaches it."""
+    if graph.sampled:
+        return "positive"  # Nothing shows what it needs, so an example without a sign gets none.
     reached = {input}
     for number, node in enumerate(graph.nodes, 1):
         op = op_of(node)
@@ -62,9 +61,11 @@ def _domain(graph: Graph, input: str) -> str:
     return ""
 
 
-def _kinds(subject: Subject, trace: Trace, sizes: Mapping[str, int]) -> Iterator[tuple[str, Kind]]:
+def _kinds(subject: Subject, traced: Trace, sizes: Mapping[str, int]) -> Iterator[tuple[str, Kind]]:
     for name, tensor in subject.example.items():
-        kind = kind_of(tensor, sizes, trace.indexed, _specials(subject), _domain(trace.graph, name))
+        kind = kind_of(
+            tensor, sizes, traced.indexed, _specials(subject), _domain(traced.graph, name)
+        )
         if kind.name == "mask":
             # A row that is wholly closed has no softmax, which tells the two values apart.
             opened = _tried(subject, {name: replace(tensor, data=np.array(kind.marks[:1]))})
@@ -104,7 +105,7 @@ def _linked(subject: Subject) -> tuple[Shapes, dict[str, int]]:
 def _layouts(subject: Subject, name: str, kind: Kind) -> tuple[str, ...]:
     allowed = list(subject.options.layouts)
     allowed += ["channels_last"] * ("permuted" in allowed)
-    if name in subject.arguments.parameters:
+    if name in subject.state or name in subject.complex:
         return ()
     shares = kind.free and not kind.doubled and not kind.marks
     shares = shares and name not in (*subject.options.mutates, *subject.written)
@@ -114,19 +115,16 @@ def _layouts(subject: Subject, name: str, kind: Kind) -> tuple[str, ...]:
 def interface_of(subject: Subject) -> Interface:
     """As far as it is known before anything has run."""
     params = {name: tuple(choices) for name, choices in subject.choices.items()}
-    return Interface(
-        subject.shapes, params, subject.gradients, traits=tuple(subject.options.traits)
-    )
+    traits, undecided = tuple(subject.options.traits), subject.options.undecided
+    return Interface(subject.shapes, params, subject.gradients, traits=traits, undecided=undecided)
 
 
 def contract_of(subject: Subject) -> Contract:
-    """Raises `UsageError` if the reference fails on the example, or cannot be traced."""
-    trace, options, example = on_example(subject), subject.options, subject.example
-    for name, choices in subject.choices.items():
-        for label in list(choices)[1:]:  # An op that we lack may hide behind any of them.
-            _tried(subject, {}, default_params(subject) | {name: label})
+    """Raises `UsageError` if the reference fails on the example, or cannot be judged."""
+    subject.require_namesakes()
+    traced, options, example = on_example(subject), subject.options, subject.example
     shapes, sizes = _linked(subject)
-    kinds = dict(_kinds(subject, trace, sizes))
+    kinds = dict(_kinds(subject, traced, sizes))
     floats = [name for name, tensor in example.items() if DTYPES[tensor.dtype].floating]
     floats.sort(key=lambda name: not kinds[name].free)
     main = example[floats[0]].dtype if floats else "float32"

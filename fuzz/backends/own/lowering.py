@@ -16,7 +16,7 @@ from ulpfuzz.strategies.ops.spec import Op
 from ulpfuzz.strategies.ops.structure import COMPARISONS
 
 from .aten import Call, tensors_in
-from .building import Builder
+from .building import Builder, Uncovered
 from .memory import Memory, covered
 
 _UNLIKE = ("to", "transpose", "einsum", "index_put", "embedding_bag", "dequantize")
@@ -61,6 +61,13 @@ def _as_ours(call: Call, op: Op) -> dict[str, Any] | None:
         elif name not in _IDLE and (isinstance(value, torch.Tensor) or value != defaults[name]):
             return None
     return {name: value for name, value in found.items() if value is not None}
+
+
+def _written(call: Call) -> int:
+    """How many elements an op writes by index."""
+    if "index_put" in call.name:
+        return int(torch.ops.aten.index(call.arguments["self"], call.arguments["indices"]).numel())
+    return int(call.arguments["source"].numel()) if call.name == "index_copy" else 0
 
 
 class Lowering:
@@ -192,6 +199,10 @@ class Lowering:
             sources = {"input": flat[0], "index": indices(targets), "source": added}
             return [builder.reshaped(builder.add("index_add", sources, dim=0), result.shape)]
         found = call.run(changes=positions).flatten()
+        if flat[1:] and flat[1] in builder.varying:
+            placed = int((found > data["self"].numel()).sum())
+            if placed < _written(call):
+                raise Uncovered("writes twice to one place, and PyTorch gives both a gradient")
         # A zero that it filled in reads some element, and spreading those keeps the sums short.
         spare = torch.arange(len(found), device=found.device) % max(start - 1, 1) + 1
         sources = {

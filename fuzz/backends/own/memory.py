@@ -29,6 +29,13 @@ def covered(dtype: torch.dtype) -> str:
 
 
 def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
+    tensor = (
+        tensor
+        if tensor.layout == torch.strided
+        else tensor._values()
+        if tensor.is_sparse
+        else torch.empty(0)
+    )
     return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
 
 
@@ -69,6 +76,8 @@ class Memory:
         self._held[storage_of(tensor)] = _Held(value, tuple(tensor.shape), tuple(tensor.stride()))
 
     def constant(self, tensor: torch.Tensor) -> str:
+        if tensor.layout != torch.strided or tensor.is_complex():
+            raise Uncovered("uses a sparse or a complex tensor")
         if not tensor.is_floating_point() and dtype_name(tensor.dtype) not in DTYPES:
             tensor = tensor.long()  # A narrow integer type, as old masks have.
         covered(tensor.dtype)

@@ -1,6 +1,7 @@
 """The options of a `Kernel`, checked against its example."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +12,7 @@ from ulpfuzz.arithmetic.traits import TRAITS
 from ulpfuzz.strategies import layouts
 from ulpfuzz.strategies.dtypes import FLOATS, Shape
 from ulpfuzz.strategies.errors import UsageError, shown, unknown
-from ulpfuzz.strategies.graph import Extent
+from ulpfuzz.strategies.graph import UNDECIDED_SHARE, Extent
 from ulpfuzz.strategies.graphfile import read_shape
 
 Shapes = dict[str, tuple[Extent, ...]]
@@ -27,6 +28,9 @@ class Options:
     layouts: Sequence[str] = layouts.KINDS
     mutates: Sequence[str] = ()
     traits: Sequence[str] = ()
+    names: Mapping[str, str | None] = field(default_factory=dict)
+    refuses: Sequence[str] = ()
+    undecided: float = UNDECIDED_SHARE
 
 
 def _listed(option: str, found: Any) -> list[Any]:
@@ -70,7 +74,35 @@ def _function(option: str, found: object) -> object:
     return found
 
 
-def checked(tensors: Collection[str], **given: Any) -> Options:
+def _renamings(option: str, found: object) -> object:
+    pairs = found.items() if isinstance(found, Mapping) else [(None, None)]
+    if not all(isinstance(old, str) and isinstance(new, str | None) for old, new in pairs):
+        raise UsageError(f"{option}: found {shown(found)}; expected {{'gamma': 'weight'}}")
+    return found
+
+
+def _patterns(option: str, found: object) -> list[str]:
+    for pattern in (patterns := _listed(option, found)):
+        if not isinstance(pattern, str) or not pattern:
+            raise UsageError(f"{option}: found {shown(pattern)}; expected a part of a message")
+    return patterns
+
+
+def matches(pattern: str, text: str) -> bool:
+    """A pattern of `refuses` is plain text, or else a regular expression."""
+    try:
+        return pattern in text or bool(re.search(pattern, text))
+    except re.error:
+        return False
+
+
+def _share(option: str, found: object) -> object:
+    if isinstance(found, bool) or not isinstance(found, int | float) or not 0 <= found <= 1:
+        raise UsageError(f"{option}: found {shown(found)}; expected a share from 0 to 1")
+    return float(found)
+
+
+def checked(**given: Any) -> Options:
     """From the keyword arguments of `Kernel`, of which None is absent. Raises `UsageError`."""
     readers: dict[str, Callable[[str, Any], Any]] = {
         "params": partial(_each, read=_choices),
@@ -79,7 +111,10 @@ def checked(tensors: Collection[str], **given: Any) -> Options:
         "where": _function,
         "dtypes": lambda name, found: _names(name, _choices(name, found), "dtype", FLOATS),
         "layouts": partial(_names, what="layout", valid=layouts.KINDS),
-        "mutates": partial(_names, what="tensor", valid=tensors),
+        "mutates": lambda name, found: tuple(map(str, _listed(name, found))),
+        "names": _renamings,
+        "refuses": _patterns,
+        "undecided": _share,
         "traits": partial(_names, what="trait", valid=TRAITS),
     }
     return Options(**{k: readers[k](k, found) for k, found in given.items() if found is not None})

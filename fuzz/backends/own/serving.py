@@ -3,16 +3,28 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import torch
+
+from ulpfuzz.oracle.runs import EAGER, Run
+from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.contract import Contract
 from ulpfuzz.strategies.graph import Graph, Inputs, Params
 
+from ..sampling.doubt import why_in_doubt
+from ..sampling.runs import Function, run_of
+from .calling import Tensors
 from .example import contract_of
-from .subject import Subject
+from .running import Pass, run_kernel
+from .subject import REFERENCE, Subject
+from .tensors import as_torch
+from .traced import trace
 
 
 class Served:
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.run = subject, subject.run
+        self.subject = subject
+        self.missing_gradients: list[str] = []
+        """A line for each, from the kernel's last run."""
 
     @cached_property
     def contract(self) -> Contract:
@@ -38,4 +50,29 @@ class Served:
         return self.subject.first_admitted(candidates)
 
     def graph(self, inputs: Inputs, params: Params) -> Graph:
-        return self.subject.trace(inputs, params).graph
+        return trace(self.subject, inputs, params).graph
+
+    def state(self) -> Inputs:
+        """The parameters and buffers as they are. A stored case may have been without them."""
+        return {name: self.subject.example[name] for name in self.subject.state}
+
+    def run(self, tensors: Tensors, params: Params, count: int, seeds: Tensors) -> Tensors:
+        """The kernel. Stored repro scripts call this."""
+        subject = self.subject
+        tensors = {name: subject.tensors[name] for name in subject.state} | dict(tensors)
+        results, self.missing_gradients = run_kernel(subject, tensors, params, count, seeds)
+        return results
+
+    def _reference(self, case: Case, laid_out: bool = False) -> Function:
+        with torch.inference_mode(False):
+            tensors = {name: as_torch(own, laid_out) for name, own in case.tensors.items()}
+        seeds = {output: tensors[name] for output, name in case.cotangents.items()}
+        return lambda mode: Pass(self.subject, REFERENCE, case.params, seeds).run(tensors, mode)[0]
+
+    def sample(self, case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[Run]:
+        """Only the eager run has the case's layouts, as the kernel had."""
+        functions = {eager: self._reference(case, eager) for eager in {n == EAGER for n in numbers}}
+        return [run_of(functions[number == EAGER], case, traits, number) for number in numbers]
+
+    def why_in_doubt(self, case: Case) -> str:
+        return why_in_doubt(self._reference(case), case)

@@ -1,79 +1,86 @@
-"""A kernel with its reference: tracing the one and running the other, on tensors by name."""
+"""A kernel with its reference: their tensors by name, their options, and one call of either."""
 
 import math
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
-from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
-from ulpfuzz.strategies.errors import CaseError, UsageError, unknown
-from ulpfuzz.strategies.graph import Graph, Inputs, Params, output_name
-from ulpfuzz.strategies.layouts import JUNK
+from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.errors import CaseError, UsageError, described, unknown
+from ulpfuzz.strategies.graph import Extent, Params, output_name
 from ulpfuzz.strategies.tensor import Tensor
 
-from .. import guard
-from .calling import Arguments, Function, Tensors, copied, same_bytes
+from .backward import nodes_behind
+from .binding import bound, current
+from .calling import Arguments, Function, Returned, Tensors, as_real, flattened, free_name
 from .memory import dtype_name
-from .options import Options, checked, declared_shapes, inferred_shapes, where_names
-from .tracing import Tracer
+from .options import checked, declared_shapes, inferred_shapes, where_names
+from .state import Held, held_by, paired, without_namesake
+from .watching import Watching
 
-_REFUSALS = NotImplementedError, ValueError, AssertionError
-
-
-class InputChanged(Exception):
-    """A kernel has written to an input that it may only read."""
-
-
-class OutOfBounds(Exception):
-    """A kernel has written to the gaps or margins around an input."""
+KERNEL, REFERENCE = 0, 1
+SIDES = ("kernel", "reference")
 
 
 @dataclass(frozen=True)
-class Trace:
-    graph: Graph
-    indexed: Collection[int]
-    """The lengths of the axes that the reference has indexed."""
-    finite: bool
-    """Whether all of its own results were."""
+class Called:
+    """One call of the kernel or of the reference. Its modules still hold the case's values."""
+
+    returned: dict[Returned, Any]
+    after: dict[str, torch.Tensor]
+    """Each input as the call has left it."""
+    spare: dict[Held, torch.Tensor]
+    """The same for each buffer that is no input of the case."""
+    leaves: dict[str, torch.Tensor]
+    """The parameters, which get their gradients themselves."""
+    replaced: Collection[str]
+    """The buffers in whose place the module has put another tensor."""
 
 
-def _label(choice: object) -> object:
-    """A choice of a parameter, as a case file can hold it."""
-    plain = choice is None or type(choice) in (bool, int, str)
-    if plain or (type(choice) is float and math.isfinite(choice)):
-        return choice
-    return getattr(choice, "__name__", None) or repr(choice)
+@dataclass(frozen=True)
+class Survey:
+    """What one plain run of the reference shows."""
+
+    returned: list[Returned]
+    results: list[Any]
+    after: dict[str, torch.Tensor]
+    written: frozenset[str]
+    own_backward: bool
+    """Whether it has a `torch.autograd.Function`, whose gradient no trace would show."""
 
 
-def described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+def _labels(choices: Sequence[Any]) -> dict[object, Any]:
+    """The choices of a parameter, under labels that a case file can hold."""
+
+    def label(choice: object) -> object:
+        plain = choice is None or type(choice) in (bool, int, str)
+        if plain or (type(choice) is float and math.isfinite(choice)):
+            return choice
+        return getattr(choice, "__name__", None) or re.sub(r" at 0x\w+", "", repr(choice))
+
+    labels = list(map(label, choices))
+    return {
+        f"{own}#{number}" if own in labels[number:] else own: choice
+        for number, (own, choice) in enumerate(zip(labels, choices, strict=True), 1)
+    }
 
 
-def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
-    """On the CPU. It is contiguous unless it is to be `laid_out`."""
-    values = torch.tensor(portable(tensor.array), dtype=getattr(torch, tensor.dtype))
-    if not laid_out or tensor.layout == "contiguous":
-        return values
-    view = values.new_full([tensor.span], JUNK).as_strided(
-        tensor.distinct_shape, tensor.steps, tensor.offset
-    )
-    return view.copy_(values[tuple(map(slice, tensor.distinct_shape))]).expand(tensor.shape)
-
-
-def exported(value: torch.Tensor) -> tuple[Array, str]:
-    dtype, value = dtype_name(value.dtype), value.detach().cpu()
-    wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
-    return np.asarray(wide.numpy(force=True), order="C"), dtype
-
-
-def _guarded(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    found: torch.Tensor = guard.guard_tensor(name, copied(tensor, device), writable=True)
-    return found
+def _compiling(side: int) -> AbstractContextManager[Any]:
+    """A compiled kernel must not fall back to eager PyTorch after a few shapes, and a compiled
+    reference must, since its ops are watched.
+    """
+    if (dynamo := sys.modules.get("torch._dynamo")) is None:
+        return nullcontext()
+    if side == REFERENCE:
+        return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
+    return dynamo.config.patch(**limits, suppress_errors=False)  # type: ignore[no-any-return]
 
 
 class Subject:
@@ -85,34 +92,81 @@ class Subject:
         kwargs: Params,
         **options: Any,
     ) -> None:
-        """Raises `UsageError` for what is wrong before anything has run."""
-        for name, function in (("kernel", kernel), ("reference", reference)):
+        """Raises `UsageError` for what is wrong before the kernel has run."""
+        self.kernel, self.reference = self.functions = kernel, reference
+        for name, function in zip(SIDES, self.functions, strict=True):
             if not callable(function):
                 raise UsageError(f"{name}: found {type(function).__name__}; expected a function")
-        self.kernel, self.reference = kernel, reference
-        self.arguments = Arguments(kernel, reference, args, kwargs)
-        self.tensors = self.arguments.tensors
-        for name, tensor in self.tensors.items():
-            if dtype_name(tensor.dtype) not in DTYPES:
-                raise UsageError(f"{name}: {unknown('dtype', dtype_name(tensor.dtype), DTYPES)}")
+        self.arguments, self.options = (
+            Arguments(kernel, reference, args, kwargs),
+            checked(**options),
+        )
+        self.choices = {name: _labels(own) for name, own in self.options.params.items()}
+        self.default_params = {name: next(iter(own)) for name, own in self.choices.items()}
+        self._differentiates = torch.is_grad_enabled()
+        self._held = [held_by(own, self.arguments.leaves) for own in self.functions]
+        self.pairing = paired(self._held[KERNEL], self._held[REFERENCE], self.options.names)
+        self._surveys: dict[object, Survey] = {}
+        parameters = [pair for pair in self.pairing.pairs if self._compares(*pair)]
+        self._take(parameters)
+        if buffers := [pair for pair in self.pairing.pairs if pair[REFERENCE].owner]:
+            # A buffer that is only read is a constant, such as a table of angles.
+            changed = self._written_anywhere()
+            self._take(parameters + [pair for pair in buffers if pair[REFERENCE].name in changed])
+        upstream = (
+            name for name in self.options.mutates if re.fullmatch(r"grad_output(_\d+)?", name)
+        )
+        for name in set(self.options.mutates) - {*self.tensors, *upstream}:
+            raise UsageError(f"mutates: {unknown('tensor', name, [*self.tensors, 'grad_output'])}")
+        self._name_sizes()
+
+    def _compares(self, mine: Held, other: Held) -> bool:
+        """What both functions merely refer to is a constant, unless gradients are being tested."""
+        if other.owner or dtype_name(as_real(other.tensor).dtype) not in DTYPES:
+            return False
+        tested = any(tensor.requires_grad for tensor in self.arguments.tensors.values())
+        wanted = self._differentiates and tested and other.tensor.requires_grad
+        return wanted or not (mine.variable and other.variable)
+
+    def _take(self, pairs: Sequence[tuple[Held, Held]]) -> None:
+        """Make these the case's tensors, after the arguments."""
+        given, self.state = dict(self.arguments.tensors), dict[str, tuple[Held, Held]]()
+        for pair in pairs:
+            name = free_name(pair[REFERENCE].path or pair[REFERENCE].variable, given)
+            tensor = min((own.tensor for own in pair[::-1]), key=torch.Tensor.element_size)
+            wanted = any(own.tensor.requires_grad for own in pair)
+            given[name], self.state[name] = tensor.detach().requires_grad_(wanted), pair
+        if not given:
+            raise UsageError("there is no tensor among the arguments")
+        for name, tensor in given.items():
             if tensor.layout != torch.strided or tensor.is_meta:
                 raise UsageError(f"{name}: expected a dense tensor that has values")
-        self.options: Options = checked(self.tensors, **options)
-        self.choices = {k: {_label(c): c for c in own} for k, own in self.options.params.items()}
-        wanted = (name for name, tensor in self.tensors.items() if tensor.requires_grad)
-        self.gradients = tuple(wanted) if torch.is_grad_enabled() else ()
-        self.written: set[str] = set()
-        """The inputs that the reference was seen to change."""
-        self.detached: list[str] = []
-        """The outputs from which no gradient flowed in the last run."""
-        self._name_sizes()
+            if dtype_name(as_real(tensor).dtype) not in DTYPES:
+                raise UsageError(f"{name}: {unknown('dtype', dtype_name(tensor.dtype), DTYPES)}")
+        self.complex = {name for name, tensor in given.items() if tensor.is_complex()}
+        self.tensors = {name: as_real(tensor.detach()) for name, tensor in given.items()}
+        self.gradients = tuple(
+            k for k, t in given.items() if t.requires_grad and self._differentiates
+        )
+        self._surveys.clear()
+
+    def require_namesakes(self) -> None:
+        """Raises `UsageError` for a gradient or a changed buffer that has no counterpart."""
+        for side, alone in enumerate(self.pairing.alone):
+            for own in alone:
+                changed = side == REFERENCE and own.owner and own.name in self._written_anywhere()
+                learnt = own.tensor.requires_grad and self._differentiates and not own.variable
+                if changed or learnt:
+                    raise UsageError(without_namesake(own, SIDES[side], SIDES[1 - side]))
 
     def called_with(self, args: Sequence[Any], kwargs: Params) -> "Subject":
         """On other arguments. If they lie outside the declared shapes, those are left out."""
         options = dict(vars(self.options))
-        options["params"] = {k: [v] for k, v in kwargs.items() if k in self.choices}
-        for name in options["params"]:
-            options["params"][name] += [c for c in self.options.params[name] if c != kwargs[name]]
+        options["params"] = {
+            name: [value, *(own for own in self.options.params[name] if _differ(own, value))]
+            for name, value in kwargs.items()
+            if name in self.choices
+        }
         own = {name: value for name, value in kwargs.items() if name not in self.choices}
         with suppress(UsageError):
             return Subject(self.kernel, self.reference, args, own, **options)
@@ -120,14 +174,17 @@ class Subject:
         return Subject(self.kernel, self.reference, args, own, **options)
 
     def _name_sizes(self) -> None:
-        shapes = {name: tuple(tensor.shape) for name, tensor in self.tensors.items()}
-        fixed = {name: shapes.pop(name) for name in self.arguments.parameters}
+        shapes = {
+            k: tuple(t.shape)[: t.ndim - (k in self.complex)] for k, t in self.tensors.items()
+        }
+        fixed = {name: shapes.pop(name) for name in self.state}
         lengths = {length for shape in fixed.values() for length in shape}
         if self.options.shapes is None:
             self.shapes, self.sizes = inferred_shapes(shapes, lengths)
         else:
             self.shapes, self.sizes = declared_shapes(self.options.shapes, shapes)
         self.shapes |= inferred_shapes(fixed, lengths)[0]
+        self.shapes |= {name: (*self.shapes[name], Extent("", 2)) for name in self.complex}
         named = self.sizes if self.options.shapes else ()
         for name in (name for name in self.options.dims if name not in named):
             raise UsageError(f"dims: {unknown('size', name, named)}; `shapes` names the sizes")
@@ -159,110 +216,100 @@ class Subject:
                 raise UsageError(f"where: raised {described(error)} for {candidate}") from error
         return None
 
-    def _outputs(self, who: str, results: list[Any], tensors: Tensors) -> dict[str, torch.Tensor]:
+    def _as_given(self, name: str, tensor: torch.Tensor, side: int) -> torch.Tensor:
+        tensor = torch.view_as_complex(tensor) if name in self.complex else tensor
+        own = [held.tensor.dtype for held in self.state.get(name, ())]
+        # A twin in another dtype keeps that.
+        widened = own and own[side].itemsize > own[1 - side].itemsize
+        return tensor.to(own[side]) if widened else tensor
+
+    @contextmanager
+    def called(
+        self,
+        side: int,
+        tensors: Tensors,
+        params: Params,
+        wanted: Collection[str] = (),
+        watching: Watching | None = None,
+    ) -> Iterator[Called]:
+        """The caller has made each argument require a gradient, if it is `wanted`."""
+        state = {pair[side]: name for name, pair in self.state.items()}
+        buffers = (own for own in self._held[side] if own.owner and own not in state)
+        spare = {own: own.tensor.detach().clone() for own in buffers}
+        with ExitStack() as stack:
+            stack.enter_context(_compiling(side))
+            if watching:
+                by_path = {own.name: tensor for own, tensor in spare.items()}
+                stack.enter_context(watching.watching(by_path | dict(tensors)))
+            given = {name: self._as_given(name, own, side) for name, own in tensors.items()}
+            values = spare | {own: given[name] for own, name in state.items()}
+            stack.enter_context(bound(values, [own for own in state if state[own] in wanted]))
+            args, kwargs = self.arguments.rebuilt(given)
+            result = self.functions[side](*args, **{**kwargs, **self.chosen(params)})
+            now = {own: as_real(current(own).detach()) for own in values}
+            after = dict(tensors) | {k: now[own].to(tensors[k].dtype) for own, k in state.items()}
+            yield Called(
+                flattened(result),
+                after,
+                {own: now[own] for own in spare},
+                {name: own.tensor for own, name in state.items()},
+                [state.get(own, own.name) for own in values if current(own) is not own.tensor],
+            )
+
+    def surveyed(self, tensors: Tensors, params: Params) -> Survey:
+        """Raises `CaseError` if the reference refuses these, and `UsageError` if nothing can
+        judge it.
+        """
+        watching, fresh = Watching(), {}
+        try:
+            with torch.inference_mode(False), torch.enable_grad():
+                for name, tensor in tensors.items():
+                    own = tensor.clone(memory_format=torch.contiguous_format)
+                    wanted = name in self.gradients and name not in self.state
+                    fresh[name] = own.requires_grad_().clone() if wanted else own
+                with self.called(REFERENCE, fresh, params, self.gradients, watching) as called:
+                    results = list(called.returned.values())
+                    nodes = nodes_behind([*results, *called.after.values()])
+        except Exception as error:
+            if watching.failure is None:
+                raise CaseError("", f"the reference raised {described(error)}") from error
+        if watching.failure:
+            raise watching.failure
+        own_backward = any(isinstance(node, torch.autograd.function.FunctionCtx) for node in nodes)
+        written = frozenset({*watching.written, *called.replaced})
+        return Survey(list(called.returned), results, called.after, written, own_backward)
+
+    def survey(self, params: Params) -> Survey | None:
+        """On the example, without its tensors. None if the reference refuses it."""
+        if (key := tuple(params.items())) not in self._surveys:
+            with suppress(CaseError):
+                self._surveys[key] = replace(
+                    self.surveyed(self.tensors, params), results=[], after={}
+                )
+        return self._surveys.get(key)
+
+    def _written_anywhere(self) -> set[str]:
+        choices = ({name: label} for name, own in self.choices.items() for label in own)
+        surveys = (self.survey(self.default_params | choice) for choice in ({}, *choices))
+        return {name for survey in surveys if survey for name in survey.written}
+
+    @cached_property
+    def written(self) -> list[str]:
+        """The inputs that the reference changes, for any choice of a parameter."""
+        names = self._written_anywhere()
+        return [name for name in self.tensors if name in names]
+
+    def outputs(self, side: int, results: Sequence[Any], after: Tensors) -> dict[str, torch.Tensor]:
         """A function that returns nothing works in place, so what it writes is its output."""
         for result in (result for result in results if not isinstance(result, torch.Tensor)):
-            raise UsageError(f"the {who} returned a {type(result).__name__}; expected tensors")
-        written = {name: tensors[name] for name in tensors if name in self.written}
-        named = {output_name(n): t for n, t in enumerate(results or written.values(), 1)}
+            raise UsageError(
+                f"the {SIDES[side]} returned a {type(result).__name__}; expected tensors"
+            )
+        written = {name: after[name] for name in self.written}
+        given = [as_real(result.to_dense()) for result in results] or written.values()
+        named = {output_name(number): tensor for number, tensor in enumerate(given, 1)}
         return named | ({f"{name}_after": t for name, t in written.items()} if results else {})
 
-    def trace(self, inputs: Inputs, params: Params) -> Trace:
-        """Raises `CaseError` if the reference refuses these, or else `UsageError`."""
-        tensors = {k: as_torch(inputs[k]).to(t.device) for k, t in self.tensors.items()}
-        tracer, chosen = (
-            Tracer({k: inputs[k] for k in tensors}, self.gradients),
-            self.chosen(params),
-        )
-        try:
-            with tracer.watching(tensors):
-                results = self.arguments.call(self.reference, tensors, chosen)
-        except Exception as error:
-            if tracer.failure is None:
-                raise CaseError("", f"the reference raised {described(error)}") from error
-        if tracer.failure:
-            raise tracer.failure
-        self.written |= tracer.written
-        if not (outputs := self._outputs("reference", results, tensors)):
-            raise UsageError("the reference returned no tensor, and changed none")
-        if all(map(torch.numel, tensors.values())) and not any(map(torch.numel, outputs.values())):
-            raise CaseError("", "every output of the reference is empty")
-        graph = tracer.builder.graph({k: tracer.value_of(t) for k, t in outputs.items()})
-        finite = all(np.isfinite(exported(tensor)[0]).all() for tensor in outputs.values())
-        return Trace(graph, tracer.lowering.indexed, finite)
 
-    def _copies(self, tensors: Tensors, wanted: Collection[str]) -> tuple[Tensors, Tensors]:
-        """The leaves that get the gradients, and what the kernel is given."""
-        guard.guarded.clear()
-        leaves = {k: _guarded(k, tensors[k], t.device) for k, t in self.tensors.items()}
-        given = dict(leaves)
-        for name in wanted:
-            leaves[name].requires_grad_()
-            if name in (*self.options.mutates, *self.written):  # A leaf may not be written to.
-                given[name] = _guarded(name, leaves[name], leaves[name].device).copy_(leaves[name])
-        return leaves, given
-
-    def _declines(self, error: Exception, tensors: Tensors, params: Params) -> bool:
-        """A trace runs on contiguous tensors, so it has not asked the reference about others."""
-        if isinstance(error, _REFUSALS):
-            return True
-        try:
-            with torch.no_grad():
-                self.arguments.call(self.reference, self._copies(tensors, ())[1], params)
-        except Exception:
-            return True
-        return False
-
-    def _called(
-        self, given: Tensors, leaves: Tensors, params: Params, count: int, seeds: Tensors
-    ) -> dict[str, torch.Tensor]:
-        outputs = self._outputs("kernel", self.arguments.call(self.kernel, given, params), given)
-        if (found := sum(name.startswith("output") for name in outputs)) != count:
-            raise UsageError(f"the kernel gives {found} outputs, and the reference {count}")
-        results = {name: output.detach().clone() for name, output in outputs.items()}
-        if not seeds or any(outputs[name].shape != seed.shape for name, seed in seeds.items()):
-            return results
-        return results | self._gradients(outputs, leaves, seeds)
-
-    def _gradients(
-        self, outputs: Tensors, leaves: Tensors, seeds: Tensors
-    ) -> dict[str, torch.Tensor]:
-        """One that the kernel does not give counts as zero."""
-        self.detached = [name for name in seeds if not outputs[name].requires_grad]
-        live = {name: outputs[name] for name in seeds if name not in self.detached}
-        inputs = [leaves[name] for name in self.gradients]
-        upstream = [copied(seeds[name], out.device).to(out.dtype) for name, out in live.items()]
-        found = (
-            torch.autograd.grad(list(live.values()), inputs, upstream, materialize_grads=True)
-            if live
-            else map(torch.zeros_like, inputs)
-        )
-        return {f"grad_{name}": own for name, own in zip(self.gradients, found, strict=True)}
-
-    def run(
-        self, tensors: Tensors, params: Params, count: int, seeds: Tensors
-    ) -> dict[str, torch.Tensor]:
-        """The kernel's `count` outputs on copies of these tensors, and the gradients for `seeds`.
-
-        Raises `NotImplementedError` for a refusal, `OutOfBounds` and `InputChanged`.
-        """
-        chosen = self.chosen(params)
-        with torch.enable_grad():
-            leaves, given = self._copies(tensors, self.gradients if seeds else ())
-            try:
-                results = self._called(given, leaves, chosen, count, seeds)
-            except UsageError:
-                raise
-            except Exception as error:
-                if self._declines(error, tensors, chosen):
-                    raise NotImplementedError(described(error)) from error
-                raise
-        for _, name in guard.damage():
-            raise OutOfBounds(f"the kernel wrote beside its input {name}")
-        for name in (name for name in given if name not in self.options.mutates):
-            if same_bytes(tensors[name], given[name]):
-                results.pop(f"{name}_after", None)  # Only the reference works in place.
-            elif name not in self.written:
-                advice = f"declare mutates=[{name!r}] if it may"
-                raise InputChanged(f"the kernel changed its input {name}; {advice}")
-        return results
+def _differ(a: object, b: object) -> bool:
+    return a is not b and not (type(a) in (bool, int, float, str) and repr(a) == repr(b))

@@ -12,68 +12,41 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ulpfuzz.strategies.tensor import Tensor
 
 from . import rewrites
-from .aten import Call, is_whole, tensors_in
+from .aten import STATISTICS, Call, is_whole, tensors_in
 from .building import Builder, Uncovered
 from .lowering import Lowering
 from .memory import Memory, is_dense, storage_of
+from .watching import Watching
 
 _CUSTOM_FUNCTION = inspect.unwrap(torch.autograd.Function.apply).__code__
-_EXITS = ("numpy", "__array__", "__dlpack__", "data_ptr", "tolist")
-"""The methods by which values leave a tensor without any op being dispatched."""
-
-
-class _Exits(TorchFunctionMode):
-    def __init__(self, leaving: Callable[[str, torch.Tensor], None]) -> None:
-        self._leaving = leaving
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if (name := getattr(func, "__name__", "")) in _EXITS:
-            self._leaving(name, args[0])
-        return func(*args, **(kwargs or {}))
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if is_dense(tensor) else tensor.clone(memory_format=torch.contiguous_format)
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(Watching):  # type: ignore[no-untyped-call]
     def __init__(self, inputs: Mapping[str, Tensor], gradients: Collection[str]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.builder = Builder(inputs, gradients)
         self._memory = Memory(self.builder)
         self.lowering = Lowering(self.builder, self._memory)
-        self._own: dict[object, str] = {}
-        """The memory that the reference may write to. That of an input has its name."""
         self._conditions: list[str] = []
         """The values that it has branched on."""
-        self.written: set[str] = set()
-        """The inputs that it has changed."""
-        self.failure: Uncovered | None = None
-        """Kept, since PyTorch or the reference may catch it on its way out."""
         self._spelling: set[object] = set()
         """The ops that are being decomposed. A decomposition may end in the op itself."""
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # The wrapper that skips it would import it, which takes seconds.
-
     @contextmanager
     def watching(self, tensors: Mapping[str, torch.Tensor]) -> Iterator[None]:
-        """`tensors` are the inputs, contiguous and each in memory of its own."""
         for name, tensor in tensors.items():
-            self._own[storage_of(tensor)] = name
-            if not is_whole(tensor):
+            if name in self.builder.types and not is_whole(tensor):
                 self._memory.assign(tensor, name)
-        with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd(), _Exits(self._left), self:
+        with torch._C._AutoDispatchBelowAutograd(), super().watching(tensors):
             yield
 
     def value_of(self, tensor: torch.Tensor) -> str:
@@ -83,26 +56,17 @@ class Tracer(TorchDispatchMode):
             value = self.builder.add("assuming", {"input": value, "source": condition})
         return value
 
-    def _left(self, method: str, tensor: torch.Tensor) -> None:
-        if self._memory.holds(tensor) and not is_whole(tensor):
-            self.failure = Uncovered(f"computes outside PyTorch, through {method}()")
-            raise self.failure
+    def _leaving(self, method: str, tensor: torch.Tensor) -> None:
+        if self._memory.holds(tensor):
+            super()._leaving(method, tensor)
         self._taken_out(None, [tensor])
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        call = Call.of(func, args, kwargs or {})
+    def _ran(self, call: Call) -> Any:
         try:
-            result = self._traced(call)
+            return self._traced(call)
         except Uncovered as error:
             self.failure = error
             raise
-        given = () if call.name == "lift_fresh" else set(map(storage_of, call.operands))
-        for key in map(storage_of, tensors_in(result)):
-            if key not in given:
-                self._own.setdefault(key, "")
-        return result
 
     def _certain(self, tensors: Sequence[torch.Tensor]) -> bool:
         """Whether these are integers that no float has gone into. PyTorch's are then exact."""
@@ -110,8 +74,6 @@ class Tracer(TorchDispatchMode):
 
     def _traced(self, call: Call) -> Any:
         if not call.composite:
-            if torch.Tag.nondeterministic_seeded in call.function.tags:
-                raise Uncovered(f"draws random numbers in {call.function}")
             if call.views:
                 return self._viewed(call)
             if call.written:
@@ -160,26 +122,23 @@ class Tracer(TorchDispatchMode):
         return result
 
     def _lowered(self, call: Call) -> Any:
-        # A norm updates its running statistics without saying so.
-        running = [
-            k for k, v in call.arguments.items() if k.startswith("running_") and v is not None
-        ]
-        result = call.run(changes={name: call.arguments[name].clone() for name in running})
+        running = {name: call.arguments[name].clone() for name in STATISTICS if call.changed}
+        result = call.run(changes=running)
         results = tensors_in(result)
         if self._certain(results + call.operands):
             return result
         if {*map(storage_of, results)} & {*map(storage_of, call.operands)}:
             return NotImplemented
-        values = self.lowering.values(call, results)
-        return NotImplemented if values is None else self._settled(result, values)
+        if (values := self.lowering.values(call, [*results, *running.values()])) is None:
+            return NotImplemented
+        for name, value in zip(running, values[len(results) :], strict=True):
+            self._memory.write(call.arguments[name], self.builder.detached(value))
+            call.arguments[name].copy_(running[name])
+        return self._settled(result, values[: len(results)])
 
     def _changed(self, call: Call) -> Any:
         """An op in place, or with `out=`: its plain form, and then a write."""
         targets = call.written
-        for key in map(storage_of, targets):
-            if key not in self._own:
-                raise Uncovered(f"changes a tensor that is not its argument, in {call.function}")
-            self.written |= {self._own[key]} - {""}
         if self._certain(call.operands):
             return call.run()
         if call.out_of_place is None:
@@ -223,6 +182,8 @@ class Tracer(TorchDispatchMode):
         if not results or not operands:
             self._taken_out(result, operands)
             return result
+        if call.changed:
+            raise Uncovered(f"calls {call.function}")
         if (spelt := self._decomposed(call)) is not NotImplemented:
             return spelt
         if not all(map(is_whole, results)):

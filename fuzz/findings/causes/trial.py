@@ -49,7 +49,7 @@ class Trial:
         actual, together = run.outputs[failure.output][0], bool(failure.comparison.ensemble)
         judge = failure.outcome.judge
         if judge is None or judge.case is not failure.case or judge.max_ulp is not None:
-            judge = Judge(failure.case)
+            judge = Judge(failure.case, sampler=runner.sample)
         return cls(runner, judge, run.route, failure.output, actual, together, lenient)
 
     @property
@@ -99,6 +99,9 @@ class Trial:
         scale = float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
         return self.error / scale if scale else 0
 
+    def _judge_of(self, case: Case) -> Judge:
+        return Judge(case, sampler=self.runner.sample)
+
     def _beside(self, judge: Judge, traits: Collection[str] = ()) -> Errors:
         return judge.errors(self.output, self._actual, self.runner.traits | set(traits))
 
@@ -125,7 +128,7 @@ class Trial:
         """Whether this is the right result for another case, and not just within a wider budget."""
         if other is None or other.outputs.get(self.output) != self.case.outputs[self.output]:
             return False
-        errors = self._beside(judge := Judge(other).only_for(self.output))
+        errors = self._beside(judge := self._judge_of(other).only_for(self.output))
         if self.together:
             return not ((errors.excess > 1).any() or self._atypical(judge))
         differs = (errors.budget < np.inf) & ((errors.exact != self.errors.exact) | self._lenient)
@@ -137,7 +140,7 @@ class Trial:
             return False
         if not self.failing.any():
             return self.equals(other)
-        errors = self._beside(Judge(other).only_for(self.output))
+        errors = self._beside(self._judge_of(other).only_for(self.output))
         alike = np.abs(errors.exact - self.errors.exact) <= errors.budget
         return bool((~alike & (errors.budget < np.inf))[self.failing].any())
 
@@ -154,7 +157,9 @@ class Trial:
         values, dtype = run.outputs.get(self.output, (None, ""))
         if values is None or not values.size or (values.shape, dtype) != case.outputs[self.output]:
             return None
-        return Trial(self.runner, Judge(case), self.route, self.output, values, self.together)
+        return Trial(
+            self.runner, self._judge_of(case), self.route, self.output, values, self.together
+        )
 
     def on_memory(self, pattern: str) -> "Trial | None":
         """The same case once more, with new memory filled with this pattern."""

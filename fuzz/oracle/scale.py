@@ -1,0 +1,191 @@
+"""The size of an output's elements, and what that makes of their budgets.
+
+A budget is *wide* where a real fault could hide in it, and an element is *judged* only where its
+budget is well below the size of the values around it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
+from ulpfuzz.strategies.tensor import Tensor
+
+_MASKING = -1e4
+"""A value at or below this may be a mask's fill, which says nothing of the others' size."""
+_NARROW_ROUNDINGS, _WIDE_ROUNDINGS = 4, 128
+"""An error of so many roundoffs of its neighbours' size is one that any correct kernel may have."""
+_SLIGHT = 4
+_MANY = 1 / 16
+_NOISE = 2.0**-20
+"""Exact values this far below their budgets are zeros, with what float64 has left of its own."""
+_UNDERFLOW = 8 * DTYPES["float32"].smallest_normal
+
+
+def pooled(sizes: Array, width: int) -> Array:
+    """For each element of rows of this width: the root mean square of its row or of its column,
+    whichever is less. In a single row, that is at most twice the median of those above 0.
+    """
+    if (peak := sizes.max(initial=0)) == 0:
+        return np.zeros(sizes.shape)
+    squares = np.square(sizes / peak).reshape(-1, width)
+    if 1 in squares.shape:
+        median = np.median(sizes[sizes > 0])
+        return np.full(sizes.shape, min(np.sqrt(squares.mean()) * peak, 2 * median))
+    rows, columns = squares.mean(1, keepdims=True), squares.mean(0)
+    return np.asarray(np.sqrt(np.minimum(rows, columns)) * peak).ravel()
+
+
+def row_length(shape: Shape) -> int:
+    return next((size for size in reversed(shape) if size > 1), 1)
+
+
+def coarsest(case: Case, name: str) -> DType:
+    """Of the dtypes of floats that the case reads, and that this output has."""
+    names = case.outputs[name].dtype, *(tensor.dtype for tensor in case.inputs.values())
+    floats = [DTYPES[own] for own in names if DTYPES[own].has_gradient]
+    return min(floats, key=lambda dtype: dtype.precision, default=DTYPES["float32"])
+
+
+def _largest_ordinary(tensor: Tensor) -> float:
+    if tensor.magnitude < -_MASKING:
+        return tensor.magnitude
+    values = portable(tensor.array)
+    return float(np.abs(values).max(initial=0, where=(values > _MASKING) & (values < np.inf)))
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """Of a stretch of an output, flattened."""
+
+    case: Case
+    name: str
+    exact: Array
+    ulp: Array
+    width: int
+    """The length of its rows."""
+
+    @cached_property
+    def _own(self) -> Array:
+        size = np.abs(self.exact, dtype=float)
+        return np.where(size < np.inf, size, 0)
+
+    @property
+    def ordinary(self) -> Array:
+        """Where the value is finite, and no mask's."""
+        return np.asarray((self.exact > _MASKING) & (self.exact < np.inf))
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.where(self.ordinary, self._own, 0)
+
+    @cached_property
+    def _large(self) -> float:
+        """The size that only a hundredth of those that are not 0 exceed."""
+        sizes = self._sizes[self._sizes > 0]
+        position = (sizes.size - 1) * 99 // 100
+        return float(np.partition(sizes, position)[position]) if sizes.size else 0
+
+    @cached_property
+    def nearby(self) -> Array:
+        """An element's own size, or that of its neighbours if they are larger."""
+        around = pooled(np.minimum(self._sizes, self._large), self.width)
+        return np.asarray(np.maximum(self._own, around))
+
+    @cached_property
+    def _of_inputs(self) -> float:
+        """The size of the largest input, and for a gradient that times the upstream one's."""
+
+        def largest(names: Iterable[str]) -> float:
+            tensors = (self.case.tensors[name] for name in names)
+            return max(
+                (_largest_ordinary(t) for t in tensors if DTYPES[t.dtype].floating), default=1
+            )
+
+        seeds = self.case.cotangents.values()
+        forward = largest(name for name in self.case.inputs if name not in seeds)
+        return max(forward, 1) * largest(seeds) if "grad_" in self.name else forward
+
+    @cached_property
+    def slight(self) -> float:
+        """A few roundoffs of the inputs' size. Where a result is far smaller than that, another
+        form of the same formula may cancel although the reference's does not.
+        """
+        if not DTYPES[self.case.outputs[self.name].dtype].has_gradient:
+            return 0
+        own = coarsest(self.case, self.name)
+        return _SLIGHT * (DTYPES["float32"] if own.narrow else own).unit * self._of_inputs
+
+    @property
+    def _sharp_share(self) -> float:
+        return float(2 * coarsest(self.case, self.name).unit ** 0.5)
+
+    @property
+    def careless(self) -> float:
+        """An error that a kernel with narrow sums may have where its terms cancel."""
+        smooth = DTYPES[self.case.outputs[self.name].dtype].has_gradient
+        return self._sharp_share * self._large / 2 if smooth else 0
+
+    def wide(self, budget: Array) -> Array:
+        """Where a budget leaves less than half of the bits, or lets an integer differ."""
+        if not DTYPES[self.case.outputs[self.name].dtype].has_gradient:
+            return ~(budget < self.ulp / 2)
+        sharp = budget <= np.maximum(self._sharp_share * self.nearby, self._least)
+        return np.asarray(~sharp & ~self._certain(budget))
+
+    def negligible(self, dtype: DType) -> Array:
+        """The errors that no sampled run could show to be too large, in this precision."""
+        if not DTYPES[self.case.outputs[self.name].dtype].has_gradient:
+            return np.zeros(self.exact.shape)
+        roundings = _NARROW_ROUNDINGS if dtype.narrow else _WIDE_ROUNDINGS
+        return np.asarray(self.ulp + roundings * dtype.unit * self.nearby)
+
+    def in_question(self, errors: Array, budget: Array) -> bool:
+        """Whether errors that a wide budget allows could be a fault: one that no sharp budget would
+        allow, or many that are more than negligible.
+        """
+        if not (large := ~(errors <= self.slight)).any():
+            return False
+        large &= ~(errors <= self.negligible(coarsest(self.case, self.name)))
+        if not large.any():
+            return False
+        large &= self.wide(budget)
+        return bool(large.mean() > _MANY or (large & self.wide(errors)).any())
+
+    @cached_property
+    def _least(self) -> Array:
+        """No budget is sharper than its dtype. One at the underflow threshold proves a lot too."""
+        dtype = DTYPES[self.case.outputs[self.name].dtype]
+        if not dtype.floating:
+            return np.zeros(())
+        floor = 8 * dtype.smallest_normal if dtype.name == "float64" else _UNDERFLOW
+        return np.asarray(np.maximum(2 * self.ulp, floor))
+
+    def _certain(self, budget: Array) -> Array:
+        """An infinity or a NaN that the result must be."""
+        return np.asarray(~np.isfinite(self.exact) & (budget < np.inf))
+
+    def unjudged(self, doubt: Array) -> Array:
+        """Where a doubt is not well below the output's scale. One of NaN does not count."""
+        beyond = doubt > self._own / 2
+        if not beyond.any():
+            return np.asarray(beyond)
+        large = self._large
+        if large <= _NOISE * np.min(doubt, where=beyond, initial=np.inf):
+            # The output is zero, so only the inputs can say what a small error is.
+            large = max(large, self._of_inputs)
+        limit = np.maximum(np.maximum(self._own, large) / 2, self._least)
+        return np.asarray((doubt > limit) & ~self._certain(doubt))
+
+    def settled(self, doubt: Array, errors: Array) -> Array:
+        """For a single op, which is never sampled: a result that is all but exact leaves no doubt.
+
+        That holds for a pixel at the edge of two, but not where the whole output is only rounding.
+        """
+        if 0 < self._own.max() < np.fmin.reduce(doubt):
+            return doubt
+        close = errors <= self.negligible(DTYPES[self.case.outputs[self.name].dtype])
+        return np.where(close & (doubt == doubt), 0, doubt)
