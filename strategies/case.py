@@ -25,6 +25,8 @@ MAX_REPEATS = 1000
 MAX_ELEMENTS = 1 << 28
 WORK_PER_ELEMENT = 64
 """The size limit admits this many multiply-adds for each element that it admits."""
+_TENSORS_OF_A_GRAPH = 8
+"""Its reference holds all of its values at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,11 +331,19 @@ class Case:
         sizes |= {k: _footprint(t) for k, t in self.tensors.items() if k not in self.inputs}
         sizes["the output"] = math.prod(n or 1 for n in self.signature.outputs["output"].shape)
         sizes["the padded input"] = self.signature.padded
+        if graph := self.spec.graph:
+            sizes |= {f"graph.constants.{k}": _footprint(t) for k, t in graph.constants.items()}
+            sizes |= {
+                f"graph.{s.name}": math.prod(n or 1 for n in s.output.shape) for s in self.steps
+            }
         advice = "raise it with --max-elements"
         for name, size in sizes.items():
             if size > limit:
                 problem = f"needs {shown(size)} elements, and the limit is {limit}; {advice}"
                 raise CaseError(name, problem)
+        if graph and (total := sum(sizes.values())) > (most := limit * _TENSORS_OF_A_GRAPH):
+            problem = f"needs {total} elements in all, and the size limit allows {most}; {advice}"
+            raise CaseError("graph", problem)
         if self.work > (most := limit * WORK_PER_ELEMENT):
             problem = f"needs {self.work} multiply-adds, and the size limit allows {most}; {advice}"
             raise CaseError("inputs", problem)
