@@ -244,7 +244,7 @@ def _beyond_rounding(runner: Runner, failure: Failure) -> bool:
 
 def _measured(runner: Runner, failure: Failure, cause: Cause | None) -> str:
     if failure.kind == Verdict.ERROR:
-        return ""
+        return _spoils_most(runner, failure)
     if failure.kind == Verdict.EXTREMAL:
         # If it needs its values, whatever fails at another size is another fault.
         again = _on_normal_values(runner, failure, failure.case, 0)

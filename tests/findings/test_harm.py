@@ -62,6 +62,7 @@ def total(X):
 
 example, options = (torch.ones(3, 8).bfloat16(),), {"shapes": ("M N",)}
 off = Kernel(lambda X: norm(X) * 1.06, norm, example, **options)
+raises = Kernel(lambda X: X.no_such_method(), total, example, **options)
 short = Kernel(lambda X: total(X[:, :64]), total, example, **options)
 """
 
@@ -83,6 +84,7 @@ def replay(folder, source, problem, *options, command="replay"):
         pytest.param(PAST_THE_END, "float32", 100, id="past the end"),
         pytest.param(STORED_SUM, "float16", 400, id="overflow", marks=pytest.mark.slow),
         pytest.param(NAN_BESIDE_A_MASK, "float32", 400, id="mask", marks=pytest.mark.slow),
+        pytest.param(RELU.format("np.maximun(input, 0)"), "float32", 10, id="always raises"),
         pytest.param(TANH_OFF, "bfloat16", 40, id="6% off"),
         pytest.param(SUM.format(terms="x * 1.06"), "bfloat16", 40, id="6% off within the ceiling"),
         pytest.param(PAST_64, "bfloat16", 100, id="columns past 64", marks=pytest.mark.slow),
@@ -92,6 +94,12 @@ def test_a_harmful_fault_fails_by_default_and_as_high(tmp_path, source, dtype, c
     done = run(tmp_path, source, dtype, "--fail-on", "high", cases=cases)
     assert done.status == 1
     assert any(fails({"fail_on": FAIL_BY_DEFAULT}, finding) for finding in done.findings)
+
+
+def test_an_exception_that_needs_an_unusual_call_stays_medium(tmp_path):
+    source = RELU.format("assert input.shape != (1, 7)")
+    done = replay(tmp_path, source, case("relu", input=cycle((1, 7), [1])), "--fail-on", "high")
+    assert (done.status, [finding["severity"] for finding in done.findings]) == (0, ["medium"])
 
 
 def test_a_case_at_the_edge_of_its_fault_is_graded_by_larger_ones(tmp_path):
@@ -150,9 +158,9 @@ def test_forms_grades_its_failures_too(tmp_path):
 
 @pytest.mark.slow
 def test_a_users_kernel_is_graded_in_the_same_way(tmp_path):
-    done = run(tmp_path, OWN_KERNELS, "bfloat16", "--fail-on", "high", cases=24)
+    done = run(tmp_path, OWN_KERNELS, "bfloat16", "--fail-on", "high", cases=36)
     high = {finding["op"] for finding in done.findings if finding["severity"] == "high"}
-    assert (done.status, high) == (1, {"off", "short"})
+    assert (done.status, high) == (1, {"off", "raises", "short"})
 
 
 def is_spoilt(runner, problem):
