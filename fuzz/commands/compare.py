@@ -22,7 +22,7 @@ from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report import terminal, upgrade, words
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.casefile import save_case
+from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
@@ -112,8 +112,9 @@ def _compare(
             _update_draft(harness, Path(path), new, outcomes)
         for difference in found:
             if not path:
-                path = str(harness.out / "cases" / f"{case.op}-{tally.cases}.json")
-                save_case(case, path)
+                folder = harness.out / "cases"
+                text = to_text(case, folder=folder).encode()
+                path = str(corpus.write_beside(folder / f"{case.op}-{tally.cases}.json", text))
             yield upgrade.entry(path, new.backend.name, difference)
             if difference.change == Change.REGRESSED:
                 loop.triage[new].record(difference.new)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
+from ulpfuzz.files.corpus import write_beside
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.models.inputs import parse
 from ulpfuzz.models.judging import Account
@@ -12,7 +13,6 @@ from ulpfuzz.models.loading import name_of
 from ulpfuzz.report import terminal, words
 from ulpfuzz.report.model import show_unjudged
 from ulpfuzz.strategies.casefile import to_text
-from ulpfuzz.strategies.files import write_whole
 
 from .harness import CLEAN, INCOMPLETE, complain
 
@@ -33,7 +33,8 @@ def model_harvest(
                 # Named after the config, so that harvesting again adds no copies.
                 digest = hashlib.sha1(repr(case.config).encode()).hexdigest()[:8]
                 stem = re.sub(r"[^\w-]", "_", f"{network}-{case.op}-{digest}", flags=re.ASCII)
-                write_whole(out / f"{stem}.json", to_text(without_values(case), note=call.layer))
+                text = to_text(without_values(case), note=call.layer)
+                write_beside(out / f"{stem}.json", text.encode())
     console, record = terminal.make_console(), account.record(network)
     calls_seen = f"{record['judged']} of {record['calls']} arithmetic calls"
     saved = f"Saved {words.count(len(configs), 'config')} in {out}, from {calls_seen}."

@@ -61,6 +61,8 @@ def save(snapshot: Snapshot, path: Path) -> None:
     }
     body = f'"passes": [\n{passes}\n],\n"weights": {_lines(weights)}'
     try:
+        if path.is_file() and (old := read_text(path)) and '"recorded_with"' not in old:
+            raise UsageError(f"{path}: not a snapshot, so it is not replaced; name another file")
         write_whole(path, f"{json.dumps(head)[:-1]},\n{body}}}\n")
     except OSError as error:
         raise UsageError(f"{path}: cannot be written: {error.strerror}") from None

@@ -94,6 +94,7 @@ def why_missing(backend):
 
 def present(backend):
     if reason := why_missing(backend):
+        assert backend not in ("naive", "aten", "onnxruntime", "jax"), reason  # Dependencies.
         pytest.skip(reason)
 
 

@@ -80,6 +80,8 @@ class KernelFile(Backend):
         copy = f"{path.stem}.copy.py"
         self._finder = _FIND_FILE.format(path=os.path.relpath(path), copy=copy)
         self.attachments = {copy: path.read_bytes()}
+        if b"\0" in self.attachments[copy]:
+            raise UsageError(f"{path}: it has zero bytes, as UTF-16 has; save the file as UTF-8")
         if b"Kernel(" in self.attachments[copy] and b"ulpfuzz" in self.attachments[copy]:
             # Each new worker would import PyTorch, and a kernel may compile on its first call.
             self.modules, self.slowness = (*self.modules, *_FOR_KERNELS), 6
