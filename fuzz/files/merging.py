@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ulpfuzz.campaign.tally import COUNTS, Cell, Tally
+from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import same_fault
 from ulpfuzz.findings.known import Status
@@ -36,10 +37,11 @@ class _Sighting:
 
     @property
     def order(self) -> tuple[object, ...]:
-        """The best example first."""
+        """The best example first. A milder one must not hide what another run has measured."""
         record = self.record
         flaws = not record.get("reproduced"), Verdict(record["kind"]).rank, not record.get("shrunk")
-        return _PRECEDENCE.index(record["status"]), *flaws, record.get("elements", 0)
+        status, harm = _PRECEDENCE.index(record["status"]), Severity(record["severity"]).rank
+        return status, harm, *flaws, record.get("elements", 0)
 
     def same(self, other: "_Sighting") -> bool:
         if "reason" in self.record and "reason" in other.record:

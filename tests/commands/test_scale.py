@@ -166,3 +166,14 @@ def test_a_run_frees_its_queues_and_names_a_scheduler_that_it_has_lost(tmp_path)
             said = process.stderr.read()
     assert process.returncode == 3
     assert f"lost the Dask scheduler at {address}" in said and "Traceback" not in said
+
+
+def test_a_merge_keeps_the_graver_grade_of_one_fault(tmp_path):
+    source = kernel_file(tmp_path, "def neg(input): return input.copy()")
+    options = "--backends", source, "--cases", 5, "--seed", 1, "--dtypes", "float32", "--workers", 1
+    for name in ("first", "second"):
+        ulpfuzz("run", *options, "--out", name, cwd=tmp_path)
+    path = tmp_path / "first" / "summary.json"
+    path.write_text(path.read_text().replace('"severity": "high"', '"severity": "medium"'))
+    merged = ulpfuzz("merge", "first", "second", "--out", "out", cwd=tmp_path)
+    assert [finding["severity"] for finding in merged.findings] == ["high"]

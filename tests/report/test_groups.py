@@ -21,7 +21,7 @@ def hardswish(input):
     three, six = input.dtype.type(3), input.dtype.type(6)
     return input * np.minimum(np.maximum(input + three, three - three), six) * (_one(input) / six)
 def leaky_relu(input, negative_slope): return np.maximum(input, input * input.dtype.type(0.01))
-def relu(input): raise IndexError("no")
+def relu(input): return input.clip(0) if input.shape != (2,) else input[2]
 """
 
 
