@@ -65,6 +65,8 @@ class Arithmetic:
     """Whether no array may be deferred, as dual numbers need."""
     refines = False
     """Whether a value is taken from a well-conditioned formula, where the textbook one cancels."""
+    reach = 1
+    """In radii: how far from a kink or a threshold a value may still fall on its other side."""
     follows_pytorch = True
     """Whether a number is due where PyTorch documents one, although the formula gives NaN."""
 

@@ -96,7 +96,7 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
     threshold = (
         x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
     )
-    high, slack = x.value > threshold.value, x.radius + threshold.radius
+    high, slack = x.value > threshold.value, x.radius * x.arithmetic.reach + threshold.radius
     value = np.asarray(np.where(high, above.value, up_to.value), x.arithmetic.dtype)
     radius = np.where(high, above.radius, up_to.radius)
     if value.dtype.kind == "f":

@@ -24,6 +24,8 @@ _MANY = 64
 class Typical(Rounding):
     """With the trait `SYSTEMATIC`, it leaves out rounding many values, which has no bias."""
 
+    reach = 3
+
     def _beside(self, x: Bounded, bound: Array) -> Bounded:
         radius = np.broadcast_to(np.hypot(x.radius, bound * _UNIFORM), x.shape)
         return Bounded(x.value, radius, self)

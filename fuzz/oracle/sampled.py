@@ -94,7 +94,7 @@ class Spread:
     def _undefined(self) -> Array:
         """Frameworks disagree on gradients that are not finite, and a NaN shows nothing."""
         exact = self.scale.exact
-        return np.asarray(~np.isfinite(exact) if "grad_" in self.scale.name else exact != exact)
+        return np.asarray(~np.isfinite(exact) if self.scale.of_gradient else exact != exact)
 
     @cached_property
     def radius(self) -> Array:
@@ -242,7 +242,9 @@ class Samples:
 
     def _is_plain(self, name: str, alarms: Array, size: int, together: Comparison | None) -> bool:
         """Whether no rare event explains a failure. One can move a gradient or an integer far."""
-        smooth = DTYPES[self._case.outputs[name].dtype].has_gradient and "grad_" not in name
+        smooth = DTYPES[self._case.outputs[name].dtype].has_gradient and not name.startswith(
+            "grad_"
+        )
         far = smooth and alarms.max(initial=0) > _FAR
         whole = together is not None and together.excess > _FAR / 2
         return far or whole or alarms.size > _MANY * max(size, 16)

@@ -68,6 +68,10 @@ class Scale:
     width: int
     """The length of its rows."""
 
+    @property
+    def of_gradient(self) -> bool:
+        return self.name.startswith("grad_")
+
     @cached_property
     def _own(self) -> Array:
         size = np.abs(self.exact, dtype=float)
@@ -107,7 +111,7 @@ class Scale:
 
         seeds = self.case.cotangents.values()
         forward = largest(name for name in self.case.inputs if name not in seeds)
-        return max(forward, 1) * largest(seeds) if "grad_" in self.name else forward
+        return max(forward, 1) * largest(seeds) if self.of_gradient else forward
 
     @cached_property
     def slight(self) -> float:

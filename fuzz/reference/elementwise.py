@@ -54,8 +54,9 @@ def inside(
 
 def kinked(grad: Bounded, input: Bounded, left: float, right: float) -> Bounded | Choice:
     """The gradient of a function whose slope steps from `left` to `right` at 0."""
-    low = np.where(input.value - input.radius > 0, right, left)
-    high = np.where(input.value + input.radius < 0, left, right)
+    reach = input.radius * input.arithmetic.reach
+    low = np.where(input.value - reach > 0, right, left)
+    high = np.where(input.value + reach < 0, left, right)
     low, high = (np.where(np.isnan(input.value), np.nan, slope) for slope in (low, high))
     return steps.any_between(grad * grad.exactly(low), grad * grad.exactly(high))
 

@@ -166,7 +166,7 @@ def masked_fill_backward(grad: Bounded, input: Bounded, mask: Bounded, value: fl
 
 @pointwise
 def _compared(holds: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> Bounded:
-    result, slack = a.exactly(holds(a.value, b.value)), a.radius + b.radius
+    result, slack = a.exactly(holds(a.value, b.value)), (a.radius + b.radius) * a.arithmetic.reach
     doubt = ~(np.abs(a.value - b.value) > slack) & (slack != 0)
     return result.widened(doubt.astype(float)) if doubt.any() else result
 

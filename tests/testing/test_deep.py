@@ -1,5 +1,7 @@
 """References of several layers or steps, which the sampled judge takes over from the radius."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -258,3 +260,15 @@ def test_an_output_that_is_only_rounding_is_no_pass_beside_a_sharp_one():
 def test_a_search_that_judges_nothing_says_why():
     with pytest.raises(UsageError, match=r"nothing was compared.*\nIn the first, .* of output"):
         Kernel(logistic, logistic, (torch.rand(16),)).fuzz(cases=1, seed=0)
+
+
+@pytest.mark.parametrize("activation", [torch.abs, partial(torch.clamp, min=-0.5, max=0.5)])
+def test_the_typical_error_has_both_sides_of_a_kink(activation, monkeypatch):
+    monkeypatch.setattr("ulpfuzz.oracle.eager.as_atypical", lambda *_: False)
+    monkeypatch.setattr("ulpfuzz.checking.confirms", lambda *_: True)
+
+    def network(x, a, b, c):
+        return activation(activation(x @ a) @ b) @ c
+
+    for _ in range(3):
+        assert_matches(network, network, *(own.requires_grad_() for own in layers(128)))
