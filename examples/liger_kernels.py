@@ -57,6 +57,7 @@ rms_norm = by_rows(
     llama_norm,
     randn((4, 32), (32,)),
     ("M N", "N"),
+    mutates=["grad_output"],
 )
 add_rms_norm = by_rows(
     lambda x, r, weight: ops.LigerFusedAddRMSNormFunction.apply(x, r, weight, 1e-6),
