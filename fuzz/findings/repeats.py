@@ -109,7 +109,9 @@ class Repeats:
         due = due and self._seconds["second look"] > 0
         if not self._runner.backend.compiles:
             due |= saved or (old is not None and self._unfamiliar(failure, str(suspect), old))
-        return Guess(failure, likely, due and not (likely and known[likely].case.after), bucket)
+        # A graph may have been shrunk to the finding of a single op, which is not among its own.
+        stateful = any(own.case.after for id, own in known.items() if id == likely)
+        return Guess(failure, likely, due and not stateful, bucket)
 
     def _unfamiliar(self, failure: Failure, id: str, old: Finding) -> bool:
         """A finding with no cause would explain every failure of its op, or with any layout."""

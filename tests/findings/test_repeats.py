@@ -122,3 +122,13 @@ def test_an_unexplained_fault_in_one_tensors_strides_does_not_hide_another_tenso
         loop.check(Batch([case("add", input=packed, other=gaps)]))
     causes = [standing.finding.cause for standing in results.standings.values()]
     assert [cause and cause.name for cause in causes] == [None, "ignored_strides"]
+
+
+def test_a_failure_may_repeat_the_finding_of_another_op(tmp_path):
+    with available([kernel_file(tmp_path, "def neg(input): return input")], Limits()) as (runner,):
+        first, second = (
+            gravest_of(check(runner, Judge(case("neg", input=[1] * n)))) for n in (1, 2)
+        )
+        repeats = Repeats(runner, None)
+        repeats.resolve(repeats.guess(first, {}, False), "mine-abs-0000", old=False)
+        assert repeats.guess(second, {}, False).likely == "mine-abs-0000"
