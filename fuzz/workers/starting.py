@@ -20,18 +20,16 @@ def started(
     servers: dict[tuple[str, ...], ForkServer] = {}
     runners = []
 
-    def server_for(backend: Backend) -> ForkServer:
-        if backend.modules not in servers:
-            interpreter = python or backend.python() or sys.executable
-            servers[backend.modules] = ForkServer(
-                backend.modules, interpreter, **backend.import_environment
-            )
-        return servers[backend.modules]
+    def server_for(backend: Backend, interpreter: str = sys.executable) -> ForkServer:
+        if (key := (interpreter, *backend.modules)) not in servers:
+            servers[key] = ForkServer(backend.modules, interpreter, **backend.import_environment)
+        return servers[key]
 
     graphs = GraphSampler(server_for, int(limits.memory_gib * 2**30))
     try:
         for backend in backends:
-            runners.append(Runner(backend, server_for(backend), limits, graphs))
+            server = server_for(backend, python or backend.python() or sys.executable)
+            runners.append(Runner(backend, server, limits, graphs))
         yield runners
     finally:
         for end in (*(runner.refresh for runner in runners), graphs.refresh):
