@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from random import Random
 
+from ulpfuzz.backends.own import compiling
 from ulpfuzz.backends.own.serving import Served
 from ulpfuzz.checking import Failure, check, failures
 from ulpfuzz.findings.causes import Diagnosis, diagnose
@@ -76,24 +77,23 @@ def search(
         if limit is not None and not (isinstance(limit, int | float) and limit > 0):
             raise UsageError(f"{name}: found {limit!r}; expected a number above 0")
     seed = plugin.seed() if seed is None else seed
-    runner, coverage = (
-        InProcess(served),
-        Coverage(secrets.randbelow(10**9) if seed is None else seed),
-    )
-    result = coverage.result
+    coverage = Coverage(secrets.randbelow(10**9) if seed is None else seed)
+    runner, result = InProcess(served), coverage.result
     plugin.note(served.name, result)
     end = runner.clock() + (seconds or (math.inf if cases else _DEFAULT_SECONDS))
-    for number, batch in enumerate(itertools.islice(_batches(served, runner, result.seed), cases)):
-        (outcome,) = check(runner, Judge(batch.cases[0]))
-        batch.on_result(outcome.verdict == Verdict.UNSUPPORTED)
-        if outcome.verdict.failed:
-            result.compared += 1
-            error = runner.error if outcome.verdict == Verdict.ERROR else None
-            found = _explained(served, runner, failures(outcome)[0], names, owner)
-            found.add_note(f"# found with seed={result.seed}, in case {number + 1}")
-            raise found from error
-        coverage.count(outcome, batch.origin == Origin.GIVEN)
-        if runner.clock() > end and coverage.settled:
-            break
+    batches = itertools.islice(_batches(served, runner, result.seed), cases)
+    with compiling.forgetting():
+        for number, batch in enumerate(batches):
+            (outcome,) = check(runner, Judge(batch.cases[0]))
+            batch.on_result(outcome.verdict == Verdict.UNSUPPORTED)
+            if outcome.verdict.failed:
+                result.compared += 1
+                error = runner.error if outcome.verdict == Verdict.ERROR else None
+                found = _explained(served, runner, failures(outcome)[0], names, owner)
+                found.add_note(f"# found with seed={result.seed}, in case {number + 1}")
+                raise found from error
+            coverage.count(outcome, batch.origin == Origin.GIVEN)
+            if runner.clock() > end and coverage.settled:
+                break
     coverage.require_all(served)
     return result

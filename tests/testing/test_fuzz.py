@@ -275,6 +275,9 @@ def test_a_compiled_kernel_is_compiled_for_every_shape(fullgraph):
     )
     result = Kernel(compiled, torch.tanh, (ones(4, 8),)).fuzz(cases=14, seed=1)
     assert len(calls) >= result.compared == 14
+    calls.clear()
+    compiled(ones(9, 9, 9))
+    assert calls
 
 
 @pytest.mark.slow

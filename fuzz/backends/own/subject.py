@@ -2,9 +2,8 @@
 
 import math
 import re
-import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from ulpfuzz.strategies.errors import CaseError, UsageError, described, unknown
 from ulpfuzz.strategies.graph import Extent, Params, output_name
 from ulpfuzz.strategies.tensor import Tensor
 
+from . import compiling
 from .backward import nodes_behind
 from .binding import bound, current
 from .calling import Arguments, Function, Returned, Tensors, as_real, flattened, free_name
@@ -69,18 +69,6 @@ def _labels(choices: Sequence[Any]) -> dict[object, Any]:
         f"{own}#{number}" if own in labels[number:] else own: choice
         for number, (own, choice) in enumerate(zip(labels, choices, strict=True), 1)
     }
-
-
-def _compiling(side: int) -> AbstractContextManager[Any]:
-    """A compiled kernel must not fall back to eager PyTorch after a few shapes, and a compiled
-    reference must, since its ops are watched.
-    """
-    if (dynamo := sys.modules.get("torch._dynamo")) is None:
-        return nullcontext()
-    if side == REFERENCE:
-        return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
-    limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), sys.maxsize)
-    return dynamo.config.patch(**limits, suppress_errors=False)  # type: ignore[no-any-return]
 
 
 class Subject:
@@ -237,7 +225,9 @@ class Subject:
         buffers = (own for own in self._held[side] if own.owner and own not in state)
         spare = {own: own.tensor.detach().clone() for own in buffers}
         with ExitStack() as stack:
-            stack.enter_context(_compiling(side))
+            stack.enter_context(
+                compiling.eagerly() if side == REFERENCE else compiling.without_limit()
+            )
             if watching:
                 by_path = {own.name: tensor for own, tensor in spare.items()}
                 stack.enter_context(watching.watching(by_path | dict(tensors)))
