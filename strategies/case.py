@@ -95,7 +95,8 @@ class Case:
         if graph is not self.graph:
             object.__setattr__(self, "graph", graph)
             del vars(self)["spec"]
-        outputs = self.spec.check(inputs, self.params).outputs
+        vars(self)["signature"] = self.spec.check(inputs, self.params)
+        outputs = self.signature.outputs
         for name in inputs.keys() - set(graph.inputs):
             cotangent = inputs.pop(name)
             if name in cotangent_names(graph):

@@ -70,7 +70,8 @@ class Tensor:
             array = np.asarray(values)
             return cls(dtype or array.dtype.name, array.shape, array)
         own, shape = str(values.dtype).removeprefix("torch."), tuple(values.shape)
-        require(own in DTYPES or dtype, "dtype", unknown("dtype", own, DTYPES))
+        if own not in DTYPES and not dtype:
+            raise CaseError("dtype", unknown("dtype", own, DTYPES))
         require(str(values.layout) == "torch.strided", "storage", "expected a dense torch tensor")
         plain = values.detach().resolve_neg().cpu()
         plain = plain.float() if own in DTYPES and DTYPES[own].foreign else plain

@@ -18,6 +18,8 @@ _MASKING = -1e4
 """A value at or below this may be a mask's fill, which says nothing of the others' size."""
 _NARROW_ROUNDINGS, _WIDE_ROUNDINGS = 4, 128
 """An error of so many roundoffs of its neighbours' size is one that any correct kernel may have."""
+_ENOUGH = 2048
+"""Elements, to tell the size of the largest hundredth."""
 _SLIGHT = 4
 _MANY = 1 / 16
 _NOISE = 2.0**-20
@@ -31,12 +33,13 @@ def pooled(sizes: Array, width: int) -> Array:
     """
     if (peak := sizes.max(initial=0)) == 0:
         return np.zeros(sizes.shape)
-    squares = np.square(sizes / peak).reshape(-1, width)
-    if 1 in squares.shape:
-        median = np.median(sizes[sizes > 0])
-        return np.full(sizes.shape, min(np.sqrt(squares.mean()) * peak, 2 * median))
-    rows, columns = squares.mean(1, keepdims=True), squares.mean(0)
-    return np.asarray(np.sqrt(np.minimum(rows, columns)) * peak).ravel()
+    grid = (sizes / peak).reshape(-1, width)
+    rows = np.sqrt(np.einsum("ij,ij->i", grid, grid) / width) * peak
+    if 1 in grid.shape:
+        overall = np.linalg.norm(rows / peak) / len(rows) ** 0.5 * peak
+        return np.full(sizes.shape, min(overall, 2 * np.median(sizes[sizes > 0])))
+    columns = np.sqrt(np.einsum("ij,ij->j", grid, grid) / len(grid)) * peak
+    return np.asarray(np.minimum(rows[:, None], columns)).ravel()
 
 
 def row_length(shape: Shape) -> int:
@@ -75,7 +78,7 @@ class Scale:
     @cached_property
     def _own(self) -> Array:
         size = np.abs(self.exact, dtype=float)
-        return np.where(size < np.inf, size, 0)
+        return size if size.max() < np.inf else np.where(size < np.inf, size, 0)
 
     @property
     def ordinary(self) -> Array:
@@ -84,20 +87,24 @@ class Scale:
 
     @cached_property
     def _sizes(self) -> Array:
-        return np.where(self.ordinary, self._own, 0)
+        return self._own if self.exact.min() > _MASKING else np.where(self.ordinary, self._own, 0)
 
     @cached_property
     def _large(self) -> float:
         """The size that only a hundredth of those that are not 0 exceed."""
-        sizes = self._sizes[self._sizes > 0]
+        some = self._sizes[:: self._sizes.size // _ENOUGH | 1]
+        sizes = some[some > 0] if some.all() else self._sizes[self._sizes > 0]
         position = (sizes.size - 1) * 99 // 100
         return float(np.partition(sizes, position)[position]) if sizes.size else 0
 
     @cached_property
+    def _around(self) -> Array:
+        return pooled(np.minimum(self._sizes, self._large), self.width)
+
+    @cached_property
     def nearby(self) -> Array:
         """An element's own size, or that of its neighbours if they are larger."""
-        around = pooled(np.minimum(self._sizes, self._large), self.width)
-        return np.asarray(np.maximum(self._own, around))
+        return np.asarray(np.maximum(self._own, self._around))
 
     @cached_property
     def _of_inputs(self) -> float:
@@ -140,20 +147,23 @@ class Scale:
         sharp = budget <= np.maximum(self._sharp_share * self.nearby, self._least)
         return np.asarray(~sharp & ~self._certain(budget))
 
+    def _negligible_share(self, dtype: DType) -> float:
+        smooth = DTYPES[self.case.outputs[self.name].dtype].has_gradient
+        return (_NARROW_ROUNDINGS if dtype.narrow else _WIDE_ROUNDINGS) * dtype.unit * smooth
+
     def negligible(self, dtype: DType) -> Array:
         """The errors that no sampled run could show to be too large, in this precision."""
-        if not DTYPES[self.case.outputs[self.name].dtype].has_gradient:
-            return np.zeros(self.exact.shape)
-        roundings = _NARROW_ROUNDINGS if dtype.narrow else _WIDE_ROUNDINGS
-        return np.asarray(self.ulp + roundings * dtype.unit * self.nearby)
+        share = self._negligible_share(dtype)
+        return np.asarray(self.ulp + share * self.nearby) if share else np.zeros(self.exact.shape)
 
     def in_question(self, errors: Array, budget: Array) -> bool:
         """Whether errors that a wide budget allows could be a fault: one that no sharp budget would
         allow, or many that are more than negligible.
         """
-        if not (large := ~(errors <= self.slight)).any():
+        worst, dtype = errors.max(), coarsest(self.case, self.name)
+        if worst <= self.slight or worst <= self._negligible_share(dtype) * self._around.min():
             return False
-        large &= ~(errors <= self.negligible(coarsest(self.case, self.name)))
+        large = ~(errors <= np.maximum(self.negligible(dtype), self.slight))
         if not large.any():
             return False
         large &= self.wide(budget)
@@ -174,10 +184,9 @@ class Scale:
 
     def unjudged(self, doubt: Array) -> Array:
         """Where a doubt is not well below the output's scale. One of NaN does not count."""
-        beyond = doubt > self._own / 2
-        if not beyond.any():
-            return np.asarray(beyond)
         large = self._large
+        if not (beyond := doubt > large / 2).any():
+            return np.asarray(beyond)
         if large <= _NOISE * np.min(doubt, where=beyond, initial=np.inf):
             # The output is zero, so only the inputs can say what a small error is.
             large = max(large, self._of_inputs)
