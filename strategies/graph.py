@@ -50,6 +50,8 @@ class Interface:
     """The tensors that hold no free numbers, such as masks and indices."""
     traits: tuple[str, ...] = ()
     undecided: float = UNDECIDED_SHARE
+    like_eager: bool | None = None
+    """Whether eager PyTorch's errors in 16 bits excuse its own. With None, only equal ones do."""
 
 
 Retrace = Callable[[Inputs, Params], tuple["Graph", Inputs]]

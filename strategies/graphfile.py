@@ -62,7 +62,7 @@ def _shape_text(extents: Iterable[Extent]) -> str:
 
 
 def _read_interface(found: object, inputs: tuple[str, ...]) -> Interface:
-    data = read_object(found, ("shapes", "params", *_LISTS, "undecided"))
+    data = read_object(found, ("shapes", "params", *_LISTS, "undecided", "like_eager"))
     shapes, params = read_field(data, "shapes", dict), read_field(data, "params", dict, {})
     require(set(shapes) == set(inputs), "shapes", f"expected one for each of {', '.join(inputs)}")
     for name in _names(params, "params"):
@@ -80,6 +80,7 @@ def _read_interface(found: object, inputs: tuple[str, ...]) -> Interface:
         structured,
         traits,
         share,
+        None if data.get("like_eager") is None else read_field(data, "like_eager", bool),
     )
 
 

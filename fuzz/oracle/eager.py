@@ -4,7 +4,7 @@ Its author was asked to match that reference, and some of PyTorch's own kernels 
 budget allows.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,16 +15,26 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array
 from .measuring import Errors, summarise
 from .verdict import Comparison
 
+Model = Callable[..., Errors]
+"""Gives the kernel's errors under the radius, with any further traits."""
+
 _TIMES = 2
 _NEARLY_ATYPICAL = 0.8
 """Of the limit of typical error. Twice a correct kernel's error is a fault in its own right."""
 
 
+def _like_eager(case: Case) -> bool | None:
+    assert case.graph and case.graph.interface
+    return case.graph.interface.like_eager
+
+
 def narrowest(case: Case) -> str:
-    """The 16-bit dtype of a user's reference, if it has one."""
+    """The 16-bit dtype of a user's reference, if it has one and the user has not ruled this out."""
+    if not case.traced or _like_eager(case) is False:
+        return ""
     dtypes = [tensor.dtype for tensor in case.inputs.values()]
-    dtypes += [step.output.dtype for step in case.steps] if case.traced else []
-    narrow = [name for name in dtypes if DTYPES[name].narrow and case.traced]
+    dtypes += [step.output.dtype for step in case.steps]
+    narrow = [name for name in dtypes if DTYPES[name].narrow]
     return min(narrow, key=lambda name: DTYPES[name].precision, default="")
 
 
@@ -32,8 +42,20 @@ def _norms(excess: Array) -> Array:
     return np.array([excess.max(), np.sqrt(np.mean(np.square(excess)))])
 
 
+def _within_ceiling(case: Case, kernel: Errors, eager: Errors, under: Model) -> bool:
+    """Some of PyTorch's kernels take every step in 16 bits, whatever their decompositions do.
+
+    A search is meant to find a sum that is kept in 16 bits, even a better one than eager's. So
+    beyond the radius, it allows only eager's own result.
+    """
+    beyond = under(f"sums:{narrowest(case)}").excess > 1
+    if not _like_eager(case):
+        beyond |= (under().excess > 1) & (np.abs(kernel.actual - eager.actual) > kernel.budget)
+    return not beyond.any()
+
+
 def allowed(
-    found: Comparison, kernel: Errors, eager: Errors, ceiling: Iterable[Errors], undecided: float
+    case: Case, found: Comparison, kernel: Errors, eager: Errors, under: Model, undecided: float
 ) -> Comparison:
     """The failure `found`, unless the kernel is within the ceiling and within twice eager's error,
     both at its worst and over all its elements.
@@ -48,7 +70,7 @@ def allowed(
     as_good = bool((mine <= _TIMES * theirs).all())
     if kernel.together and not found.failures:
         as_good &= as_atypical(kernel.together, eager.together)
-    if not as_good or any((block.excess > 1).any() for block in ceiling):
+    if not as_good or not _within_ceiling(case, kernel, eager, under):
         return found
     doubt = np.where(excess > 1, _from_either(kernel, eager), kernel.doubt)
     widened = replace(kernel, excess=excess / max(mine[0], 1), doubt=doubt, together=None)

@@ -160,10 +160,12 @@ class Judge:
         mine, theirs = (self.errors(name, values, traits) for values in (actual, own))
         if not found.verdict.failed:
             return eager.judged(mine, theirs, self._undecided)
-        # Some of PyTorch's kernels take every step in 16 bits, whatever their decompositions do.
-        careless = traits | {f"sums:{eager.narrowest(self.case)}"}
-        ceiling = (block for block, _ in self._by_radius(name, actual, careless, ceiling=True))
-        return eager.allowed(found, mine, theirs, ceiling, self._undecided)
+
+        def under(*more: str) -> Errors:
+            parts = self._by_radius(name, actual, traits.union(more), ceiling=False)
+            return joined([block for block, _ in parts])
+
+        return eager.allowed(self.case, found, mine, theirs, under, self._undecided)
 
     def _usual(self, traits: frozenset[str]) -> frozenset[str]:
         """A trait only widens the budget, so a result within the plain one needs no other."""

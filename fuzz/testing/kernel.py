@@ -49,7 +49,7 @@ def assert_matches(
     `UsageError` if nothing could be judged. `grad_outputs` replaces the seeded upstream gradients.
     """
     __tracebackhide__ = True
-    _matches(Subject(kernel, reference, args, kwargs), grad_outputs, None)
+    _matches(Subject(kernel, reference, args, kwargs, like_eager=True), grad_outputs, None)
 
 
 class Kernel:
@@ -72,6 +72,7 @@ class Kernel:
         names: Mapping[str, str | None] | None = None,
         refuses: Sequence[str] | None = None,
         undecided: float | None = None,
+        like_eager: bool | None = None,
     ) -> None:
         example = (example,) if isinstance(example, torch.Tensor) else example
         if not isinstance(example, tuple | list):
@@ -94,13 +95,14 @@ class Kernel:
             names=names,
             refuses=refuses,
             undecided=undecided,
+            like_eager=like_eager,
         )
         self._served = Served(subject)
 
     def assert_matches(
         self, /, *args: Any, grad_outputs: Sequence[Any] | None = None, **kwargs: Any
     ) -> None:
-        """As the function of this name, with the kernel's `mutates` and `traits`."""
+        """As the function of this name, with the kernel's options that bear on a single call."""
         __tracebackhide__ = True
         _matches(self._served.subject.called_with(args, kwargs), grad_outputs, self)
 

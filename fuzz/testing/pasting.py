@@ -14,6 +14,7 @@ from ulpfuzz.backends.own.options import Options
 from ulpfuzz.backends.own.serving import Served
 from ulpfuzz.backends.own.state import Held
 from ulpfuzz.backends.own.subject import Subject
+from ulpfuzz.checking import Failure
 from ulpfuzz.files.corpus import DEFAULT_PARENT
 from ulpfuzz.report.mismatch import MOST_LISTED, numbers_in, pasted_test
 from ulpfuzz.strategies.case import Case
@@ -85,7 +86,10 @@ def _saved(case: Case) -> str:
     return path.as_posix()
 
 
-def regression_test(served: Served, case: Case, names: Mapping[str, object], owner: object) -> str:
+def regression_test(
+    served: Served, failure: Failure, names: Mapping[str, object], owner: object
+) -> str:
+    case = failure.case
     names = {name: value for name, value in names.items() if name not in case.tensors}
     subject, (positional, keywords) = served.subject, _arguments(served, case, names)
     functions = [
@@ -97,14 +101,15 @@ def regression_test(served: Served, case: Case, names: Mapping[str, object], own
         for name, pair in subject.state.items()
         for line in dict.fromkeys(_assignment(subject, name, own, names) for own in pair)
     ]
-    options = {name: getattr(subject.options, name) for name in _DECLARED}
-    options = {
-        k: list(v) if type(v) is tuple else v
-        for k, v in options.items()
-        if v != getattr(Options(), k)
-    }
+    given, usual = vars(subject.options), vars(Options())
+    options = {name: given[name] for name in _DECLARED if given[name] != usual[name]}
+    options = {name: list(own) if type(own) is tuple else own for name, own in options.items()}
+    # A single call would excuse what eager PyTorch does too, although a search has not.
+    stricter = bool(failure.comparison.eager_excess) and given["like_eager"] is None
+    if stricter or given["like_eager"] is False:
+        options["like_eager"] = False
     declared = "".join(f", {name}={own!r}" for name, own in options.items())
-    if owner is not None and (variable := _named(owner, names)):
+    if owner is not None and not stricter and (variable := _named(owner, names)):
         head = f"{variable}.assert_matches("
     elif declared:
         example = f"example=({', '.join(positional)},)"

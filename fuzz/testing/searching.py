@@ -59,7 +59,7 @@ def _explained(
     triggers = (t for t in find_triggers(problem) if t.axis != Axis.DATA and t.name != "gradients")
     lines = lines_of(best, Judge(best.case, sampler=runner.sample), diagnosis.cause)
     lines += case_lines(best.case, found, [str(trigger) for trigger in triggers])
-    lines += ["", regression_test(served, best.case, names, owner)]
+    lines += ["", regression_test(served, best, names, owner)]
     return mismatch(lines, best, diagnosis.cause)
 
 

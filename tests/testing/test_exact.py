@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from testing.test_deep import pasted
 
-from ulpfuzz import Mismatch, assert_matches
+from ulpfuzz import Kernel, Mismatch, assert_matches
 
 pytestmark = pytest.mark.usefixtures("no_cause")
 
@@ -117,3 +118,25 @@ def test_the_user_is_told_when_pytorch_is_beyond_the_budget_and_thrice_that_fail
         assert_matches(in_16_bits, in_16_bits, x)
     with pytest.raises(Mismatch, match="in eager PyTorch"):
         assert_matches(lambda x: (exact + 3 * (eager - exact)).bfloat16(), in_16_bits, x)
+
+
+@pytest.mark.slow
+def test_a_search_finds_a_narrow_sum_that_a_single_call_excuses():
+    def reference(x, bias):
+        return F.layer_norm(x, x.shape[1:], torch.ones_like(bias), bias)
+
+    def backwards(x, bias):
+        return reference(x.flip(0), bias).flip(0)
+
+    example = torch.randn(256, 64).bfloat16(), torch.zeros(64).bfloat16().requires_grad_()
+    ones = torch.ones(512, 64).bfloat16()
+    if torch.autograd.grad(reference(ones, example[1]), example[1], ones)[0][0] == 512:
+        pytest.skip("this PyTorch adds up that gradient in float32")
+    with pytest.warns(UserWarning, match=r"^grad_bias: in eager PyTorch"):
+        assert_matches(backwards, reference, *example)
+    Kernel(reference, reference, example).fuzz(cases=1)
+    Kernel(backwards, reference, example, like_eager=True).fuzz(cases=1)
+    with pytest.raises(Mismatch, match=r"^grad_bias") as caught:
+        Kernel(backwards, reference, example).fuzz(cases=1)
+    with pytest.raises(Mismatch, match=r"^grad_bias"):
+        pasted(caught.value, backwards=backwards, reference=reference)

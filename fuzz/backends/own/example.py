@@ -115,8 +115,9 @@ def _layouts(subject: Subject, name: str, kind: Kind) -> tuple[str, ...]:
 def interface_of(subject: Subject) -> Interface:
     """As far as it is known before anything has run."""
     params = {name: tuple(choices) for name, choices in subject.choices.items()}
-    traits, undecided = tuple(subject.options.traits), subject.options.undecided
-    return Interface(subject.shapes, params, subject.gradients, traits=traits, undecided=undecided)
+    options = subject.options
+    judging = tuple(options.traits), options.undecided, options.like_eager
+    return Interface(subject.shapes, params, subject.gradients, (), *judging)
 
 
 def contract_of(subject: Subject) -> Contract:

@@ -31,6 +31,7 @@ class Options:
     names: Mapping[str, str | None] = field(default_factory=dict)
     refuses: Sequence[str] = ()
     undecided: float = UNDECIDED_SHARE
+    like_eager: bool | None = None
 
 
 def _listed(option: str, found: Any) -> list[Any]:
@@ -102,6 +103,12 @@ def _share(option: str, found: object) -> object:
     return float(found)
 
 
+def _flag(option: str, found: object) -> object:
+    if not isinstance(found, bool):
+        raise UsageError(f"{option}: found {shown(found)}; expected True or False")
+    return found
+
+
 def checked(**given: Any) -> Options:
     """From the keyword arguments of `Kernel`, of which None is absent. Raises `UsageError`."""
     readers: dict[str, Callable[[str, Any], Any]] = {
@@ -115,6 +122,7 @@ def checked(**given: Any) -> Options:
         "names": _renamings,
         "refuses": _patterns,
         "undecided": _share,
+        "like_eager": _flag,
         "traits": partial(_names, what="trait", valid=TRAITS),
     }
     return Options(**{k: readers[k](k, found) for k, found in given.items() if found is not None})

@@ -149,7 +149,7 @@ class Subject:
 
     def called_with(self, args: Sequence[Any], kwargs: Params) -> "Subject":
         """On other arguments. If they lie outside the declared shapes, those are left out."""
-        options = dict(vars(self.options))
+        options = vars(self.options) | {"like_eager": self.options.like_eager is not False}
         options["params"] = {
             name: [value, *(own for own in self.options.params[name] if _differ(own, value))]
             for name, value in kwargs.items()
