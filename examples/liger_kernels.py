@@ -98,7 +98,7 @@ rope = by_rows(
     ],
     ("B H M 2*D", "B G M 2*D", "1 M 2*D", "1 M 2*D"),
     dims={"B": range(1, 4), "M": ROWS},
-    mutates=["q", "k"],
+    mutates=["q", "k", "grad_output", "grad_output_2"],
 )
 cross_entropy = by_rows(
     lambda logits, target, ignore_index=-100, reduction="mean": ops.LigerCrossEntropyFunction.apply(
