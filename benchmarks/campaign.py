@@ -9,8 +9,10 @@ from typing import Any
 import psutil
 
 from ulpfuzz.campaign.local import run_here
+from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Results
+from ulpfuzz.campaign.store import Store
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.report.summary import summary_of
 from ulpfuzz.strategies.case import MAX_ELEMENTS
@@ -99,6 +101,6 @@ def measure(
                 samples.append(Sample(now, cpu, in_backends, tally.cases, tally.configs, compared))
         return True
 
-    run_here(plan, searchers, results, tick)
+    run_here(Manager(plan, results, Store(None)), searchers, tick)
     assert not results.bugs, results.bugs[0]
     return Measured(summary_of(results, (), True), samples[0], samples[-1])

@@ -5,8 +5,10 @@ import time
 from collections import Counter
 from types import FrameType
 
+from ulpfuzz.campaign.local import run_inline
+from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.searcher import search
+from ulpfuzz.campaign.store import Store
 from ulpfuzz.report.markdown import table
 
 from .campaign import expecting
@@ -15,10 +17,10 @@ from .scope import DTYPES, EAGER, OPS
 _SECONDS, _INTERVAL = 120, 0.005
 _PLACES = {
     "start-up": {"available", "_load_for"},
-    "replaying the shipped list": {"recheck"},
-    "examining new findings and second looks": {"_investigated", "_follow_up"},
-    "telling a repeat": {"take"},
-    "drawing": {"_first_cases", "value_sets"},
+    "rechecking": {"recheck"},
+    "examining": {"_examined"},
+    "signatures, and the manager": {"sight", "take", "hand_out"},
+    "drawing": {"_batches", "value_sets"},
     "workers, and messages to them": {"send", "receive"},
     "writing programs and inputs": {"execute_batch"},
     "the reference": {"evaluate"},
@@ -43,7 +45,7 @@ def _sampled(plan: Plan, known: list[str]) -> Counter[str]:
 
     signal.signal(signal.SIGALRM, sample)
     signal.setitimer(signal.ITIMER_REAL, _INTERVAL, _INTERVAL)
-    search(plan, results)
+    run_inline(Manager(plan, results, Store(None)))
     signal.setitimer(signal.ITIMER_REAL, 0)
     return spent
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from . import checking
 from .backends import BUILT_IN
 from .checking import Failure, gravest_of
-from .findings import evidence
 from .findings.causes import diagnose
-from .findings.examining import examined, graded
-from .findings.severity import may_be_regraded, severity
+from .findings.examining import Prior, examine, reported
+from .findings.severity import graded, may_be_regraded, severity
 from .generation.stream import Stream
 from .oracle.judge import Judge
 from .oracle.verdict import Verdict
@@ -143,11 +142,10 @@ def shrink(
     _valid(case)
     (runner,) = _runners([backend])
     found = _check(runner, Judge(case, max_ulp))
-    if not found.kind.reported or not (confirmed := evidence.confirm(runner, found, max_ulp)):
+    examined = examine(runner, found, Prior(), max_ulp, seconds) if found.kind.reported else None
+    if examined is None or (finding := reported(examined, Prior(), ())) is None:
         return None
-    problem, finding = examined(runner, confirmed, diagnose(runner, confirmed), max_ulp, seconds)
-    finding = evidence.with_variants(problem, finding)
-    files = evidence.with_repro(runner, finding, problem.best).files or {}
+    problem, files = examined.problem, finding.files or {}
     return Shrunk(
         **vars(replace(_result(runner, problem.best), verdict=finding.kind)),
         triggers=tuple(trigger.key for trigger in finding.triggers),

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from ulpfuzz.checking import Failure, Outcome, check, gravest
 from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.findings.evidence import with_variants
-from ulpfuzz.findings.examining import described, graded
+from ulpfuzz.findings.examining import described
 from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.severity import graded
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Element, Verdict
 from ulpfuzz.shrinking.problem import Problem

@@ -1,4 +1,4 @@
-"""A run on a Dask cluster. Each task relays between one searcher and the results here."""
+"""A run on a Dask cluster. Each task relays between one searcher and the manager here."""
 
 import itertools
 import logging
@@ -6,7 +6,7 @@ import pickle
 import platform
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,14 +21,17 @@ from ulpfuzz.workers.process import InternalError
 from ulpfuzz.workers.runner import BackendMissing, Limits
 from ulpfuzz.workers.starting import started
 
+from .jobs import Done, Ready
 from .local import TICK, Tick, in_time
+from .manager import Manager
 from .plan import Plan
-from .process import FINISHED, SearcherProcess, answer
-from .results import Results
+from .process import SearcherProcess
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 30
 _ROLL_CALL_SECONDS = 1.0
+_GATHER_SECONDS = 0.3
+"""A message through the scheduler is slow, so replies wait this long for others."""
 
 Survey = Mapping[str, Mapping[str, str]]
 """By worker and backend: why it is missing there, or an empty string."""
@@ -63,17 +66,14 @@ def _relay(run: str, number: int) -> None:
         return task is not None and task.state in ("executing", "long-running")
 
     try:
-        requests.put([number, b""])  # Asks for the plan, with the time that is left by now.
-        reply, planned = None, False
+        requests.put([number, []])  # Asks for the plan, with the time that is left by now.
         while wanted():
-            if reply is None:
-                with suppress(TimeoutError):
-                    reply = replies.get(timeout=1)
-                    searcher.connection.send_bytes(reply if planned else _on_this_clock(reply))
-                    planned = True
-            elif searcher.connection.poll(1):
-                requests.put([number, searcher.connection.recv_bytes()])
-                reply = None
+            with suppress(TimeoutError):
+                message = pickle.loads(replies.get(timeout=1))
+                plan = _moved(message, time.monotonic()) if isinstance(message, Plan) else None
+                searcher.connection.send(plan or message)
+                for some in _answers(searcher, wanted):
+                    requests.put([number, some])
     except (EOFError, ConnectionError):
         raise InternalError(f"a searcher {searcher.fate()}") from None
     finally:
@@ -82,9 +82,16 @@ def _relay(run: str, number: int) -> None:
         replies.close()
 
 
-def _on_this_clock(message: bytes) -> bytes:
-    plan: Plan = pickle.loads(message)
-    return pickle.dumps(_moved(plan, time.monotonic()))
+def _answers(searcher: SearcherProcess, wanted: Callable[[], bool]) -> Iterator[list[bytes]]:
+    """Its replies, a few at a time, until it waits for a job."""
+    last = False
+    while wanted() and not last:
+        some, due = [], time.monotonic() + _GATHER_SECONDS
+        while not last and time.monotonic() < due and searcher.connection.poll(_GATHER_SECONDS):
+            some.append(searcher.connection.recv_bytes())
+            last = isinstance(pickle.loads(some[-1]), Ready | Done | Exception)
+        if some:
+            yield some
 
 
 def _moved(plan: Plan, seconds: float) -> Plan:
@@ -108,6 +115,7 @@ def assign(survey: Survey) -> dict[str, tuple[str, ...]]:
 class _Task:
     """One searcher on the cluster."""
 
+    name: str
     plan: Plan
     worker: str
     future: Any
@@ -115,35 +123,35 @@ class _Task:
 
 
 class _Cluster:
-    def __init__(self, client: Any, results: Results, survey: Survey, ask: _Ask) -> None:
+    def __init__(self, client: Any, manager: Manager, survey: Survey, ask: _Ask) -> None:
         from distributed import Queue
 
-        self._client, self._results, self._survey = client, results, dict(survey)
+        self._client, self._manager, self._survey = client, manager, dict(survey)
         self._ask = ask
         self._name, self._numbers = f"ulpfuzz-{uuid.uuid4().hex}", itertools.count()
         self._requests = Queue(self._name, client)
         self.tasks: dict[int, _Task] = {}
         self.lost: list[str] = []
 
-    def start(self, plan: Plan, worker: str) -> None:
+    def start(self, name: str, plan: Plan, worker: str) -> None:
         from distributed import Queue
 
         key = f"{self._name}-{(number := next(self._numbers))}"
         replies = Queue(key, self._client)
         future = self._client.submit(_relay, self._name, number, key=key, workers=[worker])
-        self.tasks[number] = _Task(plan, worker, future, replies)
+        self.tasks[number] = _Task(name, plan, worker, future, replies)
 
     def serve(self) -> None:
-        try:
-            number, message = self._requests.get(timeout=TICK)
-        except TimeoutError:
-            return
-        if task := self.tasks.get(number):
-            plan = None if message else _moved(task.plan, -time.monotonic())
-            if (reply := plan or answer(self._results, pickle.loads(message))) is FINISHED:
-                self._end(number)
-            else:
-                task.replies.put(pickle.dumps(reply))
+        with suppress(TimeoutError):
+            number, messages = self._requests.get(timeout=TICK)
+            if task := self.tasks.get(number):
+                for message in messages:
+                    self._manager.take(task.name, pickle.loads(message))
+                if not messages:
+                    task.replies.put(pickle.dumps(_moved(task.plan, -time.monotonic())))
+        queues = {task.name: task.replies for task in self.tasks.values()}
+        for name, job in self._manager.hand_out():
+            queues[name].put(pickle.dumps(job))
 
     def _end(self, number: int) -> None:
         task = self.tasks.pop(number)
@@ -167,12 +175,12 @@ class _Cluster:
             self._survey |= self._ask([w for w in self._client.nthreads() if w not in self._survey])
             surveyed = [worker for worker in self._client.nthreads() if worker in self._survey]
             able = [w for w in surveyed if not any(map(self._survey[w].get, backends))]
-            if not able or not self._results.may_replace(task.plan.name):
+            if not able or not self._manager.lose(task.name):
                 raise BackendMissing(
                     f"lost {task.worker}, and no other worker could run {', '.join(backends)}"
                 )
             busy = [other.worker for other in self.tasks.values()]
-            self.start(task.plan, min(able, key=busy.count))
+            self.start(task.name, task.plan, min(able, key=busy.count))
 
 
 def _connect(address: str) -> Any:
@@ -221,19 +229,17 @@ def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
     return survey
 
 
-def _run(client: Any, plan: Plan, each: int | None, results: Results, tick: Tick) -> list[str]:
+def _run(client: Any, manager: Manager, each: int | None, tick: Tick) -> list[str]:
+    plan = manager.plan
     survey, threads = _surveyed(client, plan, tick), client.nthreads()
-    cluster = _Cluster(client, results, survey, partial(_asked, client, plan, tick))
-    assigned = assign(survey)
-    for backends in dict.fromkeys(assigned.values()):
-        # The workers with one set of backends share the whole plan between them.
-        alike = [worker for worker in assigned if assigned[worker] == backends]
-        places = [worker for worker in alike for _ in range(each or threads.get(worker, 1))]
-        for index, worker in enumerate(places):
-            cluster.start(replace(plan.part(index, len(places)), backends=backends), worker)
+    cluster = _Cluster(client, manager, survey, partial(_asked, client, plan, tick))
+    for worker, backends in assign(survey).items():
+        for number in range(each or threads.get(worker, 1)):
+            manager.join(name := f"{worker} {number}", backends)
+            cluster.start(name, replace(plan, backends=backends), worker)
     due = 0.0
     try:
-        while cluster.tasks and tick() and in_time(plan):
+        while tick() and in_time(plan) and not manager.finished:
             cluster.serve()
             if time.monotonic() > due:
                 cluster.replace_lost()
@@ -244,15 +250,15 @@ def _run(client: Any, plan: Plan, each: int | None, results: Results, tick: Tick
     return list(dict.fromkeys(cluster.lost))
 
 
-def run_on_cluster(
-    address: str, plan: Plan, each: int | None, results: Results, tick: Tick
-) -> list[str]:
+def run_on_cluster(address: str, manager: Manager, each: int | None, tick: Tick) -> list[str]:
     """Each worker runs `each` searchers, or one for each thread. Returns the workers lost."""
     # Dask logs a lost connection with a traceback, and the error below says it in a line.
     with _connect(address) as client:
         for logger in ("distributed", "distributed.client", "tornado.application", "asyncio"):
             logging.getLogger(logger).setLevel(logging.CRITICAL)
         try:
-            return _run(client, plan, each, results, tick)
+            return _run(client, manager, each, tick)
         except (OSError, CancelledError):
             raise BackendMissing(f"lost the Dask scheduler at {address}") from None
+        finally:
+            manager.close()

@@ -69,7 +69,7 @@ def _doubts(results: Results) -> Iterator[str]:
 
 def _corrupts(results: Results, backend: str) -> bool:
     """Whether a finding would explain a failure that comes once."""
-    found = (standing.finding for standing in results.standings.values() if standing.finding)
+    found = results.findings.values()
     kinds = Verdict.CRASH, Verdict.MEMORY, Verdict.NONDETERMINISTIC
     return any(own.backend == backend and (own.kind in kinds or own.flaky) for own in found)
 
@@ -83,7 +83,9 @@ def gaps(
     """
     judged = [name for name, backend in results.backends.items() if backend.accountable]
     judged = judged or list(results.backends)
-    if not results.hits and not any(results.tally.backends[name]["compared"] for name in judged):
+    if not results.findings and not any(
+        results.tally.backends[name]["compared"] for name in judged
+    ):
         yield f"nothing was compared: {_shortfall(_total(results, judged))}"
         return
     for name in (name for name in judged if every_backend or results.backends[name].own_ops):
@@ -113,7 +115,7 @@ def misnamed(results: Results) -> Iterator[str]:
 
 
 def unreplayed(results: Results, plan: Plan) -> Iterator[str]:
-    saved = range(plan.index, len(plan.corpus), plan.stride)
+    saved = plan.saved
     left = [plan.corpus[at] for at in saved if at not in results.tally.replayed]
     if left:
         largest = max(left, key=lambda case: case.work)
@@ -148,8 +150,6 @@ def unexplored(results: Results, seconds: float | None) -> str:
         return "nothing was explored: no case fell to this run"
     if results.ready_after is None:
         return f"nothing was explored: importing the backends took all of the {seconds:g} s"
-    rest = ", and the known list and the corpus took the rest" * bool(
-        results.entries or results.tally.cases
-    )
+    rest = ", and the corpus took the rest" if results.tally.cases else ""
     imports = f"importing the backends took {results.ready_after:.0f} s of the {seconds:g} s"
     return f"nothing was explored: {imports}{rest}; raise --time"

@@ -3,13 +3,18 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 
 from ulpfuzz.workers.process import KILLED, InternalError
+from ulpfuzz.workers.runner import Clock
+from ulpfuzz.workers.starting import available
 
+from .jobs import Job
+from .manager import Manager
 from .plan import Plan
-from .process import FINISHED, SearcherProcess, answer
-from .results import Results
+from .process import SearcherProcess
+from .searcher import Searcher
 
 TICK = 0.25
 _OVERTIME = 2.0
@@ -23,44 +28,54 @@ def in_time(plan: Plan) -> bool:
     return plan.deadline is None or time.monotonic() < plan.deadline + _OVERTIME
 
 
-def _served(connection: Connection, results: Results) -> bool:
-    """Answer one message. False if it was the last."""
-    if (reply := answer(results, connection.recv())) is FINISHED:
-        return False
-    connection.send(reply)
-    return True
+def _send(connection: Connection, message: Plan | Job) -> None:
+    with suppress(ConnectionError):  # Reading from it will say how it ended.
+        connection.send(message)
 
 
-def run_here(plan: Plan, searchers: int, results: Results, tick: Tick) -> None:
-    running: dict[Connection, tuple[SearcherProcess, Plan]] = {}
+def run_here(manager: Manager, searchers: int, tick: Tick) -> None:
+    plan, results = manager.plan, manager.results
+    running = {str(number): SearcherProcess() for number in range(searchers)}
 
-    def start(*parts: Plan) -> None:
-        new = {(own := SearcherProcess()).connection: (own, part) for part in parts}
-        running.update(new)
-        for connection, (_, part) in new.items():
-            with suppress(ConnectionError):  # Reading from it will say how it ended.
-                connection.send(part)
-
-    def lost(searcher: SearcherProcess, part: Plan) -> None:
-        # The run's stop signal may have come before the searcher could ignore it.
-        fate = searcher.fate()
-        if results.stopping:
+    def replace_lost(name: str) -> None:
+        lost = running.pop(name)
+        fate, again = lost.fate(), manager.lose(name)
+        lost.end()
+        if results.stopping:  # The run's stop signal may have come before it could ignore that.
             return
-        if fate != KILLED or not results.may_replace(part.name):
+        if fate != KILLED or not again:
             raise InternalError(f"a searcher {fate}") from None
-        results.observer.warned(f"a searcher {fate}; another goes on from its last turn")
-        start(part)
+        results.observer.warned(f"a searcher {fate}; another goes on with its job")
+        running[name] = SearcherProcess()
+        _send(running[name].connection, plan)
 
     try:
-        start(*(plan.part(index, searchers) for index in range(searchers)))
-        while running and tick() and in_time(plan):
-            for connection in running.keys() & wait(list(running), TICK):
+        for name, searcher in running.items():
+            manager.join(name, plan.backends)
+            _send(searcher.connection, plan)
+        while tick() and in_time(plan) and not manager.finished:
+            ready = wait([searcher.connection for searcher in running.values()], TICK)
+            for name in [name for name in running if running[name].connection in ready]:
                 try:
-                    if _served(connection, results):
-                        continue
+                    reply = running[name].connection.recv()
                 except (EOFError, ConnectionError):
-                    lost(*running[connection])
-                running.pop(connection)[0].end()
+                    replace_lost(name)
+                else:
+                    manager.take(name, reply)
+            for name, job in manager.hand_out():
+                _send(running[name].connection, job)
     finally:
-        for searcher, _ in running.values():
+        for searcher in running.values():
             searcher.end()
+        manager.close()
+
+
+def run_inline(manager: Manager, clock: Clock = time.monotonic) -> None:
+    """With one searcher in this process, where a profiler or a test can watch it."""
+    plan = manager.plan
+    manager.join("", plan.backends)
+    with available(plan.backends, plan.limits) as runners:
+        searcher = Searcher(plan, runners, partial(manager.take, ""), clock)
+        while jobs := list(manager.hand_out()):
+            searcher.perform(jobs[0][1])
+    manager.close()

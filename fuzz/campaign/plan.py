@@ -1,9 +1,11 @@
-"""What a searcher is told to do."""
+"""What a run is asked to do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from ulpfuzz.backends import kernel_names
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import select
 from ulpfuzz.workers.runner import Limits
 
 
@@ -19,15 +21,17 @@ class Plan:
     corpus: Sequence[Case] = ()
     max_ulp: float | None = None
     limits: Limits = field(default_factory=Limits)
-    index: int = 0
-    stride: int = 1
-    """Of the corpus and of each source's turns, it takes `index`, `index + stride`, and so on."""
+    shard: int = 0
+    shards: int = 1
+    """Of the corpus and of each source's turns, it takes `shard`, `shard + shards`, and so on."""
+    first_seed: int | None = None
+    """That of the first run that this one goes on from. It fixes the order of the rounds."""
 
     @property
-    def name(self) -> str:
-        """Tells the searchers of a run apart. One that stands in for another has its name."""
-        return f"{self.index}/{self.stride} of {self.backends}"
+    def menu(self) -> dict[str, list[str]]:
+        return select(self.ops, self.dtypes, kernel_names(self.backends or ()))
 
-    def part(self, index: int, count: int) -> "Plan":
-        """One of `count` plans that share this one's work."""
-        return replace(self, index=self.index + index * self.stride, stride=self.stride * count)
+    @property
+    def saved(self) -> range:
+        """The positions of its own cases in the corpus."""
+        return range(self.shard, len(self.corpus), self.shards)

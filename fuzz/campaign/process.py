@@ -1,7 +1,4 @@
-"""A searcher in a process of its own, and the messages between it and the run's results.
-
-A searcher sends a list of calls, and gets the result of the last. Its last call is `FINISHED`.
-"""
+"""A searcher in a process of its own. It is sent its plan, and then one job after another."""
 
 import os
 import select
@@ -11,21 +8,18 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, cast
 
+from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.process import InternalError, describe_exit
 from ulpfuzz.workers.runner import BackendMissing
+from ulpfuzz.workers.starting import available
 
 from .plan import Plan
-from .results import Results
-from .searcher import search
-
-Call = tuple[str, tuple[Any, ...]]
-FINISHED = "finished"
+from .searcher import Searcher
 
 
 class SearcherProcess:
@@ -52,38 +46,6 @@ class SearcherProcess:
         self.connection.close()
 
 
-def answer(results: Results, calls: Sequence[Call]) -> object:
-    """The reply to a message, or `FINISHED`. Raises the error that ended the searcher."""
-    reply: object = None
-    for method, arguments in calls:
-        if method != FINISHED:
-            reply = getattr(results, method)(*arguments)
-        elif arguments[0] is None:
-            return FINISHED
-        else:
-            raise arguments[0]
-    return reply
-
-
-class _RemoteResults:
-    """Forwards each method call. Those that are frequent and have no result wait for the next."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._calls: list[Call] = []
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        self._calls.append((method, arguments))
-        if method in ("hit", "close") and len(arguments) == 1:
-            return None
-        calls, self._calls = self._calls, []
-        self._connection.send(calls)
-        return self._connection.recv()
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
-
-
 def _exit_with_parent() -> None:
     select.select([sys.stdin], [], [])  # The parent never writes, so this is the pipe's end.
     os._exit(1)
@@ -95,14 +57,16 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     connection = Connection(int(sys.argv[1]))
     plan: Plan = connection.recv()
-    results, error = _RemoteResults(connection), None
+    keep_freed_memory()
     try:
-        search(plan, cast(Results, results))
+        with available(plan.backends, plan.limits) as runners, suppress(EOFError):
+            searcher = Searcher(plan, runners, connection.send)
+            while True:
+                searcher.perform(connection.recv())
     except (UsageError, BackendMissing, InternalError) as known:
-        error = known
+        connection.send(known)
     except Exception:
-        error = InternalError(traceback.format_exc())
-    connection.send([(FINISHED, (error,))])
+        connection.send(InternalError(traceback.format_exc()))
 
 
 if __name__ == "__main__":

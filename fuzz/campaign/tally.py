@@ -56,6 +56,11 @@ class Cell:
     refusals: Counter[str] = field(default_factory=Counter)
     """The reasons for `unsupported`."""
 
+    @property
+    def failed(self) -> int:
+        """The cases with an element beyond its budget."""
+        return sum(count for own, count in self.bands.items() if own > band(1))
+
     def add(self, other: "Cell") -> None:
         self.counts.update(other.counts)
         self.bands.update(other.bands)

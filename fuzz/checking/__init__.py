@@ -28,6 +28,7 @@ __all__ = [
     "Outcome",
     "check",
     "check_batch",
+    "countable",
     "differing",
     "expects_determinism",
     "failures",
@@ -116,7 +117,7 @@ def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = Tru
         found = judge.compare(name, *execution.outputs[name], runner.traits)
         if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow and not case.traced:
             with suppress(OutOfTime):
-                if _miscounts(runner, _countable(case, name, execution.route), name):
+                if _miscounts(runner, countable(case, name, execution.route), name):
                     found = replace(found, verdict=Verdict.WRONG)
         comparisons[name] = found
         if retry and found.verdict.within_budget:
@@ -161,18 +162,18 @@ def _damaged(run: Execution) -> Comparison:
 
 
 @lru_cache(4)  # Shrinking tries many values on one config.
-def _miscounts(runner: Runner, countable: Case, output: str) -> bool:
+def _miscounts(runner: Runner, counted: Case, output: str) -> bool:
     """Whether the config is wrong even on values that 16 bits add up exactly.
 
     Over a few hundred terms, a 16-bit ceiling excuses any result. This tells a narrow accumulator
     from a kernel that loses terms.
     """
-    judge = Judge(countable)
+    judge = Judge(counted)
     outcomes = (judged(runner, judge, run, retry=False) for run in runner.execute(judge.case))
     return any(outcome.of(output).verdict == Verdict.WRONG for outcome in outcomes)
 
 
-def _countable(case: Case, output: str, route: str) -> Case:
+def countable(case: Case, output: str, route: str) -> Case:
     """The config on ones, with one tensor mostly zero."""
     tensors, case = case.operands, replace(case, route=route or None, repeats=1)
     thinned = (

@@ -75,6 +75,13 @@ def run(
         str | None,
         typer.Option(metavar="DIR", help="Replay these cases first, and save new findings here."),
     ] = None,
+    history: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Remember faults and progress here, from run to run. [default: in --corpus]",
+        ),
+    ] = None,
     around: Annotated[
         list[str] | None,
         typer.Option(
@@ -171,6 +178,15 @@ def accept(
 ) -> None:
     """Add a run's findings to a known list, so that they no longer fail a run."""
     dispatch("accept", locals())
+
+
+@app.command()
+def history(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A history, or a corpus with one.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List each fault with when it was first and last seen, and each run with its counts."""
+    dispatch("history", locals())
 
 
 @app.command()

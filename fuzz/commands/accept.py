@@ -1,7 +1,7 @@
 """`ulpfuzz accept`."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ulpfuzz.files.accepting import KnownList
@@ -9,11 +9,34 @@ from ulpfuzz.files.folder import read_summary
 from ulpfuzz.files.knownfile import SHIPPED
 from ulpfuzz.files.locking import exclusive
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.findings.known import Status
+from ulpfuzz.findings.known import Scope, Status
 from ulpfuzz.report import terminal, words
+from ulpfuzz.report.summary import Record
 from ulpfuzz.strategies.errors import UsageError, shown, unknown
 
 from .harness import CLEAN
+
+
+def _chosen(findings: Sequence[Record], ids: Sequence[str] | None) -> Iterator[list[Record]]:
+    """The rows for each entry, of which the first is its example.
+
+    With ids, those are the groups that the reports show. Otherwise they are all that has changed.
+    """
+    groups: defaultdict[str, list[Record]] = defaultdict(list)
+    for finding in findings:
+        groups[finding.get("group", finding["id"])].append(finding)
+    for rows in groups.values():
+        if ids and not any(row["id"] in ids for row in rows):
+            continue
+        # Each entry that the run has consulted is raised by itself. So is each row of an earlier
+        # release, whose groups were not one fault each.
+        parts: defaultdict[str | None, list[Record]] = defaultdict(list)
+        for row in rows:
+            whole = row.get("covers") in (Scope.KERNEL, Scope.TRAIT)
+            parts[row.get("entry") if whole else row["id"]].append(row)
+        for part in parts.values():
+            if ids or part[0]["status"] in (Status.NEW, Status.WORSE, Status.FIXED):
+                yield part
 
 
 def accept(
@@ -33,11 +56,12 @@ def accept(
     for id in ids or ():
         if id not in findings:
             raise UsageError(f"{run}: {unknown('finding', id, findings)}")
-    changed = (Status.NEW, Status.WORSE, Status.FIXED)
-    chosen = dict.fromkeys(ids or (id for id, f in findings.items() if f["status"] in changed))
     with exclusive(path := Path(files[-1])):
         known = KnownList(path, settings.max_elements)
-        done = known.accept(folder, summary, [findings[id] for id in chosen], remarks, bool(ids))
+        done = {
+            rows[0]["id"]: known.accept(folder, summary, rows, remarks, amend=bool(ids))
+            for rows in _chosen(list(findings.values()), ids)
+        }
         known.save()
     console = terminal.make_console()
     for id, what in done.items():

@@ -12,7 +12,7 @@ from typing import Any
 
 from ulpfuzz.analyses.upgrade import Change, differences
 from ulpfuzz.backends import BUILT_IN
-from ulpfuzz.campaign.loop import Loop
+from ulpfuzz.campaign.direct import Direct
 from ulpfuzz.checking import Outcome, gravest
 from ulpfuzz.files import corpus
 from ulpfuzz.files.folder import note_version
@@ -72,7 +72,7 @@ def compare(settings: Settings, paths: Sequence[str] | None, old: str, new: str)
         before = _runners(stack, "--old", old, settings)
         after = _runners(stack, "--new", new, settings)
         pairs = {after[name]: before[name] for name in after if name in before}
-        loop = harness.loop(list(pairs))
+        direct = harness.direct(list(pairs))
         for newer, older in pairs.items():
             name, first, second = newer.backend.name, older.description, newer.description
             versions[name] = {"old": first.version, "new": second.version}
@@ -85,7 +85,7 @@ def compare(settings: Settings, paths: Sequence[str] | None, old: str, new: str)
         cases = itertools.chain(saved.items(), zip(itertools.repeat(""), drawn))
         with terminal.Progress(console, None, len(saved) + count) as progress:
             for path, case in cases if pairs else ():
-                changes += _compare(harness, loop, pairs, path, Judge(case, settings.max_ulp))
+                changes += _compare(harness, direct, pairs, path, Judge(case, settings.max_ulp))
                 progress.update(results.tally, list(versions), results.news)
     report = {"format": 1, "backends": versions, "cases": results.tally.cases, "changes": changes}
     write_whole(harness.out / "compare.json", json.dumps(report, indent=1) + "\n")
@@ -93,14 +93,14 @@ def compare(settings: Settings, paths: Sequence[str] | None, old: str, new: str)
     total = words.count(results.tally.cases, "case") + f", seed {seed}" * bool(count)
     terminal.say(console, f"{total}. See {harness.out}")
     regressed = {c["new"]["verdict"] for c in changes if c["change"] == Change.REGRESSED}
-    found = (standing.finding for standing in results.standings.values() if standing.finding)
+    found = results.findings.values()
     failed = any(fails_on(settings.fail_on, own.kind, severity(own)) for own in found)
     failed |= bool(regressed & set(settings.fail_on))
     return harness.finish(failed=failed, whole=bool(count))
 
 
 def _compare(
-    harness: Harness, loop: Loop, pairs: Mapping[Runner, Runner], path: str, judge: Judge
+    harness: Harness, direct: Direct, pairs: Mapping[Runner, Runner], path: str, judge: Judge
 ) -> Iterator[dict[str, Any]]:
     """A drawn case has no path until something about it changes."""
     case, tally = judge.case, harness.results.tally
@@ -117,7 +117,7 @@ def _compare(
                 path = str(corpus.write_beside(folder / f"{case.op}-{tally.cases}.json", text))
             yield upgrade.entry(path, new.backend.name, difference)
             if difference.change == Change.REGRESSED:
-                loop.triage[new].record(difference.new)
+                direct.examined(new, difference.new, 0, confirmed=True)
 
 
 def _update_draft(harness: Harness, case: Path, new: Runner, outcomes: Sequence[Outcome]) -> None:

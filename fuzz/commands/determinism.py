@@ -13,7 +13,7 @@ from ulpfuzz.arithmetic.traits import BATCH_INVARIANT
 from ulpfuzz.checking import expects_determinism
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.findings.evidence import FLAKY_REPEATS
+from ulpfuzz.findings.confirming import FLAKY_REPEATS
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import determinism as report
@@ -69,7 +69,7 @@ def determinism(
     faults: list[Verdict] = []
     cells: list[dict[str, Any]] = []
     with harness.working(), available(settings.backends, settings.limits) as runners:
-        loop = harness.loop(runners)
+        direct = harness.direct(runners)
         for label in list(cases):
             case = cases.pop(label)  # Its arrays go with it.
             report.show_heading(console, Path(label).stem, case)
@@ -82,14 +82,14 @@ def determinism(
                 cells += report.entries(label, own, batches)
                 if batches and batches.case and BATCH_INVARIANT in (*runner.traits, *case.traits):
                     faults.append(Verdict.NONDETERMINISTIC)
-                    loop.triage[runner].replay(Judge(batches.case, settings.max_ulp))
+                    direct.check_on(runner, Judge(batches.case, settings.max_ulp))
                 compared = any(column.cells or _fault(runner, column) for column in own)
                 tally.count(runner.backend.name, case, compared)
                 faulty = [column for column in own if _fault(runner, column)]
                 faults += filter(None, (_fault(runner, column) for column in faulty))
                 for column in faulty[:1]:
                     repeated = replace(column.case, repeats=FLAKY_REPEATS if column.varies else 1)
-                    loop.triage[runner].replay(Judge(repeated, settings.max_ulp))
+                    direct.check_on(runner, Judge(repeated, settings.max_ulp))
             text = json.dumps({"format": 1, "cells": cells}, indent=1)
             write_whole(harness.out / "determinism.json", text + "\n")
     terminal.say(console, f"{_LEGEND} See {harness.out}")

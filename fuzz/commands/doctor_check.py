@@ -15,15 +15,16 @@ from ulpfuzz.backends import BUILT_IN, DEFAULT, plugins, resolve
 from ulpfuzz.backends.base import Backend
 from ulpfuzz.backends.installs import overwrites
 from ulpfuzz.campaign.alarm import abandoned_at
+from ulpfuzz.campaign.direct import Direct
 from ulpfuzz.campaign.gaps import unexplored
 from ulpfuzz.campaign.local import run_here
-from ulpfuzz.campaign.loop import Loop
+from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
+from ulpfuzz.campaign.store import Store
 from ulpfuzz.checking import Outcome
 from ulpfuzz.files import corpus
 from ulpfuzz.files.archive import write_archive
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.report import terminal, words
 from ulpfuzz.report.check import BackendCheck, Check, show_check
 from ulpfuzz.report.summary import result_entry
@@ -54,11 +55,11 @@ def _shipped(folder: str) -> dict[str, Case]:
     return {path.relative_to(top).with_suffix("").as_posix(): load_case(path) for path in paths}
 
 
-def _replay(harness: Harness, loop: Loop, name: str, case: Case) -> list[Outcome]:
-    checked = loop.check(Batch([case], Origin.GIVEN))
-    entries = [result_entry(name, own.backend.name, checked[own].first) for own in checked]
+def _replay(harness: Harness, direct: Direct, name: str, case: Case) -> list[Outcome]:
+    checked = direct.check(case)
+    entries = [result_entry(name, own.backend.name, checked[own]) for own in checked]
     harness.results.extra.setdefault("results", []).extend(entries)
-    return [own.first.outcome for own in checked.values()]
+    return [own.outcome for own in checked.values()]
 
 
 def _prove(harness: Harness, check: Check, runner: Runner, cases: Mapping[str, Case]) -> None:
@@ -68,10 +69,10 @@ def _prove(harness: Harness, check: Check, runner: Runner, cases: Mapping[str, C
     if own.missing:
         own.cut.clear()
         return
-    loop, doubts, outcomes = harness.loop([runner]), len(harness.results.doubts), []
+    direct, doubts, outcomes = harness.direct([runner]), len(harness.results.doubts), []
     try:
         for name, case in cases.items():
-            outcomes += _replay(harness, loop, name, case)
+            outcomes += _replay(harness, direct, name, case)
             own.cut.remove(name)
     finally:
         # A case that was cut may be the one that proves its family.
@@ -144,9 +145,9 @@ def _disputes(
         for runner in runners:
             runner.deadline = end
         ops = {case.op for case in cases.values()}
-        loop = harness.loop([r for r in runners if ops & {*r.backend.ops(r.description)}])
+        direct = harness.direct([r for r in runners if ops & {*r.backend.ops(r.description)}])
         for name in [name for name in left if cases[name].size <= _MOST_ELEMENTS]:
-            _replay(harness, loop, name, cases.pop(name))  # A case's arrays go with it.
+            _replay(harness, direct, name, cases.pop(name))  # A case's arrays go with it.
             left.remove(name)
     harness.results.extra["cut"] = left
     counts = Counter(name.partition("/")[0] for name in left)
@@ -157,7 +158,7 @@ def _disputes(
 def _search(harness: Harness, check: Check, given: _Given, settings: Settings, end: float) -> None:
     # One searcher needs no count of the GPU's memory.
     plan, seconds = Plan(_SEED, end, backends=list(given)), round(end - time.monotonic())
-    run_here(plan, 1, harness.results, lambda: not harness.results.stopping)
+    run_here(Manager(plan, harness.results, Store(None)), 1, lambda: not harness.results.stopping)
     if not harness.results.tally.explored:
         harness.gaps.append(unexplored(harness.results, seconds))
 
@@ -187,7 +188,7 @@ def _run_stage(stage: str, check: Check, given: _Given, settings: Settings, end:
         stopped = results.bugs or results.stopping
         check.gaps += [f"{stage}: {gap}" for gap in ([reason] if stopped else harness.gaps)]
     check.tracebacks += results.bugs
-    found = Counter(own.finding.backend for own in results.standings.values() if own.finding)
+    found = Counter(own.backend for own in results.findings.values())
     for name in results.backends:
         check.backends[name].compared[stage] = results.tally.backends[name]["compared"]
         check.backends[name].findings[stage] = found[name]
@@ -197,7 +198,7 @@ def _run_stage(stage: str, check: Check, given: _Given, settings: Settings, end:
 
 def _written(harness: Harness) -> Iterator[Path]:
     """What this stage wrote, except the reports, which the two JSON files make again."""
-    findings = [f"findings/{id}/*" for id in harness.results.standings]
+    findings = [f"findings/{id}/*" for id in harness.results.rows]
     for pattern in ("summary.json", "coverage.json", "unconfirmed/*", "internal/*", *findings):
         paths = sorted(harness.out.glob(pattern))
         yield from (path for path in paths if path.is_file() and ".earlier" not in path.name)

@@ -40,7 +40,7 @@ def forms(settings: Settings, paths: Sequence[str]) -> int:
     cases, bad_files = corpus.load_all(paths, settings.max_elements)
     harness, failed = Harness(settings, bad_files, writes=False), False
     with harness.working(), available(settings.backends, settings.limits) as runners:
-        harness.loop(runners)
+        harness.direct(runners)
         rows = terminal.table("case", "form", *(words.printable(r.backend.name) for r in runners))
         for path in list(cases):
             judge = Judge(cases.pop(path), settings.max_ulp)

@@ -7,16 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.campaign.direct import Direct
 from ulpfuzz.campaign.gaps import gaps
-from ulpfuzz.campaign.loop import Loop
-from ulpfuzz.campaign.results import Results
+from ulpfuzz.campaign.results import Observer, Results, Row
 from ulpfuzz.files.knownfile import SHIPPED, load_known
 from ulpfuzz.files.runfolder import RunFolder
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.findings.causes.cause import Severity
-from ulpfuzz.findings.identity import group
-from ulpfuzz.findings.known import Entry, Standing
-from ulpfuzz.findings.registry import Observer
+from ulpfuzz.findings.known import Entry
 from ulpfuzz.report import groups, terminal, words
 from ulpfuzz.report.summary import Record, fails, summary_of
 from ulpfuzz.strategies.case import MAX_ELEMENTS, Case
@@ -58,17 +56,13 @@ class Harness(Observer):
         assert self.folder is not None
         return self.folder.path
 
-    def recorded(self, id: str, standing: Standing, news: bool) -> None:
+    def recorded(self, id: str, row: Row, news: bool) -> None:
         if self.folder:
-            self.folder.save(id, standing, news)
-        if (
-            news
-            and self._announces
-            and standing.finding
-            and group(standing.finding) not in self._announced
-        ):
-            self._announced.add(group(standing.finding))
-            terminal.announce(self.console, id, standing.finding)
+            self.folder.save(id, row, news)
+        finding = row.finding if news and self._announces else None
+        if finding and finding.examined and row.facts["group"] not in self._announced:
+            self._announced.add(row.facts["group"])
+            terminal.announce(self.console, id, finding)
 
     def set_aside(self, reason: str, case: Case) -> str:
         return self.folder.set_aside(reason, case) if self.folder else ""
@@ -76,15 +70,19 @@ class Harness(Observer):
     def warned(self, warning: str) -> None:
         complain(warning, "warning")
 
-    def loop(
+    def direct(
         self, runners: Sequence[Runner], selected: Callable[[Entry], bool] | None = None
-    ) -> Loop:
-        """A loop that has replayed the `selected` entries of the known list."""
+    ) -> Direct:
+        """It has replayed the `selected` entries of the known list."""
         if selected:
             self.results.expect(self.known, selected)
-        loop = Loop(runners, self.results, self._settings.max_ulp)
-        loop.recheck_known()
-        return loop
+        direct = Direct(runners, self.results, self._settings.max_ulp)
+        direct.recheck()
+        return direct
+
+    def flush(self) -> None:
+        if self.folder:
+            self.folder.flush()
 
     def write_reports(self, complete: bool = False) -> Record:
         if self.folder is None:
@@ -95,10 +93,7 @@ class Harness(Observer):
     def working(self) -> Iterator[None]:
         """However the work ends, each failure that it saw is saved."""
         try:
-            try:
-                yield
-            finally:
-                self.results.record_open()
+            yield
         except KeyboardInterrupt:
             self.results.stopping = True
         except (UsageError, BackendMissing):
@@ -151,20 +146,21 @@ class Harness(Observer):
 
     def _mark_shipped(self) -> None:
         """Say which news the shipped list knows, though it was not asked to accept any."""
-        standings = self.results.standings.items()
-        news = {id: own.finding for id, own in standings if own.finding and own.status.news}
-        news = {id: finding for id, finding in news.items() if finding.backend in BUILT_IN}
-        if not news or SHIPPED in self._settings.known:
+        rows = [row for row in self.results.rows.values() if row.status.news]
+        rows = [row for row in rows if row.finding and row.finding.backend in BUILT_IN]
+        if not rows or SHIPPED in self._settings.known:
             return
         entries = load_known([SHIPPED], MAX_ELEMENTS)
-        for id, finding in news.items():
-            if entry := next((entry for entry in entries if entry.describes(finding)), None):
-                self.results.notes[id]["shipped"] = entry.id
+        for row in rows:
+            if entry := next(
+                (e for e in entries if row.finding and e.is_fault_of(row.finding)), None
+            ):
+                row.facts["shipped"] = entry.id
 
     def _breakdown(self) -> str:
         """Why the command did not run its course, if so."""
-        if self.folder and self.folder.unwritable:
-            return f"cannot write to {self.out}: {self.folder.unwritable}; what was saved is whole"
+        if self.results.unwritable:
+            return f"cannot write to {self.results.unwritable}; what was saved is whole"
         if bugs := self.results.bugs:
             print(bugs[0], file=sys.stderr)
             return f"ulpfuzz itself failed on {words.count(len(bugs), 'case')}"

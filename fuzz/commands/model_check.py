@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from ulpfuzz.campaign.results import Hits
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.models.findings import file_failure
+from ulpfuzz.models.findings import finding_of
 from ulpfuzz.models.inputs import parse
 from ulpfuzz.models.judging import THE_MODEL, Account, explains
 from ulpfuzz.models.layers import captured
@@ -33,7 +34,7 @@ def model_check(
     ):
         # Unasked, naive stays out: it is never a finding, and a real layer takes it seconds.
         runners = [r for r in started if r.backend.accountable or settings.backends]
-        loop = harness.loop(runners)
+        direct = harness.direct(runners)
         for call in calls:
             if not (judged := account.judge(call, runners, settings.max_ulp)):
                 continue
@@ -44,18 +45,22 @@ def model_check(
             failed = {r: own for r, own in found.items() if own.failed and r.backend.accountable}
             if failed or real.failed:
                 # Only the entries of an op that fails here are worth replaying.
-                results.expect([e for e in entries if e.op == row["op"]], lambda entry: True)
-                entries = [e for e in entries if e.op != row["op"]]
-                loop.recheck_known()
-            ids = {r.backend.name: loop.triage[r].take(own) for r, own in failed.items()}
+                names = [THE_MODEL, *results.backends]
+                near = [e for e in entries if any(e.reaches(name, row["op"]) for name in names)]
+                results.expect(near, lambda entry: True)
+                entries = [entry for entry in entries if entry.id not in results.entries]
+                direct.recheck()
+            ids = {r.backend.name: direct.take(r, own) for r, own in failed.items()}
             if real.failed:
                 alike = (ids[r.backend.name] for r, own in failed.items() if explains(own, real))
-                shared = next(filter(None, alike), None)
-                ids[THE_MODEL] = shared or file_failure(results, call, real, network, arguments)
+                if (shared := next(filter(None, alike), None)) is None:
+                    shared = results.file(finding_of(call, real, network, arguments))
+                    results.count(shared, Hits.of(real))
+                ids[THE_MODEL] = shared
             for backend, id in ids.items():
                 if id:
                     row["results"][backend]["finding"] = id
-                    results.notes[id].setdefault("layer", call.layer)
+                    results.rows[id].facts.setdefault("layer", call.layer)
     results.extra["model"] = account.record(network)
     show_layers(harness.console, results.extra["model"], [THE_MODEL, *results.backends])
     return harness.finish(left=account.gaps(allow_unjudged or ()))

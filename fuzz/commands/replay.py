@@ -6,7 +6,6 @@ from pathlib import Path
 from ulpfuzz.campaign.gaps import refused
 from ulpfuzz.files import corpus
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal
 from ulpfuzz.report.summary import result_entry
@@ -30,15 +29,15 @@ def replay(settings: Settings, paths: Sequence[str] | None) -> int:
     entries = harness.results.extra["results"] = []
     named, left = {Path(path).stem for path in paths or ()}, []
     with harness.working(), available(settings.backends, settings.limits) as runners:
-        loop = harness.loop(runners, lambda entry: entry.op in ops)
+        direct = harness.direct(runners, lambda entry: entry.op in ops)
         for path in list(cases):
             # A case's arrays go with it.
-            found = loop.check(Batch([cases.pop(path)], Origin.GIVEN))
-            for runner, checked in found.items():
-                entries.append(result_entry(path, runner.backend.name, checked.first))
-                if settings.backends or checked.first.kind != Verdict.UNSUPPORTED:
+            found = direct.check(cases.pop(path))
+            for runner, own in found.items():
+                entries.append(result_entry(path, runner.backend.name, own))
+                if settings.backends or own.kind != Verdict.UNSUPPORTED:
                     terminal.show_result(harness.console, entries[-1])
-            outcomes = {runner.backend.name: own.outcomes[0] for runner, own in found.items()}
+            outcomes = {runner.backend.name: own.outcome for runner, own in found.items()}
             if paths and (why := refused(harness.results, outcomes, Path(path).stem in named)):
                 left.append(f"{path}: {why}")
             del found, outcomes

@@ -5,15 +5,17 @@ import secrets
 import signal
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ulpfuzz.campaign.cluster import run_on_cluster
 from ulpfuzz.campaign.gaps import misnamed, unexplored, unreplayed
 from ulpfuzz.campaign.local import run_here
+from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Results
-from ulpfuzz.campaign.schedule import DRAWN
+from ulpfuzz.campaign.schedule import SHARES
+from ulpfuzz.campaign.store import NAME, Store
 from ulpfuzz.files.corpus import load_all
 from ulpfuzz.files.folder import make_folder
 from ulpfuzz.files.settings import Settings
@@ -65,7 +67,8 @@ def _plan(settings: Settings, seconds: float | None, started: float, saved: Iter
         backends = [
             str(Path(name).resolve()) if name.endswith(".py") else name for name in backends
         ]
-    plan = Plan(
+    shard, shards = settings.shard or (1, 1)
+    return Plan(
         secrets.randbelow(10**9) if settings.seed is None else settings.seed,
         None if seconds is None else started + seconds - _CLOSING_SECONDS,
         settings.cases,
@@ -75,18 +78,18 @@ def _plan(settings: Settings, seconds: float | None, started: float, saved: Iter
         [case for case in dict.fromkeys(saved) if selects(menu, case.op, case.dtype)],
         settings.max_ulp,
         settings.limits,
+        shard - 1,
+        shards,
     )
-    shard, shards = settings.shard or (1, 1)
-    return plan.part(shard - 1, shards)
 
 
-def _search(harness: Harness, settings: Settings, plan: Plan, seconds: float | None) -> None:
-    console, results = harness.console, harness.results
+def _search(harness: Harness, settings: Settings, manager: Manager, seconds: float | None) -> None:
+    console, results, plan = harness.console, harness.results, manager.plan
     searchers = settings.workers or _cores()
     if not (settings.workers or settings.scheduler):
         searchers = fit_to_gpu(searchers, settings.backends, settings.limits)
     if plan.cases:
-        searchers = min(searchers, -(-plan.cases // (DRAWN.cases * plan.stride)))
+        searchers = min(searchers, -(-plan.cases // (SHARES["drawn"].cases * plan.shards)))
     due = time.monotonic() + _REPORT_SECONDS
     with (
         _stop_on_signals(results) as signals,
@@ -97,7 +100,8 @@ def _search(harness: Harness, settings: Settings, plan: Plan, seconds: float | N
 
         def tick() -> bool:
             nonlocal due
-            progress.update(results.tally, list(results.backends), results.news)
+            progress.update(results.tally, list(results.backends), results.news, manager.doing)
+            harness.flush()
             if time.monotonic() > due:
                 harness.write_reports()
                 due = time.monotonic() + _REPORT_SECONDS
@@ -106,9 +110,9 @@ def _search(harness: Harness, settings: Settings, plan: Plan, seconds: float | N
             )
 
         if not settings.scheduler:
-            run_here(plan, searchers, results, tick)
+            run_here(manager, searchers, tick)
             return
-        lost = run_on_cluster(settings.scheduler, plan, settings.workers, results, tick)
+        lost = run_on_cluster(settings.scheduler, manager, settings.workers, tick)
         results.extra["lost_workers"] = lost
         for worker in lost:
             terminal.say(console, f"Lost {worker}; another worker took over")
@@ -121,12 +125,14 @@ def run(settings: Settings, started: float) -> int:
     )
     seconds = settings.time or (None if settings.cases else _DEFAULT_SECONDS)
     plan = _plan(settings, seconds, started, saved.values())
+    history = Path(settings.history) if settings.history else folder and folder / NAME
+    store = Store(history)
     harness = Harness(settings, bad_files, seed=plan.seed, corpus=folder, announces=True)
     results, menu = harness.results, settings.menu
-    results.extra |= {"shard": f"{plan.index + 1}/{plan.stride}"} if settings.shard else {}
+    results.extra |= {"shard": f"{plan.shard + 1}/{plan.shards}"} if settings.shard else {}
     results.expect(harness.known, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
-    with harness.working():
-        _search(harness, settings, plan, seconds)
+    with harness.working(), closing(store):
+        _search(harness, settings, Manager(plan, results, store), seconds)
     if not results.tally.explored:
         harness.gaps.append(unexplored(results, seconds))
     left = [*unreplayed(results, plan), *(() if settings.ops else misnamed(results))]

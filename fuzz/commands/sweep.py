@@ -8,7 +8,6 @@ from rich.text import Text
 from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.checking import Outcome, gravest
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.generation.batch import Batch
 from ulpfuzz.generation.sweep import SWEPT_DTYPES, SWEPT_OPS, sweep_cases
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -41,17 +40,15 @@ def sweep(settings: Settings, gradients: bool) -> int:
     console, results = harness.console, harness.results
     with harness.working(), available(settings.backends, settings.limits) as started:
         runners = [r for r in started if r.backend.accountable] or started
-        loop = harness.loop(runners, lambda entry: entry.op in ops)
+        direct = harness.direct(runners, lambda entry: entry.op in ops)
         rows = terminal.table("op", "dtype", *(words.printable(r.backend.name) for r in runners))
         try:
             with terminal.Progress(console, None, 2 * len(ops) * len(dtypes)) as progress:
                 for op, dtype in itertools.product(ops, dtypes):
                     if dtype not in OPS[op].dtypes:
                         continue
-                    parts = [
-                        loop.check(Batch([case])) for case in sweep_cases(op, dtype, gradients)
-                    ]
-                    cells = (_cell([part[r].outcomes[0] for part in parts]) for r in runners)
+                    parts = [direct.check(case, None) for case in sweep_cases(op, dtype, gradients)]
+                    cells = (_cell([part[r].outcome for part in parts]) for r in runners)
                     rows.add_row(op, dtype, *cells)
                     progress.update(results.tally, list(results.backends), results.news)
         finally:

@@ -10,11 +10,10 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array, InlineTable, Table
 
-from ulpfuzz.findings.known import Entry, Status, hardware_of, release_of
-from ulpfuzz.findings.registry import free_name
+from ulpfuzz.campaign.results import free_name
+from ulpfuzz.findings.identity import message_of, nature
+from ulpfuzz.findings.known import Entry, Scope, Status, hardware_of, release_of
 from ulpfuzz.report import words
-from ulpfuzz.report.summary import cause_of
-from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case, to_line, to_text
 from ulpfuzz.strategies.errors import UsageError
@@ -30,6 +29,8 @@ _HEADER = (
 _NO_REASON = "accepted without review"
 _HEADROOM = 2
 """The same case on the same kernel gives the same error. This allows for another CPU's."""
+_FAR, _FAR_MORE_OFTEN, _FEWEST_HITS = 8, 4, 4
+"""How much smaller, wider or commoner a failure must be to be worse than those that were seen."""
 _INLINE = 1000
 """A longer case goes into a file of its own."""
 
@@ -53,76 +54,36 @@ class KnownList:
         self,
         run: Path,
         summary: Record,
-        chosen: Sequence[Record],
+        rows: Sequence[Record],
         remarks: Mapping[str, str],
-        by_id: bool,
-    ) -> dict[str, str]:
-        """What was done with each chosen finding.
+        amend: bool,
+    ) -> str:
+        """Make one entry cover the rows of a group. Returns what was done.
 
-        `remarks` are a reason and a url. They replace an entry's own only if it was chosen `by_id`.
+        `remarks` are a reason and a url. They replace an entry's own only if `amend` is set.
         """
-        amends = dict(remarks) if by_id else {}
-        # The run has compared its findings with these entries, and with more than their triggers.
-        consulted = {found["id"] for found in summary["findings"] if "reason" in found}
-        done = {}
-        for found in chosen:
-            version = summary["backends"].get(found["backend"], {}).get("version", "")
-            own = [(e, t) for e, t in self._held if e.id in consulted and _is_of(e, found)]
-            if found["status"] in (Status.FIXED, Status.NOT_RUN) or not found.get("case"):
-                case = None
-            else:
-                case = load_case(run / found["case"], max_elements=self._max_elements)
-            if own:
-                ((entry, table),) = own
-                changes = self._changes(entry, found, case, version) | amends
-                done[found["id"]] = "updated" if _update(table, changes) else "unchanged"
-            elif case is None:
-                done[found["id"]] = "unchanged"
-            elif twin := self._twin(found, case, version, consulted):
-                done[found["id"]] = "updated" if _update(twin, amends) else "unchanged"
-            else:
-                self._add(found, case, version, remarks)
-                done[found["id"]] = "added"
-        return done
-
-    def _twin(
-        self, found: Record, case: Case, version: str, skip: set[str]
-    ) -> Table | InlineTable | None:
-        triggers, cause = triggers_named(case, found["triggers"]), cause_of(found)
-        for entry, table in self._held:
-            named = entry.names((found["backend"], found["op"], found["output"]), triggers, cause)
-            alike = named and entry.kind == found["kind"] and not entry.lapse(version)
-            if alike and (entry.id not in skip or entry.case == case):
-                return table
-        return None
-
-    def _changes(
-        self, entry: Entry, found: Record, case: Case | None, version: str
-    ) -> dict[str, Any]:
-        if found["status"] == Status.FIXED:
-            return {"fixed": True}
-        if case is None or not Status(found["status"]).news:
-            return {}
-        changes = {"fixed": None, **self._facts(found, case, version)}
-        if entry.versions and not replace(entry, fixed=False).lapse(version):
-            del changes["versions"]  # The user may have chosen when the entry expires.
-        return changes
-
-    def _facts(self, found: Record, case: Case, version: str) -> dict[str, Any]:
-        """The keys that describe the fault as it is now. None stands for no such key."""
-        release = release_of(version)
-        return {
-            "kind": found["kind"],
-            "triggers": found["triggers"],
-            "versions": release and f">={release}",
-            **{key: found.get(key) for key in ("cause", "subject", "severity")},
-            **_ceilings(found, case),
-            "kernels": found["kernels"] or None,
-            "route": found["route"],
-            "storage": found["storage"],
-            "hardware": hardware_of(version) or None,
-            "case": self._stored(found["id"], case),
+        lead, amends = rows[0], dict(remarks) if amend else {}
+        version = summary["backends"].get(lead["backend"], {}).get("version", "")
+        # The run has compared its findings with this entry, and with more than its keys.
+        own = next(((e, t) for e, t in self._held if _has_covered(e, lead)), None)
+        if not Status(lead["status"]).news and (own or not lead.get("repro")):
+            fixed = {"fixed": True} if lead["status"] == Status.FIXED else {}
+            return "updated" if own and _update(own[1], fixed | amends) else "unchanged"
+        case = load_case(run / lead["case"], max_elements=self._max_elements)
+        facts = _facts(rows, case, version)
+        if own:
+            entry, table = own
+            facts = _widened(entry, facts, version) | {"case": self._stored(lead["id"], case)}
+            return "updated" if _update(table, facts | amends) else "unchanged"
+        consulted = {
+            found.get("entry", found["id"]) for found in summary["findings"] if "reason" in found
         }
+        for entry, table in self._held:
+            twin = _is_twin(entry, lead, facts, case) and not entry.lapse(version)
+            if twin and (entry.id not in consulted or entry.case == case):
+                return "updated" if _update(table, amends) else "unchanged"
+        self._add(lead, facts | {"case": self._stored(lead["id"], case)}, remarks)
+        return "added"
 
     def _stored(self, id: str, case: Case) -> str:
         text = to_line(case)
@@ -133,13 +94,12 @@ class KnownList:
         path = corpus.write_beside(folder / f"{id}.json", to_text(case, folder=folder).encode())
         return f"{folder.name}/{path.name}"
 
-    def _add(self, found: Record, case: Case, version: str, remarks: Mapping[str, str]) -> None:
+    def _add(self, found: Record, facts: Record, remarks: Mapping[str, str]) -> None:
         id = free_name(found["id"], self._ids)
         self._ids.add(id)
         inherited = {key: found[key] for key in ("reason", "url") if found.get(key)}
         values = {"id": id, "reason": _NO_REASON, **inherited, **remarks}
-        values |= {key: found[key] for key in ("backend", "op", "output")}
-        values |= self._facts(found, case, version)
+        values |= {"backend": found["backend"], **facts}
         items = {key: _item(value) for key, value in values.items() if value is not None}
         tables: Any = self._document.get(TABLE)
         if tables == [] and "#" not in tables.as_string() + tables.trivia.comment:
@@ -163,10 +123,84 @@ class KnownList:
         rewrite_text(self._path, text)
 
 
-def _is_of(entry: Entry, found: Record) -> bool:
+def _has_covered(entry: Entry, found: Record) -> bool:
     """The run may have had another list, in which this id stands for another fault."""
-    own = entry.id, entry.backend.lower(), entry.op, entry.output
-    return own == (found["id"], found["backend"].lower(), found["op"], found["output"])
+    named = "reason" in found and entry.id == found.get("entry", found["id"])
+    # A trait that has done great harm in one kernel is a fault of its own there.
+    harms = entry.covers == Scope.TRAIT and found.get("covers", Scope.TRAIT) != Scope.TRAIT
+    return named and not harms and entry.reaches(found["backend"], found["op"], found["output"])
+
+
+def _is_twin(entry: Entry, found: Record, facts: Record, case: Case) -> bool:
+    """Whether an entry that the run did not have says the same."""
+    if entry.covers != (facts["covers"] or Scope.OUTPUT):
+        return False
+    if entry.covers == Scope.CASE:
+        return (entry.backend, entry.case, entry.output) == (
+            found["backend"],
+            case,
+            found["output"],
+        )
+    keys = "kind", "message", "triggers", "cause", "subject"
+    own = nature(*(getattr(entry, key) for key in keys))
+    alike = own == nature(facts["kind"], facts["message"] or "", *(facts[key] for key in keys[2:]))
+    alike &= entry.covers == Scope.TRAIT or entry.kind == found["kind"]
+    return alike and entry.reaches(found["backend"], found["op"], found["output"])
+
+
+def _facts(rows: Sequence[Record], case: Case, version: str) -> dict[str, Any]:
+    """The keys that describe a group's fault as it is now. None stands for no such key."""
+    lead, release = rows[0], release_of(version)
+    trait = lead.get("covers") == Scope.TRAIT
+    return {
+        **{key: lead.get(key) for key in ("op", "output", "covers", "kind", "triggers")},
+        "versions": release and f">={release}",
+        **{key: lead.get(key) for key in ("cause", "subject", "severity")},
+        "message": message_of(lead["kind"], lead.get("problem", "")) or None,
+        "ops": sorted({row["op"] for row in rows if "+" not in row["op"]}) if trait else None,
+        "spoils": sorted({cell for row in rows for cell in row.get("spoils", ())}) or None,
+        **_ceilings(lead, case),
+        **dict.fromkeys(("min_size", "max_failing", "max_share", "max_rate")),
+        **({} if trait else _limits(rows)),
+        "kernels": lead["kernels"] or None,
+        "route": lead["route"],
+        "storage": lead["storage"],
+        "hardware": hardware_of(version) or None,
+    }
+
+
+def _limits(rows: Sequence[Record]) -> dict[str, float]:
+    """Where the fault was seen to end. Each limit is left out if the run cannot say."""
+    lead, limits = rows[0], {}
+    # A narrow sum's example is made long on purpose.
+    small = all(row["shrunk"] and "size" in row["triggers"] for row in rows)
+    if small and lead.get("cause") != "narrow_accumulator":
+        limits["min_size"] = min(row["elements"] for row in rows) // _FAR
+    by_value = any(key.startswith(("values", "non-finite")) for key in lead["triggers"])
+    if (
+        sum(row["hits"] for row in rows) >= _FEWEST_HITS
+        and lead.get("most_failing")
+        and not by_value
+    ):
+        share = _FAR * max(row["most_share"] for row in rows)
+        failing = _FAR * max(row["most_failing"] for row in rows)
+        limits |= {"max_failing": failing, "max_share": float(f"{share:.2g}")} if share < 1 else {}
+    if (drawn := lead.get("drawn")) and drawn["configs"]:
+        rate = _FAR_MORE_OFTEN * (drawn["failing"] + 1) / drawn["configs"]
+        limits |= {"max_rate": float(f"{rate:.2g}")} if rate < 1 else {}
+    return {key: limit for key, limit in limits.items() if limit}
+
+
+def _widened(entry: Entry, facts: dict[str, Any], version: str) -> dict[str, Any]:
+    """The keys of an entry that covers both what it did and these facts."""
+    facts = {"fixed": None, **facts}
+    for key in ("ops", "spoils"):
+        facts[key] = sorted({*getattr(entry, key), *(facts[key] or ())}) or None
+    if list(Scope).index(entry.covers) > list(Scope).index(facts["covers"] or Scope.OUTPUT):
+        del facts["covers"]
+    if entry.versions and not replace(entry, fixed=False).lapse(version):
+        del facts["versions"]  # The user may have chosen when the entry expires.
+    return facts
 
 
 def _item(value: Any) -> Any:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ulpfuzz.checking import Outcome
+from ulpfuzz.findings.causes import SHARED
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import group
 from ulpfuzz.report import draft, junit, markdown, page, summary, words
@@ -44,6 +45,12 @@ def make_folder(path: Path | None) -> Path:
 def case_text(finding: Finding, folder: Path) -> str:
     note = f"{finding.kind}: {words.printable(words.headline(finding))}"
     return to_text(finding.case, note, folder)
+
+
+def _kin(finding: Finding) -> str:
+    """A draft names the other ops with its cause of precision, however each of them is graded."""
+    shared = finding.cause and finding.cause.name in SHARED
+    return f"{finding.backend} {finding.cause.name}" if finding.cause and shared else group(finding)
 
 
 def read_summary(run: Path) -> dict[str, Any]:
@@ -90,7 +97,7 @@ class Folder:
 
     def update_drafts(self, findings: Mapping[str, Finding]) -> None:
         """Rewrite those whose group has gained an op, or that have since been seen in a model."""
-        groups = {id: group(finding) for id, finding in findings.items()}
+        groups = {id: _kin(finding) for id, finding in findings.items()}
         ops: defaultdict[str, set[str]] = defaultdict(set)
         for id, finding in findings.items():
             ops[groups[id]].add(finding.case.op)

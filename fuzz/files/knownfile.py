@@ -9,10 +9,10 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from ulpfuzz.campaign.results import free_name
 from ulpfuzz.findings import causes
 from ulpfuzz.findings.causes.cause import Severity
-from ulpfuzz.findings.known import Entry
-from ulpfuzz.findings.registry import free_name
+from ulpfuzz.findings.known import Entry, Scope
 from ulpfuzz.oracle.verdict import KINDS, Verdict
 from ulpfuzz.shrinking.features import EARLIER_CALLS, VARIANT_TRIGGERS
 from ulpfuzz.strategies.case import Case
@@ -29,6 +29,7 @@ TABLE = "known"
 SHIPPED = "shipped"
 _LONGEST_NAME = 255
 _REQUIRED = ("backend", "op", "kind", "reason")
+_NEEDED: dict[object, str] = {Scope.TRAIT: "cause", Scope.CASE: "case"}
 _TRIGGERS = (
     *("size", "values", "gradients", "threads", "deterministic", "mixed dtypes", "empty axis"),
     *("duplicates", "explicit_zeros", "dense_dims", "block", "route", "layout", "non-finite"),
@@ -117,6 +118,11 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "subject": _text,
     "severity": lambda found: _one_of("severity", [grade.value for grade in Severity], found),
     "max_error": _ceiling,
+    "covers": lambda found: Scope(_one_of("scope", [scope.value for scope in Scope], found)),
+    "message": _text,
+    "ops": _texts,
+    "spoils": _texts,
+    **dict.fromkeys(("min_size", "max_failing", "max_share", "max_rate"), _ceiling),
     "case": _text,
 }
 
@@ -171,6 +177,9 @@ def _entry(file: TomlFile, position: int, table: dict[str, Any], max_elements: i
         with blaming(key):
             if key not in fields:
                 raise UsageError(f"missing; each entry needs {', '.join(_REQUIRED)}")
+    with blaming("covers"):
+        if (needed := _NEEDED.get(fields.get("covers"))) and needed not in fields:
+            raise UsageError(f"an entry that covers a {fields['covers']} needs a {needed}")
     if "case" in fields:
         with blaming("case"):
             fields["case"] = _case(fields["case"], file.path, max_elements)

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ulpfuzz.campaign.results import free_name
 from ulpfuzz.campaign.tally import COUNTS, Cell, Tally
 from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.findings.finding import Finding
-from ulpfuzz.findings.identity import same_fault
+from ulpfuzz.findings.identity import message_of, nature
 from ulpfuzz.findings.known import Status
-from ulpfuzz.findings.registry import free_name
 from ulpfuzz.findings.severity import by_kind, severity
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.report import summary
 from ulpfuzz.report.summary import Record
-from ulpfuzz.shrinking.features import Axis, triggers_named
+from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import read_text
@@ -27,13 +27,13 @@ from .folder import Folder, read_summary
 
 _PRECEDENCE = (Status.WORSE, Status.NEW, Status.FLAKY, Status.KNOWN, Status.FIXED, Status.NOT_RUN)
 """A fault that one run saw is not fixed because another did not."""
+_EXTREMES = {"started": min, "first_seen": min, "most_failing": max, "most_share": max}
 
 
 @dataclass
 class _Sighting:
     run: Path
     record: Record
-    finding: Finding | None
 
     @property
     def order(self) -> tuple[object, ...]:
@@ -43,19 +43,18 @@ class _Sighting:
         status, harm = _PRECEDENCE.index(record["status"]), Severity(record["severity"]).rank
         return status, harm, *flaws, record.get("elements", 0)
 
-    def same(self, other: "_Sighting") -> bool:
-        if "reason" in self.record and "reason" in other.record:
-            return bool(self.record["id"] == other.record["id"])
-        a, b = self.finding, other.finding
-        if not (a and b) or (a.backend, a.case.op) != (b.backend, b.case.op):
-            return False
-        # A run has compared its new findings with its known list already.
-        listed = any("reason" in own.record for own in (self, other))
-        exact = (a.case, a.output) == (b.case, b.output)
-        alike = same_fault(a, b) and (
-            a.cause or ("size" in a.keys(Axis.DATA)) == ("size" in b.keys(Axis.DATA))
-        )
-        return exact or (not listed and bool(alike))
+    @property
+    def key(self) -> tuple[str, ...]:
+        record = self.record
+        # A run has compared its findings with its known list already.
+        if record.get("entry", record["id"]) == record["id"] and "reason" in record:
+            return (record["id"],)
+        if not record.get("examined", True):
+            return (record["group"], record["op"])
+        message = message_of(record["kind"], record.get("problem", ""))
+        cause = record["cause"], record.get("subject")
+        own = nature(record["kind"], message, record["triggers"], *cause)
+        return record["backend"], record["op"], record["output"], *own
 
 
 def _within(run: Path, name: str) -> Path:
@@ -65,7 +64,7 @@ def _within(run: Path, name: str) -> Path:
 
 
 def _finding(run: Path, record: Record, max_elements: int) -> Finding | None:
-    """As much of it as its identity and its severity need."""
+    """As much of it as its severity needs."""
     if not record.get("repro"):
         return None
     case, worst, excess = (
@@ -97,7 +96,7 @@ class Merged:
     max_elements: int
     summaries: dict[Path, Record] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
-    _faults: list[list[_Sighting]] = field(default_factory=list)
+    _faults: dict[tuple[object, ...], list[_Sighting]] = field(default_factory=dict)
 
     def add(self, run: Path) -> None:
         run = run if run.is_dir() or not run.exists() else run.parent
@@ -106,11 +105,15 @@ class Merged:
         data = self.summaries[run] = read_summary(run)
         try:
             self._count(run, data)
+            seen: Counter[tuple[str, ...]] = Counter()
             for record in data["findings"]:
                 finding = _finding(run, record, self.max_elements)
                 # The first release wrote neither key.
                 grade = severity(finding) if finding else by_kind(record["kind"])
-                self._file(_Sighting(run, {"cause": None, "severity": grade, **record}, finding))
+                own = _Sighting(run, {"cause": None, "severity": grade, **record})
+                # Two rows of one run stay two.
+                self._faults.setdefault((*own.key, seen[own.key]), []).append(own)
+                seen[own.key] += 1
         except (LookupError, TypeError, json.JSONDecodeError) as error:
             raise UsageError(f"{run}: not a whole output folder: {error!r}") from None
 
@@ -124,15 +127,6 @@ class Merged:
             bands = Counter(dict(enumerate(cell["bands"])))
             own = Cell(counts, set(cell["kernels"]), bands, cell["closest"])
             self.tally.cells[cell["op"], cell["backend"], cell["dtype"]].add(own)
-
-    def _file(self, new: _Sighting) -> None:
-        # Two findings of one run stay two: it had the backends at hand to tell them apart.
-        others = (own for own in self._faults if all(old.run != new.run for old in own))
-        alike = [own for own in others if any(map(new.same, own))]
-        if not alike:
-            self._faults.append([new])
-        else:
-            max(alike, key=lambda own: own[0].record["id"] == new.record["id"]).append(new)
 
     @property
     def gaps(self) -> list[str]:
@@ -154,13 +148,15 @@ class Merged:
         folder = Folder(out)
         findings: dict[str, Record] = {}
         # An entry of a known list keeps its id.
-        for own in sorted(self._faults, key=lambda own: not any("reason" in s.record for s in own)):
+        for own in sorted(self._faults.values(), key=lambda own: len(own[0].key) > 1):
             best = min(own, key=lambda sighting: sighting.order)
             id = free_name(Path(best.record["id"]).name, findings)
             findings[id] = _copied(best, folder, id) | {
                 "hits": sum(s.record["hits"] for s in own),
                 "networks": sorted({n for s in own for n in s.record.get("networks", ())}),
+                "dtypes": sorted({name for s in own for name in s.record.get("dtypes", ())}),
                 "machines": sorted({s.record["machine"] for s in own if s.record.get("machine")}),
+                **_extremes([sighting.record for sighting in own]),
             }
         runs = list(self.summaries.values())
         seeds = list(dict.fromkeys(run["seed"] for run in runs))
@@ -169,6 +165,7 @@ class Merged:
             "format": summary.FORMAT,
             "seed": seeds[0] if len(seeds) == 1 else None,
             "seeds": seeds,
+            **_extremes(runs),
             "complete": not self.gaps,
             "fail_on": list(
                 dict.fromkeys(k for run in runs for k in run["fail_on"])
@@ -185,11 +182,17 @@ class Merged:
                 for doubt in run.get("unconfirmed", ())
             ],
         }
-        if any("results" in run for run in runs):
-            data["results"] = [result for run in runs for result in run.get("results", ())]
+        for name in ("results", "unexamined"):
+            if any(name in run for run in runs):
+                data[name] = [own for run in runs for own in run.get(name, ())]
         folder.begin(data)
         folder.write_reports(data, summary.cell_entries(self.tally))
         return data
+
+
+def _extremes(records: Sequence[Record]) -> dict[str, Any]:
+    values = {name: [own[name] for own in records if name in own] for name in _EXTREMES}
+    return {name: pick(values[name]) for name, pick in _EXTREMES.items() if values[name]}
 
 
 def _copied(sighting: _Sighting, out: Folder, id: str) -> dict[str, Any]:

@@ -2,18 +2,22 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ulpfuzz.campaign.results import Results
-from ulpfuzz.findings.known import Standing, Status
+from ulpfuzz.campaign.results import Results, Row
+from ulpfuzz.findings.identity import is_trait
+from ulpfuzz.findings.known import Status
 from ulpfuzz.report.summary import Record, cell_entries, summary_of
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
 
 from .corpus import write_beside
 from .folder import Folder, case_text
+
+_SUMMARY_SECONDS = 2
 
 
 @contextmanager
@@ -38,7 +42,8 @@ class RunFolder:
     ) -> None:
         """New findings also go to `corpus`."""
         self.path, self._results, self._fail_on, self._corpus = path, results, fail_on, corpus
-        self.unwritable: OSError | None = None
+        self._groups: set[str] = set()
+        self._stale, self._due = False, 0.0
         with ExitStack() as stack:
             stack.enter_context(locked(path))
             self._files = Folder(path)
@@ -55,19 +60,35 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            self.unwritable, self._results.stopping = error, True
+            self._results.unwritable, self._results.stopping = f"{self.path}: {error}", True
 
-    def save(self, id: str, standing: Standing, news: bool) -> None:
+    def save(self, id: str, row: Row, news: bool) -> None:
         with self._writing():
-            if (finding := standing.finding) is None:
-                if standing.status != Status.NOT_RUN and (case := self._results.entries[id].case):
-                    self._files.write_case(id, case)
+            if (finding := row.finding) is None:
+                if row.status != Status.NOT_RUN and row.entry and row.entry.case:
+                    self._files.write_case(id, row.entry.case)
                 return
-            self._files.write_finding(id, finding)
-            if news and self._corpus is not None and not finding.saved:
+            if finding.files is not None:
+                self._files.write_finding(id, finding)
+            first = row.facts["group"] not in self._groups
+            self._groups.add(row.facts["group"])
+            # The corpus is replayed whole every night, so it gets only one example of a trait.
+            kept = (
+                news and finding.examined and not finding.saved and (first or not is_trait(finding))
+            )
+            if kept and self._corpus is not None:
                 write_beside(self._corpus / f"{id}.json", case_text(finding, self._corpus).encode())
-            if standing.status.news:
+        self._stale |= row.status.news
+        if first and finding.examined:
+            self._due = 0
+            self.flush()
+
+    def flush(self) -> None:
+        """Put the news into the summary, at most once in a while."""
+        if self._stale and time.monotonic() >= self._due:
+            with self._writing():
                 self._files.write_summary(summary_of(self._results, self._fail_on, False))
+            self._stale, self._due = False, time.monotonic() + _SUMMARY_SECONDS
 
     def set_aside(self, reason: str, case: Case) -> str:
         with self._writing():
@@ -86,6 +107,5 @@ class RunFolder:
         with self._writing():
             self._files.write_summary(summary)
             self._files.write_reports(summary, cell_entries(self._results.tally))
-            standings = self._results.standings.items()
-            self._files.update_drafts({id: own.finding for id, own in standings if own.finding})
+            self._files.update_drafts(self._results.findings)
         return summary

@@ -38,6 +38,7 @@ class Settings:
     shard: tuple[int, int] | None = None
     known: Sequence[str] = ()
     corpus: str | None = None
+    history: str | None = None
     around: Sequence[str] = ()
     fail_on: Sequence[str] = FAIL_BY_DEFAULT
     out: str | None = None
@@ -144,6 +145,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "shard": _shard,
     "known": lambda found, folder: [n if n == SHIPPED else _path(n, folder) for n in _texts(found)],
     "corpus": _path,
+    "history": _path,
     "around": lambda found, folder: [
         n if n == "networks" else _path(n, folder) for n in _texts(found)
     ],

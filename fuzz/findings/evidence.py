@@ -1,98 +1,58 @@
-"""What stands behind a finding: a fresh worker, its triggers, a repro, and the other backends."""
+"""What stands behind a finding: a repro that was run, a short script, and the other backends."""
 
 import os
 import platform
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 from ulpfuzz.backends.base import Unsupported
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.checking.batches import Rows
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Trigger
+from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
+from .causes import LOW
+from .confirming import FLAKY_REPEATS, impatient
 from .control import run_files, shown
 from .effect import at_larger_size
 from .finding import Finding, Witness
+from .harm import unmeasured_harm
 from .repro import Files, repro_files
 from .script import plain_script
+from .severity import severity
 from .standard import STANDARD, in_the_standard
 from .triggers import variant_triggers
 
 MACHINE = "ULPFUZZ_MACHINE"
 """The environment variable that names this machine in findings, in place of its host name."""
-FLAKY_REPEATS = 30
-HANG_PATIENCE = 0.04
 TOO_LARGE_TO_FLIP = 1 << 23
-_FEW_CALLS = 8
 _TOO_LARGE_TO_SHOW = 1 << 20
 _MOST_PRINTED = 20_000
 SLOW_COMPILER = 10
 """The `slowness` from which one more config takes seconds."""
 
 
-def confirm(runner: Runner, failure: Failure, max_ulp: float | None) -> Failure | None:
-    """The failure as a fresh worker gives it. The old worker's memory may have been corrupt.
-
-    A failure that comes and goes is returned with repeats, and one that does not is without.
-    """
-    kinds = (failure.kind,) if failure.kind == Verdict.NONDETERMINISTIC else None
-    many = max(FLAKY_REPEATS, failure.case.repeats)
-
-    @cache
-    def judge(repeats: int) -> Judge:
-        return Judge(replace(failure.case, repeats=repeats), max_ulp)
-
-    def attempt(repeats: int, fresh: bool = True) -> Failure | None:
-        if fresh:
-            runner.refresh()
-        found = [Failure(outcome, failure.output) for outcome in check(runner, judge(repeats))]
-        # A failure that has not come again must not be taken for the advisory beside it.
-        found = [f for f in found if f.failed or (f.kind.reported and f.kind == failure.kind)]
-        failed = [f for f in found if not kinds or f.kind in kinds]
-        return min(failed, key=lambda f: f.kind.rank, default=None)
-
-    if not kinds and (once := attempt(1)):
-        cheap = failure.case.work < 1 << 16 and once.kind != Verdict.HANG
-        if not cheap or all(attempt(1, fresh=False) for _ in range(3)):
-            return once
-    return attempt(many)
-
-
-def confirm_after_history(
-    runner: Runner, failure: Failure, max_ulp: float | None
-) -> Failure | None:
-    """The failure as a fresh worker gives it after some of the calls that the old one had made."""
-    past = failure.outcome.execution.past.cases
-    same_op = [call for call in past if call.op == failure.case.op]
-    for calls in dict.fromkeys(map(tuple, (same_op[-_FEW_CALLS:], same_op, past))):
-        case = replace(failure.case, after=calls, repeats=1)
-        for outcome in check(runner, Judge(case, max_ulp)) if calls else ():
-            if (again := Failure(outcome, failure.output)).failed:
-                return again
-    return None
-
-
-@contextmanager
-def impatient(runner: Runner, failure: Failure) -> Iterator[None]:
-    """A hang is met many times while it shrinks. Its repro then waits the full time."""
-    before = runner.patience
-    if failure.kind == Verdict.HANG and not runner.backend.compiles:
-        runner.patience = HANG_PATIENCE
-    try:
-        yield
-    finally:
-        runner.patience = before
+def with_evidence(problem: Problem, finding: Finding, others: Sequence[Runner]) -> Finding:
+    """All that a report shows of a finding, beside what examining it has found."""
+    runner, failure = problem.runner, problem.best
+    # The mildest findings are too many to compile further programs for each.
+    example = bool(finding.searched or not finding.cause)
+    mild = not example or severity(finding) == LOW
+    brief = not example or (mild and runner.backend.compiles)
+    if not brief:
+        finding = with_variants(problem, finding)
+    finding = for_its_draft(runner, with_repro(runner, finding, failure), failure, mild, brief)
+    witnesses = [other for other in others if not (mild and other.backend.compiles)]
+    return with_context(runner, witnesses, finding, Judge(problem.case, problem.max_ulp))
 
 
 def with_variants(problem: Problem, finding: Finding) -> Finding:
     with suppress(OutOfTime), impatient(problem.runner, problem.best):
-        if finding.searched:
+        if finding.searched and not finding.keys(Axis.VARIANT):
             return replace(finding, triggers=finding.triggers + variant_triggers(problem))
     return finding
 
@@ -119,6 +79,16 @@ def as_finding(
         log=tuple(execution.log),
         machine=os.environ.get(MACHINE) or platform.node(),
         script=plain_script(runner.backend, failure) if small else None,
+    )
+
+
+def as_it_stands(runner: Runner, failure: Failure) -> Finding:
+    """For a failure that there may be no time to examine."""
+    return replace(
+        as_finding(runner, failure, None, shrunk=False),
+        examined=False,
+        files=repro_of(runner, failure),
+        harm=unmeasured_harm(failure, runner.traits),
     )
 
 

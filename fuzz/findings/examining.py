@@ -1,32 +1,132 @@
-"""From a confirmed failure to a finding: diagnose it, shrink it, and find its triggers."""
+"""From a failure to a finding: diagnose it, confirm it, shrink it, and see what it needs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.problem import Problem
-from ulpfuzz.shrinking.shrinker import cut_down, shrink
+from ulpfuzz.shrinking.shrinker import shrink
 from ulpfuzz.strategies import edits
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
-from .causes import Diagnosis, diagnose, fits, vaguer
+from .causes import HIGH, SHARED, Diagnosis, diagnose, fits, vaguer
 from .causes.cause import Cause
-from .evidence import TOO_LARGE_TO_FLIP, as_finding, impatient
+from .confirming import confirm, impatient
+from .evidence import SLOW_COMPILER, TOO_LARGE_TO_FLIP, as_finding, with_evidence
 from .finding import Finding
 from .harm import with_harm
-from .links import neighbourhood
-from .severity import MOST_BITS, bits_lost, may_be_regraded, regraded
+from .identity import is_grave, is_trait, key
+from .known import Entry
+from .severity import MOST_BITS, bits_lost, graded, may_be_regraded, merit, severity
+from .sites import neighbourhood, with_site
 from .triggers import find_triggers
 
 _PLAIN_TO_SEE = 0.25
 """Of the right value."""
-_CUT_SECONDS, _COMPILED_CUT_SECONDS = 0.25, 0.5
-_OUTLINE_WORK = 1 << 14
-"""The most on which an outline looks for triggers."""
+_SECONDS, _MILD_SECONDS = 10.0, 3.0
+_SHARE_OF_TIME_LEFT = 0.6
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What a run knows already about the op of a failure, on its backend."""
+
+    findings: Sequence[Finding] = ()
+    entries: Sequence[Entry] = ()
+    traits: frozenset[tuple[str, str]] = frozenset()
+    """The keys of the causes that have their example, in any op."""
+
+
+@dataclass(frozen=True)
+class Examined:
+    finding: Finding
+    """One of the prior's own, if the failure only repeats that."""
+    problem: Problem
+
+
+def examine(
+    runner: Runner,
+    failure: Failure,
+    prior: Prior,
+    max_ulp: float | None,
+    seconds: float | None = None,
+    confirmed: bool = False,
+) -> Examined | None:
+    """None if it does not recur in a fresh worker. `seconds` are for shrinking, and may be 0.
+
+    Raises `OutOfTime` only before shrinking has begun.
+    """
+    grave, backend = is_grave(failure, runner.traits), runner.backend.name
+    alike = (entry for entry in prior.entries if entry.resembles(failure, backend, grave))
+    exceeded = [entry for entry in alike if entry.exceeded_by(failure)]
+    earlier = [old for old in prior.findings if old.output == failure.output]
+    as_it_stands = Problem(runner, failure, max_ulp)
+    if not exceeded and (old := _repeated(runner, failure, prior, grave, seconds != 0)):
+        return Examined(old, as_it_stands)
+    diagnosis, harm = diagnose(runner, failure), ""
+    if diagnosis.cause and diagnosis.cause.key in prior.traits:
+        finding = described(as_it_stands, diagnosis, shrunk=False, search=False)
+        if is_trait(finding):
+            return Examined(finding, as_it_stands)
+        harm = finding.harm
+    if (fresh := failure if confirmed else confirm(runner, failure, max_ulp)) is None:
+        return None
+    if (fresh.case, fresh.kind) != (failure.case, failure.kind):
+        if old := _repeated(runner, fresh, prior, grave, seconds != 0):
+            return Examined(old, Problem(runner, fresh, max_ulp))
+        diagnosis = diagnose(runner, fresh)
+    start, problem, whole = runner.clock(), Problem(runner, fresh, max_ulp), False
+    if seconds != 0:
+        limit = _seconds(runner, fresh, diagnosis.cause, seconds)
+        problem, diagnosis, whole = shrunk(problem, diagnosis, limit, earlier, exceeded)
+    cost = (runner.clock() - start, fresh.case.size) if seconds != 0 else None
+    finding = replace(described(problem, diagnosis, whole, harm=harm), shrinking=cost)
+    return Examined(with_site(problem, finding, earlier), problem)
+
+
+def reported(examined: Examined, prior: Prior, runners: Sequence[Runner]) -> Finding | None:
+    """Its finding with a repro, unless that would go unused. None for a hang that was only slow."""
+    finding, runner = examined.finding, examined.problem.runner
+    best = merit(replace(finding, reproduced=True))
+    outdone = any(key(old) == key(finding) and merit(old) <= best for old in prior.findings)
+    covering = (entry for entry in prior.entries if entry.is_fault_of(finding))
+    worse = any(entry.status_of(finding).status.news for entry in covering)
+    if any(old is finding for old in prior.findings) or (outdone and not worse):
+        return finding
+    others = [other for other in runners if other is not runner]
+    finding = with_evidence(examined.problem, finding, others)
+    only_slow = finding.kind == Verdict.HANG and not finding.reproduced
+    return None if only_slow and runner.clock() < runner.deadline else finding
+
+
+def _repeated(
+    runner: Runner, failure: Failure, prior: Prior, grave: bool, shrinks: bool
+) -> Finding | None:
+    """The finding whose case or cause it has, if it would make no better example of that."""
+    for old in (old for old in prior.findings if old.examined and old.output == failure.output):
+        if old.case == failure.case:
+            return old
+        if old.cause is None:
+            continue
+        finished = old.shrunk or not shrinks or (is_trait(old) and old.cause.key in prior.traits)
+        milder = severity(old) != HIGH and (grave or failure.kind.rank < old.kind.rank)
+        if finished and not milder and fits(runner, failure, old.cause):
+            return old
+    return None
+
+
+def _seconds(runner: Runner, failure: Failure, cause: Cause | None, asked: float | None) -> float:
+    """For shrinking. Mild findings are the commonest, except that a trait has only one example."""
+    mild = failure.kind.rank >= Verdict.IMPRECISE.rank
+    seconds = _MILD_SECONDS if mild and not (cause and cause.name in SHARED) else _SECONDS
+    if failure.case.spec.graph and not mild:  # Each node that is removed takes a compile.
+        seconds *= max(runner.backend.slowness / SLOW_COMPILER, 1)
+    seconds = asked or seconds + min(failure.case.work * 1e-5, 2 * seconds)
+    return min(seconds, (runner.deadline - runner.clock()) * _SHARE_OF_TIME_LEFT)
 
 
 def _off_by(failure: Failure) -> float:
@@ -39,7 +139,7 @@ def _distinct_values(failure: Failure) -> int:
 
 
 def _keeping(
-    runner: Runner, start: Failure, cause: Cause | None, known: Sequence[Finding]
+    runner: Runner, start: Failure, cause: Cause | None, earlier: Sequence[Finding]
 ) -> Callable[[Failure], bool]:
     """What a smaller failure must keep, or it would slide into a commoner or a milder fault."""
     if cause and cause.example:
@@ -50,14 +150,13 @@ def _keeping(
         )
     if cause:
         return lambda new: fits(runner, new, cause)
-    here = [old for old in known if old.output == start.output]
-    causes = [old.cause for old in here if old.cause and not fits(runner, start, old.cause)]
+    causes = [old.cause for old in earlier if old.cause and not fits(runner, start, old.cause)]
     # A failure that needs its values may be an odd form of a known cause, and is let slide.
     plain = edits.with_plain_values(start.case, 0) if causes else None
     routes = check(runner, Judge(plain)) if plain else []
     robust = [f for f in (Failure(o, start.output) for o in routes) if f.kind == Verdict.WRONG]
     causes = [old for old in causes if robust and not fits(runner, robust[0], old)]
-    taken = {neighbourhood(old.comparison) for old in here if old.needs_only_values}
+    taken = {neighbourhood(old.comparison) for old in earlier if old.needs_only_values}
     taken.discard(neighbourhood(start.comparison))
 
     def keeps(new: Failure) -> bool:
@@ -80,82 +179,52 @@ def _example(
     return next((route for route in routes if route.kind.reported), failure)
 
 
-def described(problem: Problem, diagnosis: Diagnosis, shrunk: bool, search: bool = True) -> Finding:
-    """The finding for the best failure so far, without its repro. `search` is for triggers."""
-    triggers, found = None, []
-    if search and problem.case.size < TOO_LARGE_TO_FLIP:
-        with suppress(OutOfTime), impatient(problem.runner, problem.best):
-            triggers, found = find_triggers(problem), edges(problem)
-    finding = as_finding(problem.runner, graded(problem.best, diagnosis), triggers, shrunk)
-    finding = replace(finding, cause=diagnosis.cause, tried=diagnosis.tried, edges=tuple(found))
-    return with_harm(problem.runner, finding, problem.best)
-
-
-def graded(failure: Failure, diagnosis: Diagnosis) -> Failure:
-    return regraded(failure, diagnosis.cause) if diagnosis.cause or diagnosis.tried else failure
-
-
-def diagnosed_and_shrunk(
-    runner: Runner,
-    failure: Failure,
+def shrunk(
+    start: Problem,
     diagnosis: Diagnosis,
-    max_ulp: float | None,
     seconds: float,
-    known: Sequence[Finding] = (),
+    earlier: Sequence[Finding] = (),
+    exceeded: Sequence[Entry] = (),
 ) -> tuple[Problem, Diagnosis, bool]:
-    """Shrink for about `seconds` without losing the cause, or sliding into a `known` finding.
+    """Shrink for about `seconds`, without losing the cause or sliding into a fault that is known.
 
     Returns the diagnosis of the small case too, and whether shrinking ran to its end.
     """
-    cause, shrunk = diagnosis.cause, False
-    problem = Problem(runner, _example(runner, failure, cause, max_ulp), max_ulp)
-    for old in known:
-        if (old.kind, old.output, old.glaring) == (Verdict.WRONG, failure.output, False):
-            # Or a glaring failure would shrink into this slight one.
-            problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
-    with suppress(OutOfTime), impatient(runner, failure):
-        problem.keeps = _keeping(runner, problem.best, cause, known)
-        shrunk = shrink(problem, seconds)
+    runner, cause, problem, whole = start.runner, diagnosis.cause, start, False
+    with suppress(OutOfTime), impatient(runner, start.best):
+        problem = Problem(runner, _example(runner, start.best, cause, start.max_ulp), start.max_ulp)
+        for old in earlier:
+            if old.kind == Verdict.WRONG and not old.glaring:
+                # Or a glaring failure would shrink into this slight one.
+                problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
+        keeps = _keeping(runner, problem.best, cause, earlier)
+        problem.keeps = lambda new: all(own.exceeded_by(new) for own in exceeded) and keeps(new)
+        whole = shrink(problem, seconds)
         # On the small case an experiment may work at last, or may name fewer tensors.
         if not (cause and cause.example):
             first = cause.name if cause and runner.backend.compiles else ""
             again = diagnose(runner, problem.best, first)
             if again.cause and again.cause.example:
-                return diagnosed_and_shrunk(runner, problem.best, again, max_ulp, seconds)
+                return shrunk(problem, again, seconds)
             if not cause or not vaguer(again.cause, cause):
                 diagnosis = again
     problem.keeps = None
-    return problem, diagnosis, shrunk
+    return problem, diagnosis, whole
 
 
-def examined(
-    runner: Runner,
-    failure: Failure,
-    diagnosis: Diagnosis,
-    max_ulp: float | None,
-    seconds: float,
-    known: Sequence[Finding] = (),
-) -> tuple[Problem, Finding]:
-    start = runner.clock()
-    problem, diagnosis, shrunk = diagnosed_and_shrunk(
-        runner, failure, diagnosis, max_ulp, seconds, known
+def described(
+    problem: Problem, diagnosis: Diagnosis, shrunk: bool, search: bool = True, harm: str = ""
+) -> Finding:
+    """The finding for the best failure so far, without its repro. `search` is for triggers."""
+    triggers, found = None, []
+    if search and problem.case.size < TOO_LARGE_TO_FLIP:
+        with suppress(OutOfTime), impatient(problem.runner, problem.best):
+            triggers, found = find_triggers(problem), edges(problem)
+    finding = replace(
+        as_finding(problem.runner, graded(problem.best, diagnosis), triggers, shrunk),
+        cause=diagnosis.cause,
+        tried=diagnosis.tried,
+        edges=tuple(found),
+        harm=harm,
     )
-    cost = runner.clock() - start, failure.case.size
-    return problem, replace(described(problem, diagnosis, shrunk), shrinking=cost)
-
-
-def outlined(
-    runner: Runner, failure: Failure, diagnosis: Diagnosis, max_ulp: float | None
-) -> tuple[Problem, Finding]:
-    """In place of `examined`, for a cause that other findings have shown in full."""
-    start, cause = runner.clock(), diagnosis.cause
-    assert cause is not None
-    problem = Problem(runner, _example(runner, failure, cause, max_ulp), max_ulp)
-    problem.keeps = lambda new: fits(runner, new, cause)
-    with suppress(OutOfTime):
-        if not cause.example:
-            cut_down(problem, _COMPILED_CUT_SECONDS if runner.backend.compiles else _CUT_SECONDS)
-    problem.keeps, cost = None, (runner.clock() - start, failure.case.size)
-    cheap = problem.case.work <= _OUTLINE_WORK and not runner.backend.compiles
-    finding = described(problem, diagnosis, shrunk=False, search=cheap)
-    return problem, replace(finding, shrinking=cost)
+    return with_harm(problem.runner, finding, problem.best)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ulpfuzz.checking import GLARING
+from ulpfuzz.checking import GLARING, Failure
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.shrinking.edges import Edge
 from ulpfuzz.shrinking.features import Axis, Trigger
@@ -51,8 +51,10 @@ class Finding:
     """See `Judge.error_map`."""
     log: tuple[str, ...] = ()
     environment: str = ""
-    ceiling: float | None = None
-    """In ULPs, if a known list accepts it."""
+    examined: bool = True
+    """False for a failure that is reported as it was first seen."""
+    site: str = ""
+    """Where its right value lies, if that alone tells it from another finding."""
     saved: bool = False
     """Whether it came from the corpus, which then needs no copy of it."""
     machine: str = ""
@@ -80,6 +82,10 @@ class Finding:
         return self.backend, self.case.op, self.output
 
     @property
+    def subject(self) -> str:
+        return self.cause.subject if self.cause else self.site
+
+    @property
     def kind(self) -> Verdict:
         return self.comparison.verdict
 
@@ -103,3 +109,9 @@ class Finding:
 
     def keys(self, *axes: Axis) -> frozenset[str]:
         return frozenset(trigger.key for trigger in self.triggers if trigger.axis in axes)
+
+
+def failing_share(failure: Failure | Finding) -> float:
+    """Of its output's elements, those that are beyond their budget."""
+    failing = failure.comparison.failures
+    return failing and failing / math.prod(failure.case.outputs[failure.output].shape)

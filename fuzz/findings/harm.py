@@ -252,7 +252,10 @@ def _measured(runner: Runner, failure: Failure, cause: Cause | None) -> str:
             return ""
     rounds = cause is not None and cause.name in SHARED
     spoils = False
-    for case in dict.fromkeys(itertools.islice(_sizes(failure.case), 1 if rounds else None)):
+    sizes = itertools.islice(_sizes(failure.case), 1 if rounds else None)
+    for case in dict.fromkeys(
+        [failure.case] if rounds and failure.case.size > _MOST_ELEMENTS else sizes
+    ):
         found = _on_normal_values(runner, failure, case, 0)
         if found is None or found.comparison.worst is None:
             continue

@@ -1,20 +1,31 @@
-"""Which findings are one fault, and which faults one fix would mend."""
+"""When two failures count as the same.
+
+A signature sorts raw failures into buckets. A key names one row of a report, and a group is the
+rows that one fix would mend. None of them runs a backend.
+"""
 
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
 
-from ulpfuzz.backends import BUILT_IN
-from ulpfuzz.checking import gist
+from ulpfuzz.checking import Failure, gist
+from ulpfuzz.oracle.grading import is_ordinary
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Axis, Trigger
+from ulpfuzz.shrinking.features import EARLIER_CALLS, VARIANT_TRIGGERS, Axis, features
+from ulpfuzz.strategies.draw import CHAIN
+from ulpfuzz.strategies.dtypes import DTYPES
 
-from .causes import SHARED
+from .causes import HIGH, SHARED
 from .finding import Finding
+from .harm import evident_harm, is_ruined
+from .severity import severity
 
-_CALL_FORMS = {"tangents", "second_tangents", "out", "out=input", "in_place"}
 _SPELLINGS = {"channels_last": "permuted", "bilinear": "linear", "trilinear": "linear"}
 """Names that depend on the rank in which a fault was found."""
+_FLAGS = {"tangents", "second_tangents", "out", "in_place", "deterministic", "empty axis"}
+_OF_VALUES = Verdict.WRONG, Verdict.IMPRECISE, Verdict.EXTREMAL
 
 
 def canonical(keys: Iterable[str]) -> frozenset[str]:
@@ -22,69 +33,117 @@ def canonical(keys: Iterable[str]) -> frozenset[str]:
     return frozenset(name + sign + _SPELLINGS.get(value, value) for name, sign, value in parts)
 
 
-def _path(trigger: Trigger) -> str:
-    """Which layout, special value or sparse operand shows a fault is a matter of luck."""
-    if trigger.name.endswith(".storage"):
-        return "coo" if trigger.value == "coo" else "compressed"
-    return trigger.name if trigger.axis == Axis.PATH else trigger.key
+def paths(keys: Iterable[str]) -> frozenset[str]:
+    """The triggers that choose a code path: layouts, storage, special values, flags and modes.
+
+    Which layout, special value or sparse operand shows a fault is a matter of luck.
+    """
+    found = set()
+    for key in canonical(keys):
+        name, _, value = key.partition("=")
+        if name.endswith(".storage"):
+            found.add("coo" if value == "coo" else "compressed")
+        elif name in ("layout", "non-finite"):
+            found.add(name)
+        elif key in (*_FLAGS, EARLIER_CALLS) or (value and name not in ("dtype", "route")):
+            found.add(key)
+    return frozenset(found)
 
 
-def _firm(finding: Finding, *axes: Axis) -> tuple[str, ...]:
-    return tuple(sorted(canonical(_path(t) for t in finding.triggers if t.axis in axes)))
+def message_of(kind: str, problem: str) -> str:
+    """What tells two exceptions apart, or a wrong shape from wrong values."""
+    if kind == Verdict.ERROR:
+        return gist(problem)
+    return problem.split()[0] if problem.startswith(("shape", "dtype", "returned")) else ""
 
 
-def _kin(finding: Finding, cause: str) -> str:
-    """A step in too narrow a dtype rounds on some values, and overflows on others."""
-    overflows = cause == "intermediate_overflow" and finding.case.dtype == "float16"
-    mixed = cause == "float32_in_float64" and "mixed dtypes" in finding.keys(Axis.ARGUMENT)
-    return "narrow_intermediates" if overflows or mixed else cause
+class Signature(NamedTuple):
+    """Failures that share one are probably one fault, so only a few of them are examined."""
+
+    backend: str
+    op: str
+    output: str
+    kind: Verdict
+    symptom: str
+    width: str
+    grave: bool
+    """Whether it does great harm on values that a real model could have."""
+    paths: frozenset[str]
 
 
-def key(finding: Finding) -> tuple[object, ...]:
-    """Its cause identifies a finding. Without one, its symptom and its triggers do."""
-    comparison = finding.comparison
-    if finding.cause:
-        return *finding.place, _kin(finding, finding.cause.name), finding.cause.subject
-    if finding.kind == Verdict.ERROR:
-        return *finding.place, finding.kind, gist(comparison.problem)
-    if comparison.worst:
-        symptom = "values"
-    else:
-        symptom = comparison.problem.split()[0] if finding.kind == Verdict.WRONG else finding.kind
-    return *finding.place, symptom, _firm(finding, Axis.DTYPE, Axis.PATH, Axis.MODE)
-
-
-def same_fault(a: Finding, b: Finding) -> bool:
-    """As far as two findings themselves can say. `links.linked` asks the backend too."""
-    if a.cause and b.cause and (a.place, a.cause.key) == (b.place, b.cause.key):
+def is_grave(failure: Failure, traits: frozenset[str]) -> bool:
+    if failure.kind.rank < Verdict.WRONG.rank or evident_harm(failure, traits):
         return True
-    if key(a) != key(b):
-        return False
-    if a.cause:
-        # Causes that are only akin. In a framework, either example would hide the other.
-        return a.backend not in BUILT_IN or a.ceiling is not None or b.ceiling is not None
-    if a.kind == Verdict.ERROR:
-        return True
-    # One number or optional input can often stand in for another, where a flag cannot.
-    first, second = (finding.keys(Axis.ARGUMENT) for finding in (a, b))
-    located = (first and second) or a.keys(Axis.PATH, Axis.MODE)
-    return first == second or (bool(located) and (first <= second or second <= first))
+    if failure.kind == Verdict.WRONG and failure.glaring:
+        return is_ordinary(failure.case)
+    return failure.kind == Verdict.IMPRECISE and is_ruined(failure, traits)
+
+
+def signature(backend: str, failure: Failure, traits: frozenset[str]) -> Signature:
+    case, comparison, kind = failure.case, failure.comparison, failure.kind
+    dtype, grave = DTYPES[case.dtype], is_grave(failure, traits)
+    width = "16-bit" if dtype.narrow else dtype.name if dtype.floating else "integer"
+    symptom = comparison.cause or message_of(kind, comparison.problem)
+    firm = (f.trigger.key for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE))
+    # A rounding shows on every path, and a message says more than the path does.
+    anywhere = kind in (Verdict.IMPRECISE, Verdict.ADVISORY, Verdict.ERROR, Verdict.HANG)
+    taken = frozenset() if anywhere else paths(firm) - {"keepdim=true", "deterministic"}
+    # Nearly every drawn graph is one of a kind, and what is mild in it comes from its ops.
+    op = CHAIN if case.spec.graph and not (case.traced or (grave and not anywhere)) else case.op
+    output = failure.output if op != CHAIN else failure.output.partition("_")[0]
+    return Signature(backend, op, output, kind, symptom, width, grave, taken)
+
+
+def nature(
+    kind: str, message: str, triggers: Iterable[str], cause: str | None, subject: str | None
+) -> tuple[str, ...]:
+    """What sets a fault apart in its kernel: its cause, or else its symptom and firmest triggers.
+
+    On a path of its own, a fault shows with many arguments, sizes and values, given some luck.
+    Arguments likewise stand in for sizes, and sizes for values.
+    """
+    if cause:
+        return cause, subject or ""
+    if kind == Verdict.ERROR:
+        return "raises", message
+    keys = canonical(triggers) - VARIANT_TRIGGERS
+    always = {key for key in keys if key == "gradients" or key.startswith("dtype=")}
+    arguments = keys - always - {"size", "values"}
+    firmest = paths(keys) or arguments or keys & {"size"} or keys & {"values"}
+    symptom = message or ("wrong" if kind in _OF_VALUES else kind)
+    return str(symptom), *sorted(always | firmest), subject or ""
+
+
+def nature_of(finding: Finding) -> tuple[str, ...]:
+    if not finding.examined:
+        return "not examined", finding.output, finding.kind.value, severity(finding).value
+    message = message_of(finding.kind, finding.comparison.problem)
+    triggers = (trigger.key for trigger in finding.triggers)
+    cause = finding.cause.name if finding.cause else None
+    return nature(finding.kind, message, triggers, cause, finding.subject)
+
+
+def key(finding: Finding) -> tuple[str, ...]:
+    return *finding.place, *nature_of(finding)
 
 
 def label(finding: Finding) -> str:
     """The id of a new finding, which is alike in every run that finds the fault."""
-    digest = hashlib.sha1(repr(tuple(map(str, key(finding)[2:]))).encode()).hexdigest()
+    digest = hashlib.sha1(repr(key(finding)[2:]).encode()).hexdigest()
     return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', finding.backend)}-{finding.case.op}-{digest[:4]}"
 
 
+@cache
+def kernel_of(op: str, kind: str = "") -> str:
+    """The op in any rank. An exception in a graph comes from the optimiser, whatever its ops."""
+    return "graphs" if "+" in op and kind == Verdict.ERROR else re.sub(r"\dd\b", "", op)
+
+
+def is_trait(finding: Finding) -> bool:
+    """Whether it is only the backend's way of computing, which its other ops may share."""
+    return bool(finding.cause and finding.cause.name in SHARED) and severity(finding) != HIGH
+
+
 def group(finding: Finding) -> str:
-    """A way of computing is one group in a backend. Any other fault groups by kernel."""
-    cause = finding.cause
-    if cause and cause.name in SHARED:
-        return f"{finding.backend} {cause.name}"
-    if finding.kind == Verdict.ERROR and finding.case.spec.graph and not finding.case.traced:
-        return f"{finding.backend} raises {gist(finding.comparison.problem)[:60]}"
-    kernel = re.sub(r"\dd\b", "", finding.case.op)
-    forms = sorted(finding.keys(Axis.MODE) & _CALL_FORMS)
-    what = cause.key if cause else (*_firm(finding, Axis.PATH), *forms)
-    return " ".join([finding.backend, kernel, *filter(None, what)])
+    kernel = "" if is_trait(finding) else kernel_of(finding.case.op, finding.kind)
+    return " ".join(filter(None, (finding.backend, kernel, *nature_of(finding))))

@@ -1,38 +1,26 @@
-"""Accepted faults: which findings an entry covers, and how it stands after a replay of its case."""
+"""Accepted faults: which findings an entry covers, and which are worse than it allows."""
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from ulpfuzz.checking import GLARING, Failure, check
+from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.grading import lowest_mask
-from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import VARIANT_TRIGGERS, Axis, Trigger, triggers_named
-from ulpfuzz.strategies import edits
+from ulpfuzz.shrinking.features import VARIANT_TRIGGERS, Axis, features
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
-from ulpfuzz.workers.runner import Runner
 
-from .causes import HIGH, Diagnosis, diagnose, fits
-from .causes.cause import Cause
-from .causes.memory import unwritten_output
-from .causes.trial import Trial
-from .evidence import FLAKY_REPEATS, as_finding, confirm, repro_of, with_context, with_tracker
-from .examining import graded
-from .finding import Finding
-from .harm import with_harm
-from .identity import canonical
-from .severity import severity
+from .causes import HIGH
+from .finding import Finding, failing_share
+from .identity import canonical, is_trait, kernel_of, message_of, nature, nature_of, paths
+from .severity import by_kind, severity
 
 _DATA = frozenset({"size", "values"})
-_FAR_BEYOND_SLIGHT = 4 * GLARING
-"""Budgets. The ceiling that `accept` gives a slight error stays below this."""
 
 
 class Status(StrEnum):
@@ -49,6 +37,31 @@ class Status(StrEnum):
     def news(self) -> bool:
         """Whether it can fail a build."""
         return self in (Status.NEW, Status.WORSE)
+
+
+class Scope(StrEnum):
+    """Where an entry accepts its fault."""
+
+    CASE = "case"
+    OUTPUT = "output"
+    KERNEL = "kernel"
+    """In each rank of its op, and in each output."""
+    TRAIT = "trait"
+    """In every op of its backend."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    status: Status
+    note: str = ""
+    finding: Finding | None = None
+
+
+def scope_of(finding: Finding) -> Scope:
+    """The widest that is known to be one fault."""
+    if finding.cause:
+        return Scope.TRAIT if is_trait(finding) else Scope.KERNEL
+    return Scope.KERNEL if finding.searched else Scope.OUTPUT if finding.examined else Scope.CASE
 
 
 def release_of(version: str) -> Version | None:
@@ -72,6 +85,8 @@ def _was_extremal(finding: Finding) -> bool:
 
 @dataclass(frozen=True)
 class Entry:
+    """A table of `known.toml`, whose keys docs/nightly.md explains, or a fault of a history."""
+
     id: str
     backend: str
     op: str
@@ -81,26 +96,139 @@ class Entry:
     reason: str
     url: str = ""
     versions: str = ""
+    covers: Scope = Scope.OUTPUT
+    ops: tuple[str, ...] = ()
+    spoils: tuple[str, ...] = ()
+    cause: str = ""
+    subject: str = ""
+    message: str = ""
+    severity: str = ""
     max_ulp: float = math.inf
+    max_error: float = math.inf
+    min_size: float = 0
+    max_failing: float = math.inf
+    max_share: float = math.inf
+    max_rate: float = math.inf
     kernels: tuple[str, ...] = ()
     route: str = ""
     storage: str = ""
     hardware: str = ""
     fixed: bool = False
-    """Whether it only stays as a regression test."""
     case: Case | None = None
-    cause: str = ""
-    subject: str = ""
-    severity: str = ""
-    max_error: float = math.inf
-    """The ceiling as an absolute error, where the right value is too near 0 for ULPs."""
     shipped: bool = False
+    shrunk: bool = True
+    shown: bool = False
+    """Whether its case has shown its fault in this run."""
+
+    @classmethod
+    def of(cls, id: str, finding: Finding) -> "Entry":
+        """It has no reason, since nobody has accepted it."""
+        return cls(
+            id,
+            *finding.place,
+            finding.kind,
+            tuple(trigger.key for trigger in finding.triggers),
+            reason="",
+            covers=scope_of(finding),
+            cause=finding.cause.name if finding.cause else "",
+            subject=finding.subject,
+            message=message_of(finding.kind, finding.comparison.problem),
+            severity=severity(finding),
+            kernels=finding.kernels,
+            route=finding.route,
+            storage=finding.storage,
+            hardware=hardware_of(finding.version),
+            case=finding.case,
+            shrunk=finding.shrunk,
+        )
+
+    def having_shown(self, finding: Finding) -> "Entry":
+        """With what its case has shown, where the entry itself does not say."""
+        seen = Entry.of(self.id, finding)
+        named = self if self.cause or not seen.cause else seen
+        return replace(
+            self,
+            cause=named.cause,
+            subject=named.subject,
+            message=self.message or seen.message,
+            severity=HIGH if seen.high and self.covers != Scope.TRAIT else self.severity,
+            shown=self.kind != Verdict.CRASH or finding.kind == Verdict.CRASH,
+        )
 
     @property
-    def for_other_cases(self) -> "Entry":
-        """Other values move the error of one cause by any factor, so its ceiling does not hold."""
-        loose = self.cause and self.case
-        return replace(self, max_ulp=math.inf, max_error=math.inf) if loose else self
+    def high(self) -> bool:
+        return self.covers != Scope.TRAIT and (self.severity or by_kind(self.kind)) == HIGH
+
+    def reaches(self, backend: str, op: str, output: str | None = None) -> bool:
+        if backend.lower() != self.backend.lower():
+            return False
+        if self.covers == Scope.KERNEL:
+            return kernel_of(op, self.kind) == kernel_of(self.op, self.kind)
+        return self.covers == Scope.TRAIT or (op == self.op and output in (None, self.output))
+
+    def is_case_of(self, finding: Finding) -> bool:
+        return (self.case, self.output) == (finding.case, finding.output)
+
+    def is_fault_of(self, finding: Finding) -> bool:
+        if not self.reaches(*finding.place):
+            return False
+        if self.is_case_of(finding) and (self.covers == Scope.CASE or not self.shown):
+            return True
+        advisory = (self.kind == Verdict.ADVISORY) != (finding.kind == Verdict.ADVISORY)
+        if advisory or not finding.examined:
+            return False
+        if self.cause:
+            named = finding.cause and finding.cause.name == self.cause
+            return bool(named) and self.subject in ("", finding.subject)
+        own = nature(self.kind, self.message, self.triggers, "", self.subject)
+        if self.covers != Scope.OUTPUT or self.shown:
+            return self.covers != Scope.CASE and own == nature_of(finding)
+        return self._describes(finding)
+
+    def _describes(self, finding: Finding) -> bool:
+        """Going by its kind and its triggers, which may have been written by hand."""
+        graver = (self.kind, finding.kind) == (Verdict.IMPRECISE, Verdict.WRONG)
+        masked = self.kind == Verdict.EXTREMAL and _was_extremal(finding)
+        if not (self.kind == finding.kind or graver or masked):
+            return False
+        own = canonical(self.triggers) - VARIANT_TRIGGERS
+        theirs = canonical(trigger.key for trigger in finding.triggers) - VARIANT_TRIGGERS
+        if self.kind == Verdict.IMPRECISE:
+            # Any size, value or number may be what makes a rounding show.
+            firm = canonical(finding.keys(Axis.DTYPE, Axis.PATH, Axis.MODE))
+            return firm <= own and all(key in theirs or "=" not in key for key in own)
+        return own - _DATA == theirs - _DATA and (bool(own - _DATA) or theirs <= own)
+
+    def resembles(self, failure: Failure | Finding, backend: str, grave: bool) -> bool:
+        """Whether a failure that has not been examined has all that this fault needs."""
+        case, comparison = failure.case, failure.comparison
+        if not self.reaches(backend, case.op, failure.output) or (grave and not self.high):
+            return False
+        if self.covers == Scope.TRAIT:
+            seen = case.op in (self.op, *self.ops) and comparison.worst is not None
+            return seen and (self.kind == Verdict.ADVISORY) == (failure.kind == Verdict.ADVISORY)
+        message = message_of(failure.kind, comparison.problem)
+        symptoms = (
+            nature(*own, (), "", "") for own in ((self.kind, self.message), (failure.kind, message))
+        )
+        present = canonical(feature.trigger.key for feature in features(case))
+        always = {
+            key for key in canonical(self.triggers) if key.startswith(("dtype=", "gradients"))
+        }
+        return (
+            len(set(symptoms)) == 1 and always <= present and paths(self.triggers) <= paths(present)
+        )
+
+    def exceeded_by(self, failure: Failure | Finding) -> str:
+        """How another case is far smaller or far worse than those that were accepted, if it is."""
+        size, failing = failure.case.size, failure.comparison.failures
+        if size < self.min_size:
+            return f"it was accepted from {self.min_size:,.0f} elements on, and fails on {size:,}"
+        if failing > self.max_failing and failing_share(failure) > self.max_share:
+            return (
+                f"it was accepted for {self.max_failing:,.0f} wrong elements, and has {failing:,}"
+            )
+        return ""
 
     def lapse(self, version: str) -> str:
         """Why it accepts nothing in this version of its backend, if so."""
@@ -111,36 +239,7 @@ class Entry:
             return f"it is accepted for {self.versions}, and this is {release}"
         return ""
 
-    def names(
-        self, place: tuple[str, str, str], triggers: Sequence[Trigger], cause: Cause | None
-    ) -> bool:
-        """Whether a fault has this entry's place, and its cause or else its triggers."""
-        backend, op, output = place
-        if (backend.lower(), op, output) != (self.backend.lower(), self.op, self.output):
-            return False
-        if self.cause:
-            return bool(cause and cause.name == self.cause and self.subject in ("", cause.subject))
-        triggers = [trigger for trigger in triggers if trigger.axis != Axis.VARIANT]
-        own, theirs = (
-            canonical(self.triggers) - VARIANT_TRIGGERS,
-            canonical(t.key for t in triggers),
-        )
-        firm = canonical(t.key for t in triggers if t.axis not in (Axis.ARGUMENT, Axis.DATA))
-        if self.kind == Verdict.IMPRECISE:
-            # Any size, value or number may be what makes a rounding show.
-            return firm <= own and all(key in theirs or "=" not in key for key in own)
-        return own - _DATA == theirs - _DATA and (bool(own - _DATA) or theirs <= own)
-
-    def describes(self, finding: Finding) -> bool:
-        """Whether a finding is its fault, as far as that can be said without replaying its case."""
-        graver = (self.kind, finding.kind) == (Verdict.IMPRECISE, Verdict.WRONG)
-        alike = self.kind == finding.kind or graver or bool(self.cause)
-        alike = alike or (self.kind == Verdict.EXTREMAL and _was_extremal(finding))
-        alike = alike and (self.kind == Verdict.ADVISORY) == (finding.kind == Verdict.ADVISORY)
-        return alike and self.names(finding.place, finding.triggers, finding.cause)
-
-    def worsened(self, finding: Finding) -> str:
-        """How a finding exceeds what was accepted, if it does."""
+    def _above_the_ceiling(self, finding: Finding) -> str:
         worst = finding.comparison.worst
         kind = Verdict.EXTREMAL if _was_extremal(finding) else finding.comparison.judged
         if kind.rank < self.kind.rank:
@@ -153,114 +252,19 @@ class Entry:
             return f"it was accepted up to an error of {self.max_error:g}"
         return ""
 
-    def status_of(self, finding: Finding) -> "Standing":
+    def _worsened(self, finding: Finding) -> str:
+        # Other values move an error by any factor, so the ceiling holds only for its own case.
+        if self.case is None or self.is_case_of(finding):
+            return self._above_the_ceiling(finding)
+        masked = self.kind == Verdict.EXTREMAL and _was_extremal(finding)
+        if severity(finding) == HIGH and not (self.high or masked):
+            return f"it was accepted as {self.severity or self.kind}, and is high"
+        return self.exceeded_by(finding)
+
+    def status_of(self, finding: Finding) -> Standing:
         """Of a finding that is this entry's fault."""
         if note := self.lapse(finding.version):
             return Standing(Status.NEW, note, finding)
-        if note := self.worsened(finding):
+        if note := self._worsened(finding):
             return Standing(Status.WORSE, note, finding)
-        status = Status.FLAKY if finding.flaky else Status.KNOWN
-        ceiling = math.inf if self._accepts_nonsense(finding) else self.max_ulp
-        return Standing(status, finding=replace(finding, ceiling=ceiling))
-
-    def _accepts_nonsense(self, finding: Finding) -> bool:
-        """Then no other case is worse, even if stray memory makes its own look slight tonight."""
-        if self.kind != Verdict.WRONG or (worst := finding.comparison.worst) is None:
-            return False
-        return self.max_ulp * worst.ulp > abs(worst.exact) / 2 + _FAR_BEYOND_SLIGHT * worst.budget
-
-
-@dataclass(frozen=True)
-class Standing:
-    status: Status
-    note: str = ""
-    finding: Finding | None = None
-
-    @classmethod
-    def not_run(cls, why: str) -> "Standing":
-        return cls(Status.NOT_RUN, why)
-
-
-def recheck(
-    entry: Entry, runner: Runner, runners: Sequence[Runner], max_ulp: float | None
-) -> Standing:
-    """Replay an entry's case. Its triggers are taken on trust, and it is not shrunk."""
-    assert entry.case is not None
-    judge = Judge(entry.case, max_ulp)
-    routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
-
-    def shows(route: Failure) -> bool:
-        """What is no failure shows only an entry that was written for it."""
-        return route.failed or route.kind == entry.kind
-
-    if any(route.kind.rank < entry.kind.rank for route in routes):
-        runner.refresh()  # An earlier entry's case may have corrupted its memory.
-        routes = [Failure(outcome, entry.output) for outcome in check(runner, judge)]
-    own = next((f for f in routes if f.outcome.execution.route == entry.route), routes[0])
-    failure = own if shows(own) else min(routes, key=lambda route: route.kind.rank)
-    if not shows(failure):
-        if own.kind.rank > Verdict.PASS.rank:
-            return Standing.not_run(f"its case is {own.kind} here")
-        if (again := confirm(runner, own, max_ulp)) is None or not shows(again):
-            return _passed(entry, own, runner.description.version)
-        # It has passed once, so it comes and goes.
-        failure = Failure(replace(again.outcome, case=_repeated(again.case)), again.output)
-    triggers = triggers_named(entry.case, entry.triggers)
-    stored = Cause(entry.cause, subject=entry.subject)
-    trusted = entry.cause and fits(runner, failure, stored)
-    diagnosis = Diagnosis(stored) if trusted else diagnose(runner, failure, entry.cause)
-    finding = as_finding(runner, graded(failure, diagnosis), triggers, shrunk=True)
-    finding = replace(finding, files=repro_of(runner, failure), saved=True, cause=diagnosis.cause)
-    finding = with_tracker(runner, finding, failure)
-    # A compiler would add a second to each entry of a long list, every night.
-    others = [r for r in runners if r is not runner and not r.backend.compiles]
-    if entry.status_of(finding).status.news:
-        finding = with_harm(runner, finding, failure)
-    elif entry.severity == HIGH and severity(finding) != HIGH:
-        # Measuring it again would add a dozen cases to each entry of a long list, every night.
-        finding = replace(finding, harm="its entry in the known list says so")
-    standing = entry.status_of(finding)
-    if standing.status.news or not entry.shipped:
-        standing = entry.status_of(finding := with_context(runner, others, finding, judge))
-    larger = standing.status == Status.WORSE and entry.kind in (failure.kind, finding.kind)
-    if larger and _varies(runner, failure, max_ulp):
-        known = replace(finding, ceiling=math.inf)
-        return Standing(Status.FLAKY, "its error differs from run to run", known)
-    return standing
-
-
-def _varies(runner: Runner, failure: Failure, max_ulp: float | None) -> bool:
-    """Whether it gives other values in another state, as when a kernel reads stray memory."""
-    again = confirm(runner, failure, max_ulp)
-    if again is None or repr(again.comparison.worst) != repr(failure.comparison.worst):
-        return True
-    trial = Trial.of(runner, failure)
-    if trial and any(unwritten_output(trial)):
-        return True
-    # Fresh workers are all alike, so leave other values in the memory that this one has freed.
-    runner.execute(edits.with_plain_values(failure.case, 0) or failure.case)
-    routes = (Failure(o, failure.output) for o in check(runner, Judge(failure.case, max_ulp)))
-    return all(repr(f.comparison.worst) != repr(failure.comparison.worst) for f in routes)
-
-
-def _repeated(case: Case) -> Case:
-    return replace(case, repeats=max(case.repeats, FLAKY_REPEATS))
-
-
-def _passed(entry: Entry, passed: Failure, version: str) -> Standing:
-    run = passed.outcome.execution
-    assert run.program is not None
-    places = (
-        (", ".join(sorted(entry.kernels)), ", ".join(sorted(run.kernels))),
-        (entry.storage, run.program.storage),
-        (entry.hardware, hardware_of(version)),
-    )
-    for then, now in places:
-        if then and then.lower() != now.lower():
-            return Standing.not_run(f"its case passes on {now}, but it was seen on {then}")
-    if entry.kind == passed.outcome.verdict == Verdict.WRONG:
-        # A stray value may spoil one output tonight, and another tomorrow.
-        return Standing.not_run(f"its case is now wrong in {passed.outcome.output}")
-    if entry.case and entry.case.repeats > 1 and entry.case.threads > 1:
-        return Standing(Status.FLAKY, "it did not show this time; a race need not")
-    return Standing(Status.FIXED, "its case passes on the same kernel")
+        return Standing(Status.FLAKY if finding.flaky else Status.KNOWN, finding=finding)

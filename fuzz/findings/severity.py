@@ -9,7 +9,7 @@ from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, Verdict
 from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.strategies.dtypes import DTYPES
 
-from .causes import HIGH, LOW, MEDIUM, SEVERITIES, SHARED
+from .causes import HIGH, LOW, MEDIUM, SEVERITIES, SHARED, Diagnosis
 from .causes.cause import Cause, Severity
 from .causes.sums import PARTIAL_SUMS
 from .finding import Finding
@@ -43,9 +43,10 @@ def may_be_regraded(failure: Failure) -> bool:
     return failure.kind == Verdict.IMPRECISE and bits_lost(failure) > MOST_BITS
 
 
-def regraded(failure: Failure, cause: Cause | None) -> Failure:
+def graded(failure: Failure, diagnosis: Diagnosis) -> Failure:
     """A failure that no cause of precision explains, and that has lost most bits, is wrong."""
-    if not may_be_regraded(failure) or (cause and cause.name in SHARED):
+    rounds = diagnosis.cause.name in SHARED if diagnosis.cause else not diagnosis.tried
+    if rounds or not may_be_regraded(failure):
         return failure
     wrong = replace(failure.comparison, verdict=Verdict.WRONG, regraded=True)
     comparisons = {**failure.outcome.comparisons, failure.output: wrong}
@@ -88,3 +89,12 @@ def fails_on(chosen: Collection[str], kind: str, grade: str | None) -> bool:
 
 def fails_by_default(finding: Finding) -> bool:
     return fails_on(FAIL_BY_DEFAULT, finding.kind, severity(finding))
+
+
+def merit(finding: Finding) -> tuple[object, ...]:
+    """Lower is the better example of a fault: the gravest, the best shown, the plainest."""
+    harm = not fails_by_default(finding), severity(finding).rank
+    unfinished = not finding.reproduced, not finding.shrunk, not finding.searched
+    slight = finding.kind == Verdict.WRONG and not finding.glaring
+    triggers = sum(trigger.axis != Axis.VARIANT for trigger in finding.triggers)
+    return *harm, *unfinished, slight, triggers, max(finding.case.size, 4).bit_length()

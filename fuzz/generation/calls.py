@@ -107,7 +107,7 @@ class Calls:
                 by_op.setdefault(op, []).extend([(op, dtype)] * in_dtype(dtype))
             for own in filter(None, by_op.values()):
                 self._turns.append((form, sorted(own, key=lambda cell: -DTYPES[cell[1]].weight)))
-        stream.random("calls", 0).shuffle(self._turns)
+        stream.order("calls").shuffle(self._turns)
         self.cells = [own[0] for _, own in self._turns]
 
     def batches(self, number: int) -> Iterator[Batch]:

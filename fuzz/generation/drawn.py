@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ulpfuzz.strategies.case import Case
 
-from .batch import Batch
+from .batch import Batch, Origin
 from .mutation import mutated
 from .stream import Cell, Stream
 
@@ -22,7 +22,7 @@ def affordable(case: Case, most: int, work: int) -> int:
 class Drawn:
     def __init__(self, stream: Stream, corpus: Sequence[Case] = ()) -> None:
         self._stream, self._corpus = stream, corpus
-        shuffled = stream.random("first round", 0).sample(cells := stream.usual_cells, len(cells))
+        shuffled = stream.order("first round").sample(cells := stream.usual_cells, len(cells))
         # float32 is the dtype that a backend is likeliest to take.
         shuffled.sort(key=lambda cell: cell[1] == "float32")
         self.cells: Sequence[Cell] = list(dict(shuffled).items())
@@ -37,6 +37,7 @@ class Drawn:
             case = None
             if self._corpus and not cell and rng.random() < _MUTATED_SHARE:
                 case = mutated(rng.choice(self._corpus), stream, rng)
+            origin = Origin.NEAR if case else Origin.DRAWN
             case = case or stream.draw(rng, cell or stream.cell(rng))
             count = affordable(case, _VALUE_SETS, _MOST_WORK)
-            yield Batch(stream.value_sets(case, rng, count))
+            yield Batch(stream.value_sets(case, rng, count), origin)

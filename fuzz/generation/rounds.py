@@ -129,7 +129,7 @@ class Round(ABC):
 
     def __init__(self, stream: Stream, cells: list[Cell], order: Mapping[str, int]) -> None:
         """`order` ranks the dtypes that come first. Within a rank, so does an op of more weight."""
-        rng, turns = stream.random(type(self).__name__, 0), Counter[Cell]()
+        rng, turns = stream.order(type(self).__name__), Counter[Cell]()
 
         def due(cell: Cell) -> tuple[int, float]:
             turns[cell] += 1

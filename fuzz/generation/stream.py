@@ -68,12 +68,14 @@ class Stream:
         dtypes: Sequence[str] | None,
         empty: bool = False,
         bytes_unasked: bool = False,
+        first_seed: int | None = None,
     ) -> None:
         """An `empty` one has no ops, for a run that has only users' kernels to draw for.
 
         Unless `dtypes` are given, it has the 8-bit ones only with `bytes_unasked`.
         """
         self._seed, self._sample = seed, _sampler()
+        self._first_seed = seed if first_seed is None else first_seed
         self._menu = {} if empty else select(ops, dtypes)
         if not (dtypes or bytes_unasked):
             self._menu = without_bytes(self._menu, bool(ops))
@@ -88,6 +90,10 @@ class Stream:
 
     def random(self, purpose: str, number: int) -> Random:
         return Random(f"{self._seed}/{purpose}/{number}")
+
+    def order(self, purpose: str) -> Random:
+        """For the order of a round, which stays the same in a run that goes on from another."""
+        return Random(f"{self._first_seed}/{purpose}/0")
 
     def dtypes(self, case: Case) -> list[str]:
         """Those in which the run takes the case's op."""

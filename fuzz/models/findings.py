@@ -9,8 +9,7 @@ from ulpfuzz.checking import Failure
 from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.harm import unmeasured_harm
-from ulpfuzz.findings.registry import Registry
-from ulpfuzz.findings.severity import fails_by_default, severity
+from ulpfuzz.findings.severity import severity
 
 from .judging import THE_MODEL
 
@@ -33,14 +32,8 @@ sys.exit(any(own["op"] == {op!r} and "finding" in own["results"][{name!r}] for o
 '''
 
 
-def _gravity(finding: Finding) -> tuple[object, ...]:
-    return not fails_by_default(finding), severity(finding).rank, finding.kind.rank
-
-
-def file_failure(
-    registry: Registry, call: Call, real: Failure, network: str, arguments: Sequence[str]
-) -> str | None:
-    """Record it as it stands, since only the model can run it. Returns its id.
+def finding_of(call: Call, real: Failure, network: str, arguments: Sequence[str]) -> Finding:
+    """The failure as it stands, since only the model can run it.
 
     `arguments` are those of `model check` that show it again.
     """
@@ -60,9 +53,4 @@ def file_failure(
     )
     if severity(finding) != HIGH:
         finding = replace(finding, harm=unmeasured_harm(real, call.computed.traits))
-    known = registry.findings(THE_MODEL, op)
-    for id, old in known.items():
-        if old.output == finding.output:
-            registry.hit(id, finding if _gravity(finding) < _gravity(old) else None)
-            return id
-    return registry.add(finding, len(known))
+    return finding

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ulpfuzz.findings.causes.cause import Severity
-from ulpfuzz.findings.known import Status
+from ulpfuzz.findings.known import Scope, Status
 from ulpfuzz.strategies.dtypes import DTYPES
 
 from . import words
 from .summary import Record, fails
 
 NEWS = "to look at"
-_FOLDED_FROM = 6
-"""Fewer low findings than this are shown in full."""
+_NAMED = 8
+UNEXAMINED = (
+    "There was no time to examine these failures, so they are neither confirmed nor shrunk."
+    " A longer run, the next run with the same history, or `ulpfuzz shrink ID` examines them."
+)
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,28 @@ class Group:
     @property
     def notes(self) -> list[str]:
         notes = words.recorded_notes(self.first)
-        if others := [finding["id"] for finding in self.findings[1:]]:
-            more = f" and {len(others) - 8} more" * (len(others) > 8)
-            notes.append(f"the same fix: {', '.join(others[:8])}{more}")
+        others = [finding["id"] for finding in self.findings[1:]]
+        if others and not self.table:
+            more = f" and {len(others) - _NAMED} more" if len(others) > _NAMED else ""
+            notes.append(f"the same fix: {', '.join(others[:_NAMED])}{more}")
         return notes
 
-    def ops(self, dtype: str) -> list[str]:
-        return sorted({finding["op"] for finding in self.findings if finding["dtype"] == dtype})
+    @property
+    def table(self) -> dict[str, list[Record]]:
+        """Of a trait that shows in several places: its findings by dtype."""
+        if len(self.findings) == 1 or self.first.get("covers") != Scope.TRAIT:
+            return {}
+        rows = sorted(self.findings, key=lambda finding: finding["op"])
+        table = {name: [row for row in rows if name in row["dtypes"]] for name in DTYPES}
+        return {name: own for name, own in table.items() if own}
+
+    @property
+    def table_lines(self) -> list[str]:
+        return [f"{dtype}: {_ops(rows)}" for dtype, rows in self.table.items()]
+
+
+def _ops(findings: Sequence[Record]) -> str:
+    return ", ".join(sorted({finding["op"] for finding in findings}))
 
 
 @dataclass(frozen=True)
@@ -54,33 +72,33 @@ class Section:
     """The news, or the groups of one other status."""
 
     title: str
-    rows: Sequence[Group]
-    folded: Sequence[Group]
-    """The low ones, where they are many. They share one table of ops by dtype."""
+    groups: Sequence[Group]
 
     @property
-    def groups(self) -> list[Group]:
-        return [*self.rows, *self.folded]
+    def rows(self) -> list[Group]:
+        return [group for group in self.groups if group.first.get("examined", True)]
 
     @property
-    def dtypes(self) -> list[str]:
-        return [dtype for dtype in DTYPES if any(group.ops(dtype) for group in self.folded)]
+    def unexamined(self) -> dict[tuple[str, str, str], list[Record]]:
+        """The findings of the other groups, by severity, backend and kind."""
+        found = defaultdict(list)
+        for finding in (own for group in self.groups for own in group.findings):
+            if not finding.get("examined", True):
+                found[finding["severity"], finding["backend"], finding["kind"]].append(finding)
+        return found
+
+    def unexamined_rows(self) -> list[list[str]]:
+        return [[*key, _ops(findings)] for key, findings in self.unexamined.items()]
 
     @property
     def count(self) -> str:
-        """Such as "3 groups to look at (1 high, 2 low)"."""
-        counts = Counter(group.severity for group in self.groups)
-        grades = ", ".join(f"{counts[grade]} {grade}" for grade in Severity if counts[grade])
-        return f"{words.count(len(self.groups), 'group')} {self.title}" + f" ({grades})" * (
-            self.title == NEWS
-        )
-
-    def folded_rows(self) -> list[list[str]]:
-        """Each is a backend, a cause, and the ops in each of `dtypes`."""
-        return [
-            [group.first["backend"], group.cause, *(", ".join(group.ops(d)) for d in self.dtypes)]
-            for group in self.folded
-        ]
+        """Such as "3 groups to look at (1 high, 2 low; 1 not examined)"."""
+        text = f"{words.count(len(self.groups), 'group')} {self.title}"
+        counts = Counter(group.severity for group in self.rows)
+        parts = [", ".join(f"{counts[grade]} {grade}" for grade in Severity if counts[grade])]
+        if left := len(self.groups) - len(self.rows):
+            parts.append(f"{left} not examined")
+        return f"{text} ({'; '.join(filter(None, parts))})" if self.title == NEWS else text
 
 
 def sections(summary: Record) -> list[Section]:
@@ -89,15 +107,27 @@ def sections(summary: Record) -> list[Section]:
     for finding in summary["findings"]:
         title = NEWS if Status(finding["status"]).news else finding["status"]
         found[title][finding.get("group", finding["id"])].append(finding)
-    result = []
-    for title, own in found.items():
-        groups = [Group(findings) for findings in own.values()]
-        low = [
-            group for group in groups if group.severity == Severity.LOW and group.first.get("repro")
-        ]
-        folded = low if sum(len(group.findings) for group in low) >= _FOLDED_FROM else []
-        result.append(Section(title, [group for group in groups if group not in folded], folded))
-    return result
+    return [Section(title, [*map(Group, own.values())]) for title, own in found.items()]
+
+
+def changes(summary: Record) -> list[str]:
+    """What differs from the earlier runs of its history, as sentences."""
+    history = summary.get("history")
+    if not history or len(history["runs"]) == 1:
+        return []
+    lines = [
+        f"{name} has changed from {own['old']} to {own['new']}."
+        for name, own in history["versions"].items()
+    ]
+    for key, label in (
+        ("new", "First seen in this run"),
+        ("returned", "Came back"),
+        ("gone", "Gone"),
+    ):
+        names = history[key]
+        more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        lines += [f"{label}: {'; '.join(names[:_NAMED])}{more}."] if names else []
+    return lines or ["No fault has come or gone since the last run."]
 
 
 def verdict(summary: Record) -> str:

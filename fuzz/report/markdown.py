@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from ulpfuzz.findings.known import Status
 
 from . import words
-from .groups import Section, advice, overview, sections, verdict
+from .groups import UNEXAMINED, Section, advice, changes, overview, sections, verdict
 from .summary import Record
 
 _MOST_ROWS = 200
@@ -38,17 +38,20 @@ def _section(section: Section) -> list[str]:
             group.severity,
             group.first["id"],
             f"{group.first['kind']}: {words.recorded_headline(group.first)}",
-            group.first.get("evidence") or group.cause,
+            ": ".join(filter(None, (group.cause, group.first.get("evidence")))),
             group.shapes,
-            "; ".join(group.notes),
+            "; ".join((*group.notes, *group.table_lines)),
         )
         for group in section.rows[:_MOST_ROWS]
     ]
     body = [table(("Severity", "Id", "Finding", "Cause", "Inputs", "Notes"), rows)] * bool(rows)
     if len(section.rows) > _MOST_ROWS:
         body.append(f"summary.json has the other {len(section.rows) - _MOST_ROWS}.")
-    if section.folded:
-        body += ["Low:", table(("Backend", "Cause", *section.dtypes), section.folded_rows())]
+    if section.unexamined:
+        body += [
+            UNEXAMINED,
+            table(("Severity", "Backend", "Kind", "Ops"), section.unexamined_rows()),
+        ]
     if section.title in (Status.KNOWN, Status.NOT_RUN):
         return [f"<details><summary>{section.count}</summary>", *body, "</details>"]
     return [f"## {section.count}", *body]
@@ -56,7 +59,7 @@ def _section(section: Section) -> list[str]:
 
 def markdown(summary: Record) -> str:
     parts = [f"# ulpfuzz: {verdict(summary)}", overview(summary), *filter(None, [advice(summary)])]
-    parts += [f"- {escaped(gap)}" for gap in summary.get("gaps", ())]
+    parts += [f"- {escaped(line)}" for line in (*summary.get("gaps", ()), *changes(summary))]
     for section in sections(summary):
         parts += _section(section)
     counts = ("compared", "undecided", "unsupported")

@@ -14,12 +14,13 @@ from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.strategies.dtypes import DTYPES
 
 from . import words
-from .groups import advice, overview, sections, verdict
+from .groups import UNEXAMINED, advice, changes, overview, sections, verdict
 from .summary import Record
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
+_FILTERS = ("status", "backend", "op")
 _BAND_NAMES = ("exact", "≤ 1/16", "≤ 1/4", "≤ 1/2", "≤ 1", "≤ 16", "≤ 256", "more")
 assert len(_BAND_NAMES) == len(BANDS) + 1
 
@@ -76,12 +77,12 @@ def page(summary: Record, cells: Sequence[Record]) -> str:
     for cell in cells:
         # A run draws hundreds of different chains, each a few times.
         ops["chains" if "+" in cell["op"] else cell["op"]][cell["backend"]].cells.append(cell)
-    filters = {key: sorted({f[key] for f in summary["findings"]}) for key in ("backend", "op")}
+    filters = {key: sorted({f[key] for f in summary["findings"]}) for key in _FILTERS}
     filters["severity"] = list(Severity)
 
     def classes(findings: Sequence[Record]) -> str:
         """By position, since a name may hold any character."""
-        own = {f"{key}{filters[key].index(f[key])}" for f in findings for key in ("backend", "op")}
+        own = {f"{key}{filters[key].index(f[key])}" for f in findings for key in _FILTERS}
         return " ".join(
             sorted(own | {f"severity{filters['severity'].index(findings[0]['severity'])}"})
         )
@@ -92,6 +93,9 @@ def page(summary: Record, cells: Sequence[Record]) -> str:
         overview=overview(summary),
         advice=advice(summary),
         sections=sections(summary),
+        changes=changes(summary),
+        unexamined=UNEXAMINED,
+        when=words.when,
         filters=filters,
         classes=classes,
         prose=_prose,

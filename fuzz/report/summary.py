@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ulpfuzz.campaign.results import Results
+from ulpfuzz.campaign.results import Results, Row
 from ulpfuzz.campaign.tally import BANDS, COUNTS, Tally, band
 from ulpfuzz.checking import Failure
 from ulpfuzz.findings.causes.cause import Cause, Severity
 from ulpfuzz.findings.finding import Finding
-from ulpfuzz.findings.identity import group
-from ulpfuzz.findings.known import Entry, Standing, Status
+from ulpfuzz.findings.known import Entry, Status, scope_of
 from ulpfuzz.findings.severity import by_kind, fails_on, severity
 from ulpfuzz.oracle.verdict import Verdict
 
@@ -42,11 +41,12 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "triggers": [trigger.key for trigger in finding.triggers],
         "edges": list(map(str, finding.edges)),
         "cause": finding.cause and finding.cause.name,
-        "subject": (finding.cause and finding.cause.subject) or None,
+        "subject": finding.subject or None,
         "evidence": finding.cause and finding.cause.evidence,
         "severity": severity(finding),
         "harm": finding.harm or None,
-        "group": group(finding),
+        "covers": scope_of(finding),
+        "examined": finding.examined,
         "call": words.call(case),
         "inputs": {name: words.tensor(tensor) for name, tensor in case.tensors.items()},
         "elements": case.size,
@@ -97,14 +97,17 @@ def _absent(id: str, entry: Entry, status: Status) -> dict[str, Any]:
     }
 
 
-def finding_entry(id: str, standing: Standing, entry: Entry | None, hits: int) -> dict[str, Any]:
-    record = {"id": id, "status": standing.status, "hits": hits}
-    if standing.finding is not None:
-        record |= _facts(id, standing.finding)
+def finding_entry(id: str, row: Row) -> dict[str, Any]:
+    record, entry = {"id": id, "status": row.status, "hits": row.hits.count}, row.entry
+    if row.finding is not None:
+        record |= _facts(id, row.finding) | row.facts
+        record |= {"most_failing": row.hits.most_failing, "most_share": row.hits.most_share}
+        record["dtypes"] = sorted(row.hits.dtypes | {row.finding.case.dtype})
     elif entry is not None:
-        record |= _absent(id, entry, standing.status)
+        record |= _absent(id, entry, row.status)
     if entry is not None:
-        record |= {"reason": entry.reason, "url": entry.url or None, "note": standing.note}
+        record |= {"entry": entry.id, "reason": entry.reason, "url": entry.url or None}
+        record["note"] = row.note
     return record
 
 
@@ -122,13 +125,11 @@ def result_entry(path: str, backend: str, found: Failure) -> dict[str, Any]:
 
 
 def summary_of(results: Results, fail_on: Sequence[str], complete: bool) -> dict[str, Any]:
-    findings = [
-        finding_entry(id, standing, results.entries.get(id), results.hits[id]) | results.notes[id]
-        for id, standing in results.standings.items()
-    ]
+    findings = [finding_entry(id, row) for id, row in results.rows.items()]
     return {
         "format": FORMAT,
         "seed": results.seed,
+        "started": results.started,
         "complete": complete,
         "fail_on": list(fail_on),
         "cases": results.tally.cases,
@@ -148,8 +149,8 @@ def cause_of(finding: Record) -> Cause | None:
 def gravity(finding: Record) -> tuple[object, ...]:
     """News first, then the gravest. Of two alike, one that needs less is the likelier sight."""
     status, kind = Status(finding["status"]), Verdict(finding["kind"])
-    outline = bool(finding["cause"]) and not finding.get("shrunk")  # A poor lead for its group.
-    harm = Severity(finding["severity"]).rank, outline, kind.rank, not finding["cause"]
+    grade, unshrunk = Severity(finding["severity"]).rank, not finding.get("shrunk")
+    harm = grade, not finding.get("examined", True), unshrunk, kind.rank, not finding["cause"]
     return (
         not status.news and list(Status).index(status),
         *harm,

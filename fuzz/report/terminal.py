@@ -19,7 +19,7 @@ from ulpfuzz.findings.known import Status
 from ulpfuzz.oracle.verdict import Verdict
 
 from . import words
-from .groups import Group, sections
+from .groups import UNEXAMINED, Group, changes, sections
 from .summary import Record
 
 _LOG_SECONDS = 15
@@ -114,12 +114,13 @@ class Progress:
         if self._live:
             self._live.stop()
 
-    def update(self, tally: Tally, backends: list[str], groups: int) -> None:
+    def update(self, tally: Tally, backends: list[str], groups: int, doing: str = "") -> None:
         now = time.monotonic()
         if now < self._shown + (_LIVE_SECONDS if self._live else _LOG_SECONDS):
             return
         self._shown, elapsed = now, now - self._start
         line = f"{elapsed:.0f} s: {tally.cases:,} cases, {words.count(groups, 'group')} to look at"
+        line += f"; {doing}" if doing else ""
         if not self._live:
             say(self._console, line)
             return
@@ -151,8 +152,8 @@ def _show_group(console: Console, group: Group, out: Path) -> None:
     grade = Text(group.severity.ljust(6), _SEVERITY_STYLES[group.severity])
     say(console, grade, Text(headline, "bold"), Text(f"[{first['id']}]", "dim"))
     cause = f"{group.cause}: {first['evidence']}" if first.get("evidence") else ""
-    for line in filter(None, (cause, group.shapes, "; ".join(group.notes))):
-        say(console, indent, words.printable(line, 600))
+    for line in filter(None, (cause, group.shapes, "; ".join(group.notes), *group.table_lines)):
+        say(console, indent, words.printable(line, 1500))
     say(console, indent, Text(str(out / (first["repro"] or first["case"])), "dim"))
 
 
@@ -164,12 +165,14 @@ def show_findings(console: Console, summary: Record, out: Path) -> None:
         say(console, Text(f"\n{section.count}:", "bold"))
         for group in section.rows:
             _show_group(console, group, out)
-        if section.folded:
-            rows = table("low", "cause", *section.dtypes)
-            for row in section.folded_rows():
+        if section.unexamined:
+            rows = table("severity", "backend", "kind", "ops")
+            for row in section.unexamined_rows():
                 rows.add_row(*(words.printable(cell, 2000) for cell in row))
-            console.print()
+            say(console, f"\n{UNEXAMINED}")
             console.print(rows)
+    if lines := changes(summary):
+        say(console, "\n" + "\n".join(words.printable(line, 1500) for line in lines))
 
 
 def show_result(console: Console, result: dict[str, Any]) -> None:

@@ -32,6 +32,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def when(time: str) -> str:
+    """An ISO 8601 time in UTC, to the minute."""
+    return time[:16].replace("T", " ")
+
+
 def ulps(count: float) -> str:
     return f"{count:,.0f}" if 100 <= count < 1e7 else f"{count:.2g}"
 
@@ -79,9 +84,8 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
         notes += [f"on a config of {name}" for name in finding.get("networks", ())]
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
-        cut_short = finding["reproduced"] is None and not finding["shrunk"]
-        cut_short &= "layer" not in finding  # A model's own output has no backend to shrink it on.
-        notes += ["the run ended before it was confirmed and shrunk"] * cut_short
+        if not finding.get("examined", True):
+            notes.append("not examined, for lack of time")
         notes += filter(None, [finding.get("note")])
     return notes + [f"accepted: {finding.get('reason')}"] * ("reason" in finding)
 

@@ -31,13 +31,6 @@ _CONFIG: Sequence[Pass] = (
     passes.merge_axes,
 )
 _ONCE: Sequence[Pass] = (passes.drop_steps, passes.undo_features, passes.plainer_dtype)
-_LEAPS: Sequence[Pass] = (
-    passes.cut_all_dimensions,
-    passes.drop_derivatives,
-    passes.halve_dimensions,
-    passes.undo_features,
-    value_passes.simplify_values,
-)
 _CONFIG_SHARE = 0.8
 """Of the time. Without the rest, a case that is cut short would list thousands of random values."""
 
@@ -65,15 +58,6 @@ def _shrink_config(problem: Problem) -> Sequence[Pass]:
         steps = [step for step in steps if step not in _ONCE]
     _until_stuck(problem, steps)
     return steps
-
-
-def cut_down(problem: Problem, seconds: float) -> None:
-    """Only the passes that gain most for each attempt, and each of them once."""
-    problem.deadline = problem.runner.clock() + seconds
-    with suppress(TimeIsUp):
-        for step in _LEAPS:
-            step(problem)
-    problem.deadline = float("inf")
 
 
 def shrink(problem: Problem, seconds: float) -> bool:

@@ -17,10 +17,11 @@ from ulpfuzz.checking import Failure, Outcome, check, failures, taken_together
 from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.findings.causes.cause import Cause
 from ulpfuzz.findings.causes.evident import evident
-from ulpfuzz.findings.examining import diagnosed_and_shrunk
+from ulpfuzz.findings.examining import shrunk
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report.mismatch import eager_lines, unjudged_text
+from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import CaseError, UsageError
@@ -88,7 +89,7 @@ def _cause(served: Served, failure: Failure) -> Cause | None:
         if again.kind.failed and again.comparison.worst:
             found = diagnose(runner, again)
             if found.cause is None:
-                found = diagnosed_and_shrunk(runner, again, found, None, _SHRINK_SECONDS)[1]
+                found = shrunk(Problem(runner, again, None), found, _SHRINK_SECONDS)[1]
             return found.cause
     return None
 

@@ -10,15 +10,13 @@ from random import Random
 from ulpfuzz.backends.own import compiling
 from ulpfuzz.backends.own.serving import Served
 from ulpfuzz.checking import Failure, check, failures
-from ulpfuzz.findings.causes import Diagnosis, diagnose
-from ulpfuzz.findings.examining import diagnosed_and_shrunk
-from ulpfuzz.findings.triggers import find_triggers
+from ulpfuzz.findings.evidence import as_finding
+from ulpfuzz.findings.examining import Prior, examine
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.kernels import KernelDraws
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report.mismatch import case_lines
-from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.errors import CaseError, UsageError
@@ -31,7 +29,7 @@ from .mismatch import Mismatch, lines_of, mismatch
 from .pasting import regression_test
 
 _DEFAULT_SECONDS = 20
-_SHRINK_SECONDS, _DIAGNOSIS_SECONDS = 6, 8
+_SHRINK_SECONDS, _EXAMINING_SECONDS = 6, 40
 
 
 def _batches(served: Served, runner: InProcess, seed: int) -> Iterator[Batch]:
@@ -48,19 +46,17 @@ def _batches(served: Served, runner: InProcess, seed: int) -> Iterator[Batch]:
 def _explained(
     served: Served, runner: InProcess, failure: Failure, names: Mapping[str, object], owner: object
 ) -> Mismatch:
-    diagnosis = Diagnosis()
-    runner.deadline = runner.clock() + _DIAGNOSIS_SECONDS
-    with suppress(OutOfTime):
-        diagnosis = diagnose(runner, failure)
-    runner.deadline = runner.clock() + _SHRINK_SECONDS + _DIAGNOSIS_SECONDS
-    problem, diagnosis, _ = diagnosed_and_shrunk(runner, failure, diagnosis, None, _SHRINK_SECONDS)
-    runner.deadline, best = math.inf, problem.best
-    found = edges(problem)
-    triggers = (t for t in find_triggers(problem) if t.axis != Axis.DATA and t.name != "gradients")
-    lines = lines_of(best, Judge(best.case, sampler=runner.sample), diagnosis.cause)
-    lines += case_lines(best.case, found, [str(trigger) for trigger in triggers])
+    runner.deadline = runner.clock() + _EXAMINING_SECONDS
+    best, finding = failure, as_finding(runner, failure, None, shrunk=False)
+    with suppress(OutOfTime):  # There is no fresh worker to confirm it in.
+        if examined := examine(runner, failure, Prior(), None, _SHRINK_SECONDS, confirmed=True):
+            best, finding = examined.problem.best, examined.finding
+    runner.deadline, cause, triggers = math.inf, finding.cause, finding.triggers
+    needs = [str(own) for own in triggers if own.axis != Axis.DATA and own.name != "gradients"]
+    lines = lines_of(best, Judge(best.case, sampler=runner.sample), cause)
+    lines += case_lines(best.case, finding.edges, needs)
     lines += ["", regression_test(served, best, names, owner)]
-    return mismatch(lines, best, diagnosis.cause)
+    return mismatch(lines, best, cause)
 
 
 def search(

@@ -110,7 +110,7 @@ def test_a_corpus_gains_each_finding_once_and_loses_nothing(tmp_path):
         (finding,) = ulpfuzz(
             "run", "--backends", kernel_file(tmp_path, DOUBLES), *options, cwd=tmp_path
         ).findings
-    assert sorted(p.stem for p in (tmp_path / "corpus").iterdir()) == [finding["id"], "users"]
+    assert sorted(p.stem for p in (tmp_path / "corpus").glob("*.json")) == [finding["id"], "users"]
     assert load_case(tmp_path / "corpus" / f"{finding['id']}.json").size == 1
     assert (tmp_path / "corpus" / "users.json").read_bytes() == before
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"

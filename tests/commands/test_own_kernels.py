@@ -36,7 +36,7 @@ def test_kernels_are_fuzzed_accepted_and_seen_to_be_fixed(tmp_path):
     found = {finding["op"]: finding for finding in done.findings}
     assert (done.status, found["relu"]["kind"], found["Short"]["kind"]) == (1, "crash", "wrong")
     assert "wrong at N=17, right at N=16" in done.stdout
-    assert len(list((tmp_path / "corpus").iterdir())) == len(found) == 2
+    assert len(list((tmp_path / "corpus").glob("*.json"))) == len(found) == 2
     repro = [sys.executable, done.out / found["Short"]["repro"]]
     assert subprocess.run(repro, cwd=tmp_path, capture_output=True).returncode == 1
 

@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+from dataclasses import replace
 
 import pytest
 from support import DATA, case
@@ -10,7 +11,9 @@ from support import DATA, case
 from ulpfuzz import UsageError
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.files.settings import SHARED, settings_for
+from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.known import Entry
+from ulpfuzz.oracle.verdict import Comparison
 from ulpfuzz.shrinking.features import Axis, Trigger
 
 KNOWN = (DATA / "known_format1.toml").read_text()
@@ -36,8 +39,14 @@ def test_format_1_opens_whole(tmp_path):
     assert known(tmp_path, KNOWN) == [
         Entry(
             *("mine-relu-1", "mine", "relu", "output", "wrong", ("dtype=float64",)),
-            *("doubles float64", "https://example.org/1", ">=2.13,<3", 1e16, ("jit:avx2",)),
-            *("dense", "sparse kernel", "AVX2", True, case("relu", "float64", input=[1])),
+            *("doubles float64", "https://example.org/1", ">=2.13,<3"),
+            max_ulp=1e16,
+            kernels=("jit:avx2",),
+            route="dense",
+            hardware="AVX2",
+            storage="sparse kernel",
+            fixed=True,
+            case=case("relu", "float64", input=[1]),
         ),
         Entry(
             *("aten-batch_norm", "aten", "batch_norm", "output", "imprecise", ()),
@@ -92,10 +101,11 @@ def test_an_entry_names_no_fault_with_other_triggers():
     entry = Entry("id", "aten", "add", "output", "wrong", ("alpha",), "why")
     alpha, size = Trigger(Axis.ARGUMENT, "alpha"), Trigger(Axis.DATA, "size")
     sliced = Trigger(Axis.PATH, "layout", "sliced")
-    named = [
-        entry.names(("aten", "add", "output"), t, None)
-        for t in ([alpha, size], [size], [alpha, sliced])
-    ]
+    found = Finding(
+        "aten", "", case("add", input=[1], other=[2]), "output", Comparison("wrong"), ()
+    )
+    triggers = (alpha, size), (size,), (alpha, sliced)
+    named = [entry.is_fault_of(replace(found, triggers=own)) for own in triggers]
     assert named == [True, False, False]
 
 

@@ -176,3 +176,32 @@ def test_a_norms_weight_gradient_shows_its_narrow_accumulator():
     needs_fault(total < 500, "PyTorch adds up the gradient in float32")
     small = shrink(norm, "aten")
     assert (small.verdict, small.cause) == ("imprecise", "narrow_accumulator")
+
+
+CONTROLS = {
+    "a sign that flips in long sums is no narrow accumulator": (
+        "def sum(input, dim, keepdim):\n"
+        "    total = np.asarray(input.astype(float).sum(), input.dtype)\n"
+        "    return np.asarray(-total) if input.size > 2000 else total",
+        case("sum", input=cycle((3000,), [1, 2])),
+    ),
+    "an overflow that gives zero flushes no subnormals": (
+        "def sigmoid(input):\n"
+        "    power = np.exp(-input.astype(float)).astype(input.dtype).astype(float)\n"
+        "    return (1 / (1 + power)).astype(input.dtype)",
+        case("sigmoid", "float16", input=[-12]),
+    ),
+    "a parameter that is read at other sizes is not ignored": (
+        "def leaky_relu(input, negative_slope):\n"
+        "    slope = negative_slope if input.size > 4 else 0.01\n"
+        "    return np.where(input > 0, input, input * input.dtype.type(slope))",
+        case("leaky_relu", params={"negative_slope": 0.5}, input=[-1]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CONTROLS)
+def test_a_cause_is_not_named_unless_its_control_tells_it_from_other_faults(tmp_path, name):
+    source, problem = CONTROLS[name]
+    small = shrink(problem, kernel_file(tmp_path, source), seconds=0)
+    assert small.cause not in ("narrow_accumulator", "flushed_subnormals", "ignored_parameter")

@@ -53,7 +53,7 @@ def test_an_accepted_fault_is_known_under_another_seed(folder):
     (finding,) = done.findings
     assert (done.status, finding["status"], finding["id"]) == (0, "known", before["id"])
     assert (finding["reason"], finding["hits"] > 5) == ('a "slight" loss', True)
-    assert len(list((folder / "corpus").iterdir())) == 1
+    assert len(list((folder / "corpus").glob("*.json"))) == 1
 
 
 @pytest.mark.slow

@@ -101,20 +101,6 @@ def test_one_fault_with_many_symptoms_is_one_finding(tmp_path):
     assert sorted(f["op"] for f in findings) == ["atan2", "cosh", "hypot", "prelu", "sqrt"]
 
 
-def test_a_rounding_that_an_ignored_parameter_magnifies_is_that_finding(tmp_path):
-    cases = (
-        case("layer_norm", params={"normalized_shape": [2], "eps": 0.5}, input=[1, 0]),
-        case("layer_norm", params={"normalized_shape": [1], "eps": 0.5}, input=[1], bias=[-0.3]),
-    )
-    (tmp_path / "saved").mkdir()
-    for number, own in enumerate(cases):
-        (tmp_path / "saved" / f"{number}.json").write_text(to_text(own))
-    (finding,) = ulpfuzz(
-        "replay", "saved", "--backends", KERNELS / "planted.py", cwd=tmp_path
-    ).findings
-    assert (finding["cause"], finding["hits"]) == ("ignored_parameter", 2)
-
-
 def test_a_step_that_overflows_in_each_dtype_is_one_finding(tmp_path):
     cases = case("sqrt", "float16", input=[6e4]), case("sqrt", "float32", input=[3e38])
     (tmp_path / "saved").mkdir()

@@ -76,11 +76,11 @@ class Diagnosis:
     """Each experiment, and what came of it."""
 
 
-def _trial(runner: Runner, failure: Failure, lenient: bool = False) -> Trial | None:
+def _trial(runner: Runner, failure: Failure) -> Trial | None:
     """None where no experiment applies, as to a crash or to a failure that comes and goes."""
     case = failure.case
     applies = case.work <= _LARGE and case.repeats == 1 and case.operands
-    trial = Trial.of(runner, failure, lenient) if applies else None
+    trial = Trial.of(runner, failure) if applies else None
     return trial if trial and trial.fails else None
 
 
@@ -114,17 +114,14 @@ def diagnose(runner: Runner, failure: Failure, first: str = "") -> Diagnosis:
 
 
 @np.errstate(all="ignore")
-def fits(runner: Runner, failure: Failure, cause: Cause, lenient: bool = False) -> bool:
-    """Whether a cause that is established for this op would give this failure too.
-
-    If `lenient`, it need not be one that shows the cause: a wrong `eps` also magnifies roundings.
-    """
+def fits(runner: Runner, failure: Failure, cause: Cause) -> bool:
+    """Whether a cause that is established for this op would give this failure too."""
     if cause.name == STATE.name:
         return bool(failure.case.after)
     if own := evident(failure.comparison):
         return own.key == cause.key
     experiment = EXPERIMENTS.get(cause.name)
-    if experiment is None or (trial := _trial(runner, failure, lenient)) is None:
+    if experiment is None or (trial := _trial(runner, failure)) is None:
         return False
     if trial.together and not experiment.typical:
         return False

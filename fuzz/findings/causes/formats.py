@@ -20,7 +20,7 @@ _MOST_BITS = 1 / 8
 """An error below this share of the output leaves its leading bits right."""
 _FLOAT32_ERRORS = (2.0**-30, 2.0**-16)
 """A smaller error is likelier to come from a series that is cut short."""
-_ROUNDOFFS = 16
+_ROUNDOFFS, _SCALINGS = 16, 12
 _LARGEST_SCALE = 100
 _BEYOND_FLOAT32, _BEYOND_FLOAT64 = 120, 960
 """Arguments at which an exponential, or that of their negative, leaves each range."""
@@ -165,11 +165,24 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
     def with_subnormals_as(size: float) -> Case | None:
         return _mapped(trial.case, lambda x: np.where(abs(x) < smallest, np.sign(x) * size, x))
 
+    def gives_subnormals() -> bool:
+        """The control. A step that overflows also gives zeros, but only past its own edge."""
+        for factor in np.linspace(1, 0.5, _SCALINGS, endpoint=False):
+            inputs = {k: t for k, t in trial.case.operands.items() if k in trial.case.inputs}
+            values = {k: edits.numbers(t) * factor for k, t in inputs.items()}
+            if other := trial.run(edits.with_numbers(trial.case, values)):
+                sizes = np.abs(other.errors.actual[trial.failing])
+                if ((sizes > 0) & (sizes < trial.dtype.smallest_normal)).any():
+                    return True
+        return False
+
     def confirm() -> str | None:
         results = (trial.actual == 0) & (np.abs(trial.exact) < trial.dtype.smallest_normal)
         inputs = trial.equals(with_subnormals_as(0)) and trial.passes(with_subnormals_as(smallest))
         # A quotient that overflows gives NaN for a subnormal divisor, just as one of zero does.
-        if not (results.all() or inputs) or np.isnan(trial.actual).any():
+        if not (inputs or (results.all() and not gives_subnormals())):
+            return None
+        if np.isnan(trial.actual).any():
             return None
         steps = [f"steps:{trial.dtype.name}"] * trial.dtype.narrow
         others = [*trial.nearby(3), *trial.fresh("normal", "positive")]

@@ -19,6 +19,7 @@ from .cause import Hypothesis
 from .trial import Trial
 
 Substitute = Callable[[Case], Case | None]
+_LONGER = 11
 
 
 def _substituted(
@@ -27,9 +28,12 @@ def _substituted(
     def confirm() -> str | None:
         others = [*trial.fresh("normal", "positive", "integers"), *trial.nearby(2)]
         holds = all(other.equals(substitute(other.case)) for other in others)
-        # In a tiny config, two different mistakes may well give one result.
-        larger = trial.fresh("normal", config=edits.roomy(trial.case, 3))
-        holds = holds and all(not o.fails or o.equals(substitute(o.case)) for o in larger)
+        # The control. In a tiny config, two different mistakes may well give one result.
+        configs = edits.roomy(trial.case, 3), edits.grown(trial.case, _LONGER)
+        larger = (other for own in configs for other in trial.fresh("normal", config=own))
+        # Other sizes may well give other strides, but they leave a parameter as it is.
+        tested = (other for other in larger if other.fails or (subject and substitute(other.case)))
+        holds = holds and all(other.equals(substitute(other.case)) for other in tested)
         shown = holds and any(other.tells_apart(substitute(other.case)) for other in others)
         return evidence if shown else None
 

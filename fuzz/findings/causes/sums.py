@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ulpfuzz.checking import countable
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -76,7 +77,20 @@ def _stalled(trial: Trial, narrow: str, long: Case | None, short: Case | None) -
     few = trial.run(short)
     wide = trial.run(edits.with_dtype(found.case, "float32")) if trial.dtype.narrow else None
     right = few and few.within(steps) and (wide is None or wide.within(steps))
-    return found if right and _counts_its_last_term(trial, found) else None
+    return found if right and _counts_its_last_term(trial, found) and _counts(found) else None
+
+
+def _counts(long: Trial) -> bool:
+    """The control: a narrow sum of as many terms is right while nearly all of them are zero.
+
+    Its bound is so wide at this length that it would excuse any fault of long sums.
+    """
+    few = long.run(countable(long.case, long.output, long.route))
+    return few is not None and few.within(f"sums:{_narrow(long)}")
+
+
+def _narrow(trial: Trial) -> str:
+    return trial.dtype.name if trial.dtype.narrow else "bfloat16"
 
 
 def _with_many_outputs(trial: Trial, case: Case, position: int) -> Case | None:
@@ -124,7 +138,7 @@ def _rounds_partial_sums(trial: Trial, case: Case, position: int) -> str | None:
 
 
 def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
-    narrow = trial.dtype.name if trial.dtype.narrow else "bfloat16"
+    narrow = _narrow(trial)
 
     def small() -> Case:
         return (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case

@@ -14,6 +14,7 @@ from .trial import Trial
 _WHOLE = 256
 """A length that every block up to this size divides."""
 _MOST_WORK = 1 << 18
+_SWAMPED = 16
 _MARKS = (4, -0.25)
 """Beside values near 1, each changes a sum, and one changes a maximum or a minimum."""
 
@@ -49,6 +50,9 @@ def _unread(runs: list[Trial]) -> bool:
     if all((run.actual == mark).all() for run, mark in zip(runs, _MARKS, strict=True)):
         return _fails(runs)  # An average of marks is the mark, and rightly.
     a, b = (run.errors for run in runs)
+    # The control: stray values that swamp the result would hide the marks too.
+    if np.abs(a.actual).max() > _SWAMPED * max(np.abs(a.exact).max(), np.abs(b.exact).max(), 1):
+        return False
     return bool(((a.actual == b.actual) & (np.abs(a.exact - b.exact) > a.budget + b.budget)).any())
 
 

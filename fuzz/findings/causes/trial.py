@@ -29,19 +29,15 @@ class Trial:
         output: str,
         actual: Array,
         together: bool = False,
-        lenient: bool = False,
     ) -> None:
-        """With `together`, a result also fails by its typical error.
-
-        If `lenient`, `equals` is content with a wider budget, as it may be for a known cause.
-        """
-        self.together, self._lenient = together, lenient
+        """With `together`, a result also fails by its typical error."""
+        self.together = together
         self.runner, self.case, self.route, self.output = runner, judge.case, route, output
         self._actual, self._judge = actual, judge.only_for(output)
         self._variations: dict[Case, Trial | None] = {}
 
     @classmethod
-    def of(cls, runner: Runner, failure: Failure, lenient: bool = False) -> "Trial | None":
+    def of(cls, runner: Runner, failure: Failure) -> "Trial | None":
         """None unless the failure is one of values."""
         run = failure.outcome.execution
         if failure.comparison.worst is None or failure.output not in run.outputs:
@@ -50,7 +46,7 @@ class Trial:
         judge = failure.outcome.judge
         if judge is None or judge.case is not failure.case or judge.max_ulp is not None:
             judge = Judge(failure.case, sampler=runner.sample)
-        return cls(runner, judge, run.route, failure.output, actual, together, lenient)
+        return cls(runner, judge, run.route, failure.output, actual, together)
 
     @property
     def dtype(self) -> DType:
@@ -131,7 +127,7 @@ class Trial:
         errors = self._beside(judge := self._judge_of(other).only_for(self.output))
         if self.together:
             return not ((errors.excess > 1).any() or self._atypical(judge))
-        differs = (errors.budget < np.inf) & ((errors.exact != self.errors.exact) | self._lenient)
+        differs = (errors.budget < np.inf) & (errors.exact != self.errors.exact)
         return not (errors.excess > 1).any() and bool(differs[self.failing].any() or not self.fails)
 
     def tells_apart(self, other: Case | None) -> bool:

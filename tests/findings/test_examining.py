@@ -6,8 +6,10 @@ import numpy as np
 from support import case, cycle, kernel_file, run_without_ulpfuzz, ulpfuzz
 
 from ulpfuzz import check, reference, save_case, shrink
+from ulpfuzz.campaign.local import run_inline
+from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.searcher import search
+from ulpfuzz.campaign.store import Store
 from ulpfuzz.commands.harness import Harness
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.reference import activation
@@ -88,7 +90,8 @@ def test_a_bug_of_ours_is_no_finding_and_the_run_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(activation, "relu", broken_once)
     monkeypatch.setattr(reference, "_find", reference._find.__wrapped__)  # Past its cache.
     harness = Harness(Settings(out=str(tmp_path)))
-    search(Plan(seed=1, cases=120, ops=["relu"], backends=["naive"]), harness.results)
+    plan = Plan(seed=1, cases=120, ops=["relu"], backends=["naive"])
+    run_inline(Manager(plan, harness.results, Store(None)))
     assert (harness.results.tally.cases, harness.results.news) == (120, 0)
     assert "planted" in harness.results.bugs[0]
     assert harness.finish() == 3

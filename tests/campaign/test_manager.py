@@ -6,10 +6,11 @@ import pytest
 from support import case, kernel_file
 
 from ulpfuzz import Verdict
-from ulpfuzz.campaign.gaps import unexplored
+from ulpfuzz.campaign.local import run_inline
+from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Results
-from ulpfuzz.campaign.searcher import search
+from ulpfuzz.campaign.store import Store
 from ulpfuzz.findings.known import Entry
 
 TICKING = """
@@ -53,10 +54,8 @@ class Clock:
     def search(self, units=None, results=None, **plan):
         results = results or Results()
         deadline = units and units * SECOND
-        search(
-            Plan(1, deadline, dtypes=["float32"], backends=[self.backend], **plan), results, self
-        )
-        results.record_open()
+        plan = Plan(1, deadline, dtypes=["float32"], backends=[self.backend], **plan)
+        run_inline(Manager(plan, results, Store(None), self), self)
         return results
 
 
@@ -67,50 +66,41 @@ def test_a_timed_run_stops_at_its_deadline(tmp_path):
     assert 60 < results.tally.explored <= 100
 
 
-def test_time_and_cases_differ_only_in_when_they_stop(tmp_path):
-    timed = Clock(tmp_path)
-    timed.search(units=150)
-    calls = timed.calls
-    counted = Clock(tmp_path)
-    counted.search(cases=100)
-    assert len(counted.calls) >= 100
-    assert counted.calls == calls[: len(counted.calls)]
+def test_more_cases_only_add_to_the_cases_of_a_seed(tmp_path):
+    calls = []
+    for cases in (100, 150):
+        (clock := Clock(tmp_path)).search(cases=cases)
+        calls.append(clock.calls)
+    assert len(calls[0]) >= 100
+    assert calls[0] == calls[1][: len(calls[0])]
 
 
 @pytest.mark.parametrize("units", [24, 41, 44, 50, 70])
 def test_a_failure_that_was_seen_is_reported_wherever_the_deadline_falls(tmp_path, units):
     results = Clock(tmp_path, "np.full_like(input, 7)", start=20).search(units)
-    (standing,) = results.standings.values()
-    assert (standing.status, standing.finding.kind) == ("new", "wrong")
+    assert results.rows
+    assert {(row.status, row.finding.kind) for row in results.rows.values()} == {("new", "wrong")}
 
 
-def test_a_known_list_that_takes_all_the_time_leaves_nothing_explored(tmp_path):
+def test_a_long_known_list_takes_only_its_share(tmp_path):
+    problems = (case("relu", input=[n]) for n in range(40))
     entries = [
-        Entry(
-            str(n), "mine", "relu", "output", Verdict.WRONG, (), "x", case=case("relu", input=[n])
-        )
-        for n in range(9)
+        Entry(str(n), "mine", "relu", "output", Verdict.WRONG, (), "x", case=own)
+        for n, own in enumerate(problems)
     ]
     results = Results()
     results.expect(entries, lambda entry: True)
-    Clock(tmp_path).search(units=40, results=results)
-    assert results.tally.explored == 0
-    assert "the run ended first" in {standing.note for standing in results.standings.values()}
-    assert "the known list" in unexplored(results, 0.001)
+    Clock(tmp_path).search(units=600, results=results)
+    seconds = results.extra["seconds"]
+    assert 0.1 < seconds["rechecking"] / sum(seconds.values()) < 0.3
+    notes = {row.note for row in results.rows.values()}
+    assert notes == {"its case passes on the same kernel", "there was no time to replay its case"}
 
 
 @pytest.mark.slow
-def test_the_shipped_list_takes_a_small_share_until_its_op_fails(tmp_path):
-    problems = [case("relu", input=[-n]) for n in range(1, 30)]
-    entries = [
-        Entry(str(n), "mine", "relu", "output", Verdict.WRONG, (), "x", case=own, shipped=True)
-        for n, own in enumerate(problems)
-    ]
-    settled = []
-    for result in (RIGHT, "np.maximum(input, input.dtype.type(0)) + 1"):
-        results = Results()
-        results.expect(entries, lambda entry: True)
-        Clock(tmp_path, result).search(units=400, results=results)
-        assert not results.news
-        settled.append(sum(own.status != "not run" for own in results.standings.values()))
-    assert settled == [1, len(entries)]
+def test_examining_takes_only_its_share_and_what_is_left_is_still_reported(tmp_path):
+    results = Clock(tmp_path, "np.full_like(input, 7)").search(units=1500)
+    seconds = results.extra["seconds"]
+    assert 0 < seconds["examining"] / sum(seconds.values()) < 0.3
+    left = results.extra["unexamined"]
+    assert left and all(own["id"] in results.findings for own in left)

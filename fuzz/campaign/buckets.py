@@ -1,0 +1,166 @@
+"""Failures by signature, and the queue of those that wait to be examined."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ulpfuzz.findings.causes import HIGH
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.identity import Signature, kernel_of
+from ulpfuzz.findings.known import Entry
+from ulpfuzz.findings.severity import severity
+from ulpfuzz.strategies.draw import CHAIN
+
+from .jobs import Sighting
+from .results import Hits, Results
+
+_GRAVE, _COMPILING = 32, 5
+"""How many mild failures a grave one is worth, and how many eager runs a compiled one costs."""
+_SMALL = 1 << 13
+"""The work at which a case's size starts to count."""
+
+
+@dataclass
+class _Bucket:
+    hits: int = 0
+    due: int = 0
+    """The hits at which another exemplar is examined."""
+    row: str | None = None
+    """Where its last exemplar ended up. Further hits count there."""
+    uncounted: Hits = field(default_factory=Hits)
+
+
+@dataclass(eq=False)
+class Waiting:
+    signature: Signature
+    exemplar: Finding
+    searcher: str
+    """It saw the failure, and knows what its worker had run before."""
+    like: str | None = None
+    """The id of a finding or an entry that predicts it."""
+    routine: bool = False
+    """Whether it is probably nothing new, and can wait for spare time."""
+    taken: bool = False
+
+    @cached_property
+    def high(self) -> bool:
+        """Whether it would be reported so, were it never examined."""
+        return severity(self.exemplar) == HIGH
+
+
+class Buckets:
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._buckets: defaultdict[Signature, _Bucket] = defaultdict(_Bucket)
+        self._tries: Counter[tuple[str, ...]] = Counter()
+        self._paths: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+        """Both are of the exemplars that were examined, by backend, op and output."""
+        self.waiting: list[Waiting] = []
+
+    def _faults(self, exemplar: Finding) -> Iterator[Entry]:
+        backend, op, rows = exemplar.backend, exemplar.case.op, self._results.rows
+        for id, row in rows.items():
+            if row.finding and row.finding.backend == backend:
+                if kernel_of(row.finding.case.op) != kernel_of(op):
+                    continue
+                # What is accepted predicts no more than its entry allows.
+                if row.status.news or not row.entry or row.entry.cause:
+                    yield Entry.of(id, row.finding)
+        for entry in self._results.entries.values():
+            if entry.reaches(backend, op) and not entry.lapse(exemplar.version):
+                yield entry
+
+    def _weigh(self, waiting: Waiting) -> bool:
+        """Note what predicts it. True if it looks like an accepted fault, but exceeds that."""
+        exemplar, grave = waiting.exemplar, waiting.signature.grave
+        alike = [
+            f for f in self._faults(exemplar) if f.resembles(exemplar, exemplar.backend, grave)
+        ]
+        accepted = [fault for fault in alike if fault.reason]
+        beyond = bool(accepted) and all(fault.exceeded_by(exemplar) for fault in accepted)
+        beyond &= not any(self._results.rows[fault.id].status.news for fault in alike)
+        waiting.like = alike[0].id if alike and not beyond else None
+        looked = self._buckets[waiting.signature].row
+        if looked and not beyond:
+            waiting.like = looked
+        # A fault that needs no flag or layout would otherwise hide each one that does.
+        own = waiting.signature
+        untried = grave and not own.paths <= self._paths[own[:3]]
+        waiting.routine = waiting.like is not None and not (exemplar.saved or untried)
+        return beyond
+
+    def add(self, sighting: Sighting, searcher: str) -> None:
+        """Queue one exemplar of a bucket, and another each time its hits have doubled."""
+        bucket, exemplar = self._buckets[sighting.signature], sighting.exemplar
+        bucket.hits += sighting.hits.count
+        if bucket.row and not (exemplar and exemplar.saved):
+            self._results.count(bucket.row, sighting.hits)
+        else:
+            bucket.uncounted += sighting.hits
+        if exemplar is None:
+            return
+        new = Waiting(sighting.signature, exemplar, searcher)
+        rivals = (own for own in self.waiting if own.signature == new.signature)
+        old = next((own for own in rivals if not own.exemplar.saved), None)
+        # A saved case may be the only example of a second fault.
+        if self._weigh(new) or exemplar.saved or (old is None and bucket.hits >= bucket.due):
+            self.waiting.append(new)
+        elif old and not old.taken and old.like == new.like:
+            smaller = min(old, new, key=lambda own: own.exemplar.case.size)
+            self.waiting[self.waiting.index(old)] = smaller
+
+    def in_order(self, searcher: str) -> list[Waiting]:
+        """What may be new comes first; then the gravest and least tried, for what it will cost."""
+
+        def urgency(own: Waiting) -> tuple[bool, float]:
+            exemplar, tries = own.exemplar, self._tries[own.signature[:3]]
+            slow = self._results.backends[exemplar.backend].compiles
+            cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
+            grave = own.like is None and (own.signature.grave or own.high)
+            return own.routine, cost * (1 + tries) / (_GRAVE if grave else 1)
+
+        free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
+        return sorted(free, key=urgency)
+
+    def resolve(self, waiting: Waiting, id: str | None) -> None:
+        """An exemplar has been examined. It has no row if it did not recur."""
+        self.waiting.remove(waiting)
+        self._tries[waiting.signature[:3]] += 1
+        self._paths[waiting.signature[:3]] |= waiting.signature.paths
+        bucket = self._buckets[waiting.signature]
+        if id is None:
+            return
+        bucket.row, bucket.due = id, 2 * bucket.hits
+        self._count(bucket, id)
+        self.reweigh(self._results.findings[id])
+
+    def reweigh(self, finding: Finding) -> None:
+        for own in self.waiting:
+            exemplar = own.exemplar
+            same_kernel = kernel_of(exemplar.case.op) == kernel_of(finding.case.op)
+            if exemplar.backend == finding.backend and (same_kernel or own.signature.op == CHAIN):
+                self._weigh(own)
+
+    def _count(self, bucket: _Bucket, id: str) -> None:
+        self._results.count(id, bucket.uncounted)
+        bucket.uncounted = Hits()
+
+    def close(self) -> list[dict[str, object]]:
+        """Report the buckets that there was no time for. Returns a record of each.
+
+        One that nothing predicts is a finding as it stands. The others count as hits.
+        """
+        records = []
+        for own in self.waiting:
+            bucket, exemplar = self._buckets[own.signature], own.exemplar
+            if own.like and not bucket.uncounted.count:
+                continue
+            id = own.like or self._results.file(exemplar)
+            place = dict(zip(("backend", "op", "output"), exemplar.place, strict=True))
+            records.append(
+                {**place, "kind": exemplar.kind, "hits": bucket.uncounted.count, "id": id}
+            )
+            self._count(bucket, id)
+        return records

@@ -1,0 +1,129 @@
+"""The three jobs that the manager hands to a searcher, and what a searcher sends back.
+
+A searcher starts with `Ready`. It answers a job with any number of replies, and then with `Done`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ulpfuzz.findings.examining import Prior
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.identity import Signature
+from ulpfuzz.findings.known import Entry, Standing
+from ulpfuzz.strategies.case import Case
+
+from .results import Hits, Present
+from .tally import Tally
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Cases that one source draws, as a function of the seed and this number."""
+
+    source: str
+    number: int
+    cases: int
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A case of the corpus."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Related:
+    """A case that is made from a finding, or that an earlier run has left."""
+
+    case: Case
+    backends: Sequence[str]
+    signature: str = ""
+    """Its name in the history, if an earlier run had no time to examine it."""
+
+
+@dataclass(frozen=True)
+class Owed:
+    """Cases for a part of a user's kernel that chance has not reached."""
+
+    backend: str
+    op: str
+    part: str
+
+
+Task = Turn | Saved | Related | Owed
+
+
+@dataclass(frozen=True)
+class Explore:
+    tasks: Sequence[Task]
+    allowance: Mapping[str, float] = field(default_factory=dict)
+    """The seconds that each slow backend may take. It sits out the batches after that."""
+    hanging: frozenset[tuple[str, str]] = frozenset()
+    """The backends and ops that are known to hang, and get little patience."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One config that fails. Most are only counted."""
+
+    signature: Signature
+    hits: Hits
+    exemplar: Finding | None = None
+    """The failure as it stands, with a repro, so that it can be reported without more work."""
+
+
+@dataclass(frozen=True)
+class Examine:
+    exemplar: Finding
+    prior: Prior
+
+
+@dataclass(frozen=True)
+class Recheck:
+    entry: Entry
+
+
+Job = Explore | Examine | Recheck
+
+
+@dataclass(frozen=True)
+class Ready:
+    backends: Mapping[str, Present]
+    cells: Mapping[str, int]
+    """By source, the turns of its first round."""
+    tally: Tally
+    """It has what the run owes the user's own kernels."""
+
+
+@dataclass(frozen=True)
+class Explored:
+    """The first task of the job that was not yet answered."""
+
+    tally: Tally
+    seconds: float
+    slow_seconds: Mapping[str, float]
+    """The part of them that counts against each allowance."""
+
+
+@dataclass(frozen=True)
+class Found:
+    finding: Finding | None
+    """None if the failure did not recur."""
+
+
+@dataclass(frozen=True)
+class Broke:
+    """ulpfuzz itself failed."""
+
+    case: Case | None
+    trace: str
+
+
+@dataclass(frozen=True)
+class Done:
+    seconds: float
+
+
+Reply = Ready | Sighting | Explored | Found | Standing | Broke | Done | Exception
+"""An exception ends the searcher, and the run."""

@@ -1,0 +1,311 @@
+"""The manager owns a run's state, and decides whether a searcher explores, examines or rechecks."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ulpfuzz.findings.causes import HIGH
+from ulpfuzz.findings.finding import Finding
+from ulpfuzz.findings.identity import kernel_of
+from ulpfuzz.findings.known import Entry, Standing
+from ulpfuzz.findings.severity import severity
+from ulpfuzz.generation.siblings import siblings, variations
+from ulpfuzz.oracle.verdict import Verdict
+from ulpfuzz.strategies.draw import selects
+from ulpfuzz.workers.runner import Clock
+
+from . import jobs
+from .buckets import Buckets, Waiting
+from .jobs import Examine, Explore, Job, Owed, Recheck, Related, Saved, Task, Turn
+from .night import Night
+from .plan import Plan
+from .results import Results
+from .schedule import Schedule
+from .store import Store
+
+_SHARE, _ROUTINE_SHARE, _MOST_SHARE = 0.23, 0.15, 0.28
+"""Of the searchers' time, for examining and rechecking: as a run goes, for what is probably nothing
+new, and with the drain at its end."""
+_HEAD_START = 0.25
+"""Of the run. Most faults come early, so the share may be spent that far ahead."""
+_SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
+"""A short run may spend more, since one finding takes seconds."""
+_RELATED_SHARE, _COMPILER_SHARE, _NAIVE_SHARE = 0.1, 0.1, 0.005
+_OWED_AFTER, _DRAIN_AFTER = 0.75, 0.93
+_RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
+"""No case is started in the last seconds, so that what the others found can be examined."""
+_JOB_SECONDS, _SAVED_AT_ONCE = 0.25, 4
+_MOST_WORK = 1 << 17
+"""A finding with a larger case is not tried in other ops."""
+_MOST_STAND_INS = 3
+"""A job that kills its whole machine must not be tried for ever."""
+_DOING = {Explore: "exploring", Examine: "examining", Recheck: "rechecking"}
+
+
+@dataclass
+class _Crew:
+    """The searchers that have the same backends. Together they run the whole plan."""
+
+    tasks: deque[Task]
+    backends: Sequence[str] = ()
+    schedule: Schedule | None = None
+
+
+@dataclass
+class _Seat:
+    crew: _Crew
+    ready: bool = False
+    job: Job | None = None
+    doing: str = ""
+    waiting: Waiting | None = None
+    lost: Job | None = None
+    """What its last searcher left undone."""
+    losses: int = 0
+
+
+class Manager:
+    def __init__(self, plan: Plan, results: Results, store: Store, clock: Clock = time.monotonic):
+        night = Night(store, plan, results)
+        self.plan = replace(plan, first_seed=night.first_seed)
+        self.results, self._night, self._clock, self._menu = results, night, clock, plan.menu
+        self._buckets, self._rechecks = Buckets(results), night.rechecks()
+        self._crews: dict[tuple[str, ...], _Crew] = {}
+        self._seats: dict[str, _Seat] = {}
+        self._elsewhere, self._related = deque[Related](), deque(night.unexamined())
+        self._asked: set[Owed] = set()
+        self._start: float | None = None
+        self.spent = dict.fromkeys(_DOING.values(), 0.0)
+        self._aside: dict[str, float] = {}
+        """The seconds of exploring that have their own shares: slow backends, and related cases."""
+
+    def join(self, name: str, backends: Sequence[str] | None) -> None:
+        """A searcher is starting."""
+        crew = _Crew(deque(map(Saved, self.plan.saved)))
+        self._seats[name] = _Seat(self._crews.setdefault(tuple(backends or ()), crew))
+
+    def lose(self, name: str) -> bool:
+        """Its stand-in will have its name and its job. False if too many were lost on that job."""
+        seat = self._seats[name]
+        seat.lost, seat.job, seat.ready = seat.job or seat.lost, None, False
+        seat.losses += 1
+        return seat.losses <= _MOST_STAND_INS
+
+    def take(self, name: str, reply: jobs.Reply) -> None:
+        seat, results = self._seats[name], self.results
+        match reply, seat.job:
+            case jobs.Ready(backends, cells, tally), _:
+                results.introduce(backends)
+                results.tally.add(tally)
+                seat.ready, crew = True, seat.crew
+                crew.backends = list(backends)
+                crew.schedule = crew.schedule or self._night.schedule(crew.backends, cells)
+                self._start = self._clock() if self._start is None else self._start
+            case jobs.Sighting() as sighting, _:
+                self._buckets.add(sighting, name)
+            case jobs.Explored() as explored, Explore(tasks) as job:
+                self._count(seat.crew, tasks[0], explored)
+                seat.job, seat.losses = replace(job, tasks=tasks[1:]), 0
+            case jobs.Found(finding), Examine(exemplar):
+                assert seat.waiting is not None
+                if finding is None:
+                    results.unconfirmed(exemplar.backend, exemplar.case, exemplar.kind)
+                self._buckets.resolve(seat.waiting, self._file(finding) if finding else None)
+                seat.job = Explore(())
+            case Standing() as standing, Recheck(entry):
+                self._night.settle(entry, standing)
+                if standing.finding:
+                    self._buckets.reweigh(standing.finding)
+                seat.job = Explore(())
+            case jobs.Broke(case, trace), _:
+                results.failed(case, trace)
+            case jobs.Done(seconds), _:
+                self.spent[seat.doing] += seconds
+                seat.job, seat.losses = None, 0
+            case Exception() as error, _:
+                raise error
+
+    def _count(self, crew: _Crew, task: Task, explored: jobs.Explored) -> None:
+        self.results.tally.add(explored.tally)
+        related = {"related": explored.seconds} if isinstance(task, Related) else {}
+        for name, seconds in (*explored.slow_seconds.items(), *related.items()):
+            self._aside[name] = self._aside.get(name, 0) + seconds
+        if isinstance(task, Related) and task.signature:
+            self._night.revisited(task.signature)
+        if isinstance(task, Turn) and crew.schedule:
+            crew.schedule.charge(
+                task.source, explored.seconds - sum(explored.slow_seconds.values())
+            )
+
+    def _file(self, finding: Finding) -> str:
+        id = self.results.file(finding)
+        row = self.results.rows[id]
+        if finding.files and row.finding and row.finding.case == finding.case and row.status.news:
+            self._follow_up(finding)
+        self._night.note(id)
+        return id
+
+    def _follow_up(self, finding: Finding) -> None:
+        """A fault is often in another backend too, or in the ops that share its code."""
+        case, own = finding.case, self.results.backends[finding.backend]
+        if case.after or case.traced:
+            return
+        judged = (name for name, backend in self.results.backends.items() if backend.accountable)
+        self._elsewhere.append(Related(case, [name for name in judged if name != finding.backend]))
+        # Left to chance, a grave fault's other forms would be news on one night after another.
+        grave = severity(finding) == HIGH
+        distant = grave or not (own.compiles or finding.kind == Verdict.IMPRECISE)
+        kin = *siblings(case, distant), *(variations(case) if grave else ())
+        for other in kin if case.work <= _MOST_WORK else ():
+            if selects(self._menu, other.op, other.dtype):
+                self._related.append(Related(other, [finding.backend]))
+
+    def hand_out(self) -> Iterator[tuple[str, Job]]:
+        """A job for each searcher that is idle and has one to do."""
+        self._night.keep(self._buckets.waiting)
+        for name, seat in self._seats.items():
+            idle = seat.ready and seat.job is None and not self._over
+            if idle and (job := seat.lost or self._next(name, seat)):
+                seat.job, seat.lost, seat.doing = job, None, _DOING[type(job)]
+                yield name, job
+
+    @property
+    def _over(self) -> bool:
+        return self.results.stopping or self._clock() >= (self.plan.deadline or math.inf)
+
+    @property
+    def finished(self) -> bool:
+        """Ask after `hand_out`."""
+        if any(seat.job for seat in self._seats.values()):
+            return False
+        absent = [seat for seat in self._seats.values() if not seat.ready]
+        return self._over or not any(seat.losses or not seat.crew.schedule for seat in absent)
+
+    def _next(self, name: str, seat: _Seat) -> Job | None:
+        assert self._start is not None and seat.crew.schedule is not None
+        crew, elapsed = seat.crew, self._clock() - self._start
+        length = (self.plan.deadline or math.inf) - self._start
+        closing = elapsed > length - min(_RESERVED_SHARE * length, _MOST_RESERVED)
+        explored = seat.crew.schedule.finished and not crew.tasks
+        if explored or length == math.inf:
+            urgent = routine = True
+        else:
+            urgent, routine = self._within_share(elapsed, length)
+        draining = explored or length == math.inf or elapsed > _DRAIN_AFTER * length
+        time_for_related = self._aside.get("related", 0) <= _RELATED_SHARE * sum(
+            self.spent.values()
+        )
+        if draining and (tasks := _first_for(crew, self._elsewhere)):
+            return self._explore(tasks)
+        if job := self._look(name, seat, urgent, routine):
+            return job
+        if closing:
+            return None
+        tasks = [crew.tasks.popleft() for _ in range(min(len(crew.tasks), _SAVED_AT_ONCE))]
+        if not tasks and (time_for_related or explored or length == math.inf):
+            tasks = _first_for(crew, self._elsewhere) or _first_for(crew, self._related)
+        exploring = any(isinstance(other.job, Explore) for other in self._seats.values())
+        if not tasks and (elapsed > _OWED_AFTER * length or (explored and not exploring)):
+            tasks = self._owed(crew)
+        tasks = tasks or [*seat.crew.schedule.turns(_JOB_SECONDS)]
+        return self._explore(tasks) if tasks else None
+
+    def _within_share(self, elapsed: float, length: float) -> tuple[bool, bool]:
+        """Whether there is time to look at what may be new, and at what is routine."""
+        seats = len(self._seats)
+        spent = (self.spent["examining"] + self.spent["rechecking"]) / seats
+        allowed = _SHARE * min(elapsed + _HEAD_START * length, length)
+        if elapsed > _DRAIN_AFTER * length:
+            allowed = _MOST_SHARE * length
+        allowed = max(allowed, min(_SHORT_SECONDS / seats, _SHORT_SHARE * length))
+        spare = _SHARE if elapsed > _DRAIN_AFTER * length else _ROUTINE_SHARE
+        return spent < allowed, spent <= spare * elapsed
+
+    def _look(self, name: str, seat: _Seat, urgent: bool, routine: bool) -> Job | None:
+        """Examine or recheck. Where both are routine, they get the same time."""
+        present = {backend.lower() for backend in seat.crew.backends}
+        self._rechecks = [entry for entry in self._rechecks if self._night.wants(entry)]
+        entries = [entry for entry in self._rechecks if entry.backend.lower() in present]
+        if entries and self.plan.deadline is None:
+            return self._recheck(entries[0])
+        running = [s.job.entry for s in self._seats.values() if isinstance(s.job, Recheck)]
+        for waiting in self._buckets.in_order(name) if urgent else ():
+            behind = entries and self.spent["rechecking"] <= self.spent["examining"]
+            if waiting.routine and (behind or not routine):
+                break
+            # What its kernel's known faults do tonight decides what this failure is.
+            if entry := next((entry for entry in entries if _bears_on(entry, waiting)), None):
+                return self._recheck(entry)
+            if not any(_bears_on(entry, waiting) for entry in running):
+                seat.waiting, waiting.taken, exemplar = waiting, True, waiting.exemplar
+                prior = self.results.prior(exemplar.backend, exemplar.case.op)
+                return Examine(replace(exemplar, files=None), prior)
+        # Rechecks get a third of the share, however much there is to examine.
+        starved = urgent and self.spent["rechecking"] <= self.spent["examining"] / 2
+        return self._recheck(entries[0]) if entries and (routine or starved) else None
+
+    def _recheck(self, entry: Entry) -> Recheck:
+        self._rechecks = [other for other in self._rechecks if other is not entry]
+        return Recheck(entry)
+
+    def _owed(self, crew: _Crew) -> list[Task]:
+        """One at a time: the first backward pass that runs may show that a gradient is missing."""
+        for backend in crew.backends:
+            for task in (Owed(backend, *own) for own in self.results.unjudged(backend)):
+                if task not in self._asked:
+                    self._asked.add(task)
+                    return [task]
+        return []
+
+    def _explore(self, tasks: Sequence[Task]) -> Explore:
+        """A backend that compiles, or is only there for comparison, must not hold up the others."""
+        backends, total = self.results.backends, sum(self.spent.values())
+        judged = [name for name in backends if backends[name].accountable] or list(backends)
+        fast = [name for name in judged if not backends[name].compiles] or judged
+        shares = {name: _NAIVE_SHARE for name in backends if name not in judged}
+        shares |= {n: _COMPILER_SHARE / (len(judged) - len(fast)) for n in judged if n not in fast}
+        allowance = {
+            name: own * (total + 1) - self._aside.get(name, 0) for name, own in shares.items()
+        }
+        findings = self.results.findings.values()
+        hanging = frozenset((f.backend, f.case.op) for f in findings if f.kind == Verdict.HANG)
+        return Explore(tasks, allowance, hanging)
+
+    @property
+    def doing(self) -> str:
+        """For the progress line."""
+        counts = Counter(
+            seat.doing if seat.job else "waiting" if seat.ready else "starting the backends"
+            for seat in self._seats.values()
+        )
+        if any(crew.tasks for crew in self._crews.values()) and counts["exploring"]:
+            counts["replaying the corpus"] = counts.pop("exploring")
+        queued = sum(not own.routine for own in self._buckets.waiting)
+        parts = [" and ".join(counts) or "starting"]
+        parts += [f"{queued:,} to examine"] if queued else []
+        parts += [f"{len(self._rechecks):,} to recheck"] if self._rechecks else []
+        return ", ".join(parts)
+
+    def close(self) -> None:
+        """However the run ends, each failure that it saw is reported."""
+        self.results.extra["unexamined"] = self._buckets.close()
+        self.results.extra["seconds"] = {job: round(own, 1) for job, own in self.spent.items()}
+        self._night.close(self._buckets.waiting)
+
+
+def _first_for(crew: _Crew, queue: deque[Related]) -> list[Task]:
+    """The first of a queue's cases that these backends can run. The others' part stays."""
+    for position, task in enumerate(queue):
+        if not task.backends or set(task.backends) & set(crew.backends):
+            del queue[position]
+            if rest := [name for name in task.backends if name not in crew.backends]:
+                queue.append(replace(task, backends=rest))
+            return [task]
+    return []
+
+
+def _bears_on(entry: Entry, waiting: Waiting) -> bool:
+    exemplar = waiting.exemplar
+    same_kernel = kernel_of(entry.op) == kernel_of(exemplar.case.op)
+    return same_kernel and entry.backend.lower() == exemplar.backend.lower()
