@@ -5,7 +5,7 @@ Each is one Hypothesis integer whose lowest value is the plainest choice, so tha
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def strategy_for(build: Callable[[Source], T]) -> "SearchStrategy[T]":
     # Slow to import, and replaying needs none of it.
     from hypothesis.strategies import composite, integers
 
-    between = cache(integers)
+    between = lru_cache(4096)(integers)
 
     @composite
     def drawn_cases(draw: "DrawFn") -> T:

@@ -107,6 +107,21 @@ def draw_case(
     return with_values(case, draw.weighted(VALUE_WEIGHTS), draw.integer(0, 2**32 - 1))
 
 
+def dressed_anew(
+    draw: Choices, case: Case, dtype: str, allowed: list[str], aim: Aim | None
+) -> Case:
+    """The shapes and parameters of a single op's case, with all else drawn again.
+
+    Its dtype changes only from one float to another. Raises `CaseError` if the op refuses that.
+    """
+    dtype = dtype if {dtype, case.dtype} <= set(FLOATS) else case.dtype
+    others = {k: t.dtype for k, t in case.inputs.items() if t.dtype != case.dtype}
+    config = Config({k: t.shape for k, t in case.inputs.items()}, case.params, others)
+    percent = aim.gradients if aim else _GRADIENT_PERCENT
+    case = _with_layouts(draw, case.spec, config, dtype, allowed, percent, bool(aim), None)
+    return with_values(case, draw.weighted(VALUE_WEIGHTS), draw.integer(0, 2**32 - 1))
+
+
 def select(
     ops: Sequence[str] | None, dtypes: Sequence[str] | None, kernels: Collection[str] = ()
 ) -> dict[str, list[str]]:

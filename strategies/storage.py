@@ -92,12 +92,14 @@ class Storage:
         stored = self._stored(blocks, 3)
         # Every matrix of a batch must store equally many entries, so some store zeros.
         most = int(stored.sum(axis=(1, 2)).max(initial=0))
-        for matrix in stored:
-            matrix.flat[np.flatnonzero(~matrix)[: most - matrix.sum()]] = True
-        starts = np.pad(stored.sum(axis=2).cumsum(axis=1), ((0, 0), (1, 0)))
+        lacking = most - stored.sum(axis=(1, 2), keepdims=True)
+        free = (~stored).reshape(count, math.prod(stored.shape[1:]))
+        stored |= free.cumsum(axis=1).reshape(stored.shape) <= lacking
+        starts = np.zeros((count, stored.shape[1] + 1), np.int64)
+        stored.sum(axis=2).cumsum(axis=1, out=starts[:, 1:])
         entry = (*self.block, *tail) if self.blocked else tail
         return {
-            "starts": starts.astype(np.int64).reshape(*batch, starts.shape[1]),
+            "starts": starts.reshape(*batch, starts.shape[1]),
             "indices": np.nonzero(stored)[2].astype(np.int64).reshape(*batch, most),
             "values": blocks[stored].reshape(*batch, most, *entry),
         }

@@ -26,7 +26,7 @@ class RoundedOnce(Runner):
     def widened(self, case):
         return edits.with_dtype(replace(case, params=case.params | _eps(case)), self.wide)
 
-    def execute_batch(self, cases):
+    def execute_batch(self, cases, meanwhile=None):
         runs = self.aten.execute_batch([self.widened(case) for case in cases])
         return [[_rounded(case, run)] for case, (run,) in zip(cases, runs, strict=True)]
 

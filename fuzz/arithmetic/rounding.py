@@ -8,7 +8,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 
 from .bounded import EXACT, Bounded, pointwise
 from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
-from .traits import ANY_FORM, KEEPS_TAILS, OTHER_CONVENTIONS, OWN_KERNEL
+from .traits import ANY_FORM, KEEPS_TAILS, OTHER_CONVENTIONS, OWN_KERNEL, STACKED
 from .ulp import spacing
 
 SUM_CAP = 1024
@@ -220,6 +220,8 @@ class Rounding(Arithmetic):
         return Bounded(np.asarray(np.where(known, best, x.value), self.dtype), radius, self)
 
     def in_any_order(self, result: Bounded, factors: Sequence[Bounded], terms: int) -> Bounded:
+        if STACKED in self._traits:
+            return result
         # No partial product exceeds `reach`, and none that underflows is magnified by more.
         reach = self.dtype(terms)
         for factor in factors:

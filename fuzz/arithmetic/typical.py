@@ -21,13 +21,18 @@ _MANY = 64
 """The roundings of so many values average out."""
 
 
+def _in_quadrature(a: Array, b: Array) -> Array:
+    """`np.hypot` is ten times slower, and a reference's dtype has room for the squares."""
+    return np.asarray(np.sqrt(np.square(a) + np.square(b)))
+
+
 class Typical(Rounding):
     """With the trait `SYSTEMATIC`, it leaves out rounding many values, which has no bias."""
 
     reach = 3
 
     def _beside(self, x: Bounded, bound: Array) -> Bounded:
-        radius = np.broadcast_to(np.hypot(x.radius, bound * _UNIFORM), x.shape)
+        radius = np.broadcast_to(_in_quadrature(x.radius, bound * _UNIFORM), x.shape)
         return Bounded(x.value, radius, self)
 
     def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
@@ -57,11 +62,11 @@ class Typical(Rounding):
         return self._beside(x, np.abs(x.value) * share)
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
-        together = np.add if a.value is b.value else np.hypot
+        together = np.add if a.value is b.value else _in_quadrature
         return self._operation(a.value + b.value, together(a.radius, b.radius))
 
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
-        together = np.add if a.value is b.value else np.hypot
+        together = np.add if a.value is b.value else _in_quadrature
         return self._operation(
             a.value * b.value, together(a.radius * np.abs(b.value), b.radius * np.abs(a.value))
         )

@@ -4,12 +4,16 @@ import numpy as np
 
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 
+_EXPONENT = np.uint64(0x7FF << 52)
+
 
 def spacing(exact: Array, dtype: DType) -> Array:
     """One ULP: the gap between neighbouring values of `dtype` at the size of `exact`."""
     if not dtype.floating:
         return np.ones(exact.shape)
     size = np.fmin(np.maximum(np.abs(exact), dtype.smallest_normal), dtype.largest)
+    if size.dtype == np.float64:  # Its exponent's bits alone are the power of two below it.
+        return np.asarray((size.view(np.uint64) & _EXPONENT).view(np.float64) * (2 * dtype.unit))
     return np.asarray(np.ldexp(exact.dtype.type(dtype.unit), np.frexp(size)[1]))
 
 

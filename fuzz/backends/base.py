@@ -107,6 +107,8 @@ class Backend(ABC):
     """Whether it has computed nothing unless the probe has seen a kernel."""
     refuses_by_value = False
     """Whether it may decline one set of values, and run another."""
+    guards_each_call = False
+    """Whether its inputs are guarded on every set of values, and not once for a config."""
     compiles = False
     """Whether a new config costs far more than new values do."""
     slowness = 1
@@ -156,6 +158,14 @@ class Backend(ABC):
     def shares_programs(self, case: Case) -> bool:
         """Whether the case's programs serve any values on which this is true as well."""
         return not has_sparse(case)
+
+    def packs(self, case: Case) -> bool:
+        """Whether compiling the case together with others saves time, and `packed` takes it."""
+        return False
+
+    def packed(self, cases: Sequence[Case]) -> Program:
+        """One program for all, in which `packing.named` gives each argument and output its name."""
+        raise NotImplementedError
 
     def python(self) -> str | None:
         """The interpreter of its workers, if it has an environment of its own."""

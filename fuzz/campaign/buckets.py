@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
-from ulpfuzz.findings.identity import Signature, kernel_of
-from ulpfuzz.findings.known import Entry
+from ulpfuzz.findings.identity import Signature, is_trait, kernel_of
+from ulpfuzz.findings.known import Entry, Scope, Status
+from ulpfuzz.findings.repro import Files
 from ulpfuzz.findings.severity import severity
 from ulpfuzz.strategies.draw import CHAIN
+from ulpfuzz.strategies.dtypes import DTYPES
 
 from .jobs import Sighting
 from .results import Hits, Results
@@ -36,6 +38,7 @@ class _Bucket:
 class Waiting:
     signature: Signature
     exemplar: Finding
+    write_repro: Callable[[], Files]
     searcher: str
     """It saw the failure, and knows what its worker had run before."""
     like: str | None = None
@@ -69,7 +72,9 @@ class Buckets:
                 if row.status.news or not row.entry or row.entry.cause:
                     yield Entry.of(id, row.finding)
         for entry in self._results.entries.values():
-            if entry.reaches(backend, op) and not entry.lapse(exemplar.version):
+            if not entry.reaches(backend, op) or entry.lapse(exemplar.version):
+                continue
+            if entry.covers == Scope.TRAIT or rows[entry.id].status != Status.FIXED:
                 yield entry
 
     def _weigh(self, waiting: Waiting) -> bool:
@@ -101,7 +106,7 @@ class Buckets:
             bucket.uncounted += sighting.hits
         if exemplar is None:
             return
-        new = Waiting(sighting.signature, exemplar, searcher)
+        new = Waiting(sighting.signature, exemplar, sighting.write_repro, searcher)
         rivals = (own for own in self.waiting if own.signature == new.signature)
         old = next((own for own in rivals if not own.exemplar.saved), None)
         # A saved case may be the only example of a second fault.
@@ -134,18 +139,34 @@ class Buckets:
             return
         bucket.row, bucket.due = id, 2 * bucket.hits
         self._count(bucket, id)
-        self.reweigh(self._results.findings[id])
+        self.reweigh(*self._results.findings[id].place[:2])
 
-    def reweigh(self, finding: Finding) -> None:
+    def reweigh(self, backend: str, op: str) -> None:
+        """More is known of this op's faults, which may change what its failures look like."""
         for own in self.waiting:
             exemplar = own.exemplar
-            same_kernel = kernel_of(exemplar.case.op) == kernel_of(finding.case.op)
-            if exemplar.backend == finding.backend and (same_kernel or own.signature.op == CHAIN):
+            same_kernel = kernel_of(exemplar.case.op) == kernel_of(op)
+            if exemplar.backend.lower() == backend.lower() and (
+                same_kernel or own.signature.op == CHAIN
+            ):
                 self._weigh(own)
 
     def _count(self, bucket: _Bucket, id: str) -> None:
         self._results.count(id, bucket.uncounted)
         bucket.uncounted = Hits()
+
+    def _new_trait(self, waiting: Waiting) -> str | None:
+        """One that a mild failure looks like, in another op. An accepted one could hide it."""
+
+        def look(finding: Finding) -> tuple[object, ...]:
+            narrow = DTYPES[finding.case.dtype].narrow
+            return finding.backend, finding.kind, finding.comparison.cause, narrow
+
+        for id, finding in self._results.findings.items() if not waiting.high else ():
+            new = self._results.rows[id].status.news and is_trait(finding)
+            if new and look(finding) == look(waiting.exemplar):
+                return id
+        return None
 
     def close(self) -> list[dict[str, object]]:
         """Report the buckets that there was no time for. Returns a record of each.
@@ -157,7 +178,8 @@ class Buckets:
             bucket, exemplar = self._buckets[own.signature], own.exemplar
             if own.like and not bucket.uncounted.count:
                 continue
-            id = own.like or self._results.file(exemplar)
+            id = own.like or self._new_trait(own)
+            id = id or self._results.file(replace(exemplar, files=own.write_repro()))
             place = dict(zip(("backend", "op", "output"), exemplar.place, strict=True))
             records.append(
                 {**place, "kind": exemplar.kind, "hits": bucket.uncounted.count, "id": id}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ulpfuzz.checking import Failure, Outcome, check, failures, gravest, gravest_of
 from ulpfuzz.findings.confirming import confirm
-from ulpfuzz.findings.evidence import TOO_LARGE_TO_FLIP, as_it_stands
+from ulpfuzz.findings.evidence import TOO_LARGE_TO_FLIP, as_it_stands, repro_writer
 from ulpfuzz.findings.examining import examine, reported
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import Signature, signature
@@ -81,7 +81,8 @@ class Direct:
             found = examine(runner, failure, prior, self._max_ulp, seconds, confirmed)
             finding = reported(found, prior, self._runners) if found else None
         except (OutOfTime, KeyboardInterrupt):
-            results.count(results.file(as_it_stands(runner, failure)), Hits.of(failure))
+            seen = replace(as_it_stands(runner, failure), files=repro_writer(runner, failure)())
+            results.count(results.file(seen), Hits.of(failure))
             raise
         if found is None or finding is None:
             results.unconfirmed(name, failure.case, failure.kind)

@@ -1,26 +1,19 @@
 """Running cases and judging them. What fails is only sorted by its signature, and passed on."""
 
-import itertools
 import math
 import traceback
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import has_sparse
 from ulpfuzz.checking import Failure, Outcome, check_batch, failures
 from ulpfuzz.findings.confirming import HANG_PATIENCE
-from ulpfuzz.findings.evidence import as_it_stands
+from ulpfuzz.findings.evidence import as_it_stands, repro_writer
 from ulpfuzz.findings.identity import Signature, signature
-from ulpfuzz.generation import rounds
-from ulpfuzz.generation.aimed import Aimed
-from ulpfuzz.generation.batch import Batch, Origin, Source
-from ulpfuzz.generation.calls import Calls
-from ulpfuzz.generation.drawn import Drawn, affordable
-from ulpfuzz.generation.kernels import KernelDraws, Kernels
-from ulpfuzz.generation.stream import Stream
+from ulpfuzz.generation.batch import Batch, Origin
+from ulpfuzz.generation.drawn import affordable
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
@@ -29,17 +22,21 @@ from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.history import Past
 from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 
+from .appetite import Appetite
 from .jobs import Broke, Explore, Explored, Owed, Related, Reply, Saved, Sighting, Task, Turn
 from .owed import batches_for, owed
+from .packs import Member, Pack
 from .plan import Plan
 from .results import Hits
+from .sources import Sources, kernels_of
 from .tally import Tally
 
 _LARGE = 1 << 17
 """Past this much work, the sets of values of a config run one by one."""
 _SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 """What a large case may cost, reference included. It is not started without that much time left."""
-_COMPILED_VALUE_SETS, _COMPILED_WORK = 64, 1 << 16
+_TURN_SECONDS = 0.2
+_COMPILED_VALUE_SETS, _PACKED_VALUE_SETS, _COMPILED_WORK = 64, 16, 1 << 16
 _OTHER_SIZES = (1, 5, 16)
 _PASTS = 64
 """Each keeps the arrays of a worker's recent calls alive."""
@@ -69,50 +66,13 @@ def distinct_failures(outcomes: Sequence[Outcome]) -> list[Failure]:
     return list(distinct.values())
 
 
-def _stream(plan: Plan, runners: Sequence[Runner]) -> Stream:
-    """It draws only ops that some backend may run."""
-    judged = [runner for runner in runners if runner.backend.accountable]
-    runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
-    ops = [op for op in plan.menu if op in runnable]
-    if not ops and any(runner.description.kernels for runner in runners):
-        return Stream(plan.seed, None, None, empty=True)
-    # A kernel file that was written for six dtypes is given no others unless it is asked.
-    built_in = all(runner.backend.name in BUILT_IN for runner in runners)
-    return Stream(
-        plan.seed, ops or plan.ops, plan.dtypes, bytes_unasked=built_in, first_seed=plan.first_seed
-    )
-
-
-def _kernels(plan: Plan, runners: Sequence[Runner]) -> Kernels:
-    draws = [
-        (runner.backend.name, KernelDraws(reference, plan.dtypes))
-        for runner in runners
-        for name, reference in runner.references.items()
-        if not plan.ops or name in plan.ops
-    ]
-    return Kernels(plan.seed, draws)
-
-
 class Explorer:
     def __init__(self, plan: Plan, runners: Sequence[Runner], send: Send, clock: Clock) -> None:
         self._plan, self._runners, self._send, self._clock = plan, runners, send, clock
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
-        stream = self._stream = _stream(plan, runners)
-        aims = {r.backend.name: r.backend.aim_here(r.description) for r in runners}
-        forms = {form for runner in self._accountable for form in runner.backend.call_forms}
-        self._drawn = Drawn(stream, [case for case in plan.corpus if not case.traced])
-        self._kernels = _kernels(plan, runners)
-        self.sources: Mapping[str, Source] = {
-            "drawn": self._drawn,
-            "calls": Calls(stream, forms),
-            "aimed": Aimed(stream, {name: aim for name, aim in aims.items() if aim}),
-            "kernels": self._kernels,
-            "long": rounds.LongRound(stream),
-            "production": rounds.ProductionRound(stream),
-            "values": rounds.ValueRound(stream),
-            "storage": rounds.StorageRound(stream),
-            "layouts": rounds.LayoutRound(stream),
-        }
+        self.sources = Sources(plan, runners, self._accountable)
+        self._packs = {runner: Pack(runner) for runner in runners}
+        self._appetite = Appetite()
         self.pasts: OrderedDict[Case, Past] = OrderedDict()
         """What the worker had run before each of the latest exemplars."""
         self._seen: dict[Signature, tuple[Hits, int]] = {}
@@ -120,7 +80,9 @@ class Explorer:
         self._job, self._tally, self._slow = Explore(()), Tally(), Counter[str]()
 
     def owed(self) -> Tally:
-        parts = (owed(runner, self._stream, self._kernels) for runner in self._runners)
+        parts = (
+            owed(runner, self.sources.stream, self.sources.kernels) for runner in self._runners
+        )
         return Tally(asked=set().union(*parts))
 
     def explore(self, job: Explore) -> None:
@@ -142,8 +104,11 @@ class Explorer:
     def _perform(self, task: Task) -> None:
         match task:
             case Turn():
-                for batch in self._batches(task):
+                end = self._clock() + _TURN_SECONDS
+                for batch in self.sources.batches(task):
                     self._take_turn(batch, task)
+                    if task.cases is None and self._clock() >= end:
+                        break
             case Saved(position):
                 case = self._plan.corpus[position]
                 # A network's configs are many, and are there to be fuzzed around.
@@ -152,22 +117,17 @@ class Explorer:
                 # With time left, a case gives no results only if it is for no kernel of this run.
                 if self._run(batch, runners) or self._has_time_for(case):
                     self._tally.replayed.add(position)
-            case Related(case, backends):
+            case Related(case, backends) if case.size <= self._plan.largest or task.signature:
                 self._run(Batch([case], Origin.DERIVED), self._named(backends))
             case Owed(backend, op, part):
                 runners = self._named([backend])
-                kernels = _kernels(replace(self._plan, ops=[op]), runners)
-                for batch in batches_for(op, part, self._stream, kernels):
+                kernels = kernels_of(replace(self._plan, ops=[op]), runners)
+                for batch in self.sources.small(
+                    batches_for(op, part, self.sources.stream, kernels)
+                ):
                     if (backend, op, part) in self._tally.judged:
                         break
                     self._run(batch, runners)
-
-    def _batches(self, turn: Turn) -> Iterator[Batch]:
-        own, left = self.sources[turn.source].batches(turn.number), turn.cases
-        for batch in itertools.chain(own, self._drawn.endless(f"fill {turn.source}", turn.number)):
-            yield replace(batch, cases=batch.cases[:left])
-            if (left := left - len(batch.cases)) <= 0:
-                return
 
     def _due(self, batch: Batch) -> list[Runner]:
         """`--cases` promises that every backend runs every case."""
@@ -175,28 +135,61 @@ class Explorer:
             return list(self._runners)
         if batch.aimed_at:
             return self._named([batch.aimed_at])
-        if batch.rare:
-            return self._accountable
-        allowed, names = self._job.allowance, (runner.backend.name for runner in self._runners)
-        return self._named([n for n in names if self._slow[n] < allowed.get(n, math.inf)])
+        runners = self._accountable
+        if not batch.rare:
+            allowed, names = self._job.allowance, (runner.backend.name for runner in self._runners)
+            runners = self._named([n for n in names if self._slow[n] < allowed.get(n, math.inf)])
+        return [runner for runner in runners if self._appetite.may_take(runner, batch.cases[0])]
 
     def _take_turn(self, batch: Batch, turn: Turn) -> None:
         case, paced = batch.cases[0], not (self._plan.cases or batch.rare)
         random = turn.source in ("drawn", "kernels") and batch.origin == Origin.DRAWN
-        checked = self._run(batch, self._due(batch), paced, random)
+        due = self._due(batch)
+        packing = [] if self._plan.cases else [r for r in due if self._packs[r].takes(case)]
+        alone = [runner for runner in due if runner not in packing]
+        checked = self._run(batch, alone, paced, random) if alone or not packing else {}
         self._tally.explored += len(batch.cases) * bool(checked)
+        for runner in packing:
+            cases = [*batch.cases, *self._more(batch, turn, _PACKED_VALUE_SETS)]
+            if self._packs[runner].add(Member(cases, len(batch.cases) * bool(alone), random)):
+                self._run_pack(runner, paced)
         ran = [runner for runner, outcomes in checked.items() if outcomes[0].comparisons]
         compiled = [runner for runner in ran if runner.backend.compiles]
-        count = affordable(case, _COMPILED_VALUE_SETS, _COMPILED_WORK) - len(batch.cases)
-        # More values cost a compiler nothing, but it compiles anew for each count of entries.
-        if compiled and paced and count > 0 and not has_sparse(case):
-            rng = self._stream.random(f"more {turn.source}", turn.number)
-            self._run(Batch(self._stream.value_sets(case, rng, count + 1)[1:]), compiled, paced)
+        if compiled and paced and (more := self._more(batch, turn, _COMPILED_VALUE_SETS)):
+            self._run(Batch(more), compiled, paced)
         # What was compiled for any shape must also be right for those that it has not seen.
         dynamic = [runner for runner in ran if runner.backend.varies_shapes]
         for extra in _OTHER_SIZES if dynamic and case.work < _LARGE else ():
-            if other := edits.longer(case, extra):
+            if (other := edits.longer(case, extra)) and other.size <= self._plan.largest:
                 self._run(Batch([other]), dynamic, paced)
+
+    def _more(self, batch: Batch, turn: Turn, most: int) -> list[Case]:
+        """More values cost a compiler nothing, but it compiles anew for each count of entries."""
+        case, stream = batch.cases[0], self.sources.stream
+        count = affordable(case, most, _COMPILED_WORK) - len(batch.cases)
+        if count <= 0 or has_sparse(case):
+            return []
+        rng = stream.random(f"more {turn.source} {case.config}", turn.number)
+        return [stream.revalued(case, rng) for _ in range(count)]
+
+    @contextmanager
+    def _charging(self, runner: Runner, paced: bool) -> Iterator[None]:
+        before, name = self._clock(), runner.backend.name
+        yield
+        if paced and name in self._job.allowance:
+            self._slow[name] += self._clock() - before  # type: ignore[assignment]
+
+    def _run_pack(self, runner: Runner, paced: bool) -> None:
+        """A failure counts only if it recurs alone, unless one like it has."""
+        with self._charging(runner, paced), surviving(self._send, None):
+            for member, judges, outcomes in self._packs[runner].screened(self._plan.max_ulp):
+                self._tally.count_case(judges[0].case, len(judges) - member.counted)
+                self._tally.explored += len(judges) - member.counted
+                failed = distinct_failures(outcomes or ())
+                new = any(self._signature(runner, own) not in self._seen for own in failed)
+                if outcomes is None or new:
+                    outcomes = self._check(runner, judges)
+                self._count(runner, outcomes, Origin.DRAWN, member.random)
 
     def _has_time_for(self, case: Case) -> bool:
         """Raises `OutOfTime` if there is none left at all."""
@@ -223,41 +216,47 @@ class Explorer:
             if batch.origin not in (Origin.OWED, Origin.DERIVED):
                 self._tally.count_case(first, len(cases))
             with surviving(self._send, cases[0]):
-                judges = [Judge(case, self._plan.max_ulp) for case in cases]
+                begun = batch.judges if self._plan.max_ulp is None else ()
+                judges = begun[start : start + len(cases)] or Judge.of_batch(
+                    cases, self._plan.max_ulp
+                )
                 for runner in runners:
-                    before = self._clock()
-                    checked[runner] = self._check(runner, judges, batch.origin, random)
-                    if paced and runner.backend.name in self._job.allowance:
-                        self._slow[runner.backend.name] += self._clock() - before  # type: ignore[assignment]
+                    with self._charging(runner, paced):
+                        checked[runner] = self._check(runner, judges)
+                        self._count(runner, checked[runner], batch.origin, random)
         for outcomes in checked.values():
             batch.on_result(outcomes[0].verdict == Verdict.UNSUPPORTED)
         return checked
 
-    def _check(
-        self, runner: Runner, judges: Sequence[Judge], origin: Origin, random: bool
-    ) -> list[Outcome]:
-        name, case = runner.backend.name, judges[0].case
-        runner.patience = HANG_PATIENCE if (name, case.op) in self._job.hanging else 1
+    def _check(self, runner: Runner, judges: Sequence[Judge]) -> list[Outcome]:
+        hangs = (runner.backend.name, judges[0].case.op) in self._job.hanging
+        runner.patience = HANG_PATIENCE if hangs else 1
         try:
-            outcomes = check_batch(runner, judges)
+            return check_batch(runner, judges)
         finally:
             runner.patience = 1
-        for outcome in outcomes if origin != Origin.DERIVED else ():
-            if origin != Origin.OWED or outcome.verdict != Verdict.UNSUPPORTED:
-                self._tally.count_outcome(name, outcome)
-        if random and outcomes[0].verdict != Verdict.UNSUPPORTED:
-            self._tally.cells[case.op, name, case.dtype].counts["drawn"] += 1
-        for failure in distinct_failures(outcomes) if runner.backend.accountable else ():
-            self.sight(runner, failure, origin == Origin.SAVED, random)
-        return outcomes
 
-    def sight(
-        self, runner: Runner, failure: Failure, saved: bool = False, random: bool = False
+    def _count(
+        self, runner: Runner, outcomes: Sequence[Outcome], origin: Origin, random: bool
     ) -> None:
+        name, case = runner.backend.name, outcomes[0].case
+        taken = [own for own in outcomes if own.verdict != Verdict.UNSUPPORTED]
+        self._appetite.note(runner, case, bool(taken))
+        if origin != Origin.DERIVED:
+            self._tally.count_outcomes(name, taken if origin == Origin.OWED else outcomes)
+        if random and (first := outcomes[0]).verdict != Verdict.UNSUPPORTED:
+            self._tally.cells[case.op, name, case.dtype].drawn[first.of(first.output).judged] += 1
+        for failure in distinct_failures(outcomes) if runner.backend.accountable else ():
+            self.sight(runner, failure, origin == Origin.SAVED)
+
+    def _signature(self, runner: Runner, failure: Failure) -> Signature:
+        return signature(runner.backend.name, failure, runner.traits)
+
+    def sight(self, runner: Runner, failure: Failure, saved: bool = False) -> None:
         """Send a failure. It is an exemplar if it is an early one, or sets a record."""
-        own, hits = signature(runner.backend.name, failure, runner.traits), Hits.of(failure, random)
+        own, hits = self._signature(runner, failure), Hits.of(failure)
         before, smallest = self._seen.get(own, (Hits(), failure.case.size))
-        count, exemplar = before.count + 1, None
+        count, sighting = before.count + 1, Sighting(own, hits)
         wider = (
             hits.most_failing > 2 * before.most_failing or hits.most_share > 2 * before.most_share
         )
@@ -270,9 +269,10 @@ class Explorer:
         ):
             smallest = min(smallest, failure.case.size)
             exemplar = replace(as_it_stands(runner, failure), saved=saved)
+            sighting = Sighting(own, hits, exemplar, repro_writer(runner, failure))
             if failure.kind.rank <= Verdict.ERROR.rank:
                 self.pasts[exemplar.case] = failure.outcome.execution.past
             while len(self.pasts) > _PASTS:
                 self.pasts.popitem(last=False)
         self._seen[own] = before + hits, smallest
-        self._send(Sighting(own, hits, exemplar))
+        self._send(sighting)

@@ -3,13 +3,14 @@
 A searcher starts with `Ready`. It answers a job with any number of replies, and then with `Done`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ulpfuzz.findings.examining import Prior
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import Signature
 from ulpfuzz.findings.known import Entry, Standing
+from ulpfuzz.findings.repro import Files
 from ulpfuzz.strategies.case import Case
 
 from .results import Hits, Present
@@ -22,7 +23,8 @@ class Turn:
 
     source: str
     number: int
-    cases: int
+    cases: int | None
+    """None for as many as a moment allows."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Sighting:
     signature: Signature
     hits: Hits
     exemplar: Finding | None = None
-    """The failure as it stands, with a repro, so that it can be reported without more work."""
+    write_repro: Callable[[], Files] = dict
+    """With these two, the failure can be reported as it stands."""
 
 
 @dataclass(frozen=True)

@@ -115,8 +115,7 @@ class Manager:
                 seat.job = Explore(())
             case Standing() as standing, Recheck(entry):
                 self._night.settle(entry, standing)
-                if standing.finding:
-                    self._buckets.reweigh(standing.finding)
+                self._buckets.reweigh(entry.backend, entry.op)
                 seat.job = Explore(())
             case jobs.Broke(case, trace), _:
                 results.failed(case, trace)
@@ -240,7 +239,7 @@ class Manager:
             if not any(_bears_on(entry, waiting) for entry in running):
                 seat.waiting, waiting.taken, exemplar = waiting, True, waiting.exemplar
                 prior = self.results.prior(exemplar.backend, exemplar.case.op)
-                return Examine(replace(exemplar, files=None), prior)
+                return Examine(exemplar, prior)
         # Rechecks get a third of the share, however much there is to examine.
         starved = urgent and self.spent["rechecking"] <= self.spent["examining"] / 2
         return self._recheck(entries[0]) if entries and (routine or starved) else None

@@ -17,24 +17,17 @@ from ulpfuzz.strategies.errors import CaseError
 from .buckets import Waiting
 from .jobs import Related
 from .plan import Plan
-from .results import Hits, Results, Row, now
+from .results import Hits, Results, now
 from .schedule import Schedule
 from .store import Record, Store, StoreError, case_of, entry_of, example_of
+from .tally import Cell
 
 _SAVE_SECONDS = 5
 _MOST_KEPT = 1 << 18
 """The elements of a failure that is kept for the next run to examine."""
 _ENOUGH = 8
-"""Fewer cases, or hits, say nothing about how common a failure is."""
+"""Fewer configs say nothing about how common a failure is."""
 _TREND = 30
-
-
-def drawn_configs(results: Results, row: Row) -> int:
-    """Those that its drawn hits came from: of its op, in the dtypes in which it showed."""
-    assert row.finding is not None
-    backend, op, _ = row.finding.place
-    cells = (results.tally.cells.get((op, backend, dtype)) for dtype in row.hits.drawn)
-    return sum(cell.counts["drawn"] for cell in cells if cell)
 
 
 class Night:
@@ -202,9 +195,9 @@ class Night:
         passes = {cell: own["cases"] for cell, own in self._store.read("passes").items()}
         _review(results, passes)
         for (op, backend, dtype), cell in results.tally.cells.items():
-            if "+" not in op and cell.failed <= cell.counts["compared"] / 10:
+            if "+" not in op and cell.drawn and cell.failing_share <= 0.1:
                 name = f"{backend} {op} {dtype}"
-                cases = passes.get(name, 0) + cell.counts["compared"]
+                cases = passes.get(name, 0) + cell.drawn.total()
                 self._pending.append(("passes", {"cell": name, "cases": cases}))
         self._due = 0
         self.keep(waiting, complete=not results.stopping)
@@ -226,23 +219,29 @@ class Night:
 def _review(results: Results, passes: Mapping[str, int]) -> None:
     """Mark the accepted faults that have become far more frequent, which no one case can show."""
     covering = Counter(row.entry.id for row in results.rows.values() if row.entry and row.finding)
+    news = {
+        row.finding.place[:2] for row in results.rows.values() if row.finding and row.status.news
+    }
     for id, row in results.rows.items():
         if row.status == Status.FIXED and covering[id]:
             row.status, row.note = Status.NOT_RUN, "its case passes, but its fault shows elsewhere"
         if (finding := row.finding) is None:
             continue
-        hits, configs = row.hits.drawn.total(), drawn_configs(results, row)
+        place = finding.case.op, finding.backend, finding.case.dtype
+        drawn = results.tally.cells.get(place, Cell()).drawn
+        hits, configs = drawn[finding.comparison.judged], drawn.total()
         row.facts["drawn"] = {"failing": hits, "configs": configs}
         spoilt = [
             f"{op} {dtype}"
             for (op, backend, dtype), cell in results.tally.cells.items()
             if (backend, op) == finding.place[:2] and is_trait(finding)
-            if cell.counts["compared"] >= _ENOUGH and cell.failed > cell.counts["compared"] / 2
+            if cell.drawn.total() >= _ENOUGH and cell.failing_share > 0.5
         ]
         row.facts |= {"spoils": spoilt} if spoilt else {}
         if (entry := row.entry) is None or row.status.news:
             continue
-        own = (entry.op, entry.output) == finding.place[1:]
+        # Further failures may be those of a new fault in the same op.
+        own = (entry.op, entry.output) == finding.place[1:] and finding.place[:2] not in news
         if own and hits >= _ENOUGH and hits > entry.max_rate * configs:
             accepted = f"it was accepted for {entry.max_rate:.0%} of drawn configs"
             results.worsen(id, f"{accepted}, and fails {hits} of {configs}")

@@ -1,5 +1,6 @@
 """What a run is asked to do."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -26,6 +27,8 @@ class Plan:
     """Of the corpus and of each source's turns, it takes `shard`, `shard + shards`, and so on."""
     first_seed: int | None = None
     """That of the first run that this one goes on from. It fixes the order of the rounds."""
+    largest: float = math.inf
+    """The most input elements of a case that is drawn."""
 
     @property
     def menu(self) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """A searcher in a process of its own. It is sent its plan, and then one job after another."""
 
+import gc
 import os
 import select
 import signal
@@ -61,6 +62,9 @@ def main() -> None:
     try:
         with available(plan.backends, plan.limits) as runners, suppress(EOFError):
             searcher = Searcher(plan, runners, connection.send)
+            # What starting up has made lives on, and most of what cases make dies without help.
+            gc.freeze()
+            gc.set_threshold(20_000)
             while True:
                 searcher.perform(connection.recv())
     except (UsageError, BackendMissing, InternalError) as known:

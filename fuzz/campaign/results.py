@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -70,8 +69,6 @@ class Hits:
     """Some failing configs, taken together."""
 
     count: int = 0
-    drawn: Counter[str] = field(default_factory=Counter)
-    """By dtype, those that were drawn at random, and so say how common the failure is."""
     most_failing: int = 0
     most_share: float = 0
     """Of the elements of one output."""
@@ -79,16 +76,15 @@ class Hits:
     dtypes: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, failure: Failure | Finding, drawn: bool = False) -> "Hits":
+    def of(cls, failure: Failure | Finding) -> "Hits":
         case, failing = failure.case, failure.comparison.failures
         networks = frozenset(filter(None, [case.network]))
         share, dtypes = failing_share(failure), frozenset([case.dtype])
-        return cls(1, Counter(dtypes if drawn else ()), failing, share, networks, dtypes)
+        return cls(1, failing, share, networks, dtypes)
 
     def __add__(self, other: "Hits") -> "Hits":
         return Hits(
             self.count + other.count,
-            self.drawn + other.drawn,
             max(self.most_failing, other.most_failing),
             max(self.most_share, other.most_share),
             self.networks | other.networks,

@@ -21,12 +21,14 @@ class Share:
     """The seconds before its first turn. Small drawn cases find the first faults soonest."""
     hurried_below: int = 1
     """A first round of fewer cells goes faster, since a compiler has time for few turns."""
+    endless: bool = False
+    """Whether it has any number of cases for a turn. A timed run then takes them for a while."""
 
 
 SHARES = {
-    "drawn": Share(cases=2, seconds=0.025, first_round=0.4, later=0.4),
+    "drawn": Share(cases=2, seconds=0.025, first_round=0.4, later=0.4, endless=True),
     "calls": Share(cases=4, seconds=0.05, first_round=0.1, later=0.08, start=0.1, hurried_below=50),
-    "aimed": Share(cases=6, seconds=0.05, first_round=0.27, later=0.27, start=1),
+    "aimed": Share(cases=6, seconds=0.05, first_round=0.27, later=0.27, start=1, endless=True),
     "kernels": Share(cases=1, seconds=0.03, first_round=0.4, later=0.4),
     "long": Share(cases=3, seconds=0.5, first_round=0.3, later=0.04, start=5),
     "production": Share(cases=1, seconds=0.05, first_round=0.04, later=0.03, start=0.1),
@@ -34,8 +36,8 @@ SHARES = {
     "storage": Share(cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
     "layouts": Share(cases=6, seconds=0.06, first_round=0.08, later=0.02, start=3),
 }
-_TRUST = 4
-"""The table's figure counts as this many measured turns."""
+_SMOOTHING = 8
+"""A source's cost is about the mean of so many turns."""
 
 
 class Schedule:
@@ -46,7 +48,6 @@ class Schedule:
         self._plan, self._cells, self._left = plan, cells, plan.cases
         self.taken = Counter(taken)
         self._due = {name: share.start for name, share in SHARES.items() if cells.get(name)}
-        self._measured = dict.fromkeys(SHARES, _TRUST)
         self._cost = {name: share.seconds for name, share in SHARES.items()}
 
     @property
@@ -55,8 +56,14 @@ class Schedule:
 
     def charge(self, source: str, seconds: float) -> None:
         if self._plan.cases is None:
-            self._measured[source] += 1
-            self._cost[source] += (seconds - self._cost[source]) / self._measured[source]
+            surprise = seconds - self._cost[source]
+            self._due[source] += surprise / self._share(source)
+            self._cost[source] += surprise / _SMOOTHING
+
+    def _share(self, source: str) -> float:
+        share, cells = SHARES[source], self._cells[source]
+        hurried = share.first_round / min(cells / share.hurried_below, 1)
+        return hurried if self.taken[source] < cells else share.later
 
     def turns(self, seconds: float) -> list[Turn]:
         """The next of this shard's turns, for about that long."""
@@ -64,11 +71,12 @@ class Schedule:
         while seconds > 0 and not self.finished:
             name = min(self._due, key=self._due.__getitem__)
             share, number, cells = SHARES[name], self.taken[name], self._cells[name]
-            hurried = share.first_round / min(cells / share.hurried_below, 1)
-            self._due[name] += self._cost[name] / (hurried if number < cells else share.later)
+            self._due[name] += self._cost[name] / self._share(name)
             self.taken[name] += 1
             if number % self._plan.shards == self._plan.shard:
-                turns.append(Turn(name, number, min(share.cases, self._left or share.cases)))
+                cases = min(share.cases, self._left or share.cases)
+                open_ended = self._left is None and share.endless and number >= cells
+                turns.append(Turn(name, number, None if open_ended else cases))
                 seconds -= self._cost[name]
             if self._left is not None:
                 self._left -= share.cases

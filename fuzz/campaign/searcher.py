@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ulpfuzz.checking import Failure, Outcome, check
+from ulpfuzz.checking import Failure, Outcome, check, failures
 from ulpfuzz.findings.confirming import confirm
 from ulpfuzz.findings.examining import examine, reported
 from ulpfuzz.findings.finding import Finding
@@ -31,7 +31,7 @@ class Searcher:
         for runner in runners:
             runner.clock, runner.deadline = clock, plan.deadline or runner.deadline
         backends = {runner.backend.name: Present.of(runner) for runner in runners}
-        cells = {name: len(source.cells) for name, source in self._explorer.sources.items()}
+        cells = {name: len(source.cells) for name, source in self._explorer.sources.by_name.items()}
         send(Ready(backends, cells, self._explorer.owed()))
 
     def perform(self, job: Job) -> None:
@@ -59,6 +59,11 @@ class Searcher:
         for crash in found.problem.crashes[:1]:
             self._explorer.sight(runner, crash)
         finding = reported(found, job.prior, list(self._runners.values()))
+        best = found.problem.best
+        # A shrunk case may fail in further outputs, which its replay would then show as news.
+        for other in failures(best.outcome) if finding and finding.files else ():
+            if other.output != best.output:
+                self._explorer.sight(runner, other, saved=True)
         return finding and replace(finding, saved=job.exemplar.saved)
 
     def _again(self, runner: Runner, exemplar: Finding) -> tuple[Failure | None, bool]:

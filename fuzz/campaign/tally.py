@@ -4,7 +4,9 @@ import bisect
 import hashlib
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ulpfuzz.checking import GLARING, Outcome
 from ulpfuzz.oracle.verdict import Verdict
@@ -39,6 +41,7 @@ def band(excess: float) -> int:
     return bisect.bisect_left(BANDS, excess)
 
 
+@lru_cache(256)
 def refusal_reason(message: str) -> str:
     """A refusal without the shapes that vary from case to case."""
     return re.sub(r"[\[(][\d, ]+[\])]|\b\d+\b", "N", message.partition("\n")[0])[:120].rstrip(": ")
@@ -55,15 +58,19 @@ class Cell:
     """The largest error that passed, in budgets."""
     refusals: Counter[str] = field(default_factory=Counter)
     """The reasons for `unsupported`."""
+    drawn: Counter[Verdict] = field(default_factory=Counter)
+    """The verdicts on the first values of random configs, which say how common a failure is."""
 
     @property
-    def failed(self) -> int:
-        """The cases with an element beyond its budget."""
-        return sum(count for own, count in self.bands.items() if own > band(1))
+    def failing_share(self) -> float:
+        """Of the random configs."""
+        failed = sum(count for verdict, count in self.drawn.items() if verdict.failed)
+        return failed / max(self.drawn.total(), 1)
 
     def add(self, other: "Cell") -> None:
         self.counts.update(other.counts)
         self.bands.update(other.bands)
+        self.drawn.update(other.drawn)
         self.refusals.update(other.refusals)
         self.kernels |= other.kernels
         self.closest = max(self.closest, other.closest)
@@ -74,6 +81,8 @@ class Tally:
     cases: int = 0
     explored: int = 0
     """Those of them that were neither saved nor given."""
+    elements: int = 0
+    """Of all their inputs."""
     backends: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     cells: defaultdict[tuple[str, str, str], Cell] = field(
         default_factory=lambda: defaultdict(Cell)
@@ -94,10 +103,21 @@ class Tally:
 
     def count_case(self, case: Case, value_sets: int = 1) -> None:
         self.cases += value_sets
+        self.elements += value_sets * case.size
         self._configs.add(int.from_bytes(hashlib.sha1(repr(case.config).encode()).digest()[:8]))
 
+    def count_outcomes(self, backend: str, outcomes: Sequence[Outcome]) -> None:
+        """Of cases that differ only in their values."""
+        kinds = {(o.verdict, *(c.verdict for c in o.comparisons.values())): o for o in outcomes}
+        for outcome in kinds.values():
+            self._note_parts(backend, outcome)
+        for outcome in outcomes:
+            self._count(backend, outcome)
+
     def count_outcome(self, backend: str, outcome: Outcome) -> None:
-        self._note_parts(backend, outcome)
+        self.count_outcomes(backend, [outcome])
+
+    def _count(self, backend: str, outcome: Outcome) -> None:
         counts, verdict, execution = self.backends[backend], outcome.verdict, outcome.execution
         decided = verdict not in _SILENT
         counts["compared" if decided else verdict.value] += 1
@@ -159,6 +179,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.cases += other.cases
         self.explored += other.explored
+        self.elements += other.elements
         self.asked |= other.asked
         self.judged |= other.judged
         self.replayed |= other.replayed

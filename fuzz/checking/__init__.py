@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ulpfuzz.arithmetic.traits import BATCH_INVARIANT
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.oracle.typical import may_be_random
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -36,10 +37,12 @@ __all__ = [
     "gravest",
     "gravest_of",
     "judged",
+    "outcomes_of",
     "taken_together",
 ]
 
 _STEADY = Verdict.PASS, Verdict.ADVISORY, Verdict.IMPRECISE
+_WORTH_OVERLAPPING = 1 << 16
 _EXACT_TERMS = 24
 """About this many ones in a sum stay well below 256, where bfloat16 stops counting."""
 
@@ -56,11 +59,22 @@ def check(runner: Runner, judge: Judge) -> list[Outcome]:
 
 def check_batch(runner: Runner, judges: Sequence[Judge]) -> list[Outcome]:
     """The gravest outcome of each of some cases that differ only in their values."""
-    if len(judges) == 1:
-        return [gravest(check(runner, judges[0]))]
-    executions = runner.execute_batch([judge.case for judge in judges])
+    first = judges[0]
+    if len(judges) == 1 and (first.case.traced or first.case.after):
+        return [gravest(check(runner, first))]
+    # On a small case, two busy processes only slow each other down.
+    slow = first.case.work > _WORTH_OVERLAPPING or runner.description.gpu
+    meanwhile = partial(first.prepare, runner.traits) if slow else None
+    return outcomes_of(runner, judges, runner.execute_batch([j.case for j in judges], meanwhile))
+
+
+def outcomes_of(
+    runner: Runner, judges: Sequence[Judge], executions: Sequence[Sequence[Execution]]
+) -> list[Outcome]:
+    """Typical error belongs to the config, so it is judged on one set of values."""
+    typical = next((judge for judge in judges if may_be_random(judge.case)), judges[0])
     return [
-        gravest([_repeated(runner, judge, execution) for execution in routes])
+        gravest([_repeated(runner, judge, execution, judge is typical) for execution in routes])
         for judge, routes in zip(judges, executions, strict=True)
     ]
 
@@ -79,9 +93,9 @@ def differing(first: Execution, second: Execution) -> list[str]:
     ]
 
 
-def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
+def _repeated(runner: Runner, judge: Judge, first: Execution, together: bool = True) -> Outcome:
     """The gravest of the case's repeats."""
-    case, outcome = judge.case, judged(runner, judge, first)
+    case, outcome = judge.case, judged(runner, judge, first, together=together)
     if case.repeats == 1:
         return outcome
     varied: dict[str, None] = {}
@@ -94,7 +108,7 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
             break
         if (changed := differing(first, again)) or again.verdict is not None:
             varied |= dict.fromkeys(changed)
-            outcome = gravest([outcome, judged(runner, judge, again)])
+            outcome = gravest([outcome, judged(runner, judge, again, together=together)])
     if not varied:
         return outcome
     comparisons = dict(outcome.comparisons)
@@ -106,21 +120,26 @@ def _repeated(runner: Runner, judge: Judge, first: Execution) -> Outcome:
     return replace(outcome, comparisons=comparisons, varied=tuple(varied))
 
 
-def judged(runner: Runner, judge: Judge, execution: Execution, retry: bool = True) -> Outcome:
+def judged(
+    runner: Runner, judge: Judge, execution: Execution, retry: bool = True, together: bool = True
+) -> Outcome:
+    """`retry` allows further runs, and `together` those that test an output as a whole."""
     case, judge.sampler = judge.case, runner.sample
     if execution.verdict is not None:
         if execution.verdict.failed and judge.undefined_integers:
             execution = replace(execution, verdict=Verdict.UNDECIDED)
         return Outcome(case, execution)
     comparisons = {}
-    for name in sorted(execution.outputs, key=[*case.outputs, *execution.outputs].index):
+    for name in (
+        name for name in {**case.outputs, **execution.outputs} if name in execution.outputs
+    ):
         found = judge.compare(name, *execution.outputs[name], runner.traits)
         if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow and not case.traced:
             with suppress(OutOfTime):
                 if _miscounts(runner, countable(case, name, execution.route), name):
                     found = replace(found, verdict=Verdict.WRONG)
         comparisons[name] = found
-        if retry and found.verdict.within_budget:
+        if retry and together and found.verdict.within_budget:
             with suppress(OutOfTime):
                 own = taken_together(lambda: (runner, case), judge, execution, name, runner.traits)
                 if own:  # It has seen only a sample of the elements.

@@ -59,6 +59,10 @@ def run(
     seed: opt.Seed = None,
     ops: opt.Ops = None,
     dtypes: opt.Dtypes = None,
+    largest: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Draw no case of more than N input elements."),
+    ] = None,
     backends: opt.Backends = None,
     workers: Annotated[
         int | None,

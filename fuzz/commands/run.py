@@ -80,6 +80,7 @@ def _plan(settings: Settings, seconds: float | None, started: float, saved: Iter
         settings.limits,
         shard - 1,
         shards,
+        largest=settings.largest,
     )
 
 

@@ -119,6 +119,7 @@ class Merged:
 
     def _count(self, run: Path, data: Record) -> None:
         self.tally.cases += data["cases"]
+        self.tally.elements += data.get("elements", 0)
         for name, counts in data["backends"].items():
             self.tally.backends[name].update({key: counts.get(key, 0) for key in COUNTS})
         coverage = run / "coverage.json"
@@ -173,6 +174,7 @@ class Merged:
                 else fail_on
             ),
             "cases": self.tally.cases,
+            "elements": self.tally.elements,
             "configs": sum(run["configs"] for run in runs),
             "backends": summary.backend_entries(self.tally, versions),
             "findings": sorted(findings.values(), key=summary.gravity),

@@ -32,6 +32,7 @@ class Settings:
     seed: int | None = None
     ops: Sequence[str] | None = None
     dtypes: Sequence[str] | None = None
+    largest: float = math.inf
     backends: Sequence[str] | None = None
     workers: int | None = None
     scheduler: str | None = None
@@ -139,6 +140,7 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
     "seed": _number(int, 0),
     "ops": _ops,
     "dtypes": _dtypes,
+    "largest": _number(int, 1),
     "backends": _backends,
     "workers": _number(int, 1, 1024),
     "scheduler": lambda found, folder: _names(found)[0],

@@ -2,17 +2,19 @@
 
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ulpfuzz.backends.base import Unsupported
-from ulpfuzz.checking import Failure, check
+from ulpfuzz.checking import Failure, Outcome, check
 from ulpfuzz.checking.batches import Rows
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.shrinking.problem import Problem
+from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.runner import OutOfTime, Runner
 
 from .causes import LOW
@@ -58,7 +60,11 @@ def with_variants(problem: Problem, finding: Finding) -> Finding:
 
 
 def as_finding(
-    runner: Runner, failure: Failure, triggers: tuple[Trigger, ...] | None, shrunk: bool
+    runner: Runner,
+    failure: Failure,
+    triggers: tuple[Trigger, ...] | None,
+    shrunk: bool,
+    scripted: bool = True,
 ) -> Finding:
     execution = failure.outcome.execution
     assert execution.program is not None
@@ -78,21 +84,21 @@ def as_finding(
         searched=triggers is not None,
         log=tuple(execution.log),
         machine=os.environ.get(MACHINE) or platform.node(),
-        script=plain_script(runner.backend, failure) if small else None,
+        script=plain_script(runner.backend, failure) if small and scripted else None,
     )
 
 
 def as_it_stands(runner: Runner, failure: Failure) -> Finding:
-    """For a failure that there may be no time to examine."""
+    """For a failure that there may be no time to examine. `repro_writer` gives its files."""
     return replace(
-        as_finding(runner, failure, None, shrunk=False),
+        as_finding(runner, failure, None, shrunk=False, scripted=False),
         examined=False,
-        files=repro_of(runner, failure),
         harm=unmeasured_harm(failure, runner.traits),
     )
 
 
-def repro_of(runner: Runner, failure: Failure, guarded: bool = False) -> Files:
+def repro_writer(runner: Runner, failure: Failure, guarded: bool = False) -> Callable[[], Files]:
+    """It needs no worker, so it can be sent to the manager, which calls few of them."""
     case, ran = failure.case, failure.outcome.execution
     assert ran.program is not None
     programs = runner.backend.programs(case, ran.route, runner.description)
@@ -108,7 +114,9 @@ def repro_of(runner: Runner, failure: Failure, guarded: bool = False) -> Files:
         rows = Rows.of(runner, case, ran.route)
         if row := rows and rows.first(failure.comparison.rows):
             alone = next(runner.backend.programs(row, ran.route, runner.description))
-    return repro_files(runner.backend, program, failure, timeout, earlier, alone, guarded)
+    bare = Outcome(case, Execution(ran.route), {failure.output: failure.comparison})
+    failure = Failure(bare, failure.output)
+    return partial(repro_files, runner.backend, program, failure, timeout, earlier, alone, guarded)
 
 
 def with_repro(
@@ -117,7 +125,7 @@ def with_repro(
     """Write the repro, and run it in a fresh process."""
     case, ran = failure.case, failure.outcome.execution
     guarded |= bool(finding.cause and finding.cause.name == "unwritten_output")
-    files, timeout = repro_of(runner, failure, guarded), runner.timeout(case)
+    files, timeout = repro_writer(runner, failure, guarded)(), runner.timeout(case)
     verdict, printed = Verdict.PASS, ""
     with suppress(OutOfTime):
         verdict, printed = run_files(runner, files, "repro.py", timeout * case.repeats + 30)

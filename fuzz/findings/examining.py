@@ -85,7 +85,10 @@ def examine(
         problem, diagnosis, whole = shrunk(problem, diagnosis, limit, earlier, exceeded)
     cost = (runner.clock() - start, fresh.case.size) if seconds != 0 else None
     finding = replace(described(problem, diagnosis, whole, harm=harm), shrinking=cost)
-    return Examined(with_site(problem, finding, earlier), problem)
+    # What a kernel is known to ignore can also spoil its result in ways that no experiment fits.
+    needs = set() if finding.cause else {own.key.partition("=")[0] for own in finding.triggers}
+    explaining = (old for old in earlier if old.cause and old.cause.subject in needs)
+    return Examined(next(explaining, None) or with_site(problem, finding, earlier), problem)
 
 
 def reported(examined: Examined, prior: Prior, runners: Sequence[Runner]) -> Finding | None:

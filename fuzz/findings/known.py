@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache, lru_cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -64,6 +65,7 @@ def scope_of(finding: Finding) -> Scope:
     return Scope.KERNEL if finding.searched else Scope.OUTPUT if finding.examined else Scope.CASE
 
 
+@cache
 def release_of(version: str) -> Version | None:
     """Of a backend's version text, such as "torch 2.13.0+cpu, AVX2". A kernel file has none."""
     found = re.search(r"\d+(\.\d+)+((a|b|rc|\.dev)\d+)*", version)
@@ -72,6 +74,16 @@ def release_of(version: str) -> Version | None:
 
 def hardware_of(version: str) -> str:
     return version.partition(", ")[2]
+
+
+@lru_cache(16)  # One failure is held against each entry of its kernel.
+def _features_of(case: Case) -> frozenset[str]:
+    return canonical(feature.trigger.key for feature in features(case))
+
+
+@cache
+def _admits(versions: str, release: Version) -> bool:
+    return SpecifierSet(versions).contains(release, prereleases=True)
 
 
 def _was_extremal(finding: Finding) -> bool:
@@ -211,13 +223,11 @@ class Entry:
         symptoms = (
             nature(*own, (), "", "") for own in ((self.kind, self.message), (failure.kind, message))
         )
-        present = canonical(feature.trigger.key for feature in features(case))
-        always = {
-            key for key in canonical(self.triggers) if key.startswith(("dtype=", "gradients"))
-        }
-        return (
-            len(set(symptoms)) == 1 and always <= present and paths(self.triggers) <= paths(present)
-        )
+        if len(set(symptoms)) > 1:
+            return False
+        present, needed = _features_of(case), canonical(self.triggers)
+        always = {key for key in needed if key.startswith(("dtype=", "gradients"))}
+        return always <= present and paths(needed) <= paths(present)
 
     def exceeded_by(self, failure: Failure | Finding) -> str:
         """How another case is far smaller or far worse than those that were accepted, if it is."""
@@ -235,7 +245,7 @@ class Entry:
         if self.fixed:
             return "it was marked as fixed"
         release = release_of(version)
-        if release and not SpecifierSet(self.versions).contains(release, prereleases=True):
+        if release and not _admits(self.versions, release):
             return f"it is accepted for {self.versions}, and this is {release}"
         return ""
 

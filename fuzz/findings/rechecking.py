@@ -17,7 +17,7 @@ from .causes.cause import Cause
 from .causes.memory import unwritten_output
 from .causes.trial import Trial
 from .confirming import FLAKY_REPEATS, in_a_fresh_worker
-from .evidence import as_finding, repro_of, with_context, with_evidence, with_tracker
+from .evidence import as_finding, repro_writer, with_context, with_evidence, with_tracker
 from .finding import Finding
 from .harm import with_harm
 from .known import Entry, Scope, Standing, Status, hardware_of
@@ -37,7 +37,8 @@ def recheck(
         finding = with_harm(runner, finding, failure)
         finding = with_evidence(Problem(runner, failure, max_ulp), finding, others)
     else:
-        finding = with_tracker(runner, replace(finding, files=repro_of(runner, failure)), failure)
+        finding = replace(finding, files=repro_writer(runner, failure)())
+        finding = with_tracker(runner, finding, failure)
         if not entry.shipped:
             # A compiler would add a second to each entry of a long list, every night.
             eager = [other for other in others if not other.backend.compiles]

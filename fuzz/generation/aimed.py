@@ -34,5 +34,5 @@ class Aimed:
         while True:
             backend = rng.choice(self._turns)
             cell = stream.cell(rng, self._inside[backend])
-            case = stream.draw(rng, cell, aim=self._aims[backend])
-            yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)
+            for case in stream.variants(rng, cell, self._inside[backend], self._aims[backend]):
+                yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
+from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
 
 from .stream import Cell
@@ -39,6 +40,8 @@ class Batch:
     """The backend that it was drawn for. A timed run spares the others."""
     on_result: Callable[[bool], None] = lambda refused: None
     """Tells its source whether that backend refused it."""
+    judges: Sequence[Judge] = ()
+    """One for each case, if its source has had to evaluate the reference already."""
 
 
 class Source(Protocol):

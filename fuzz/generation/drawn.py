@@ -10,8 +10,8 @@ from .mutation import mutated
 from .stream import Cell, Stream
 
 _MUTATED_SHARE = 0.2
-_VALUE_SETS, _MOST_WORK = 2, 1 << 14
-"""The most sets of values for a config, and the most work that they may add up to."""
+_MOST_WORK = 1 << 13
+"""For each set of values that a config gets."""
 
 
 def affordable(case: Case, most: int, work: int) -> int:
@@ -20,8 +20,8 @@ def affordable(case: Case, most: int, work: int) -> int:
 
 
 class Drawn:
-    def __init__(self, stream: Stream, corpus: Sequence[Case] = ()) -> None:
-        self._stream, self._corpus = stream, corpus
+    def __init__(self, stream: Stream, corpus: Sequence[Case] = (), value_sets: int = 2) -> None:
+        self._stream, self._corpus, self._value_sets = stream, corpus, value_sets
         shuffled = stream.order("first round").sample(cells := stream.usual_cells, len(cells))
         # float32 is the dtype that a backend is likeliest to take.
         shuffled.sort(key=lambda cell: cell[1] == "float32")
@@ -38,6 +38,6 @@ class Drawn:
             if self._corpus and not cell and rng.random() < _MUTATED_SHARE:
                 case = mutated(rng.choice(self._corpus), stream, rng)
             origin = Origin.NEAR if case else Origin.DRAWN
-            case = case or stream.draw(rng, cell or stream.cell(rng))
-            count = affordable(case, _VALUE_SETS, _MOST_WORK)
-            yield Batch(stream.value_sets(case, rng, count), origin)
+            for own in [case] if case else stream.variants(rng, cell or stream.cell(rng)):
+                count = affordable(own, self._value_sets, self._value_sets * _MOST_WORK)
+                yield Batch(stream.value_sets(own, rng, count), origin)

@@ -149,7 +149,7 @@ class Round(ABC):
         cell = self.cells[number % len(self.cells)]
         drawn = (self._stream.draw(rng, cell, size_class) for _ in range(_TRIES))
         dense = (c for c in drawn if not any(t.storage.sparse for t in c.inputs.values()))
-        return filter(fits, dense), rng
+        return (c for c in dense if c.size <= self._stream.largest and fits(c)), rng
 
 
 class LongRound(Round):
@@ -161,7 +161,7 @@ class LongRound(Round):
         ]
         # Drift is plainest in float32, so only there does weight count.
         turns = [own for c in long for own in (_by_weight([c], 2) if c[1] == "float32" else [c])]
-        super().__init__(stream, turns, _LONG_ORDER)
+        super().__init__(stream, turns if stream.largest >= LONG else [], _LONG_ORDER)
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
@@ -186,7 +186,7 @@ class ProductionRound(Round):
         summing = [
             (op, dtype) for op, dtype in stream.usual_cells if op in OPS and OPS[op].accumulates
         ]
-        cells = [cell for cell in summing if cell[1] in _LONG_ORDER]
+        cells = [c for c in summing if c[1] in _LONG_ORDER and stream.largest >= min(_ROW_LENGTHS)]
         # The products have the most configs, and are where kernels trade precision for speed.
         super().__init__(stream, _by_weight(cells, 4), {})
 
@@ -216,17 +216,21 @@ class ValueRound(Round):
             return
         if number < len(self.cells):
             case = edits.with_gradients(case)
-        defined: list[Case] = []
-        undefined: list[Case] = []
-        for name, scale, special, place in _VALUE_CLASSES:
-            own = with_values(case, name, rng.getrandbits(32), scale, special, place)
-            if (special or name == "extreme") and Judge(own).undefined:
-                undefined.append(own)
-            else:
-                defined.append(own)
+        judges = Judge.of_batch(
+            [
+                with_values(case, name, rng.getrandbits(32), scale, special, place)
+                for name, scale, special, place in _VALUE_CLASSES
+            ]
+        )
+        undefined = [
+            judge
+            for judge, (name, _, special, _) in zip(judges, _VALUE_CLASSES, strict=True)
+            if (special or name == "extreme") and judge.undefined
+        ]
         # Where the result is undefined, only a crash can show. One such case is enough for that.
-        cases = defined + rng.sample(undefined, min(len(undefined), 1))
-        yield Batch(cases, rare=number < len(self.cells))
+        judges = [judge for judge in judges if judge not in undefined]
+        judges += rng.sample(undefined, min(len(undefined), 1))
+        yield Batch([judge.case for judge in judges], rare=number < len(self.cells), judges=judges)
         if flat := _flat(case):
             flat = edits.with_gradients(flat) if len(flat.inputs) > 1 else flat
             apart = [with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART]

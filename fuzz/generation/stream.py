@@ -1,7 +1,9 @@
 """The cases of a run: a function of the seed and a config's number, whoever draws it."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
@@ -14,11 +16,13 @@ from ulpfuzz.strategies.draw import (
     VALUE_WEIGHTS,
     cell_weights,
     draw_case,
+    dressed_anew,
     select,
     with_values,
     without_bytes,
 )
 from ulpfuzz.strategies.dtypes import USUAL
+from ulpfuzz.strategies.errors import CaseError
 
 VALUE_SETS = 4
 """New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
@@ -31,6 +35,8 @@ _DISTRIBUTIONS, _CUMULATIVE = (
     list(itertools.accumulate(VALUE_WEIGHTS.values())),
 )
 _BUFFER = 2048
+_MOST_VARIED = 1 << 17
+"""Beside the work of a larger config, a draw costs nothing."""
 
 Cell = tuple[str, str]
 """An op, or all graphs, and a dtype."""
@@ -69,18 +75,21 @@ class Stream:
         empty: bool = False,
         bytes_unasked: bool = False,
         first_seed: int | None = None,
+        largest: float = math.inf,
     ) -> None:
         """An `empty` one has no ops, for a run that has only users' kernels to draw for.
 
-        Unless `dtypes` are given, it has the 8-bit ones only with `bytes_unasked`.
+        Unless `dtypes` are given, it has the 8-bit ones only with `bytes_unasked`. No case that
+        the run explores may have more than `largest` input elements.
         """
-        self._seed, self._sample = seed, _sampler()
+        self._seed, self._sample, self.largest = seed, _sampler(), largest
         self._first_seed = seed if first_seed is None else first_seed
         self._menu = {} if empty else select(ops, dtypes)
         if not (dtypes or bytes_unasked):
             self._menu = without_bytes(self._menu, bool(ops))
         weights = self._weights = cell_weights(self._menu)
         self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
+        self._cells_of = {op: [(op, dtype) for dtype in own] for op, own in self._menu.items()}
 
     @property
     def usual_cells(self) -> list[Cell]:
@@ -107,12 +116,28 @@ class Stream:
     def draw(
         self, rng: Random, cell: Cell, size_class: int | None = None, aim: Aim | None = None
     ) -> Case:
+        longest = int(min(LONGEST, self.largest))
+
         def build(source: Source) -> Case:
             return draw_case(
-                Choices(source, LONGEST, size_class), *cell, self._menu[cell[0]], aim=aim
+                Choices(source, longest, size_class), *cell, self._menu[cell[0]], aim=aim
             )
 
         return self._sample(rng, build)
+
+    def variants(
+        self, rng: Random, cell: Cell, among: Sequence[Cell] = (), aim: Aim | None = None
+    ) -> Iterator[Case]:
+        """A drawn config, and then its shapes and parameters in another dtype, layout and storage.
+
+        The second costs no Hypothesis draw.
+        """
+        yield (case := self.draw(rng, cell, aim=aim))
+        if cell[0] != CHAIN and case.work <= _MOST_VARIED:
+            cells = [own for own in among or self._cells_of[case.op] if own[0] == case.op]
+            choices, (_, dtype) = Choices(rng.randint, LONGEST), self.cell(rng, cells)
+            with suppress(CaseError):
+                yield dressed_anew(choices, case, dtype, self._menu[case.op], aim)
 
     def revalued(self, case: Case, rng: Random) -> Case:
         (name,) = rng.choices(_DISTRIBUTIONS, cum_weights=_CUMULATIVE)

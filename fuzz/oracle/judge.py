@@ -1,7 +1,7 @@
 """Comparing a backend's output with the reference, and naming the verdict."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,6 +24,7 @@ from ulpfuzz.strategies.edits import needed_for
 from ulpfuzz.strategies.graph import UNDECIDED_SHARE
 
 from . import eager, typical
+from .batch import Batch
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
 from .grading import grade
 from .measuring import Errors, joined, measure, measure_output, signs_of_zeros, summarise
@@ -56,6 +57,24 @@ class Judge:
         self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
         self._targets: dict[tuple[str, frozenset[str]], Target | None] = {}
         self._alone: dict[str, Judge] = {}
+        self._in_batch: Callable[[str], Target | None] = lambda name: None
+
+    @classmethod
+    def of_batch(cls, cases: Sequence[Case], max_ulp: float | None = None) -> "list[Judge]":
+        """For cases that differ only in their values, and so can share an evaluation."""
+        judges, batch = [cls(case, max_ulp) for case in cases], Batch(cases)
+        for position, judge in enumerate(judges) if max_ulp is None else ():
+            judge._in_batch = partial(batch.target, position)
+        return judges
+
+    def _shared(self, name: str, traits: frozenset[str]) -> Target | None:
+        return self._in_batch(name) if traits <= _SELDOM_NEEDED else None
+
+    def prepare(self, traits: frozenset[str]) -> None:
+        """Evaluate the reference now, as while a worker runs the case."""
+        with np.errstate(all="ignore"):
+            if not self._shared("output", traits):
+                self._expected(self._usual(traits), False)
 
     def _expected(self, traits: frozenset[str], ceiling: bool) -> tuple[Arithmetic, Expected]:
         if (traits, ceiling) not in self._evaluated:
@@ -82,6 +101,8 @@ class Judge:
     def undefined(self) -> bool:
         """Whether any result at all would be right."""
         with np.errstate(all="ignore"):
+            if self._in_batch("output"):
+                return False
             outputs = self._expected(frozenset(), False)[1].values()
             usual = (x.usual if isinstance(x, Choice) else x for x in outputs)
             return not any((x.radius < np.inf).any() for x in usual)
@@ -105,7 +126,16 @@ class Judge:
         if not actual.size:
             return Comparison(Verdict.PASS, trivial=True)
         with np.errstate(all="ignore"):
+            if passed := self._passed_in_batch(name, actual, traits):
+                return passed
             found = self._clear_pass(name, actual, traits) if actual.size <= _HELD_WHOLE else None
+            if (
+                found is None
+                and (usual := self._usual(traits)) != traits
+                and not self.case.spec.graph
+            ):
+                found = summarise(self._blocks(name, actual, usual, False), self._undecided)
+                found = None if found.failures else found
             found = found or summarise(self._blocks(name, actual, traits, False), self._undecided)
             if found.unjudged and traits and traits <= _SELDOM_NEEDED:
                 plain = summarise(self._blocks(name, actual, frozenset(), False), self._undecided)
@@ -191,6 +221,16 @@ class Judge:
                 map(signs_of_zeros, self._blocks(name, actual, self._usual(traits), False)),
             )
 
+    def _passed_in_batch(
+        self, name: str, actual: Array, traits: frozenset[str]
+    ) -> Comparison | None:
+        """Only where no advisory can be due either."""
+        if (target := self._shared(name, traits)) is None:
+            return None
+        values = portable(actual).ravel()
+        flipped = self.case.spec.signed_zeros and target.flips_a_zero(values)
+        return None if flipped else target.passed(values)
+
     def _clear_pass(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
         """None says nothing: the output then takes the long way."""
         own = self._usual(traits)
@@ -211,6 +251,9 @@ class Judge:
         if actual.size < typical.FEWEST or not applies or name.startswith("tangent_"):
             return None
         with np.errstate(all="ignore"):
+            if target := self._shared(name, traits):
+                errors = target.errors(portable(actual).ravel())
+                return typical.together(errors, dtype, partial(self._predicted, name, traits))
             if isinstance(self._expected(own := self._usual(traits), False)[1][name], Choice):
                 return None
             found = self._typical(name, actual, traits, own)

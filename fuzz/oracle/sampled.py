@@ -137,11 +137,14 @@ class Spread:
         """What the `sampled` elements show as a whole: errors that are too large, or a gain."""
         exact, dtype = self.scale.exact, self._dtype
         usable = sampled & (self.radius < np.inf) & np.isfinite(exact) & np.isfinite(errors.actual)
-        at = typical.some_of(np.flatnonzero(usable & ~np.isnan(self.doubt)))
-        if at.size < typical.FEWEST or not dtype.has_gradient:
+        if not dtype.has_gradient:
             return None
         floor = np.maximum(self._around, self.scale.negligible(dtype) / 4 + self.scale.slight / 4)
-        unit = (np.maximum(np.maximum(self.deviation, self.tied), floor) + self.disputed)[at]
+        units = np.maximum(np.maximum(self.deviation, self.tied), floor) + self.disputed
+        usable &= ~np.isnan(self.doubt) & (units > 0) & (units < np.inf)
+        if (at := typical.some_of(np.flatnonzero(usable))).size < typical.FEWEST:
+            return None
+        unit = units[at]
         if found := typical.too_spread(errors, Ensemble(at, exact[at], unit), _COARSER):
             return found
         weights = exact[at] / unit

@@ -14,7 +14,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 from ulpfuzz.strategies.tensor import Tensor
 
-_MASKING = -1e4
+MASKING = -1e4
 """A value at or below this may be a mask's fill, which says nothing of the others' size."""
 _NARROW_ROUNDINGS, _WIDE_ROUNDINGS = 4, 128
 """An error of so many roundoffs of its neighbours' size is one that any correct kernel may have."""
@@ -54,10 +54,10 @@ def coarsest(case: Case, name: str) -> DType:
 
 
 def _largest_ordinary(tensor: Tensor) -> float:
-    if tensor.magnitude < -_MASKING:
+    if tensor.magnitude < -MASKING:
         return tensor.magnitude
     values = portable(tensor.array)
-    return float(np.abs(values).max(initial=0, where=(values > _MASKING) & (values < np.inf)))
+    return float(np.abs(values).max(initial=0, where=(values > MASKING) & (values < np.inf)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +83,11 @@ class Scale:
     @property
     def ordinary(self) -> Array:
         """Where the value is finite, and no mask's."""
-        return np.asarray((self.exact > _MASKING) & (self.exact < np.inf))
+        return np.asarray((self.exact > MASKING) & (self.exact < np.inf))
 
     @cached_property
     def _sizes(self) -> Array:
-        return self._own if self.exact.min() > _MASKING else np.where(self.ordinary, self._own, 0)
+        return self._own if self.exact.min() > MASKING else np.where(self.ordinary, self._own, 0)
 
     @cached_property
     def _large(self) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from ulpfuzz.strategies.dtypes import Array, Shape
 from ulpfuzz.strategies.ops.windows import Window
@@ -25,10 +25,10 @@ def gather(x: Array, windows: Sequence[Window], fill: float = 0) -> Array:
     rank = len(windows)
     padded = np.full((*x.shape[:-rank], *(window.padded for window in windows)), fill, x.dtype)
     padded[_interior(windows)] = x
-    extents = tuple(window.extent for window in windows)
-    view = sliding_window_view(padded, extents, tuple(range(-rank, 0)))
-    positions = (slice(0, w.count * w.stride, w.stride) for w in windows)
-    return np.asarray(view[last(*positions, *(slice(None, None, w.dilation) for w in windows))])
+    shape = *x.shape[:-rank], *(w.count for w in windows), *(w.kernel for w in windows)
+    steps = list(zip(padded.strides[-rank:], windows, strict=True))
+    moves = *(step * w.stride for step, w in steps), *(step * w.dilation for step, w in steps)
+    return as_strided(padded, shape, (*padded.strides[:-rank], *moves), writeable=False)
 
 
 def taps(windows: Sequence[Window]) -> Iterator[Shape]:

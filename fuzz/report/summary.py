@@ -134,6 +134,7 @@ def summary_of(results: Results, fail_on: Sequence[str], complete: bool) -> dict
         "fail_on": list(fail_on),
         "cases": results.tally.cases,
         "configs": results.tally.configs,
+        "elements": results.tally.elements,
         "backends": backend_entries(results.tally, results.versions),
         "findings": sorted(findings, key=gravity),
         "unconfirmed": results.doubts,

@@ -77,6 +77,7 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
     notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}", *finding.get("edges", ())]
     if finding["hits"]:
         notes += [count(finding["hits"], "hit")]
+    if finding.get("repro"):
         notes += [f"high, since {harm}" for harm in filter(None, [finding.get("harm")])]
         notes += ["worse than was accepted"] * (finding["status"] == "worse")
         notes += [f"in the shipped list as {id}" for id in filter(None, [finding.get("shipped")])]

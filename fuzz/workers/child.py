@@ -41,7 +41,7 @@ class _Worker:
         self._option = ""
         self._guard: dict[str, Any] = {}
         self._fills: list[str] = []
-        self._pattern = ""
+        self._pattern, self._guarding = "", True
         self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
         self._inherited, self._started = set(sys.modules), time.time_ns()
 
@@ -58,20 +58,29 @@ class _Worker:
         return self._probe["describe"](option, self._prelude)
 
     def _compile(self, source: str) -> Callable[..., Any]:
-        namespace = self._prelude | {k: self._guard[k] for k in ("guard_array", "guard_tensor")}
+        names = "guard_array", "guard_tensor"
+        namespace = self._prelude | {k: functools.partial(self._guarded, k) for k in names}
         exec(source, namespace)
         run: Callable[..., Any] = namespace["run"]
         return run
 
+    def _guarded(self, guard: str, name: str, value: object, writable: bool = False) -> object:
+        return self._guard[guard](name, value, writable) if self._guarding else value
+
     def run(
-        self, batch: list[tuple[str, list[dict[str, Any]]]], pattern: str, library: bool
+        self,
+        batch: list[tuple[str, list[dict[str, Any]]]],
+        pattern: str,
+        library: bool,
+        guard_each: bool,
     ) -> Iterator[object]:
         """Run each program on its sets of values, up to the first on which it raises.
 
         For a `library`, a program also stops at once if it runs none of its kernels.
 
         Each call has a reply of its own, so that the parent knows in which one a worker died.
-        New memory is filled with the `pattern`.
+        New memory is filled with the `pattern`. Unless `guard_each` is set, the inputs are guarded
+        only in a program's first call.
         """
         for fill in self._fills if pattern != self._pattern else ():
             self._guard[fill](pattern)
@@ -80,6 +89,7 @@ class _Worker:
             for position, arguments in enumerate(value_sets):
                 # The first call has shown which kernels the program runs.
                 context = self._probe.get("unwatched", watch) if position else watch
+                self._guarding = guard_each or not position
                 yield (reply := self._call(source, arguments, context))
                 if "raised" in reply or (library and not position and not reply["kernels"]):
                     break

@@ -61,7 +61,9 @@ class InProcess(Runner):
             raise OutOfTime
         return self._served.sample(case, traits, numbers)
 
-    def execute_batch(self, cases: Sequence[Case]) -> list[list[Execution]]:
+    def execute_batch(
+        self, cases: Sequence[Case], meanwhile: Callable[[], None] | None = None
+    ) -> list[list[Execution]]:
         return [[self._executed(case)] for case in cases]
 
     def _executed(self, case: Case) -> Execution:

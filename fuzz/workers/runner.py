@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN, gpu, guard
+from ulpfuzz.backends import BUILT_IN, gpu, guard, packing
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
@@ -264,10 +264,13 @@ class Runner:
                 self.execute_batch([earlier] * earlier.repeats)
         return self.execute_batch([case])[0]
 
-    def execute_batch(self, cases: Sequence[Case]) -> list[list[Execution]]:
+    def execute_batch(
+        self, cases: Sequence[Case], meanwhile: Callable[[], None] | None = None
+    ) -> list[list[Execution]]:
         """The executions of each of some cases that differ only in their values.
 
         They go to the worker in one message. Another follows only after an exception or a death.
+        `meanwhile` is called while the worker is busy.
         """
         self._load_for(cases)
         routes, batch = self.routes(cases[0]), dict(enumerate(cases))
@@ -280,7 +283,7 @@ class Runner:
             attempts += [_Attempt(route, own) for own in ([{0: cases[0]}] if folds else groups)]
         found: _Found = {}
         while attempts := [attempt for attempt in attempts if attempt.cases]:
-            attempts = self._send(attempts, found)
+            attempts, meanwhile = self._send(attempts, found, meanwhile), None
         return [[found[n, route] for route in routes if (n, route) in found] for n in batch]
 
     def _programs(self, attempt: _Attempt) -> list[Program]:
@@ -295,7 +298,9 @@ class Runner:
             raise Unsupported(*attempt.refusals[-1:])
         return [program, *map(program.with_values_of, others)]
 
-    def _send(self, attempts: Sequence[_Attempt], found: _Found) -> list[_Attempt]:
+    def _send(
+        self, attempts: Sequence[_Attempt], found: _Found, meanwhile: Callable[[], None] | None
+    ) -> list[_Attempt]:
         """Run attempts in one message, add to `found`, and return those that are still to run."""
         sent = []
         for attempt in attempts:
@@ -308,6 +313,12 @@ class Runner:
             return []
         worker, pending = self._ready_worker(), []
         self._run(worker, [own for _, own in sent])
+        if meanwhile:
+            try:
+                meanwhile()
+            except BaseException:
+                worker.close()  # Its replies would be taken for the next call's.
+                raise
         for attempt, programs in sent:
             runs = self._executions(worker, attempt, programs) if worker.alive else []
             pending += self._sorted(attempt, runs, found)
@@ -315,10 +326,11 @@ class Runner:
 
     def _run(self, worker: Worker, batch: Sequence[Sequence[Program]]) -> None:
         """The programs of each list differ only in their arguments."""
+        backend = self.backend
         calls = [
             (own[0].guarded or own[0].source, [dict(p.arguments) for p in own]) for own in batch
         ]
-        worker.send("run", calls, self.pattern, self.backend.names_its_kernels)
+        worker.send("run", calls, self.pattern, backend.names_its_kernels, backend.guards_each_call)
 
     def _executions(
         self, worker: Worker, attempt: _Attempt, programs: Sequence[Program]
@@ -326,32 +338,41 @@ class Runner:
         """Read the replies to an attempt, which end with the first exception or death."""
         runs: list[Execution] = []
         for case, program in zip(attempt.cases.values(), programs, strict=True):
-            run = self._reply(worker, case, attempt.route, program)
+            run = self._reply(worker, case, attempt.route, program, runs[0] if runs else None)
             if run.verdict is not None:
                 return [*runs, self._examined(case, run)]
             if self.backend.names_its_kernels and not (runs or run.kernels):
                 return [run]
-            # Only the first call of a program is watched.
-            runs.append(replace(run, kernels=runs[0].kernels, log=runs[0].log) if runs else run)
+            runs.append(run)
         return runs
 
-    def _reply(self, worker: Worker, case: Case, route: str, program: Program) -> Execution:
-        """The next reply. Any exception is an `ERROR` here."""
-        run = Execution(route, None, "", program, past=self._history.add(case, route))
+    def _reply(
+        self,
+        worker: Worker,
+        case: Case,
+        route: str,
+        program: Program,
+        first: Execution | None = None,
+    ) -> Execution:
+        """The next reply. Any exception is an `ERROR` here. Only the `first` call is watched."""
+        run = partial(Execution, route, program=program, past=self._history.add(case, route))
         try:
             reply = self._receive(worker, self.timeout(case))
         except WorkerDied as error:
-            return replace(run, verdict=Verdict.CRASH, message=f"the worker {error}")
+            return run(Verdict.CRASH, f"the worker {error}")
         except WorkerTimedOut as error:
             # A shortened wait is not the limit that the user set.
-            message = f"the worker {error if self._patience >= 1 else 'gave no answer'}"
-            return replace(run, verdict=Verdict.HANG, message=message)
+            return run(
+                Verdict.HANG, f"the worker {error if self._patience >= 1 else 'gave no answer'}"
+            )
         if "raised" in reply:
             if case.traced and reply["raised"] == "UsageError":
                 raise UsageError(f"{case.op}: {reply['message']}")
-            return raising(run, reply["raised"], reply["message"], case.traced)
-        kernels, log, damage = tuple(reply["kernels"]), reply["log"], reply["damage"]
-        return replace(run, outputs=reply["outputs"], kernels=kernels, log=log, damage=damage)
+            return raising(run(), reply["raised"], reply["message"], case.traced)
+        kernels, log = (
+            (first.kernels, first.log) if first else (tuple(reply["kernels"]), reply["log"])
+        )
+        return run(outputs=reply["outputs"], kernels=kernels, log=log, damage=reply["damage"])
 
     def _repeat(self, case: Case, earlier: Execution) -> Execution:
         assert earlier.program is not None
@@ -417,8 +438,10 @@ class Runner:
             return Execution(
                 run.route, Verdict.UNSUPPORTED, f"{self.backend.name} did not compute it"
             )
-        outputs = {name: run.outputs[name] for name in proven}
-        return replace(run, outputs=outputs, kernels=tuple(dict.fromkeys(run.kernels)))
+        kernels = tuple(dict.fromkeys(run.kernels))
+        if (len(proven), kernels) == (len(run.outputs), run.kernels):
+            return run
+        return replace(run, outputs={name: run.outputs[name] for name in proven}, kernels=kernels)
 
     def _sorted(
         self, attempt: _Attempt, runs: Sequence[Execution], found: _Found
@@ -435,6 +458,35 @@ class Runner:
                 found[position, attempt.route] = run
         unreached = dict(itertools.islice(attempt.cases.items(), len(runs), None))
         return [*pending, replace(attempt, cases=unreached)]
+
+    def execute_pack(self, batches: Sequence[Sequence[Case]]) -> list[list[Execution]] | None:
+        """Run batches that the backend `packs` as one program. None if anything goes wrong.
+
+        Each case's execution has the program that would run it alone.
+        """
+        members = [self._programs(_Attempt("", dict(enumerate(cases)))) for cases in batches]
+        pack, worker = self.backend.packed([cases[0] for cases in batches]), self._ready_worker()
+        # A member with fewer sets of values repeats them.
+        calls = [[own[n % len(own)] for own in members] for n in range(max(map(len, members)))]
+        self._run(worker, [[replace(pack, arguments=packing.joined(own)) for own in calls]])
+        found: list[list[Execution]] = [[] for _ in batches]
+        timeout, kernels = sum(self.timeout(cases[0]) for cases in batches), ()
+        for number, programs in enumerate(calls):
+            try:
+                reply = self._receive(worker, timeout)
+            except (WorkerDied, WorkerTimedOut):
+                return None
+            kernels = kernels or tuple(reply.get("kernels", ()))
+            if "raised" in reply or reply["damage"]:
+                if "raised" not in reply:
+                    self.refresh()  # Further replies are on their way.
+                return None
+            for member, program in enumerate(programs):
+                if number < len(batches[member]):
+                    outputs = packing.part(reply["outputs"], member)
+                    run = Execution("", None, "", program, outputs, kernels)
+                    found[member].append(self._proven(batches[member][number], run))
+        return found
 
     def execute_again(self, case: Case, earlier: Execution) -> Execution:
         """Run the program of an earlier execution of the case once more."""

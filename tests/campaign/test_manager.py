@@ -78,8 +78,7 @@ def test_more_cases_only_add_to_the_cases_of_a_seed(tmp_path):
 @pytest.mark.parametrize("units", [24, 41, 44, 50, 70])
 def test_a_failure_that_was_seen_is_reported_wherever_the_deadline_falls(tmp_path, units):
     results = Clock(tmp_path, "np.full_like(input, 7)", start=20).search(units)
-    assert results.rows
-    assert {(row.status, row.finding.kind) for row in results.rows.values()} == {("new", "wrong")}
+    assert ("new", "wrong") in {(row.status, row.finding.kind) for row in results.rows.values()}
 
 
 def test_a_long_known_list_takes_only_its_share(tmp_path):

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import case, cycle
+from support import ROOT, case, cycle
 
-from ulpfuzz import Case, Tensor
+from ulpfuzz import Case, Tensor, check, load_case
 from ulpfuzz.checking import judged
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.values import Recipe
@@ -56,3 +56,10 @@ def test_what_an_ops_definition_leaves_open_does_not_count():
     assert (
         judge.compare("output", np.full(100, 2, np.int32), "int32", frozenset()).verdict == "pass"
     )
+
+
+def test_elements_on_which_all_runs_agree_raise_no_typical_error():
+    """Their spread is 0, and an error of 0 is no multiple of that."""
+    problem = load_case(ROOT / "tests" / "data" / "graph_without_spread.json")
+    (result,) = check(problem, ["aten"])
+    assert result.verdict == "undecided"

@@ -62,7 +62,7 @@ kernels = runpy.run_path(str(path))"""
 class KernelFile(Backend):
     modules: tuple[str, ...] = ("numpy", "ml_dtypes")
     refusals = ("^NotImplementedError",)
-    refuses_by_value = True
+    refuses_by_value = guards_each_call = True
     fills = ("fill_new_arrays", "fill_new_tensors")
 
     origin: object

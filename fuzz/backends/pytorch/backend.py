@@ -11,7 +11,6 @@ from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
     DENSE_FALLBACK,
-    MOST_GUARDED,
     SPARSE_KERNEL,
     Backend,
     Description,
@@ -133,12 +132,11 @@ class PyTorch(Backend):
         plain, guarded = [], []
         for name, tensor in given.items():
             arguments |= arguments_of(name, tensor)
-            built = watched = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
+            built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
             # A loss grows its `out` to hold the terms, which guarded memory would not allow.
             grows = name == "out" and not tensor.shape
-            if 0 < tensor.span <= MOST_GUARDED and not (tensor.storage.sparse or grows):
-                updated = ", writable=True" * (name in case.outputs or name == case.written)
-                watched = f'guard_tensor("{name}", {built}{updated})'
+            writable = name in case.outputs or name == case.written
+            watched = built if grows else tensors.guarded(name, tensor, built, writable)
             leaf = ".requires_grad_()" * (name in leaves)
             plain.append(f"{name} = {built}{leaf}")
             guarded.append(f"{name} = {watched}{leaf}")

@@ -5,6 +5,8 @@ import math
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.tensor import Tensor
 
+from ..base import MOST_GUARDED
+
 
 def build(name: str, tensor: Tensor, device: str, densify: bool) -> str:
     """From the arrays of `arguments_of`."""
@@ -19,6 +21,13 @@ def build(name: str, tensor: Tensor, device: str, densify: bool) -> str:
     if storage.format == "coo" and not storage.duplicates:
         sparse += ".coalesce()"
     return _laid_out(f"{sparse}.to_dense()", tensor, kind) if densify else sparse
+
+
+def guarded(name: str, tensor: Tensor, built: str, writable: bool) -> str:
+    """The expression `built`, in watched memory where that is possible."""
+    if tensor.storage.sparse or not 0 < tensor.span <= MOST_GUARDED:
+        return built
+    return f'guard_tensor("{name}", {built}{", writable=True" if writable else ""})'
 
 
 def _laid_out(values: str, tensor: Tensor, kind: str) -> str:

@@ -1,0 +1,134 @@
+"""Several sets of values of one config as one larger case, whose reference serves them all.
+
+The sets become separate problems of the same op: rows of a new leading axis, further images, or
+further groups of channels. Only the reference sees such a case, and never a backend.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .case import Case
+from .dtypes import DTYPES, Array, Shape
+from .errors import CaseError
+from .ops.spec import with_size
+from .tensor import Tensor
+
+
+@dataclass(frozen=True)
+class _Rule:
+    shapes: Mapping[str, Shape]
+    """Of one set's inputs, with any axes of size 1 that the sets are joined along."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    channels: int = 0
+    """The axis along which `input` and `output` are joined. Other tensors use their first."""
+
+    def axis(self, name: str) -> int:
+        return self.channels if name.removeprefix("grad_") in ("input", "output") else 0
+
+
+def _shapes(case: Case) -> dict[str, Shape]:
+    return {name: tensor.shape for name, tensor in case.inputs.items()}
+
+
+def _leading(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    rank = max(map(len, shapes.values()))
+    return {name: (1,) * (rank + 1 - len(shape)) + shape for name, shape in shapes.items()}
+
+
+def _along_a_new_axis(case: Case, count: int) -> _Rule | None:
+    rank, params = max(len(tensor.shape) for tensor in case.inputs.values()), {}
+    for name in (name for name, param in case.spec.params.items() if param.names_axes):
+        axes = case.params[name]
+        if not rank:
+            return None
+        if isinstance(axes, int):
+            params[name] = axes % rank + 1
+        else:
+            params[name] = tuple(axis % rank + 1 for axis in axes or range(rank))  # type: ignore[assignment]
+    takes_axes = params or case.spec.broadcasts
+    return _Rule(_leading(_shapes(case)), params) if takes_axes else None
+
+
+def _as_images(case: Case, count: int) -> _Rule:
+    return _Rule(_shapes(case))
+
+
+def _as_matrices(case: Case, count: int) -> _Rule | None:
+    """Only an op that takes batches of matrices accepts the result."""
+    if list(case.inputs) != ["input", "other"]:
+        return None
+    left, right = _shapes(case).values()
+    matrices = {
+        "input": (1, *left)[-max(len(left), 2) :],
+        "other": (*right, 1)[: max(len(right), 2)],
+    }
+    return _Rule(_leading(matrices))
+
+
+def _as_channels(case: Case, count: int) -> _Rule | None:
+    if "normalized_shape" in case.params:  # Its weight would be shared.
+        return _Rule(_leading(_shapes(case))) if len(case.inputs) == 1 else None
+    groups = {k: case.params[k] * count for k in ("groups", "num_groups") if k in case.params}
+    shapes = _shapes(case)
+    unbatched = len(shapes["input"]) < len(shapes.get("weight", ()))
+    return _Rule(shapes, groups, channels=0 if unbatched else 1)
+
+
+_RULES: dict[str, Callable[[Case, int], _Rule | None]] = {
+    **dict.fromkeys(("binary", "unary", "activation", "reduce"), _along_a_new_axis),
+    "pool": _as_images,
+    **dict.fromkeys(("norm", "conv"), _as_channels),
+    "linalg": _as_matrices,
+}
+
+
+def may_stack(case: Case) -> bool:
+    """Whether its op has a rule, and it is a plain call on dense floats of one dtype."""
+    if case.spec.family not in _RULES or case.tangents or case.signature.only_pytorch:
+        return False
+    tensors = case.inputs.values()
+    plain = all(t.size and t.dtype == case.dtype and not t.storage.sparse for t in tensors)
+    return plain and DTYPES[case.dtype].has_gradient
+
+
+@dataclass(frozen=True)
+class Stack:
+    case: Case
+    _single: Case
+    _rule: _Rule
+    _count: int
+
+    def rows(self, name: str, values: Array) -> Array:
+        """An output of the stack, with a flat row for each set."""
+        before = math.prod(self._single.outputs[name].shape[: self._rule.axis(name)])
+        return values.reshape(before, self._count, -1).swapaxes(0, 1).reshape(self._count, -1)
+
+
+def stacked(config: Case, rows: Mapping[str, Array]) -> Stack | None:
+    """`rows` has a flat row for each set, of each tensor that the config reads."""
+    count = len(next(iter(rows.values())))
+    if (rule := _RULES[config.spec.family](config, count)) is None:
+        return None
+
+    def joined(name: str, shape: Shape) -> Array:
+        before = math.prod(shape[: rule.axis(name)])
+        return rows[name].reshape(count, before, -1).swapaxes(0, 1)
+
+    inputs = {}
+    for name, shape in rule.shapes.items():
+        axis = rule.axis(name)
+        inputs[name] = Tensor(
+            config.dtype, with_size(shape, axis, shape[axis] * count), joined(name, shape)
+        )
+    try:
+        case = Case(config.op, inputs, {**config.params, **rule.params})
+        if (grad := config.grad_output) is not None:
+            shape, dtype = case.outputs["output"]
+            case = replace(
+                case, grad_output=Tensor(dtype, shape, joined("grad_output", grad.shape))
+            )
+    except CaseError:
+        return None
+    return Stack(case, config, rule, count)
