@@ -1,5 +1,6 @@
 """Running a campaign, and counting the CPU time of all its processes."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -85,9 +86,10 @@ def measure(
     searchers: int = 1,
     known: Sequence[str] = (),
     ops: Sequence[str] | None = OPS,
+    largest: float = math.inf,
 ) -> Measured:
     deadline, samples, ours = seconds and time.monotonic() + seconds, [], psutil.Process()
-    plan = Plan(seed, deadline, cases, ops, ops and DTYPES, backends)
+    plan = Plan(seed, deadline, cases, ops, ops and DTYPES, backends, largest=largest)
     results = expecting(plan, known)
 
     def tick() -> bool:

@@ -12,7 +12,7 @@ from ulpfuzz.campaign.store import Store
 from ulpfuzz.report.markdown import table
 
 from .campaign import expecting
-from .scope import DTYPES, EAGER, OPS
+from .scope import DTYPES, EAGER, LARGEST, OPS
 
 _SECONDS, _INTERVAL = 120, 0.005
 _PLACES = {
@@ -20,10 +20,10 @@ _PLACES = {
     "rechecking": {"recheck"},
     "examining": {"_examined"},
     "signatures, and the manager": {"sight", "take", "hand_out"},
-    "drawing": {"_batches", "value_sets"},
+    "the reference": {"evaluate"},
+    "drawing": {"batches", "_more"},
     "workers, and messages to them": {"send", "receive"},
     "writing programs and inputs": {"execute_batch"},
-    "the reference": {"evaluate"},
     "judging": {"judged"},
 }
 """A sample counts for the first of these that has a function on the stack."""
@@ -53,7 +53,8 @@ def _sampled(plan: Plan, known: list[str]) -> Counter[str]:
 def profile() -> str:
     runs = {
         "Six ops, `--known shipped`": _sampled(
-            Plan(1, time.monotonic() + _SECONDS, None, OPS, DTYPES, EAGER), ["shipped"]
+            Plan(1, time.monotonic() + _SECONDS, None, OPS, DTYPES, EAGER, largest=LARGEST),
+            ["shipped"],
         ),
         "A default run": _sampled(Plan(1, time.monotonic() + _SECONDS), []),
     }

@@ -3,3 +3,4 @@
 OPS = ("conv2d", "batch_norm", "avg_pool2d", "matmul", "sum", "softmax")
 DTYPES = ("float32", "float16", "bfloat16")
 EAGER = ("aten", "mkldnn", "onnxruntime")
+LARGEST = 8192

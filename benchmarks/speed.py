@@ -1,59 +1,35 @@
-"""Comparisons and configs for each CPU-second, beside the baseline."""
+"""Cases and configs for each CPU-second, beside the baseline."""
 
-import numpy as np
+import statistics
 
-from ulpfuzz.generation.stream import Stream
 from ulpfuzz.report.markdown import table
 
 from . import baseline
 from .campaign import measure
-from .scope import DTYPES, EAGER, OPS
+from .scope import EAGER, LARGEST
 
-_SECONDS = 60
-
-
-def _quantiles(sizes: list[int]) -> str:
-    return " / ".join(f"{size:,.0f}" for size in np.quantile(sizes, (0.1, 0.5, 0.9, 0.99)))
+_SECONDS = 90
 
 
 def speed() -> str:
-    rows, stream = [], Stream(1, OPS, DTYPES)
-    sizes = _quantiles([stream.config(number, 1)[0].size for number in range(2000)])
+    rows = []
     for jax in (False, True):
         backends = {"mkldnn": baseline.pytorch, "onnxruntime": baseline.onnxruntime}
         found = baseline.survey(
             backends | {"jax": baseline.jitted} if jax else backends, 8 if jax else 100
         )
-        counts = (
-            sum(found.compared.values()),
-            found.compared.get("jax", 0),
-            len(found.configs),
-            found.in_backends,
-        )
-        measured = {"baseline": ([n / found.seconds for n in counts], _quantiles(found.sizes))}
+        cases = found.compared["jax"] if jax else len(found.sizes)
+        theirs = cases / found.seconds, len(found.configs) / found.seconds
         names = (*EAGER, "jax") if jax else EAGER
-        runs = {"for 60 s": measure(names, 1, _SECONDS, known=["shipped"])}
+        own = measure(names, 1, _SECONDS, known=["shipped"], largest=LARGEST)
+        ours = own.per_cpu_second("jax") if jax else own.rate("cases"), own.rate("configs")
+        for what, before, now in zip(
+            ["cases on JAX"] if jax else ["cases", "configs"], theirs, ours, strict=False
+        ):
+            rows.append([what, f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}"])
         if not jax:
-            runs["on 6,000 cases"] = measure(names, 1, cases=6000, known=["shipped"])
-        for name, own in runs.items():
-            rates = (
-                own.per_cpu_second(*names),
-                own.per_cpu_second(*names[3:]),
-                own.rate("configs"),
-                own.rate("in_backends"),
-            )
-            measured[f"ulpfuzz {name}"] = list(rates), sizes
-        for name, ((total, on_jax, configs, share), spread) in measured.items():
-            rows.append(
-                [
-                    name + ", with JAX" * jax,
-                    f"{total:.0f}",
-                    f"{on_jax:.1f}" if jax else "",
-                    f"{configs:.1f}",
-                    f"{share:.0%}",
-                    spread,
-                ]
-            )
-    return table(
-        ["", "Comparisons", "On JAX", "Distinct configs", "CPU in backends", "Input elements"], rows
-    )
+            sizes = statistics.mean(found.sizes), own.summary["elements"] / own.summary["cases"]
+            shares = found.in_backends / found.seconds, own.rate("in_backends")
+            rows.append(["mean input elements", *(f"{size:,.0f}" for size in sizes), ""])
+            rows.append(["CPU in backends", *(f"{share:.0%}" for share in shares), ""])
+    return table(["For each CPU-second", "Baseline", "ulpfuzz", "Ratio"], rows)

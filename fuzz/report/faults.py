@@ -49,7 +49,7 @@ def _fault(own: Sequence[Entry]) -> str:
     causes = ", ".join(dict.fromkeys(f"`{entry.cause}`" for entry in own if entry.cause))
     lines = [
         f"- **{escaped(first.reason)}** ({first.kind}; {escaped(', '.join(backends))})",
-        f"  In {', '.join(sorted({f'`{entry.op}`' for entry in own}))}."
+        f"  In {', '.join(sorted({f'`{op}`' for entry in own for op in (entry.op, *entry.ops)}))}."
         + f" Cause: {causes}." * bool(causes),
     ]
     if first.case:

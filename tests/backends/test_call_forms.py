@@ -10,6 +10,7 @@ from support import DATA, case, cycle, drawn
 from ulpfuzz import CaseError, Tensor, check, load_case, save_case
 from ulpfuzz.checking import check_batch
 from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.findings.identity import kernel_of
 from ulpfuzz.generation.calls import Calls
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
@@ -21,7 +22,12 @@ ONES = Tensor.of([1, 1], "float32")
 CUBE = case("pow", input=[2, 3], exponent=[3, 3], grad=[1, 1])
 DIRECTED = replace(CUBE, tangents={"input": ONES}, second_tangents={"input": ONES})
 SUM = case("add", input=[1, 2], other=[10, 20])
-SHIPPED = {(e.backend, e.op) for e in load_known(["shipped"], 1 << 28) if e.kind != "advisory"}
+SHIPPED = {
+    (entry.backend, kernel_of(op))
+    for entry in load_known(["shipped"], 1 << 28)
+    for op in (entry.op, *entry.ops)
+    if entry.kind != "advisory"
+}
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +115,7 @@ def test_pytorch_passes_each_form_except_where_it_has_a_shipped_fault(aten, form
                 passed |= {outcome.case.op} if outcome.verdict.within_budget else set()
                 failed |= {outcome.case.op} if outcome.verdict.failed else set()
     assert len(passed) >= fewest
-    assert {("aten", op) for op in failed} <= SHIPPED
+    assert {("aten", kernel_of(op)) for op in failed} <= SHIPPED
 
 
 @pytest.mark.parametrize(

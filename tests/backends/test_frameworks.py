@@ -14,6 +14,7 @@ from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description
 from ulpfuzz.files.corpus import shipped_support
 from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.findings.identity import kernel_of
 from ulpfuzz.strategies import Storage
 from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.ops import OPS
@@ -21,8 +22,10 @@ from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
 SHIPPED = {
-    (entry.backend, entry.op, entry.kind)
+    (entry.backend, kernel_of(op), kind)
     for entry in load_known(["shipped"], 1 << 28)
+    for op in (entry.op, *entry.ops)
+    for kind in (entry.kind, *(["imprecise"] if entry.ops else []))
     if not any(
         trigger.startswith(("dtype", "layout")) or "storage" in trigger
         for trigger in entry.triggers
@@ -115,7 +118,9 @@ def test_plain_cases_of_every_op_pass_unless_it_has_a_known_fault(backend, count
     present(backend)
     ops = [op for op in OPS if has_in_float32(backend, op)]
     results = [result for op in ops for result in results_until(count, op, backend)]
-    new = [r for r in results if r.failed and (backend, r.case.op, r.verdict) not in SHIPPED]
+    new = [
+        r for r in results if r.failed and (backend, kernel_of(r.case.op), r.verdict) not in SHIPPED
+    ]
     assert not [(str(r), r.case) for r in new if (backend, r.case.op, r.output) not in UNLISTED]
     assert len(ops) >= len(OPS) / 2
     assert {r.case.op for r in results if r.verdict == "pass"} == set(ops)

@@ -1,0 +1,117 @@
+"""The committed `HEAD` beside an earlier release, each with one worker and at the same time."""
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from ulpfuzz.files.knownfile import load_known
+from ulpfuzz.findings.known import Entry, Scope
+from ulpfuzz.report.markdown import table
+from ulpfuzz.strategies.case import MAX_ELEMENTS
+
+_EARLIER = "326c70b"
+_SEEDS, _SECONDS, _FAULTS = (31, 32, 33), 300, 20
+_RMS_NORM = """
+import time, torch, ulpfuzz
+
+def rms_norm(x, weight):
+    wide = x.float()
+    return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype) * weight
+
+for rows in (2, 4096):  # The first call pays for the imports.
+    shapes = (rows, 4096), (4096,)
+    tensors = [torch.randn(own, dtype=torch.bfloat16, requires_grad=True) for own in shapes]
+    start = time.process_time()
+    ulpfuzz.assert_matches(lambda x, weight: rms_norm(x, weight), rms_norm, *tensors)
+print(time.process_time() - start)
+"""
+
+Summary = dict[str, Any]
+
+
+@contextmanager
+def _exported() -> Iterator[list[Path]]:
+    """Each revision as one package, which `PYTHONPATH` can put before the installed one."""
+    with tempfile.TemporaryDirectory() as earlier, tempfile.TemporaryDirectory() as now:
+        for revision, folder in ((_EARLIER, Path(earlier)), ("HEAD", Path(now))):
+            archive = subprocess.run(["git", "archive", revision], capture_output=True, check=True)
+            subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+            package = (folder / "fuzz").rename(folder / "ulpfuzz")
+            for name in ("strategies", "corpus"):
+                (folder / name).rename(package / name)
+        yield [Path(earlier), Path(now)]
+
+
+def _side_by_side(folders: Sequence[Path], *words: str) -> list[str]:
+    """What Python prints in each. Each has an empty cache of compiled code."""
+    runs = []
+    for folder in folders:
+        own = {"PYTHONPATH": str(folder), "TORCHINDUCTOR_CACHE_DIR": str(folder / "compiled")}
+        line = [sys.executable, *words]
+        runs.append(
+            subprocess.Popen(line, cwd=folder, stdout=subprocess.PIPE, env=os.environ | own)
+        )
+    return [run.communicate()[0].decode() for run in runs]
+
+
+def _runs(folders: Sequence[Path], seed: int, options: str = "") -> list[Summary]:
+    line = f"-m ulpfuzz run --workers 1 --time {_SECONDS}s --seed {seed} --out out {options}"
+    _side_by_side(folders, *line.split())
+    return [json.loads((folder / "out/summary.json").read_text()) for folder in folders]
+
+
+def _chosen(backends: Sequence[str]) -> list[Entry]:
+    """Shipped faults that have a cause, by which the findings of any release can be matched."""
+    entries = load_known(["shipped"], MAX_ELEMENTS)
+    own = [e for e in entries if e.cause and e.backend in backends and "+" not in e.op]
+    return Random(_SEEDS[0]).sample(own, _FAULTS)
+
+
+def _found_after(entry: Entry, summary: Summary) -> float:
+    alike = (
+        finding["found_after"]
+        for finding in summary["findings"]
+        if finding["cause"] == entry.cause and finding.get("found_after")
+        if entry.reaches(finding["backend"], finding["op"])
+        if entry.covers == Scope.TRAIT or finding["kind"] != "advisory"
+    )
+    return min(alike, default=math.inf)
+
+
+def _row(measure: str, earlier: float, now: float) -> list[str]:
+    cells = (
+        f"{own:,.1f}".removesuffix(".0") if own < math.inf else f"over {_SECONDS}"
+        for own in (earlier, now)
+    )
+    return [measure, *cells, f"{now / earlier:.2f}" if max(earlier, now) < math.inf else ""]
+
+
+def release(seeds: Sequence[int] = _SEEDS) -> str:
+    with _exported() as folders:
+        sides = list(zip(*(_runs(folders, seed) for seed in seeds), strict=True))
+        graphs = _runs(folders, seeds[0], "--ops chain --backends inductor")
+        norms = _side_by_side(folders, "-c", _RMS_NORM)
+    faults = _chosen(list(sides[0][0]["backends"]))
+    times = [[_found_after(fault, run) for fault in faults for run in side] for side in sides]
+    both = [pair for pair in zip(*times, strict=True) if max(pair) < math.inf]
+    rows = [
+        _row(
+            "configs of a default run", *(statistics.median(r["configs"] for r in s) for s in sides)
+        ),
+        _row("its cases", *(statistics.median(r["cases"] for r in s) for s in sides)),
+        _row(f"finds, of {len(times[0])}", *(sum(map(math.isfinite, own)) for own in times)),
+        _row("median seconds to a fault", *map(statistics.median, times)),
+        _row("the same, where both find it", *map(statistics.median, zip(*both, strict=True))),
+        _row("graphs on `inductor`", *(run["configs"] for run in graphs)),
+        _row("CPU-seconds for the RMS norm", *map(float, norms)),
+    ]
+    return table(["", _EARLIER, "HEAD", "Ratio"], rows)

@@ -1,0 +1,68 @@
+"""What a run draws and sends: its size limit, what a library turns down, and packs."""
+
+from dataclasses import replace
+
+import pytest
+from support import case, cycle, kernel_file, ulpfuzz
+
+from ulpfuzz.campaign.appetite import Appetite
+from ulpfuzz.campaign.packs import Member, Pack
+from ulpfuzz.checking import check_batch
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.strategies import edits
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
+
+LOGGING = """
+def softmax(input, dim):
+    with open({log!r}, "a") as log:
+        print(input.size, file=log)
+    raise NotImplementedError("no case is taken, so that none is run twice")
+"""
+
+
+def test_no_drawn_case_is_larger_than_asked_and_their_elements_are_counted(tmp_path):
+    log = tmp_path / "sizes"
+    backend = kernel_file(tmp_path, LOGGING.format(log=str(log)))
+    options = "--backends", backend, "--cases", 900, "--seed", 1, "--workers", 1
+    done = ulpfuzz("run", *options, "--largest", 100, cwd=tmp_path)
+    sizes = [int(line) for line in log.read_text().split()]
+    assert done.summary["cases"] == 900 <= len(sizes)
+    assert 64 < max(sizes) <= 100
+    assert 900 < done.summary["elements"] <= sum(sizes)
+
+
+def test_a_limit_that_no_case_meets_is_refused(tmp_path):
+    options = "--ops", "conv2d", "--backends", "naive", "--cases", 5
+    done = ulpfuzz("run", *options, "--largest", 1, cwd=tmp_path)
+    assert done.status == 2
+    assert "--largest 1" in done.stderr
+
+
+def test_a_library_is_seldom_sent_what_it_has_kept_refusing():
+    refused = case("softmax", {"dim": 0}, input=[1.0, 2.0])
+    other = edits.with_dtype(refused, "float64")
+    with available(["mkldnn", "aten"], Limits()) as (library, aten):
+        appetite = Appetite()
+        for runner in (library, aten) * 6:
+            appetite.note(runner, refused, taken=False)
+        assert 0 < sum(appetite.may_take(library, refused) for _ in range(40)) <= 5
+        assert appetite.may_take(library, other) and appetite.may_take(aten, refused)
+        appetite.note(library, refused, taken=True)
+        assert all(appetite.may_take(library, refused) for _ in range(10))
+
+
+@pytest.mark.slow
+def test_a_pack_gives_each_member_the_results_that_it_gets_alone():
+    first = edits.with_gradients(case("tanh", input=cycle((3, 5), [0.5, -1, 2])))
+    second = case("add+relu", input=cycle((4,), [1, -2]), other=cycle((4,), [3, 1, -1]))
+    batches = [[first, edits.with_normal_values(first, 1)], [second]]
+    with available(["inductor"], Limits()) as (runner,):
+        pack = Pack(runner)
+        assert not pack.takes(replace(second, threads=2))
+        assert [pack.add(Member(cases, 0, False)) for cases in batches] == [False, True]
+        screened = [outcomes for _, _, outcomes in pack.screened(None)]
+        (alone,) = check_batch(runner, [Judge(second)])
+    assert [[own.verdict for own in outcomes] for outcomes in screened] == [["pass"] * 2, ["pass"]]
+    assert list(screened[0][1].comparisons) == ["output", "grad_input"]
+    assert screened[1][0].execution.program.source == alone.execution.program.source
