@@ -40,7 +40,7 @@ def test_a_limit_that_no_case_meets_is_refused(tmp_path):
 
 
 def test_a_library_is_seldom_sent_what_it_has_kept_refusing():
-    refused = case("softmax", {"dim": 0}, input=[1.0, 2.0])
+    refused = case("softmax", params={"dim": 0}, input=[1.0, 2.0])
     other = edits.with_dtype(refused, "float64")
     with available(["mkldnn", "aten"], Limits()) as (library, aten):
         appetite = Appetite()

@@ -96,6 +96,10 @@ def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
 
     def confirm() -> str | None:
         others = [*trial.fresh(*_ORDINARY), *trial.nearby(2)]
+        # The control: a step in float32 does no harm to a case in float32.
+        narrow = trial.run(edits.with_dtype(trial.case, "float32"))
+        if narrow and narrow.fails:
+            return None
         if all(map(allowed, others)) and sum(map(of_float32, others)) > 1:
             return (
                 "A constant or a step is in float32: the float64 result has float32's accuracy,"
