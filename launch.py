@@ -2,6 +2,7 @@
 
 The three source folders are one package, which searchers import in processes of their own. So this
 lays the package out in a temporary folder, as an install would, and puts that on `PYTHONPATH`.
+`python launch.py pytest ...` runs tests that import ulpfuzz in the same way.
 """
 
 import os
@@ -22,6 +23,8 @@ def _lay_out(site: Path) -> None:
     version = settings["project"]["version"]
     (record := site / f"ulpfuzz-{version}.dist-info").mkdir()
     (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: ulpfuzz\nVersion: {version}\n")
+    plugin = settings["project"]["entry-points"]["pytest11"]["ulpfuzz"]
+    (record / "entry_points.txt").write_text(f"[pytest11]\nulpfuzz = {plugin}\n")
 
 
 if __name__ == "__main__":
@@ -29,4 +32,5 @@ if __name__ == "__main__":
         _lay_out(Path(site))
         sys.path.insert(0, site)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.getenv("PYTHONPATH")]))
-        runpy.run_module("ulpfuzz", run_name="__main__")
+        module = sys.argv.pop(1) if sys.argv[1:2] == ["pytest"] else "ulpfuzz"
+        runpy.run_module(module, run_name="__main__")

@@ -10,6 +10,7 @@ from pathlib import Path
 from . import checking
 from .backends import BUILT_IN
 from .checking import Failure, gravest_of
+from .files.settings import chosen, defined_here
 from .findings.causes import diagnose
 from .findings.examining import Prior, examine, reported
 from .findings.severity import graded, may_be_regraded, severity
@@ -70,12 +71,15 @@ def _runners(backends: Backends | None) -> list[Runner]:
     listed = [backends] if isinstance(backends, str | PathLike) else backends or ()
     names = tuple(map(str, listed))
     files = [Path(name) for name in names if name not in BUILT_IN and Path(name).is_file()]
-    key = names, tuple((file.resolve(), file.read_bytes()) for file in files)
+    choices = tuple(
+        chosen(names, {} if {*names} <= {*BUILT_IN, *map(str, files)} else defined_here())
+    )
+    key = choices, tuple((file.resolve(), file.read_bytes()) for file in files)
     if key in _started and files and any(runner.outdated for runner in _started[key][1]):
         _started.pop(key)[0].close()
     if key not in _started:
         stack = _workers.enter_context(ExitStack())
-        _started[key] = stack, stack.enter_context(available(names, Limits()))
+        _started[key] = stack, stack.enter_context(available(choices, Limits()))
     return [
         runner for runner in _started[key][1] if backends is not None or runner.backend.accountable
     ]

@@ -19,19 +19,6 @@ class Claim(NamedTuple):
         return f"{self.family} {'backward' if self.backward else 'forward'}"
 
 
-_NEVER_OWED = {
-    "mkldnn": {
-        # PyTorch hands these products over only in 16 bits, and only on some CPUs.
-        *(Claim("contraction", backward) for backward in (False, True)),
-        # PyTorch calls no backward primitive for these.
-        *(Claim(family, True) for family in ("binary", "unary", "reduce")),
-    },
-}
-"""By library: what it has programs for, and may still leave to its framework."""
-_MAY_DECLINE = "miopen:"
-"""One family of MIOpen's solvers need not have one for any given convolution."""
-
-
 @dataclass(frozen=True)
 class Proof:
     """What some cases showed of one backend."""
@@ -58,16 +45,15 @@ def _passed(outcome: Outcome) -> Iterator[Claim]:
 
 def proof_of(runner: Runner, outcomes: Sequence[Outcome]) -> Proof:
     """A backend claims each family and direction for which it writes a program."""
-    name = runner.backend.name
     proven = {claim for outcome in outcomes for claim in _passed(outcome)}
     failed = [outcome for outcome in outcomes if outcome.verdict.failed]
     owed = {claim for outcome in outcomes for claim in _offered(runner, outcome.case)}
-    owed -= _NEVER_OWED.get(name.partition(":")[0], set())
+    owed = {claim for claim in owed if runner.backend.owes(*claim)}
     # A family that fails is reported once, as a failure.
     explained = {outcome.case.spec.family for outcome in failed}
     unproven = [claim for claim in owed - proven if claim.family not in explained]
     return Proof(
         sorted(proven),
-        [] if name.startswith(_MAY_DECLINE) else sorted(unproven),
+        sorted(unproven),
         [f"{own.case.op} {own.case.dtype} {own.output}: {own.verdict}" for own in failed],
     )

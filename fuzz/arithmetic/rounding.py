@@ -8,7 +8,16 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 
 from .bounded import EXACT, Bounded, pointwise
 from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
-from .traits import ANY_FORM, KEEPS_TAILS, OTHER_CONVENTIONS, OWN_KERNEL, STACKED
+from .traits import (
+    ANY_FORM,
+    FAST_MATH,
+    KEEPS_TAILS,
+    OF_FLOAT8,
+    OTHER_CONVENTIONS,
+    OWN_KERNEL,
+    STACKED,
+    TENSOR_CORES,
+)
 from .ulp import spacing
 
 SUM_CAP = 1024
@@ -17,9 +26,17 @@ SUM_CAP = 1024
 _FEW_TERMS = 16
 """A sum of so few terms counts as a formula's steps, and not as an accumulator."""
 _FOLDED_MEAN = 4
-_FAST_CONV = 16
-_NARROW_TILES = 4
-"""Matrix hardware takes transformed tiles in 16 bits or TF32, which rounds each once more."""
+_TRANSFORM, _TRANSFORM_RANGE = 1024, 16
+"""The roundoffs of a typical sum's size that a transform costs, and how much larger than its
+operands it may make a value."""
+_NARROW_TILES = 1 / 16
+"""Of a typical sum, where tiles are held in 16 bits or TF32. Any more would hide a lost channel."""
+_USUAL_CREST = 5
+"""The largest of many normal values, in standard deviations."""
+TERMS_AT_ONCE, FLOAT8_UNIT = 16, 2.0**-13
+"""A tensor core adds so many products in one step, and those of float8 to that precision."""
+_FAST_ABSOLUTE, _FAST_RELATIVE = 2.0**-20, {"tanh": 2.0**-10}
+"""Twice the documented errors of CUDA's fast functions."""
 _SATURATION = 4
 _LARGE_SHARE = 1 / 64
 """Below this, exp(x - output) is merely as far off as the last bit of x could put it."""
@@ -34,6 +51,28 @@ _APPROXIMATE_DIVISION = 4
 """In roundings. PTX's `div.full.f32` may be 2 ULP off."""
 _LONG_SUM, _SHORT_ROW = 4096, 32
 _greatest = np.maximum.reduce
+
+
+def _fast_error(function: Function, x: Array, value: Array) -> Array:
+    """An exponential scales its operand first. A logarithm or sine is only absolutely accurate."""
+    share = _FAST_RELATIVE.get(function.name, 0) + function.exponential * np.abs(x) * 2.0**-22
+    error = share * np.abs(value)
+    if function.periodic:
+        error = error + _FAST_ABSOLUTE * np.maximum(np.abs(x), 1) * np.maximum(value * value, 1)
+    elif function.name.startswith("log"):
+        error = error + _FAST_ABSOLUTE
+    return np.asarray(np.where(np.isfinite(error), error, 0))
+
+
+def _typical_size(x: Bounded) -> float:
+    """The root mean square, or up to the largest value if a few tower over the others.
+
+    A transform mixes those into every result of their tile.
+    """
+    if not (peak := np.abs(x.value).max(initial=0)) < np.inf or not peak:
+        return float(peak)
+    usual = np.sqrt(np.mean(np.square(x.value / peak)))
+    return float(peak * min(1, usual * max(1 / (usual * _USUAL_CREST), 1) ** 3))
 
 
 class Rounding(Arithmetic):
@@ -60,7 +99,9 @@ class Rounding(Arithmetic):
         # Where nothing is wider than the case, the reference rounds as much as the kernel does.
         self._unit = working.unit * (1 if np.finfo(self.dtype).eps < working.unit else 2)
         self._own_kernel = OWN_KERNEL in traits
-        flushed = accurate.smallest_normal * ("flush_subnormals" in traits or self._own_kernel)
+        flushed = accurate.smallest_normal * (
+            "flush_subnormals" in traits or self._own_kernel or FAST_MATH in traits
+        )
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
         self.transforms = "fast_conv" in traits
@@ -69,7 +110,11 @@ class Rounding(Arithmetic):
         self.follows_pytorch = OTHER_CONVENTIONS not in traits
         self.has_tails = False
         """Whether `KEEPS_TAILS` would narrow a radius."""
-        approximate = "approximate_division" in traits and accurate.name == "float32"
+        self._fast = FAST_MATH in traits and accurate.name == "float32"
+        self._truncates = TENSOR_CORES in traits and accurate.name == "float32"
+        approximate = (
+            "approximate_division" in traits or self._fast
+        ) and accurate.name == "float32"
         self._division = _APPROXIMATE_DIVISION if approximate else 1
         self._unusual = False
         """Whether a value or radius has left the finite range, so that steps must look for it."""
@@ -294,6 +339,8 @@ class Rounding(Arithmetic):
         ulps = function.ulps * (1 if value.dtype == self.dtype else 2)
         if function.scale:
             carried = carried + np.fmax(function.scale - np.abs(value), 0) * (2 * ulps * self._unit)
+        if self._fast:
+            carried = carried + _fast_error(function, x.value, value)
         result = self._step(np.asarray(value, self.dtype), carried, 2 * ulps)
         if self._unusual:
             limit = np.isinf(x.value) & (radius == 0) & (value == 0)
@@ -411,17 +458,21 @@ class Rounding(Arithmetic):
         tf32 = self._tf32
         carried = self._carried(product, a, b, TF32_UNIT if tf32 else 0)
         whole = self._whole(a) and self._whole(b) and not tf32
+        if self._truncates:
+            steps = -(-terms // TERMS_AT_ONCE)
+            float8 = FLOAT8_UNIT * (steps + TERMS_AT_ONCE) if OF_FLOAT8 in self._traits else 0
+            carried, whole = carried + size * float8, whole and not float8
         if convolution and self.transforms:
             peak = np.abs(a.value).max(initial=0) * np.abs(b.value).max(initial=0)
-            tile_unit = TF32_UNIT if tf32 else self._storage.unit * self._storage.narrow
-            tiles = _NARROW_TILES * tile_unit
             # The transforms accumulate in float32 under either model, or no result could be wrong.
-            growth = self._growth(terms) * self._accurate.unit / self._working.unit
-            spread = (_FAST_CONV * growth + tiles) * terms * peak
-            lost = not _FAST_CONV * terms * peak < self._accurate.largest
-            lost |= _FAST_CONV * max(a.peak, b.peak) > self._storage.largest
+            share = _TRANSFORM * self._accurate.unit + _NARROW_TILES * (
+                tf32 or self._storage.narrow
+            )
+            spread = share * terms**0.5 * _typical_size(a) * _typical_size(b)
+            lost = not _TRANSFORM_RANGE * terms * peak < self._accurate.largest
+            lost |= _TRANSFORM_RANGE * max(a.peak, b.peak) > self._storage.largest
             # A tile that underflows is multiplied by the other operand's largest.
             floor = max(self._storage.smallest_subnormal, self._tiny)
-            spread += _FAST_CONV * terms * floor * (a.peak + b.peak)
+            spread += _TRANSFORM_RANGE * terms * floor * (a.peak + b.peak)
             carried, whole = carried + (np.inf if lost else spread), False
         return [value, size, carried, np.array(not whole)]

@@ -4,10 +4,18 @@ FLUSHES = "flush_subnormals"
 OTHER_CONVENTIONS = "other_conventions"
 """It need not give the number that PyTorch documents where the formula gives NaN."""
 BATCH_INVARIANT = "batch_invariant"
-TRAITS = (FLUSHES, "tf32", "fast_conv", "approximate_division", OTHER_CONVENTIONS, BATCH_INVARIANT)
+TENSOR_CORES = "tensor_cores"
+"""Products are added with truncation, and those of float8 in 14 bits."""
+FAST_MATH = "fast_math"
+TRAITS = (
+    *(FLUSHES, "tf32", "fast_conv", "approximate_division", TENSOR_CORES, FAST_MATH),
+    *(OTHER_CONVENTIONS, BATCH_INVARIANT),
+)
 
 OWN_KERNEL = "own_kernel"
 """Of every kernel that is judged against a traced reference."""
+OF_FLOAT8 = "of_float8"
+"""Of a case that has such inputs."""
 KEEPS_TAILS = "keeps_tails"
 """A small result keeps half of its bits, even where the textbook formula cancels."""
 ANY_FORM = "any_form"

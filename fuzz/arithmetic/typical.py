@@ -12,8 +12,8 @@ from ulpfuzz.strategies.dtypes import Array
 
 from .bounded import EXACT, Bounded
 from .plain import Bilinear, Linear
-from .rounding import TF32_UNIT, Rounding
-from .traits import SYSTEMATIC
+from .rounding import FLOAT8_UNIT, TERMS_AT_ONCE, TF32_UNIT, Rounding
+from .traits import OF_FLOAT8, SYSTEMATIC
 
 _UNIFORM = 1 / math.sqrt(3)
 """The deviation of an error that is spread evenly, as a share of its bound."""
@@ -86,6 +86,10 @@ class Typical(Rounding):
             carried = carried + product(left, np.square(b.radius), np.matmul)
         if self._tf32:
             carried = carried + 2 * squares * (TF32_UNIT * _UNIFORM) ** 2
+        if self._truncates:  # Truncation errs one way, so its errors add up in full.
+            unit = FLOAT8_UNIT if OF_FLOAT8 in self._traits else self._accurate.unit
+            sizes = squares + np.square(product(a.value, b.value, np.matmul))
+            carried = carried + sizes * ((terms / TERMS_AT_ONCE + TERMS_AT_ONCE) * unit) ** 2
         if convolution and self.transforms:
             carried = carried + np.inf  # Each transform has its own errors.
         return [product(a.value, b.value, np.matmul), squares, carried]

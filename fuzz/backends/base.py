@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
@@ -22,8 +22,11 @@ from ulpfuzz.strategies.dtypes import Array, portable
 from ulpfuzz.strategies.ops import FAMILIES, OPS
 from ulpfuzz.strategies.tensor import Tensor
 
+from .definition import Definition, ambient
+
 SPARSE_KERNEL = "sparse kernel"
 DENSE_FALLBACK = "dense fallback"
+STRIDES = "strides"
 MOST_GUARDED = 1 << 24
 """Elements of an input. Guarding takes two more copies of it."""
 
@@ -76,7 +79,7 @@ class Description:
     omits: Any = None
     """Its `OMITS`, likewise."""
     lacks: Collection[str] = ()
-    """The dtypes of the backend's aim for which this hardware has no kernels."""
+    """The dtypes for which this hardware has no kernels, and `STRIDES` if it keeps none."""
     late_modules: Sequence[str] = ()
     """Slow imports that tangents or the deterministic mode bring, and that a fork can inherit."""
     gpu: bool = False
@@ -85,15 +88,64 @@ class Description:
     """After the warm-up, if the framework tells."""
 
 
+@dataclass(frozen=True)
+class Wording:
+    """How reports and drafts speak of a backend."""
+
+    framework: str = ""
+    place: str | None = None
+    """In a draft's title. None stands for "in" and its name."""
+    trackers: tuple[str, ...] = ()
+    """Where its drafts go."""
+    provider: str = ""
+    usual_kernels: tuple[str, ...] = ()
+    """The starts of the names that say nothing of a fault."""
+    functions: str = ""
+    """A pattern for the framework's own name of an op in a script."""
+
+
+class Contrast(NamedTuple):
+    """A variant that lacks one thing, such as an optimiser."""
+
+    trigger: str
+    row: Definition
+    label: str = ""
+    """In a script, if one can switch to it halfway."""
+
+
+class Control(NamedTuple):
+    """Another way to the same result, which a draft's script can show beside the failing call."""
+
+    label: str
+    settings: "Backend"
+    writer: "Backend"
+    route: str
+
+
 class Backend(ABC):
     name: str
+    row: Definition
+    keys: frozenset[str] = frozenset()
+    """Which of `device`, `compiler`, `provider` and `options` its row may have."""
+    imports = ""
     prelude: str
     """The imports and settings that every program starts with."""
+    needs_its_settings = False
+    """Whether a script must keep them even where it seems to work without."""
+    variables = ""
+    """A pattern for the environment variables that change its kernels."""
+    late_variables = "$"
+    """A pattern for those that are read after a fork, and need no process of their own."""
+    env: Mapping[str, str] = {}
+    """Those that are set, by its row or around ulpfuzz."""
+    wording = Wording()
+    bases: tuple[str, ...] = ()
+    """The built-in backends on the CPU whose faults it would inherit."""
     modules: tuple[str, ...] = ("numpy",)
     """Slow imports that are safe to do before a fork."""
     import_environment: Mapping[str, str] = {}
     """Environment variables that those imports need."""
-    option = ""
+    option: Any = ""
     """Tells the probe which backend it serves."""
     traits: frozenset[str] = frozenset()
     routes: tuple[str, ...] = ("",)
@@ -105,6 +157,8 @@ class Backend(ABC):
     """More of them, for a program that tries a sparse kernel."""
     names_its_kernels = False
     """Whether it has computed nothing unless the probe has seen a kernel."""
+    unproven = ""
+    """Why a result that it did not compute is `unsupported`, if there is more to say."""
     refuses_by_value = False
     """Whether it may decline one set of values, and run another."""
     guards_each_call = False
@@ -115,8 +169,13 @@ class Backend(ABC):
     """Scales the time after which a case counts as hung."""
     fuses = False
     """Whether it optimises across ops, so that graphs are worth its time."""
-    contrast: tuple[str, str] | None = None
-    """A trigger's name, and the variant that is this backend without that."""
+    contrast: Contrast | None = None
+    route_labels: Mapping[str, str] = {}
+    """For the routes that may serve as a script's control."""
+    wants_baseline = False
+    """Whether its tracker asks for a result in float64 beside the eager one."""
+    takes_bytes = True
+    """Whether it gets 8-bit dtypes without being asked."""
     has_threads = False
     """Whether a case's `threads` reaches it."""
     has_deterministic_mode = False
@@ -135,10 +194,65 @@ class Backend(ABC):
     attachments: Mapping[str, bytes] = {}
     """The files that go beside a repro script."""
 
+    def __init__(self, row: Definition, *settings: str, **environment: str) -> None:
+        """`settings` are lines of the prelude, and `environment` is what the row may override."""
+        self.name, self.row, self._settings = row.name, row, settings
+        self.env = environment | ambient(self.variables) | dict(row.env)
+        self.prelude = self._prelude(row.setup_lines())
+        self.traits |= set(row.traits)
+        self.refusals += row.refuses
+        early = {k: v for k, v in row.env.items() if not re.match(self.late_variables, k)}
+        self.import_environment = {**self.import_environment, **early}
+        self.needs_its_settings = bool(row.setup or early or row.options)
+        self.bases = (row.base,) if row.name != row.base else ()
+
+    def _prelude(self, setup: Sequence[str]) -> str:
+        variables = f"import os\n\nos.environ.update({self.env!r})\n" if self.env else ""
+        lines = "\n".join([*setup, *self._settings])
+        return f"{variables}{self.imports}\n\n{lines}".strip()
+
     @property
     def script_prelude(self) -> str:
         """The prelude of a repro script, which must also work on another machine."""
-        return self.prelude
+        if not self.row.setup.endswith(".py"):
+            return self.prelude
+        return self._prelude(self.row.setup_lines(portable=True))
+
+    @property
+    def draft_wording(self) -> Wording:
+        """Drafts for a backend with a `setup` of its own go to its owner, and not upstream."""
+        if self.row.setup:
+            own = (self.row.tracker,) if self.row.tracker else ()
+            return replace(self.wording, place=None, trackers=own)
+        return (
+            replace(self.wording, trackers=(self.row.tracker,))
+            if self.row.tracker
+            else self.wording
+        )
+
+    def varied(self, variant: str, **changes: Any) -> Definition:
+        return replace(self.row, name=f"{self.name}:{variant}", **changes)
+
+    def controls(self, route: str, triggers: Collection[str]) -> Iterator[Control]:
+        """For a failure with these triggers, from the one that says most about it."""
+        if self.contrast and self.contrast.label and self.contrast.trigger in triggers:
+            variant = type(self)(self.contrast.row)
+            yield Control(self.contrast.label, variant, variant, route)
+        for other, label in self.route_labels.items() if "route" in triggers else ():
+            if other != route and other in self.routes:
+                yield Control(label, self, self, other)
+
+    def plain(self, route: str) -> tuple["Backend", str]:
+        """What writes the call in another dtype as a control, and by which route."""
+        return self, route
+
+    def function_body(self, program: Program, alone: bool) -> Program | None:
+        """With the standard's own formula in place of the op, evaluated `alone` or by this."""
+        return None
+
+    def owes(self, family: str, backward: bool) -> bool:
+        """Whether `doctor --check` may demand a result of its own for such a program."""
+        return True
 
     @property
     def probe(self) -> Path:
@@ -169,7 +283,7 @@ class Backend(ABC):
 
     def python(self) -> str | None:
         """The interpreter of its workers, if it has an environment of its own."""
-        return None
+        return self.row.python or None
 
     def ops(self, description: Description) -> Collection[str]:
         """The ops that it may be able to run."""

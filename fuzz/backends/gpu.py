@@ -7,12 +7,15 @@ _OUT_OF_MEMORY = re.compile(
     r"|STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|miopenStatusAllocFailed"
     r"|Failed to allocate memory"
 )
+# PyTorch is also "unable to find an engine" when every launch has failed, so that is no refusal.
 _REFUSAL = re.compile(
-    r"CU(DNN|BLAS|SPARSE)_STATUS_NOT_SUPPORTED|unable to find an engine"
+    r"CU(DNN|BLAS|SPARSE)_STATUS_NOT_SUPPORTED"
     r"|operation not supported when calling `cusparse"
     r"|miopenStatus(NotImplemented|UnsupportedOp)"
 )
-_DEVICE_ERROR = re.compile(r"(CUDA|HIP) (error|failure)|CUDA_ERROR_|cudaError|hipError")
+_DEVICE_ERROR = re.compile(
+    r"(CUDA|HIP) (error|failure)|CUDA_ERROR_|cudaError|hipError|Triton Error \["
+)
 
 
 def is_out_of_memory(error: str) -> bool:

@@ -27,6 +27,9 @@ def guard_array(name: str, array: Any, writable: bool = False) -> Any:
 def guard_tensor(name: str, tensor: Any, writable: bool = False) -> Any:
     """A copy with the same strides, gaps and offset, whose storage lies between two margins."""
     torch, size = sys.modules["torch"], tensor.element_size()
+    if tensor.device.type not in ("cpu", "cuda"):  # Only its values can be watched.
+        guarded.append((name, writable, tensor, tensor.detach().cpu().clone()))
+        return tensor
     own = tensor.new_empty(0).set_(tensor.untyped_storage())
     memory = torch.cat([margin := own.new_full([256], 113), own, margin]).view(torch.uint8)
     storage = memory.untyped_storage()[256 * size : -256 * size]
@@ -39,8 +42,13 @@ def damage() -> list[tuple[str, str]]:
     """Each cause with its input, for all that were guarded since the last call."""
     found = []
     while guarded:
-        name, writable, memory, before, start, shape, strides, size = guarded.pop(0)
-        if (changed := memory != before).any():
+        name, writable, memory, before, *place = guarded.pop(0)
+        if not place:
+            now, before = memory.detach().cpu().double(), before.double()
+            same = writable or now.shape != before.shape or now.isclose(before, 0, 0, True).all()
+            found += [] if same else [("overwritten_input", name)]
+        elif (changed := memory != before).any():
+            start, shape, strides, size = place
             changed = changed.cpu().numpy() if hasattr(changed, "cpu") else changed
             inside = np.lib.stride_tricks.as_strided(changed[start:], (*shape, size), (*strides, 1))
             found += [("overwritten_input", name)] * bool(inside.any() and not writable)

@@ -12,6 +12,7 @@ from ulpfuzz.findings.identity import Signature, is_trait, kernel_of
 from ulpfuzz.findings.known import Entry, Scope, Status
 from ulpfuzz.findings.repro import Files
 from ulpfuzz.findings.severity import severity
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import DTYPES
 
@@ -65,14 +66,18 @@ class Buckets:
     def _faults(self, exemplar: Finding) -> Iterator[Entry]:
         backend, op, rows = exemplar.backend, exemplar.case.op, self._results.rows
         for id, row in rows.items():
-            if row.finding and row.finding.backend == backend:
+            if (
+                row.finding
+                and row.finding.backend == backend
+                and bool(row.finding.base) == bool(exemplar.base)
+            ):
                 if kernel_of(row.finding.case.op) != kernel_of(op):
                     continue
                 # What is accepted predicts no more than its entry allows.
                 if row.status.news or not row.entry or row.entry.cause:
                     yield Entry.of(id, row.finding)
         for entry in self._results.entries.values():
-            if not entry.reaches(backend, op) or entry.lapse(exemplar.version):
+            if not entry.bears_on(backend, exemplar.base, op) or entry.lapse(exemplar.version):
                 continue
             if entry.covers == Scope.TRAIT or rows[entry.id].status != Status.FIXED:
                 yield entry
@@ -81,7 +86,9 @@ class Buckets:
         """Note what predicts it. True if it looks like an accepted fault, but exceeds that."""
         exemplar, grave = waiting.exemplar, waiting.signature.grave
         alike = [
-            f for f in self._faults(exemplar) if f.resembles(exemplar, exemplar.backend, grave)
+            f
+            for f in self._faults(exemplar)
+            if f.resembles(exemplar, exemplar.backend, exemplar.base, grave)
         ]
         accepted = [fault for fault in alike if fault.reason]
         beyond = bool(accepted) and all(fault.exceeded_by(exemplar) for fault in accepted)
@@ -117,14 +124,14 @@ class Buckets:
             self.waiting[self.waiting.index(old)] = smaller
 
     def in_order(self, searcher: str) -> list[Waiting]:
-        """What may be new comes first; then the gravest and least tried, for what it will cost."""
+        """What may be new and the backend's own comes first; then the gravest and least tried."""
 
-        def urgency(own: Waiting) -> tuple[bool, float]:
+        def urgency(own: Waiting) -> tuple[bool, bool, float]:
             exemplar, tries = own.exemplar, self._tries[own.signature[:3]]
             slow = self._results.backends[exemplar.backend].compiles
             cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
             grave = own.like is None and (own.signature.grave or own.high)
-            return own.routine, cost * (1 + tries) / (_GRAVE if grave else 1)
+            return own.routine, bool(exemplar.base), cost * (1 + tries) / (_GRAVE if grave else 1)
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
         return sorted(free, key=urgency)
@@ -159,8 +166,11 @@ class Buckets:
         """One that a mild failure looks like, in another op. An accepted one could hide it."""
 
         def look(finding: Finding) -> tuple[object, ...]:
-            narrow = DTYPES[finding.case.dtype].narrow
-            return finding.backend, finding.kind, finding.comparison.cause, narrow
+            # A rounding is `extremal` if any other element of its case is.
+            worst, narrow = finding.comparison.worst, DTYPES[finding.case.dtype].narrow
+            rounds = finding.kind == Verdict.EXTREMAL and worst and worst.error < math.inf
+            kind = Verdict.IMPRECISE if rounds and not finding.glaring else finding.kind
+            return finding.owners, kind, finding.comparison.cause, narrow
 
         for id, finding in self._results.findings.items() if not waiting.high else ():
             new = self._results.rows[id].status.news and is_trait(finding)

@@ -15,8 +15,10 @@ from importlib.metadata import version
 from typing import Any
 
 from ulpfuzz.backends import DEFAULT, resolve
+from ulpfuzz.backends.definition import Choice
 from ulpfuzz.findings.evidence import MACHINE
 from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.workers.device import fit_to_gpu
 from ulpfuzz.workers.process import InternalError
 from ulpfuzz.workers.runner import BackendMissing, Limits
 from ulpfuzz.workers.starting import started
@@ -33,12 +35,12 @@ _ROLL_CALL_SECONDS = 1.0
 _GATHER_SECONDS = 0.3
 """A message through the scheduler is slow, so replies wait this long for others."""
 
-Survey = Mapping[str, Mapping[str, str]]
+Survey = Mapping[str, Mapping[Choice, str]]
 """By worker and backend: why it is missing there, or an empty string."""
 _Ask = Callable[[Collection[str]], Survey]
 
 
-def _survey(names: Sequence[str], limits: Limits, release: str) -> dict[str, str]:
+def _survey(names: Sequence[Choice], limits: Limits, release: str) -> dict[Choice, str]:
     """Runs on a worker."""
     if (own := version("ulpfuzz")) != release:
         return dict.fromkeys(names, f"it has ulpfuzz {own}, not {release}")
@@ -98,7 +100,7 @@ def _moved(plan: Plan, seconds: float) -> Plan:
     return plan if plan.deadline is None else replace(plan, deadline=plan.deadline + seconds)
 
 
-def assign(survey: Survey) -> dict[str, tuple[str, ...]]:
+def assign(survey: Survey) -> dict[str, tuple[Choice, ...]]:
     """The backends for each worker.
 
     One that has a backend which others lack, such as a GPU's, leaves the rest to those others.
@@ -176,9 +178,8 @@ class _Cluster:
             surveyed = [worker for worker in self._client.nthreads() if worker in self._survey]
             able = [w for w in surveyed if not any(map(self._survey[w].get, backends))]
             if not able or not self._manager.lose(task.name):
-                raise BackendMissing(
-                    f"lost {task.worker}, and no other worker could run {', '.join(backends)}"
-                )
+                names = ", ".join(map(str, backends))
+                raise BackendMissing(f"lost {task.worker}, and no other worker could run {names}")
             busy = [other.worker for other in self.tasks.values()]
             self.start(task.name, task.plan, min(able, key=busy.count))
 
@@ -229,12 +230,22 @@ def _surveyed(client: Any, plan: Plan, tick: Tick) -> Survey:
     return survey
 
 
+def _fitting(client: Any, worker: str, threads: int, plan: Plan, backends: Sequence[Choice]) -> int:
+    """A searcher for each thread, as far as the worker's GPU has the memory."""
+    if threads == 1:
+        return 1
+    task = client.submit(fit_to_gpu, threads, backends, plan.limits, workers=[worker], pure=False)
+    return int(task.result())
+
+
 def _run(client: Any, manager: Manager, each: int | None, tick: Tick) -> list[str]:
     plan = manager.plan
     survey, threads = _surveyed(client, plan, tick), client.nthreads()
     cluster = _Cluster(client, manager, survey, partial(_asked, client, plan, tick))
     for worker, backends in assign(survey).items():
-        for number in range(each or threads.get(worker, 1)):
+        for number in range(
+            each or _fitting(client, worker, threads.get(worker, 1), plan, backends)
+        ):
             manager.join(name := f"{worker} {number}", backends)
             cluster.start(name, replace(plan, backends=backends), worker)
     due = 0.0

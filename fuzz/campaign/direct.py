@@ -9,6 +9,7 @@ from ulpfuzz.findings.evidence import TOO_LARGE_TO_FLIP, as_it_stands, repro_wri
 from ulpfuzz.findings.examining import examine, reported
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import Signature, signature
+from ulpfuzz.findings.inheriting import failing_base
 from ulpfuzz.findings.rechecking import recheck
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
@@ -64,7 +65,7 @@ class Direct:
 
     def take(self, runner: Runner, failure: Failure, seconds: float | None = None) -> str | None:
         """The id of its finding. Of failures with one signature, only the first is examined."""
-        own = signature(runner.backend.name, failure, runner.traits)
+        own = signature(runner.backend.name, failure, runner.traits, failing_base(runner, failure))
         if id := self._rows.get(own):
             self._results.count(id, Hits.of(failure))
         elif id := self.examined(runner, failure, seconds)[0]:

@@ -12,6 +12,7 @@ from ulpfuzz.checking import Failure, Outcome, check_batch, failures
 from ulpfuzz.findings.confirming import HANG_PATIENCE
 from ulpfuzz.findings.evidence import as_it_stands, repro_writer
 from ulpfuzz.findings.identity import Signature, signature
+from ulpfuzz.findings.inheriting import failing_base
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
 from ulpfuzz.oracle.judge import Judge
@@ -250,7 +251,7 @@ class Explorer:
             self.sight(runner, failure, origin == Origin.SAVED)
 
     def _signature(self, runner: Runner, failure: Failure) -> Signature:
-        return signature(runner.backend.name, failure, runner.traits)
+        return signature(runner.backend.name, failure, runner.traits, failing_base(runner, failure))
 
     def sight(self, runner: Runner, failure: Failure, saved: bool = False) -> None:
         """Send a failure. It is an exemplar if it is an early one, or sets a record."""
@@ -268,7 +269,7 @@ class Explorer:
             or failure.case.size < smallest / 2
         ):
             smallest = min(smallest, failure.case.size)
-            exemplar = replace(as_it_stands(runner, failure), saved=saved)
+            exemplar = replace(as_it_stands(runner, failure, own.base), saved=saved)
             sighting = Sighting(own, hits, exemplar, repro_writer(runner, failure))
             if failure.kind.rank <= Verdict.ERROR.rank:
                 self.pasts[exemplar.case] = failure.outcome.execution.past

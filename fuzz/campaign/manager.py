@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ulpfuzz.backends.definition import Choice
 from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import kernel_of
@@ -25,7 +26,7 @@ from .results import Results
 from .schedule import Schedule
 from .store import Store
 
-_SHARE, _ROUTINE_SHARE, _MOST_SHARE = 0.23, 0.15, 0.28
+_SHARE, _ROUTINE_SHARE, _MOST_SHARE = 0.23, 0.15, 0.27
 """Of the searchers' time, for examining and rechecking: as a run goes, for what is probably nothing
 new, and with the drain at its end."""
 _HEAD_START = 0.25
@@ -71,7 +72,7 @@ class Manager:
         self.plan = replace(plan, first_seed=night.first_seed)
         self.results, self._night, self._clock, self._menu = results, night, clock, plan.menu
         self._buckets, self._rechecks = Buckets(results), night.rechecks()
-        self._crews: dict[tuple[str, ...], _Crew] = {}
+        self._crews: dict[tuple[Choice, ...], _Crew] = {}
         self._seats: dict[str, _Seat] = {}
         self._elsewhere, self._related = deque[Related](), deque(night.unexamined())
         self._asked: set[Owed] = set()
@@ -80,7 +81,7 @@ class Manager:
         self._aside: dict[str, float] = {}
         """The seconds of exploring that have their own shares: slow backends, and related cases."""
 
-    def join(self, name: str, backends: Sequence[str] | None) -> None:
+    def join(self, name: str, backends: Sequence[Choice] | None) -> None:
         """A searcher is starting."""
         crew = _Crew(deque(map(Saved, self.plan.saved)))
         self._seats[name] = _Seat(self._crews.setdefault(tuple(backends or ()), crew))
@@ -150,8 +151,10 @@ class Manager:
         case, own = finding.case, self.results.backends[finding.backend]
         if case.after or case.traced:
             return
-        judged = (name for name, backend in self.results.backends.items() if backend.accountable)
-        self._elsewhere.append(Related(case, [name for name in judged if name != finding.backend]))
+        if finding.base:  # It is its base's to follow up.
+            return
+        if others := {own.rsplit(" ", 2)[0] for own in finding.also_fails} - {finding.backend}:
+            self._elsewhere.append(Related(case, sorted(others)))
         # Left to chance, a grave fault's other forms would be news on one night after another.
         grave = severity(finding) == HIGH
         distant = grave or not (own.compiles or finding.kind == Verdict.IMPRECISE)

@@ -241,7 +241,7 @@ def _review(results: Results, passes: Mapping[str, int]) -> None:
         if (entry := row.entry) is None or row.status.news:
             continue
         # Further failures may be those of a new fault in the same op.
-        own = (entry.op, entry.output) == finding.place[1:] and finding.place[:2] not in news
+        own = entry.is_in_place_of(finding) and finding.place[:2] not in news
         if own and hits >= _ENOUGH and hits > entry.max_rate * configs:
             accepted = f"it was accepted for {entry.max_rate:.0%} of drawn configs"
             results.worsen(id, f"{accepted}, and fails {hits} of {configs}")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ulpfuzz.backends import kernel_names
+from ulpfuzz.backends.definition import Choice
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import select
 from ulpfuzz.workers.runner import Limits
@@ -18,7 +19,7 @@ class Plan:
     cases: int | None = None
     ops: Sequence[str] | None = None
     dtypes: Sequence[str] | None = None
-    backends: Sequence[str] | None = None
+    backends: Sequence[Choice] | None = None
     corpus: Sequence[Case] = ()
     max_ulp: float | None = None
     limits: Limits = field(default_factory=Limits)

@@ -45,13 +45,21 @@ class Present:
     written: Written = field(default_factory=Written)
     """What the user's own kernels promise."""
     warnings: tuple[str, ...] = ()
+    bases: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, runner: Runner) -> "Present":
         backend, description = runner.backend, runner.description
         written = backend.written(description) if isinstance(backend, KernelFile) else Written()
         warnings = tuple(backend.warnings(description))
-        return cls(description.version, backend.accountable, backend.compiles, written, warnings)
+        return cls(
+            description.version,
+            backend.accountable,
+            backend.compiles,
+            written,
+            warnings,
+            backend.bases,
+        )
 
     @property
     def own_ops(self) -> tuple[str, ...]:
@@ -189,11 +197,19 @@ class Results:
 
     def prior(self, backend: str, op: str) -> Prior:
         own = [found for found in self.findings.values() if found.backend == backend]
-        entries = [entry for entry in self.entries.values() if entry.reaches(backend, op)]
+        names = backend, *self.backends[backend].bases
+        entries = [e for e in self.entries.values() if any(e.reaches(name, op) for name in names)]
         traits = {
-            found.cause.key for found in own if found.cause and found.searched and is_trait(found)
+            (bool(found.base), *found.cause.key)
+            for found in own
+            if found.cause and found.searched and is_trait(found)
         }
-        traits |= {(entry.cause, entry.subject) for entry in entries if entry.covers == Scope.TRAIT}
+        traits |= {
+            (shared, entry.cause, entry.subject)
+            for entry in entries
+            for shared in (False, True)
+            if entry.covers == Scope.TRAIT and (shared or entry.bears_on(backend, "", op))
+        }
         return Prior([found for found in own if found.case.op == op], entries, frozenset(traits))
 
     def settle(self, entry: Entry, standing: Standing) -> None:
@@ -214,7 +230,7 @@ class Results:
         """Give a finding its row, where it is the example if it is the best so far."""
         standing, entry = self._standing(finding)
         if (id := self._ids.get(key(finding))) is None:
-            own = entry and (entry.op, entry.output) == finding.place[1:]
+            own = entry and entry.is_in_place_of(finding)
             vacant = entry and own and self.rows[entry.id].finding is None
             id = entry.id if entry and vacant else free_name(label(finding), self.rows)
             self._ids[key(finding)] = id
@@ -232,10 +248,21 @@ class Results:
         """Under the entry that is kindest to it."""
         found = []
         for entry in self.entries.values():
+            if entry.lists(finding) and not any(
+                own.is_case_of(finding) and own.is_in_place_of(finding)
+                for own in self.entries.values()
+            ):
+                note = "it failed so on a case of this entry, when that was accepted"
+                found.append(
+                    (
+                        Standing(Status.FLAKY if finding.flaky else Status.KNOWN, note, finding),
+                        entry,
+                    )
+                )
             if not entry.is_fault_of(finding):
                 continue
             mended = self.rows[entry.id].status == Status.FIXED and entry.covers != Scope.TRAIT
-            if not (mended and (entry.op, entry.output) == finding.place[1:]):
+            if not (mended and entry.is_in_place_of(finding)):
                 found.append((entry.status_of(finding), entry))
         new = Standing(Status.NEW, "", finding), None
         return max(found, key=lambda own: list(Status).index(own[0].status), default=new)

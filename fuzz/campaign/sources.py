@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.generation import rounds
 from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.batch import Batch, Source
@@ -31,12 +30,12 @@ def _stream(plan: Plan, runners: Sequence[Runner]) -> Stream:
     if not ops and any(runner.description.kernels for runner in runners):
         return Stream(plan.seed, None, None, empty=True)
     # A kernel file that was written for six dtypes is given no others unless it is asked.
-    built_in = all(runner.backend.name in BUILT_IN for runner in runners)
+    takes_bytes = all(runner.backend.takes_bytes for runner in runners)
     return Stream(
         plan.seed,
         ops or plan.ops,
         plan.dtypes,
-        bytes_unasked=built_in,
+        bytes_unasked=takes_bytes,
         first_seed=plan.first_seed,
         largest=plan.largest,
     )

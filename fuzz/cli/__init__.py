@@ -1,6 +1,5 @@
 """The command line: argument parsing, and nothing else."""
 
-import os
 import time
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -334,8 +333,7 @@ def doctor(
     """Say which backends work here, and why the others do not."""
     flags = {"out": out, "backends": backends, "time": time}
     if check:
-        # No settings file is read: it could put a project's own kernels into the archive.
-        dispatch("doctor_check", flags, config=os.devnull, started=_STARTED)
+        dispatch("doctor_check", flags, started=_STARTED)
     elif any(flags.values()):
         raise typer.BadParameter("--out, --backends and --time need --check")
     else:

@@ -20,7 +20,7 @@ Ops = Annotated[
 Dtypes = Annotated[list[str] | None, _option("A,B", "[default: all]")]
 Backends = Annotated[
     list[str] | None,
-    _option("A,B", "Names, or paths of kernel files. [default: all that are here]"),
+    _option("A,B", "Names, torch:DEVICE, compile:BACKEND, or kernel files. [default: all here]"),
 ]
 Known = Annotated[
     list[str] | None,

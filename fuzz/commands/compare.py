@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ulpfuzz.analyses.upgrade import Change, differences
-from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.campaign.direct import Direct
 from ulpfuzz.checking import Outcome, gravest
 from ulpfuzz.files import corpus
@@ -45,8 +44,8 @@ def _runners(stack: ExitStack, flag: str, python: str, settings: Settings) -> di
         raise BackendMissing(f"{flag}: {error}") from None
     except (InternalError, OSError) as error:
         raise UsageError(f"{flag}: {python}: not a Python of 3.10 or later: {error}") from None
-    # The naive backend is ulpfuzz's own code.
-    return {r.backend.name: r for r in runners if r.backend is not BUILT_IN["naive"]}
+    # One that is never a finding is ulpfuzz's own code.
+    return {r.backend.name: r for r in runners if r.backend.accountable}
 
 
 def _drawn(settings: Settings, runners: Sequence[Runner], seed: int, count: int) -> Iterator[Case]:

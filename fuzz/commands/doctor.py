@@ -3,12 +3,14 @@
 import platform
 import sys
 from importlib.metadata import version
+from shutil import which
 
 import numpy as np
 
-from ulpfuzz.backends import BUILT_IN, DEFAULT, plugins
+from ulpfuzz.backends import BUILT_IN, DEFAULT, build, plugins
 from ulpfuzz.backends.installs import overwrites
 from ulpfuzz.checking import check, gravest
+from ulpfuzz.files.settings import defined_here
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
@@ -51,7 +53,8 @@ def doctor() -> int:
     console, status = terminal.make_console(), CLEAN
     terminal.say(console, "\n".join(machine()))
     rows = terminal.table("backend", "status", "detail")
-    with started([*BUILT_IN.values(), *plugins().values()], Limits()) as runners:
+    own = [build(row) for row in defined_here().values() if not row.python or which(row.python)]
+    with started([*BUILT_IN.values(), *plugins().values(), *own], Limits()) as runners:
         for runner in runners:
             state, detail = _examine(runner)
             runner.refresh()  # A worker on a GPU holds memory there.

@@ -13,6 +13,7 @@ from pathlib import Path
 from ulpfuzz.analyses.claims import proof_of
 from ulpfuzz.backends import BUILT_IN, DEFAULT, plugins, resolve
 from ulpfuzz.backends.base import Backend
+from ulpfuzz.backends.definition import Choice
 from ulpfuzz.backends.installs import overwrites
 from ulpfuzz.campaign.alarm import abandoned_at
 from ulpfuzz.campaign.direct import Direct
@@ -30,6 +31,7 @@ from ulpfuzz.report.check import BackendCheck, Check, show_check
 from ulpfuzz.report.summary import result_entry
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case
+from ulpfuzz.workers.device import gpu_driver
 from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner
 from ulpfuzz.workers.starting import started
 
@@ -45,7 +47,7 @@ _QUICK_WORK = 1 << 22
 _MOST_ELEMENTS = 1 << 24
 """A larger case takes minutes, and more memory than a laptop has."""
 
-_Given = Mapping[str, Backend]
+_Given = Mapping[Choice, Backend]
 """By the name or path that a searcher can resolve."""
 
 
@@ -87,7 +89,16 @@ def _prove(harness: Harness, check: Check, runner: Runner, cases: Mapping[str, C
         ]
         if flaky := len(harness.results.doubts) - doubts:
             own.problems.append(f"{words.count(flaky, 'case')} failed, and then did not")
-    check.environments[runner.backend.probe.parent.name] = runner.environment
+    # A compiler on the CPU runs with the GPU hidden, so a GPU backend's account is the one to keep.
+    if description.gpu or runner.backend.probe.parent.name not in check.environments:
+        check.environments[runner.backend.probe.parent.name] = runner.environment
+
+
+def _missing_like(backend: Backend, check: Check) -> str:
+    """Why its base is missing, if it is. A variant of that then costs no time."""
+    base = check.backends.get(backend.row.base)
+    plain = backend.name != backend.row.base and not (backend.row.setup or backend.row.python)
+    return base.missing if base and plain else ""
 
 
 def _easy(harness: Harness, check: Check, given: _Given, settings: Settings, end: float) -> None:
@@ -99,6 +110,8 @@ def _easy(harness: Harness, check: Check, given: _Given, settings: Settings, end
     with started(backends, settings.limits) as runners, abandoned_at(end + _GRACE_SECONDS):
         for runner in runners:
             runner.deadline = end if runner is runners[-1] else (time.monotonic() + end) / 2
+            if _missing_like(runner.backend, check):
+                continue
             try:
                 _prove(harness, check, runner, cases)
             except OutOfTime:
@@ -106,8 +119,14 @@ def _easy(harness: Harness, check: Check, given: _Given, settings: Settings, end
             except BackendMissing as error:
                 check.backends[runner.backend.name].problems.append(str(error))
             runner.refresh()  # A worker on a GPU holds memory there.
+    if (driver := gpu_driver()) and not (
+        settings.backends or any(b.gpu for b in check.backends.values())
+    ):
+        harness.gaps.append(f"there is a GPU's driver, {driver}, but no GPU backend started")
     for backend in backends:
         name, own = backend.name, check.backends[backend.name]
+        if like := _missing_like(backend, check):
+            own.missing, own.cut = like, []
         if own.cut:
             check.cut.append(f"{len(own.cut)} of {len(cases)} easy cases on {name}")
         if own.missing and settings.backends:
@@ -204,9 +223,9 @@ def _written(harness: Harness) -> Iterator[Path]:
         yield from (path for path in paths if path.is_file() and ".earlier" not in path.name)
 
 
-def _backends(names: Sequence[str] | None) -> _Given:
+def _backends(names: Sequence[Choice] | None) -> _Given:
     if not names:
-        return BUILT_IN | plugins()
+        return {own.name: own for own in (*BUILT_IN.values(), *plugins().values())}
     resolve(names)  # It refuses two that would share a name.
     return {name: resolve([name])[0] for name in names}
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ulpfuzz.analyses.explanation import estimate, gather
-from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.backends import DEFAULT
 from ulpfuzz.files.corpus import find_case
 from ulpfuzz.files.settings import Settings
 from ulpfuzz.importers.export import benchdnn_line, miopen_line
@@ -32,10 +32,10 @@ def _recorded(case_path: Path) -> list[str]:
             f"Recorded as {entry['kind']} on {entry['backend']}: {entry['symptom']}",
             f"Its triggers: {', '.join(entry['triggers']) or 'none'}",
         ]
-        built_in = entry["backend"] in BUILT_IN
+        by_default = entry["backend"] in [backend.name for backend in DEFAULT]
     except (OSError, ValueError, LookupError, TypeError, StopIteration):
         return []
-    return lines + ["Its kernel file runs only if --backends names it."] * (not built_in)
+    return lines + ["Its backend runs only if --backends names it."] * (not by_default)
 
 
 def explain(settings: Settings, name: str, numeric: bool, step: float | None) -> int:

@@ -147,7 +147,7 @@ class Harness(Observer):
     def _mark_shipped(self) -> None:
         """Say which news the shipped list knows, though it was not asked to accept any."""
         rows = [row for row in self.results.rows.values() if row.status.news]
-        rows = [row for row in rows if row.finding and row.finding.backend in BUILT_IN]
+        rows = [row for row in rows if row.finding and {*row.finding.owners} & {*BUILT_IN}]
         if not rows or SHIPPED in self._settings.known:
             return
         entries = load_known([SHIPPED], MAX_ELEMENTS)
@@ -176,7 +176,7 @@ class Harness(Observer):
         terminal.say(console, f"\n{groups.overview(summary)} See {self.out / 'report.html'}")
         if results.news and summary["findings"][0]["backend"] in results.backends:
             folder = self.out / "findings" / summary["findings"][0]["id"]
-            chosen = ["--backends", ",".join(backends)] if backends else []
+            chosen = ["--backends", ",".join(map(str, backends))] if backends else []
             command = shlex.join(["ulpfuzz", "explain", str(folder), *chosen])
             terminal.say(console, "For details:", command)
         if advice := groups.advice(summary):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from ulpfuzz.backends import is_file
 from ulpfuzz.campaign.cluster import run_on_cluster
 from ulpfuzz.campaign.gaps import misnamed, unexplored, unreplayed
 from ulpfuzz.campaign.local import run_here
@@ -64,9 +65,7 @@ def _stop_on_signals(results: Results) -> Iterator[list[float]]:
 def _plan(settings: Settings, seconds: float | None, started: float, saved: Iterable[Case]) -> Plan:
     menu, backends = settings.menu, settings.backends
     if backends and settings.scheduler:
-        backends = [
-            str(Path(name).resolve()) if name.endswith(".py") else name for name in backends
-        ]
+        backends = [str(Path(str(own)).resolve()) if is_file(own) else own for own in backends]
     shard, shards = settings.shard or (1, 1)
     return Plan(
         secrets.randbelow(10**9) if settings.seed is None else settings.seed,

@@ -12,7 +12,7 @@ from tomlkit.items import Array, InlineTable, Table
 
 from ulpfuzz.campaign.results import free_name
 from ulpfuzz.findings.identity import message_of, nature
-from ulpfuzz.findings.known import Entry, Scope, Status, hardware_of, release_of
+from ulpfuzz.findings.known import Entry, Scope, Status, fingerprint, hardware_of, release_of
 from ulpfuzz.report import words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case, to_line, to_text
@@ -60,7 +60,8 @@ class KnownList:
     ) -> str:
         """Make one entry cover the rows of a group. Returns what was done.
 
-        `remarks` are a reason and a url. They replace an entry's own only if `amend` is set.
+        `remarks` are a reason and a url. They replace an entry's own only if `amend` is set, as
+        it is when the user has named the findings.
         """
         lead, amends = rows[0], dict(remarks) if amend else {}
         version = summary["backends"].get(lead["backend"], {}).get("version", "")
@@ -71,6 +72,8 @@ class KnownList:
             return "updated" if own and _update(own[1], fixed | amends) else "unchanged"
         case = load_case(run / lead["case"], max_elements=self._max_elements)
         facts = _facts(rows, case, version)
+        # Whoever names a finding accepts that one, and not what other backends do on its case.
+        facts["also_fails"] = None if amend else self._also_failing(run, rows) or None
         if own:
             entry, table = own
             facts = _widened(entry, facts, version) | {"case": self._stored(lead["id"], case)}
@@ -84,6 +87,14 @@ class KnownList:
                 return "updated" if _update(table, amends) else "unchanged"
         self._add(lead, facts | {"case": self._stored(lead["id"], case)}, remarks)
         return "added"
+
+    def _also_failing(self, run: Path, rows: Sequence[Record]) -> list[str]:
+        """Without these, replaying the accepted cases on every backend would bring news."""
+        found = []
+        for row in (row for row in rows if row.get("also_fails")):
+            case = load_case(run / row["case"], max_elements=self._max_elements)
+            found += [f"{fingerprint(case)} {failure}" for failure in row["also_fails"]]
+        return found
 
     def _stored(self, id: str, case: Case) -> str:
         text = to_line(case)
@@ -133,7 +144,10 @@ def _has_covered(entry: Entry, found: Record) -> bool:
 
 def _is_twin(entry: Entry, found: Record, facts: Record, case: Case) -> bool:
     """Whether an entry that the run did not have says the same."""
-    if entry.covers != (facts["covers"] or Scope.OUTPUT):
+    if (entry.covers, entry.base_fails) != (
+        facts["covers"] or Scope.OUTPUT,
+        bool(facts["base_fails"]),
+    ):
         return False
     if entry.covers == Scope.CASE:
         return (entry.backend, entry.case, entry.output) == (
@@ -162,6 +176,7 @@ def _facts(rows: Sequence[Record], case: Case, version: str) -> dict[str, Any]:
         **_ceilings(lead, case),
         **dict.fromkeys(("min_size", "max_failing", "max_share", "max_rate")),
         **({} if trait else _limits(rows)),
+        "base_fails": lead.get("base_fails") or None,
         "kernels": lead["kernels"] or None,
         "route": lead["route"],
         "storage": lead["storage"],
@@ -193,8 +208,8 @@ def _limits(rows: Sequence[Record]) -> dict[str, float]:
 
 def _widened(entry: Entry, facts: dict[str, Any], version: str) -> dict[str, Any]:
     """The keys of an entry that covers both what it did and these facts."""
-    facts = {"fixed": None, **facts}
-    for key in ("ops", "spoils"):
+    facts = {"fixed": None, **facts} | ({} if entry.base_fails else {"base_fails": None})
+    for key in ("ops", "spoils", "also_fails"):
         facts[key] = sorted({*getattr(entry, key), *(facts[key] or ())}) or None
     if list(Scope).index(entry.covers) > list(Scope).index(facts["covers"] or Scope.OUTPUT):
         del facts["covers"]

@@ -9,12 +9,13 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from ulpfuzz.backends import VARIANT_TRIGGERS
 from ulpfuzz.campaign.results import free_name
 from ulpfuzz.findings import causes
 from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.findings.known import Entry, Scope
 from ulpfuzz.oracle.verdict import KINDS, Verdict
-from ulpfuzz.shrinking.features import EARLIER_CALLS, VARIANT_TRIGGERS
+from ulpfuzz.shrinking.features import EARLIER_CALLS
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import from_json, load_case
 from ulpfuzz.strategies.errors import CaseError, UsageError, unknown
@@ -114,6 +115,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "storage": _optional_text,
     "hardware": _optional_text,
     "fixed": _flag,
+    "base_fails": _flag,
     "cause": lambda found: _one_of("cause", causes.NAMES, found),
     "subject": _text,
     "severity": lambda found: _one_of("severity", [grade.value for grade in Severity], found),
@@ -122,6 +124,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "message": _text,
     "ops": _texts,
     "spoils": _texts,
+    "also_fails": _texts,
     **dict.fromkeys(("min_size", "max_failing", "max_share", "max_rate"), _ceiling),
     "case": _text,
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ulpfuzz.backends import kernel_names, resolve
+from ulpfuzz.backends.definition import Choice, Definition
 from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, KINDS
 from ulpfuzz.strategies.case import MAX_ELEMENTS
@@ -16,6 +17,7 @@ from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.files import decode
 from ulpfuzz.workers.runner import MEMORY_GIB, TIMEOUT, Limits
 
+from .definitions import definitions_of, require_files
 from .folder import make_folder
 from .knownfile import SHIPPED
 from .tomlfile import TomlFile, plain_key, refuse
@@ -23,6 +25,9 @@ from .tomlfile import TomlFile, plain_key, refuse
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(ms|sec|s|min|m|h|d)\s*"
 _TABLE = "tool.ulpfuzz"
+
+Defined = Mapping[str, Definition]
+"""By their names in lower case."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Settings:
     ops: Sequence[str] | None = None
     dtypes: Sequence[str] | None = None
     largest: float = math.inf
-    backends: Sequence[str] | None = None
+    backends: Sequence[Choice] | None = None
     workers: int | None = None
     scheduler: str | None = None
     shard: tuple[int, int] | None = None
@@ -104,10 +109,20 @@ def _dtypes(found: object, folder: Path) -> list[str]:
     return names
 
 
-def _backends(found: object, folder: Path) -> list[str]:
+def _backends(found: object, folder: Path, defined: Defined | None = None) -> list[Choice]:
     names = [str(folder / name) if name.endswith(".py") else name for name in _names(found)]
-    resolve(names)
-    return names
+    return chosen(names, defined or {})
+
+
+def chosen(names: Sequence[str], defined: Defined) -> list[Choice]:
+    """With the row in place of each name that the settings define. Raises `UsageError`."""
+    choices = [defined.get(name.lower(), name) for name in names]
+    try:
+        resolve(choices)
+    except UsageError as error:
+        own = f". The settings define {', '.join(map(str, defined.values()))}" if defined else ""
+        raise UsageError(f"{error}{own}") from None
+    return choices
 
 
 def _kinds(found: object, folder: Path) -> list[str]:
@@ -161,6 +176,8 @@ _READERS: dict[str, Callable[[Any, Path], Any]] = {
 """Each takes a flag's or a file's value, and the folder that its paths start from."""
 _ONLY_RUN = ("time", "cases", "seed", "ops", "dtypes", "out")
 """Other commands have such flags too, but a file's value is meant for the nightly run."""
+_ONLY_FLAGS = ("ops", "doctor_check")
+"""They take only definitions from a file. An archive must not get a project's kernels unasked."""
 
 
 def _has_table(project: Path) -> bool:
@@ -190,14 +207,18 @@ def _find_config() -> Path | None:
     return None
 
 
-def _read(name: str, found: object, folder: Path, backends: Sequence[str]) -> Any:
+def _read(
+    name: str, found: object, folder: Path, values: Mapping[str, Any], defined: Defined
+) -> Any:
     """The kernel files among the backends name further ops."""
     if name == "ops":
-        return _ops(found, folder, kernel_names(backends))
-    return _READERS[name](found, folder)
+        return _ops(found, folder, kernel_names(values.get("backends", ())))
+    return (
+        _backends(found, folder, defined) if name == "backends" else _READERS[name](found, folder)
+    )
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> tuple[dict[str, Any], Defined]:
     file = TomlFile.read(path)
     values: dict[str, Any] = {}
     nested = "tool" in file.data or path.name == "pyproject.toml"
@@ -210,32 +231,50 @@ def _read_config(path: Path) -> dict[str, Any]:
         )
         if not isinstance(table, dict):
             raise refuse(table, f"a table, [{_TABLE}]")
+    defined: dict[str, Definition] = {}
+    for key in (key for key in table if plain_key(key) == "backend"):
+        with file.blaming(key, _TABLE if nested else ""):
+            if not isinstance(table[key], dict):
+                raise refuse(table[key], "tables such as [backend.NAME]; to run some, use backends")
+        defined |= definitions_of(file, f"{_TABLE}.{key}" if nested else key, table[key])
     for key, found in sorted(table.items(), key=lambda item: plain_key(item[0]) == "ops"):
+        if plain_key(key) == "backend":
+            continue
         with file.blaming(key, _TABLE if nested else ""):
             if (name := plain_key(key)) not in _READERS:
-                raise UsageError(unknown("setting", key, _READERS))
+                raise UsageError(unknown("setting", key, [*_READERS, "backend"]))
             if name in values:
                 raise UsageError("is set twice")
-            values[name] = _read(name, found, path.parent, values.get("backends", ()))
-    return values
+            values[name] = _read(name, found, path.parent, values, defined)
+    return values, defined
+
+
+def defined_here() -> Defined:
+    """The backends that the nearest settings file defines."""
+    return _read_config(path)[1] if (path := _find_config()) else {}
 
 
 def settings_for(command: str, flags: Mapping[str, Any], config: str | None) -> Settings:
     """`flags` has every shared flag that the command takes, as None if it was not given."""
     path = Path(config) if config else _find_config()
+    stored, defined = _read_config(path) if path else ({}, {})
     values = {
         name: value
-        for name, value in (_read_config(path) if path else {}).items()
-        if name in flags and (command == "run" or name not in _ONLY_RUN) and command != "ops"
+        for name, value in stored.items()
+        if name in flags and (command == "run" or name not in _ONLY_RUN)
+        if command not in _ONLY_FLAGS
     }
     given = {name: found for name, found in flags.items() if found is not None and found != []}
     if given.keys() & {"time", "cases"}:  # Either says how long the run is.
         values = {name: value for name, value in values.items() if name not in ("time", "cases")}
     for name, found in sorted(given.items(), key=lambda item: item[0] == "ops"):
         try:
-            values[name] = _read(name, found, Path(), values.get("backends", ()))
+            values[name] = _read(name, found, Path(), values, defined)
         except UsageError as error:
             raise UsageError(f"--{name.replace('_', '-')}: {error}") from None
+    for choice in values.get("backends", ()):
+        if isinstance(choice, Definition):
+            require_files(choice)
     return Settings(**values)
 
 

@@ -8,40 +8,23 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Backend, Program, Unsupported
-from ulpfuzz.backends.pytorch.backend import PyTorch
 from ulpfuzz.checking import Failure, check, gist
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import Axis, Trigger, features
+from ulpfuzz.shrinking.features import Trigger, features
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.workers.runner import Runner
 
-from . import inlining, script
+from . import script
 from .repro import Files
 from .script import ACTUAL, Control, Script
 
 _MOST_TRIES = 3
 _CYCLE = 7
 """A prime, so that rows of the usual lengths still differ."""
-_ROUTES = {
-    "dense": "ordinary tensors",
-    "to_mkldnn": "with to_mkldnn()",
-    "inputs": "weights as inputs",
-    "constants": "weights as initializers",
-}
-_LIBRARIES = {
-    "mkldnn": ("oneDNN", "aten"),
-    "nnpack": ("NNPACK", "aten"),
-    "cudnn": ("cuDNN", "aten-cuda"),
-    "miopen": ("MIOpen", "aten-cuda"),
-}
-"""Each with the backend that runs PyTorch's own kernels in its place."""
-_VARIANTS = {"jit": "eager", "optimiser": "not optimised"}
-"""Those that a script can switch to halfway. An instruction set is chosen once in a process."""
 
 
 def run_files(runner: Runner, files: Files, name: str, timeout: float) -> tuple[Verdict, str]:
@@ -70,21 +53,8 @@ def _paths(
         if (layout or storage) and feature.trigger in triggers:
             label = f"{'contiguous' if layout else 'dense'} {feature.subject}"
             yield label, backend, _program(runner, backend, feature.undone(), ran.route)
-    contrasts = any(trigger.axis == Axis.VARIANT for trigger in triggers)
-    if contrasts and backend.contrast and (switched := _VARIANTS.get(backend.contrast[0])):
-        variant = BUILT_IN[backend.contrast[1]]
-        yield switched, variant, _program(runner, variant, case, ran.route)
-    for route in backend.routes if any(trigger.name == "route" for trigger in triggers) else ():
-        if route != ran.route and route in _ROUTES and route != "dense":
-            yield _ROUTES[route], backend, _program(runner, backend, case, route)
-    if library := _LIBRARIES.get(backend.name.partition(":")[0]):
-        own = BUILT_IN[library[1]]
-        program = _program(runner, own, case, "")
-        if ran.route == "to_mkldnn":
-            yield _ROUTES["dense"], backend, program
-        yield f"without {library[0]}", own, program
-    if isinstance(backend, PyTorch) and backend.compiles:
-        yield "eager", backend, _eager(ran.program)
+    for own in backend.controls(ran.route, [trigger.name for trigger in triggers]):
+        yield own.label, own.settings, _program(runner, own.writer, case, own.route)
     if DTYPES[case.dtype].floating:
         for dtype in ("float64", "float32"):
             wider = DTYPES[dtype].precision > DTYPES[case.dtype].precision
@@ -92,17 +62,9 @@ def _paths(
                 yield dtype, backend, _in_dtype(runner, failure, dtype)
 
 
-def _eager(program: Program) -> Program:
-    return replace(program, source=inlining.undecorated(program.source))
-
-
 def _in_dtype(runner: Runner, failure: Failure, dtype: str) -> Program | None:
-    backend, wide = runner.backend, edits.with_dtype(failure.case, dtype)
-    if isinstance(backend, PyTorch):  # Its libraries and its compiler are left out.
-        writer = PyTorch(backend.name)
-        writer.device, writer.has_sparse_kernels = backend.device, backend.has_sparse_kernels
-        return _program(runner, writer, wide, "")
-    return _program(runner, backend, wide, failure.outcome.execution.route)
+    writer, route = runner.backend.plain(failure.outcome.execution.route)
+    return _program(runner, writer, edits.with_dtype(failure.case, dtype), route)
 
 
 def _candidates(
@@ -112,8 +74,7 @@ def _candidates(
         if program is None or not script.is_short(program) or failure.output not in program.source:
             continue
         controls = [Control(label, backend, program)]
-        # The tracker of `torch.compile` asks fuzzers for a baseline in float64.
-        if label == "eager" and isinstance(backend, PyTorch) and failure.comparison.worst:
+        if label == "eager" and backend.wants_baseline and failure.comparison.worst:
             floating = DTYPES[failure.case.dtype].floating and failure.case.dtype != "float64"
             if floating and (baseline := _in_dtype(runner, failure, "float64")):
                 yield [*controls, Control("float64", backend, baseline)]
@@ -180,7 +141,7 @@ def _best(
             continue
         text = script.written(backend, short, controls, settings=False)
         switches = any(control.backend.prelude != backend.prelude for control in controls)
-        spare = thorough and text != found.text and not switches
+        spare = thorough and text != found.text and not (switches or backend.needs_its_settings)
         bare = _run(runner, short, text, labels) if spare else None
         same = bare and (short.kind == Verdict.ERROR or bare.printed == found.printed)
         return bare if same else found

@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 
 from ulpfuzz.backends.base import Unsupported
-from ulpfuzz.checking import Failure, Outcome, check
+from ulpfuzz.checking import Failure, Outcome, check, failures
 from ulpfuzz.checking.batches import Rows
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.workers.execution import Execution
-from ulpfuzz.workers.runner import OutOfTime, Runner
+from ulpfuzz.workers.runner import SLOW_COMPILER, OutOfTime, Runner
 
 from .causes import LOW
 from .confirming import FLAKY_REPEATS, impatient
@@ -23,10 +23,11 @@ from .control import run_files, shown
 from .effect import at_larger_size
 from .finding import Finding, Witness
 from .harm import unmeasured_harm
+from .inheriting import with_base
 from .repro import Files, repro_files
 from .script import plain_script
 from .severity import severity
-from .standard import STANDARD, in_the_standard
+from .standard import in_the_standard
 from .triggers import variant_triggers
 
 MACHINE = "ULPFUZZ_MACHINE"
@@ -34,8 +35,6 @@ MACHINE = "ULPFUZZ_MACHINE"
 TOO_LARGE_TO_FLIP = 1 << 23
 _TOO_LARGE_TO_SHOW = 1 << 20
 _MOST_PRINTED = 20_000
-SLOW_COMPILER = 10
-"""The `slowness` from which one more config takes seconds."""
 
 
 def with_evidence(problem: Problem, finding: Finding, others: Sequence[Runner]) -> Finding:
@@ -47,8 +46,10 @@ def with_evidence(problem: Problem, finding: Finding, others: Sequence[Runner]) 
     brief = not example or (mild and runner.backend.compiles)
     if not brief:
         finding = with_variants(problem, finding)
+    if not (brief or finding.base):
+        finding = with_base(runner, finding, failure, compiling=True)
     finding = for_its_draft(runner, with_repro(runner, finding, failure), failure, mild, brief)
-    witnesses = [other for other in others if not (mild and other.backend.compiles)]
+    witnesses = [own for own in others if not mild or own.backend.slowness < SLOW_COMPILER]
     return with_context(runner, witnesses, finding, Judge(problem.case, problem.max_ulp))
 
 
@@ -83,16 +84,19 @@ def as_finding(
         shrunk,
         searched=triggers is not None,
         log=tuple(execution.log),
+        wording=runner.backend.draft_wording,
+        env=runner.backend.env,
         machine=os.environ.get(MACHINE) or platform.node(),
         script=plain_script(runner.backend, failure) if small and scripted else None,
     )
 
 
-def as_it_stands(runner: Runner, failure: Failure) -> Finding:
+def as_it_stands(runner: Runner, failure: Failure, base: str = "") -> Finding:
     """For a failure that there may be no time to examine. `repro_writer` gives its files."""
     return replace(
         as_finding(runner, failure, None, shrunk=False, scripted=False),
         examined=False,
+        base=base,
         harm=unmeasured_harm(failure, runner.traits),
     )
 
@@ -150,7 +154,7 @@ def with_tracker(runner: Runner, finding: Finding, failure: Failure) -> Finding:
     with suppress(OutOfTime):
         small = failure.case.work < _TOO_LARGE_TO_SHOW
         if small and in_the_standard(runner, failure, finding.cause):
-            return replace(finding, tracker=STANDARD)
+            return replace(finding, in_the_standard=True)
     return finding
 
 
@@ -178,30 +182,37 @@ def for_its_draft(
     return finding
 
 
+def _failing(runner: Runner, outcomes: Sequence[Outcome]) -> list[tuple[str, str, Verdict]]:
+    found = (own for outcome in outcomes for own in failures(outcome))
+    return [(runner.backend.name, own.output, own.kind) for own in found]
+
+
+def _witness(other: Runner, outcomes: Sequence[Outcome], finding: Finding) -> Witness:
+    seen = min((Failure(own, finding.output) for own in outcomes), key=lambda own: own.kind.rank)
+    values = []
+    if seen.comparison.worst:
+        indices = [element.index for element in finding.comparison.samples]
+        values = seen.outcome.execution.outputs[finding.output][0].flat[indices].tolist()
+    return Witness(other.backend.name, other.description.version, seen.kind, tuple(values))
+
+
 def with_context(
     runner: Runner, others: Sequence[Runner], finding: Finding, judge: Judge
 ) -> Finding:
-    """Add where the error lies, what the other backends give, and the environment."""
-    output, witnesses = finding.output, []
-    indices = [element.index for element in finding.comparison.samples]
+    """Add where the error lies, what else fails on the case, and the environment."""
+    output, witnesses, failing = finding.output, [], []
     with suppress(OutOfTime):
         finding = replace(finding, environment=runner.environment)
         if finding.case.size >= TOO_LARGE_TO_FLIP:
             return finding
-        for run in runner.execute(judge.case) if indices else ():
+        outcomes = check(runner, judge) if finding.comparison.samples else []
+        failing += [own for own in _failing(runner, outcomes) if own[1] != output]
+        for run in (outcome.execution for outcome in outcomes):
             if run.route == finding.route and output in run.outputs:
                 grid = judge.error_map(output, run.outputs[output][0], runner.traits)
                 finding = replace(finding, error_map=tuple(map(tuple, grid.tolist())))
         for other in others:
-            routes = [Failure(outcome, output) for outcome in check(other, judge)]
-            seen = min(routes, key=lambda route: route.kind.rank)
-            if seen.kind != Verdict.UNSUPPORTED:
-                values = (
-                    seen.outcome.execution.outputs[output][0].flat[indices].tolist()
-                    if seen.comparison.worst
-                    else ()
-                )
-                witnesses.append(
-                    Witness(other.backend.name, other.description.version, seen.kind, tuple(values))
-                )
-    return replace(finding, witnesses=tuple(witnesses))
+            witnesses.append(_witness(other, outcomes := check(other, judge), finding))
+            failing += _failing(other, outcomes) if other.backend.accountable else []
+    ran = tuple(own for own in witnesses if own.verdict != Verdict.UNSUPPORTED)
+    return replace(finding, witnesses=ran, also_fails=tuple(dict.fromkeys(map(" ".join, failing))))

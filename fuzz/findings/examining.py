@@ -11,15 +11,16 @@ from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.shrinking.shrinker import shrink
 from ulpfuzz.strategies import edits
-from ulpfuzz.workers.runner import OutOfTime, Runner
+from ulpfuzz.workers.runner import SLOW_COMPILER, OutOfTime, Runner
 
 from .causes import HIGH, SHARED, Diagnosis, diagnose, fits, vaguer
 from .causes.cause import Cause
 from .confirming import confirm, impatient
-from .evidence import SLOW_COMPILER, TOO_LARGE_TO_FLIP, as_finding, with_evidence
+from .evidence import TOO_LARGE_TO_FLIP, as_finding, with_evidence
 from .finding import Finding
 from .harm import with_harm
 from .identity import is_grave, is_trait, key
+from .inheriting import failing_base, with_base
 from .known import Entry
 from .severity import MOST_BITS, bits_lost, graded, may_be_regraded, merit, severity
 from .sites import neighbourhood, with_site
@@ -37,8 +38,17 @@ class Prior:
 
     findings: Sequence[Finding] = ()
     entries: Sequence[Entry] = ()
-    traits: frozenset[tuple[str, str]] = frozenset()
-    """The keys of the causes that have their example, in any op."""
+    traits: frozenset[tuple[bool, str, str]] = frozenset()
+    """The causes that have their example in any op: whether the base shares it, and the key."""
+
+    def beside(self, base: str) -> "Prior":
+        """A fault of the backend's own explains none that its base has too, and the reverse."""
+        return replace(
+            self, findings=[old for old in self.findings if bool(old.base) == bool(base)]
+        )
+
+    def has_trait(self, cause: Cause, base: str) -> bool:
+        return (bool(base), *cause.key) in self.traits
 
 
 @dataclass(frozen=True)
@@ -61,14 +71,15 @@ def examine(
     Raises `OutOfTime` only before shrinking has begun.
     """
     grave, backend = is_grave(failure, runner.traits), runner.backend.name
-    alike = (entry for entry in prior.entries if entry.resembles(failure, backend, grave))
+    prior = prior.beside(base := failing_base(runner, failure))
+    alike = (entry for entry in prior.entries if entry.resembles(failure, backend, base, grave))
     exceeded = [entry for entry in alike if entry.exceeded_by(failure)]
     earlier = [old for old in prior.findings if old.output == failure.output]
     as_it_stands = Problem(runner, failure, max_ulp)
     if not exceeded and (old := _repeated(runner, failure, prior, grave, seconds != 0)):
         return Examined(old, as_it_stands)
     diagnosis, harm = diagnose(runner, failure), ""
-    if diagnosis.cause and diagnosis.cause.key in prior.traits:
+    if diagnosis.cause and prior.has_trait(diagnosis.cause, base):
         finding = described(as_it_stands, diagnosis, shrunk=False, search=False)
         if is_trait(finding):
             return Examined(finding, as_it_stands)
@@ -115,7 +126,9 @@ def _repeated(
             return old
         if old.cause is None:
             continue
-        finished = old.shrunk or not shrinks or (is_trait(old) and old.cause.key in prior.traits)
+        finished = (
+            old.shrunk or not shrinks or (is_trait(old) and prior.has_trait(old.cause, old.base))
+        )
         milder = severity(old) != HIGH and (grave or failure.kind.rank < old.kind.rank)
         if finished and not milder and fits(runner, failure, old.cause):
             return old
@@ -201,7 +214,13 @@ def shrunk(
                 # Or a glaring failure would shrink into this slight one.
                 problem.still_glaring = max(problem.still_glaring, 4 * old.comparison.excess)
         keeps = _keeping(runner, problem.best, cause, earlier)
-        problem.keeps = lambda new: all(own.exceeded_by(new) for own in exceeded) and keeps(new)
+        # A fault of the backend's own must not slide into one that its base has too.
+        own = bool(runner.backend.bases) and not failing_base(runner, problem.best)
+        problem.keeps = lambda new: (
+            all(entry.exceeded_by(new) for entry in exceeded)
+            and keeps(new)
+            and not (own and failing_base(runner, new))
+        )
         whole = shrink(problem, seconds)
         # On the small case an experiment may work at last, or may name fewer tensors.
         if not (cause and cause.example):
@@ -230,4 +249,4 @@ def described(
         edges=tuple(found),
         harm=harm,
     )
-    return with_harm(problem.runner, finding, problem.best)
+    return with_harm(problem.runner, with_base(problem.runner, finding, problem.best), problem.best)

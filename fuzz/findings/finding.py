@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ulpfuzz.backends.base import Wording
 from ulpfuzz.checking import GLARING, Failure
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.shrinking.edges import Edge
@@ -47,6 +48,8 @@ class Finding:
     reproduced: bool | None = None
     """Whether `repro.py` failed in a fresh process. None if it was not run."""
     witnesses: tuple[Witness, ...] = ()
+    also_fails: tuple[str, ...] = ()
+    """Each other backend and output that fails on its case, with the verdict."""
     error_map: tuple[tuple[float, ...], ...] = ()
     """See `Judge.error_map`."""
     log: tuple[str, ...] = ()
@@ -74,8 +77,18 @@ class Finding:
     effect: Effect | None = None
     harm: str = ""
     """What it does to ordinary values, if that makes it `high` whatever its own case shows."""
-    tracker: str = ""
-    """The project whose fault it is, where that is not the backend's."""
+    in_the_standard: bool = False
+    """Whether the fault is written into the operator's definition, and is not the backend's."""
+    base: str = ""
+    """The backend on which this one is built, if that fails in the same way on the CPU."""
+    wording: Wording = field(default_factory=Wording)
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The environment variables that may have chosen its kernel."""
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """The backends whose entries may cover it."""
+        return (self.backend, self.base) if self.base else (self.backend,)
 
     @property
     def place(self) -> tuple[str, str, str]:

@@ -123,6 +123,9 @@ def evident_harm(failure: Failure, traits: frozenset[str]) -> str:
     masked = lowest_mask(case) == -math.inf
     if not (masked or not math.isfinite(worst.actual)) or not is_ordinary(case):
         return ""
+    forward, _ = failure.outcome.execution.outputs.get("output", (np.zeros(0), ""))
+    if not (masked or failure.output == "output" or np.isfinite(forward).all()):
+        return ""  # Where the result itself overflows, nobody needs its gradient.
     damage = _damage(failure, traits)
     if masked and damage.gross:
         return f"it {damage} beside a mask"

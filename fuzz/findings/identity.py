@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from ulpfuzz.backends import VARIANT_TRIGGERS
 from ulpfuzz.checking import Failure, gist
 from ulpfuzz.oracle.grading import is_ordinary
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import EARLIER_CALLS, VARIANT_TRIGGERS, Axis, features
+from ulpfuzz.shrinking.features import EARLIER_CALLS, Axis, features
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import DTYPES
 
@@ -68,6 +69,8 @@ class Signature(NamedTuple):
     width: str
     grave: bool
     """Whether it does great harm on values that a real model could have."""
+    base: str
+    """A base of the backend that fails in the same way."""
     paths: frozenset[str]
 
 
@@ -79,7 +82,7 @@ def is_grave(failure: Failure, traits: frozenset[str]) -> bool:
     return failure.kind == Verdict.IMPRECISE and is_ruined(failure, traits)
 
 
-def signature(backend: str, failure: Failure, traits: frozenset[str]) -> Signature:
+def signature(backend: str, failure: Failure, traits: frozenset[str], base: str = "") -> Signature:
     case, comparison, kind = failure.case, failure.comparison, failure.kind
     dtype, grave = DTYPES[case.dtype], is_grave(failure, traits)
     width = "16-bit" if dtype.narrow else dtype.name if dtype.floating else "integer"
@@ -91,7 +94,7 @@ def signature(backend: str, failure: Failure, traits: frozenset[str]) -> Signatu
     # Nearly every drawn graph is one of a kind, and what is mild in it comes from its ops.
     op = CHAIN if case.spec.graph and not (case.traced or (grave and not anywhere)) else case.op
     output = failure.output if op != CHAIN else failure.output.partition("_")[0]
-    return Signature(backend, op, output, kind, symptom, width, grave, taken)
+    return Signature(backend, op, output, kind, symptom, width, grave, base, taken)
 
 
 def nature(
@@ -123,8 +126,12 @@ def nature_of(finding: Finding) -> tuple[str, ...]:
     return nature(finding.kind, message, triggers, cause, finding.subject)
 
 
+def _shared(finding: Finding) -> list[str]:
+    return ["like its base"] if finding.base else []
+
+
 def key(finding: Finding) -> tuple[str, ...]:
-    return *finding.place, *nature_of(finding)
+    return *finding.place, *nature_of(finding), *_shared(finding)
 
 
 def label(finding: Finding) -> str:
@@ -146,4 +153,4 @@ def is_trait(finding: Finding) -> bool:
 
 def group(finding: Finding) -> str:
     kernel = "" if is_trait(finding) else kernel_of(finding.case.op, finding.kind)
-    return " ".join(filter(None, (finding.backend, kernel, *nature_of(finding))))
+    return " ".join(filter(None, (finding.backend, kernel, *nature_of(finding), *_shared(finding))))

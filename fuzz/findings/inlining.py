@@ -37,7 +37,8 @@ def _modules(code: Iterable[ast.stmt]) -> set[str]:
 
 
 def _is_setting(statement: ast.stmt, modules: set[str]) -> bool:
-    return not isinstance(statement, _IMPORTS) and bool(_written(statement) & modules)
+    """A backend's `setup` is one, although its result is seldom read."""
+    return not isinstance(statement, _IMPORTS) and bool(_written(statement) & {*modules, "setup"})
 
 
 def _assigned(statement: ast.stmt) -> tuple[str, ast.expr] | None:
@@ -163,11 +164,6 @@ def flattened(source: str, arguments: Mapping[str, str], output: str) -> Code:
     return _needed(_without_wrappers(code), output)
 
 
-def undecorated(source: str) -> str:
-    """The program without its compiler."""
-    return "\n".join(line for line in source.split("\n") if not line.startswith("@"))
-
-
 def without_settings(code: Code) -> Code:
     modules = _modules(code)
     return [statement for statement in code if not _is_setting(statement, modules)]
@@ -176,7 +172,7 @@ def without_settings(code: Code) -> Code:
 def split(code: Code) -> tuple[Code, Code]:
     """The imports and settings, and the rest."""
     modules = _modules(code)
-    first = [statement for statement in code if _written(statement) & modules]
+    first = [statement for statement in code if _written(statement) & {*modules, "setup"}]
     return first, [statement for statement in code if statement not in first]
 
 

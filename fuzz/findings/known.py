@@ -1,5 +1,6 @@
 """Accepted faults: which findings an entry covers, and which are worse than it allows."""
 
+import hashlib
 import math
 import re
 from dataclasses import dataclass, replace
@@ -9,11 +10,13 @@ from functools import cache, lru_cache
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from ulpfuzz.backends import VARIANT_TRIGGERS
 from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.grading import lowest_mask
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.shrinking.features import VARIANT_TRIGGERS, Axis, features
+from ulpfuzz.shrinking.features import Axis, features
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.casefile import to_line
 from ulpfuzz.strategies.dtypes import DTYPES
 
 from .causes import HIGH
@@ -65,6 +68,11 @@ def scope_of(finding: Finding) -> Scope:
     return Scope.KERNEL if finding.searched else Scope.OUTPUT if finding.examined else Scope.CASE
 
 
+@lru_cache(16)
+def fingerprint(case: Case) -> str:
+    return hashlib.sha1(to_line(case).encode()).hexdigest()[:10]
+
+
 @cache
 def release_of(version: str) -> Version | None:
     """Of a backend's version text, such as "torch 2.13.0+cpu, AVX2". A kernel file has none."""
@@ -111,6 +119,7 @@ class Entry:
     covers: Scope = Scope.OUTPUT
     ops: tuple[str, ...] = ()
     spoils: tuple[str, ...] = ()
+    also_fails: tuple[str, ...] = ()
     cause: str = ""
     subject: str = ""
     message: str = ""
@@ -126,6 +135,7 @@ class Entry:
     storage: str = ""
     hardware: str = ""
     fixed: bool = False
+    base_fails: bool = False
     case: Case | None = None
     shipped: bool = False
     shrunk: bool = True
@@ -150,6 +160,7 @@ class Entry:
             route=finding.route,
             storage=finding.storage,
             hardware=hardware_of(finding.version),
+            base_fails=bool(finding.base),
             case=finding.case,
             shrunk=finding.shrunk,
         )
@@ -178,11 +189,19 @@ class Entry:
             return kernel_of(op, self.kind) == kernel_of(self.op, self.kind)
         return self.covers == Scope.TRAIT or (op == self.op and output in (None, self.output))
 
+    def bears_on(self, backend: str, base: str, op: str, output: str | None = None) -> bool:
+        """As `reaches`, for a failure that the backend may share with a `base`."""
+        own = self.reaches(backend, op, output) and (bool(base) or not self.base_fails)
+        return own or (bool(base) and self.reaches(base, op, output))
+
+    def is_in_place_of(self, finding: Finding) -> bool:
+        return self.reaches(*finding.place) and (self.op, self.output) == finding.place[1:]
+
     def is_case_of(self, finding: Finding) -> bool:
         return (self.case, self.output) == (finding.case, finding.output)
 
     def is_fault_of(self, finding: Finding) -> bool:
-        if not self.reaches(*finding.place):
+        if not self.bears_on(finding.backend, finding.base, *finding.place[1:]):
             return False
         if self.is_case_of(finding) and (self.covers == Scope.CASE or not self.shown):
             return True
@@ -196,6 +215,12 @@ class Entry:
         if self.covers != Scope.OUTPUT or self.shown:
             return self.covers != Scope.CASE and own == nature_of(finding)
         return self._describes(finding)
+
+    def lists(self, finding: Finding) -> bool:
+        """Whether the accepted run had reported this very failure beside one of its findings."""
+        failure = f" {finding.backend} {finding.output} {finding.comparison.judged}"
+        alike = [own for own in self.also_fails if own.endswith(failure) and not self.fixed]
+        return bool(alike) and fingerprint(finding.case) + failure in alike
 
     def _describes(self, finding: Finding) -> bool:
         """Going by its kind and its triggers, which may have been written by hand."""
@@ -211,13 +236,14 @@ class Entry:
             return firm <= own and all(key in theirs or "=" not in key for key in own)
         return own - _DATA == theirs - _DATA and (bool(own - _DATA) or theirs <= own)
 
-    def resembles(self, failure: Failure | Finding, backend: str, grave: bool) -> bool:
+    def resembles(self, failure: Failure | Finding, backend: str, base: str, grave: bool) -> bool:
         """Whether a failure that has not been examined has all that this fault needs."""
         case, comparison = failure.case, failure.comparison
-        if not self.reaches(backend, case.op, failure.output) or (grave and not self.high):
+        if not self.bears_on(backend, base, case.op, failure.output) or (grave and not self.high):
             return False
         if self.covers == Scope.TRAIT:
             seen = case.op in (self.op, *self.ops) and comparison.worst is not None
+            seen &= DTYPES[case.dtype].narrow or "dtype=16-bit" not in self.triggers
             return seen and (self.kind == Verdict.ADVISORY) == (failure.kind == Verdict.ADVISORY)
         message = message_of(failure.kind, comparison.problem)
         symptoms = (
@@ -263,6 +289,8 @@ class Entry:
         return ""
 
     def _worsened(self, finding: Finding) -> str:
+        if self.base_fails and not finding.base:
+            return "it was accepted as a fault of its base, which now passes"
         # Other values move an error by any factor, so the ceiling holds only for its own case.
         if self.case is None or self.is_case_of(finding):
             return self._above_the_ceiling(finding)

@@ -20,6 +20,7 @@ from .confirming import FLAKY_REPEATS, in_a_fresh_worker
 from .evidence import as_finding, repro_writer, with_context, with_evidence, with_tracker
 from .finding import Finding
 from .harm import with_harm
+from .inheriting import with_base
 from .known import Entry, Scope, Standing, Status, hardware_of
 from .severity import graded, severity
 
@@ -31,7 +32,9 @@ def recheck(
     failure = _replayed(entry, runner, max_ulp)
     if isinstance(failure, Standing):
         return failure
-    finding = _as_stored(entry, runner, failure)
+    finding = with_base(
+        runner, _as_stored(entry, runner, failure), failure, compiling=entry.base_fails
+    )
     others = [other for other in runners if other is not runner]
     if not entry.reason or entry.status_of(finding).status.news:
         finding = with_harm(runner, finding, failure)

@@ -1,6 +1,7 @@
 """The short script of a draft: the worker's program, written out flat beside its controls."""
 
 import ast
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ _SHORTER = (
 )
 """A tensor that is built from a list needs no array in between, nor its default dtype."""
 _CRASH_LOOPS = 100
+_EARLY = ("os.environ.update(", "sys.modules[")
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,13 @@ def _tidied(lines: list[str]) -> str:
     imports = [line for line in lines if line.startswith(("import ", "from "))]
     wanted = [line for line in imports if line.split()[-1].partition(".")[0] in used]
     body = [line for line in lines if line not in imports]
-    return re.sub(r"\n{3,}", "\n\n", "\n".join([*dict.fromkeys(wanted), "", *body])) + "\n"
+    # What a framework reads while it is imported must be set before that.
+    first = list(itertools.takewhile(lambda line: line.startswith(_EARLY), filter(None, body)))
+    early = [line for line in wanted if first and line in ("import os", "import sys")]
+    rest = [line for line in wanted if line not in early]
+    body = [line for line in body if line not in first]
+    parts = [*dict.fromkeys(early), *first, *dict.fromkeys(rest), "", *body]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(parts)) + "\n"
 
 
 def _as_loop(head: str, code: inlining.Code, last: str) -> str:

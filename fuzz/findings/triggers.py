@@ -47,7 +47,7 @@ def variant_triggers(problem: Problem) -> tuple[Trigger, ...]:
     runner, route = problem.runner, problem.best.outcome.execution.route
     if not runner.backend.contrast or (variant := runner.contrast()) is None:
         return ()
-    name, without = runner.backend.contrast
+    name, without = runner.backend.contrast.trigger, runner.backend.contrast.row.name
     outcomes = check(variant, Judge(replace(problem.case, route=route or None), problem.max_ulp))
     gone = all(problem.gone(Failure(outcome, problem.best.output)) for outcome in outcomes)
     return (Trigger(Axis.VARIANT, name, detail=f"gone on {without}"),) * gone

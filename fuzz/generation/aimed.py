@@ -10,6 +10,7 @@ from .stream import Cell, Stream
 
 _EXTRA_TURNS = 1
 """For an op whose sizes choose among many kernels."""
+_TRIES = 24
 _VALUE_SETS = 2
 """A library's faults depend on the geometry far more than on the values."""
 
@@ -34,5 +35,10 @@ class Aimed:
         while True:
             backend = rng.choice(self._turns)
             cell = stream.cell(rng, self._inside[backend])
-            for case in stream.variants(rng, cell, self._inside[backend], self._aims[backend]):
+            aim = self._aims[backend]
+            for _ in range(_TRIES):
+                drawn = stream.variants(rng, cell, self._inside[backend], aim)
+                if cases := list(filter(None, map(aim.fit, drawn))):
+                    break
+            for case in cases or [stream.draw(rng, cell, aim=aim)]:
                 yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)

@@ -30,6 +30,7 @@ _ERROR_FIELD = re.compile(
 )
 _BOOKKEEPING = re.compile(
     r"cudnn(Backend)?(Create|Destroy|Set|Get|Find|Init|Finalize|Derive|Query|Transform|\w*Version)"
+    r"|cudnnGraphLibraryConfigInit"
 )
 _CONVOLUTIONS = {
     "cudnnConvolutionForward": ("xDesc", "wDesc", "yDesc"),
@@ -113,6 +114,8 @@ def read_api(fields: Fields) -> Iterator[Reading]:
     function = block["function"]
     if _BOOKKEEPING.match(function):
         return
+    advice = "run PyTorch with TORCH_CUDNN_V8_API_DISABLED=1 to log calls that do"
+    insist(function != "cudnnBackendExecute", f"{function} does not show its problem; {advice}")
     insist(function in _CONVOLUTIONS, f"{function} is not one of {', '.join(_CONVOLUTIONS)}")
     for name, only in (("alpha", "1"), ("beta", "0")):
         found = block.values.get(name, only)

@@ -12,11 +12,11 @@ from ulpfuzz.arithmetic.exact import Exact
 from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.arithmetic.rounding import Rounding
 from ulpfuzz.arithmetic.steps import stored, undefined_unless_finite
-from ulpfuzz.arithmetic.traits import OWN_KERNEL, TYPICAL
+from ulpfuzz.arithmetic.traits import OF_FLOAT8, OWN_KERNEL, TYPICAL
 from ulpfuzz.arithmetic.typical import Typical
 from ulpfuzz.reference import backward_of, forward_of
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, DType, Shape
+from ulpfuzz.strategies.dtypes import DTYPES, FLOAT8, DType, Shape
 from ulpfuzz.strategies.tensor import Tensor
 
 from .derivatives import derivatives
@@ -38,7 +38,9 @@ def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -
     dtype = working_dtype(case)
     if dtype.floating:
         model = Typical if TYPICAL in traits else Rounding
-        return model(dtype, {*traits, *case.traits, *[OWN_KERNEL] * case.traced}, ceiling)
+        switches = {OWN_KERNEL} if case.traced else set()
+        switches |= {OF_FLOAT8 for tensor in case.inputs.values() if tensor.dtype in FLOAT8}
+        return model(dtype, {*traits, *case.traits, *switches}, ceiling)
     scalars = [abs(value) for value in case.params.values() if type(value) is int]
     return Exact(dtype, max([*scalars, *(tensor.magnitude for tensor in case.inputs.values())]))
 

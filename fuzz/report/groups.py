@@ -11,7 +11,7 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from . import words
 from .summary import Record, fails
 
-NEWS = "to look at"
+NEWS, INHERITED = "to look at", "in which the base fails too"
 _NAMED = 8
 UNEXAMINED = (
     "There was no time to examine these failures, so they are neither confirmed nor shrunk."
@@ -75,6 +75,10 @@ class Section:
     groups: Sequence[Group]
 
     @property
+    def news(self) -> bool:
+        return self.title in (NEWS, INHERITED)
+
+    @property
     def rows(self) -> list[Group]:
         return [group for group in self.groups if group.first.get("examined", True)]
 
@@ -98,7 +102,7 @@ class Section:
         parts = [", ".join(f"{counts[grade]} {grade}" for grade in Severity if counts[grade])]
         if left := len(self.groups) - len(self.rows):
             parts.append(f"{left} not examined")
-        return f"{text} ({'; '.join(filter(None, parts))})" if self.title == NEWS else text
+        return f"{text} ({'; '.join(filter(None, parts))})" if self.news else text
 
 
 def sections(summary: Record) -> list[Section]:
@@ -106,6 +110,7 @@ def sections(summary: Record) -> list[Section]:
     found: defaultdict[str, defaultdict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for finding in summary["findings"]:
         title = NEWS if Status(finding["status"]).news else finding["status"]
+        title = INHERITED if title == NEWS and finding.get("base_fails") else title
         found[title][finding.get("group", finding["id"])].append(finding)
     return [Section(title, [*map(Group, own.values())]) for title, own in found.items()]
 

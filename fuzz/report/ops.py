@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from ulpfuzz.backends import BUILT_IN
+
 from .markdown import table
 from .summary import Record
 
@@ -10,7 +12,6 @@ LEGEND = (
     " come the storages for which it ran a sparse kernel; others take the dense fallback."
     " (c) marks an op that ulpfuzz composes from several of the framework's."
 )
-_FRAMEWORKS = {"jax": "JAX", "onnxruntime": "ONNX Runtime", "tensorflow": "TensorFlow"}
 
 
 def _short(dtype: str) -> str:
@@ -33,7 +34,7 @@ def rows(measured: Record, ops: Sequence[str]) -> list[list[str]]:
 def frameworks(measured: Record, op: str) -> set[str]:
     """Those that have a kernel of their own for the op."""
     own = (name for name, found in measured["ops"][op].items() if not found["composed"])
-    return {_FRAMEWORKS.get(name.partition(":")[0], "PyTorch") for name in own}
+    return {BUILT_IN[name].wording.framework for name in own}
 
 
 def document(measured: Record) -> str:

@@ -47,6 +47,8 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "harm": finding.harm or None,
         "covers": scope_of(finding),
         "examined": finding.examined,
+        "base_fails": bool(finding.base),
+        "env": dict(finding.env),
         "call": words.call(case),
         "inputs": {name: words.tensor(tensor) for name, tensor in case.tensors.items()},
         "elements": case.size,
@@ -58,6 +60,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "shrunk": finding.shrunk,
         "reproduced": finding.reproduced,
         "others": {witness.backend: witness.verdict for witness in finding.witnesses},
+        "also_fails": finding.also_fails,
         "problem": finding.comparison.problem,
         "machine": finding.machine,
         "networks": finding.networks,
@@ -154,6 +157,7 @@ def gravity(finding: Record) -> tuple[object, ...]:
     harm = grade, not finding.get("examined", True), unshrunk, kind.rank, not finding["cause"]
     return (
         not status.news and list(Status).index(status),
+        finding.get("base_fails", False),
         *harm,
         len(finding["triggers"]),
         finding["id"],

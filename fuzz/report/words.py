@@ -83,6 +83,7 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
         notes += [f"in the shipped list as {id}" for id in filter(None, [finding.get("shipped")])]
         notes += ["composed by ulpfuzz from several ops"] * finding["composed"]
         notes += [f"on a config of {name}" for name in finding.get("networks", ())]
+        notes += ["its base fails too, on the CPU"] * finding.get("base_fails", False)
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
         if not finding.get("examined", True):

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.backends import VARIANT_TRIGGERS
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -38,9 +38,6 @@ class Axis(Enum):
     """Size or values, which trade against each other."""
     VARIANT = auto()
     """An optimiser or instruction set. It depends too much on the machine to name a fault."""
-
-
-VARIANT_TRIGGERS = frozenset(b.contrast[0] for b in BUILT_IN.values() if b.contrast)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ulpfuzz.backends.own.calling import signature_of
 from ulpfuzz.backends.own.serving import Served
 from ulpfuzz.backends.own.subject import Subject
 from ulpfuzz.strategies.errors import UsageError
@@ -29,7 +30,7 @@ def _callers_names() -> dict[str, object]:
 def _matches(subject: Subject, grad_outputs: Sequence[Any] | None, owner: object) -> None:
     __tracebackhide__ = True  # pytest then shows the user's own line.
     served, names = Served(subject), _callers_names()
-    with torch.random.fork_rng(devices=served.devices):
+    with served.keeping_random_states():
         match(served, grad_outputs)
         if seconds := plugin.seconds():
             search(served, seconds, None, None, names, owner)
@@ -47,9 +48,14 @@ def assert_matches(
 
     Raises `Mismatch` if one is beyond what rounding explains or an input has changed, and
     `UsageError` if nothing could be judged. `grad_outputs` replaces the seeded upstream gradients.
+    `traits` is as for `Kernel`, unless the reference has a parameter of that name.
     """
     __tracebackhide__ = True
-    _matches(Subject(kernel, reference, args, kwargs, like_eager=True), grad_outputs, None)
+    signature = signature_of(reference)
+    own = signature is not None and "traits" in signature.parameters
+    traits = None if own else kwargs.pop("traits", None)
+    subject = Subject(kernel, reference, args, kwargs, like_eager=True, traits=traits)
+    _matches(subject, grad_outputs, None)
 
 
 class Kernel:
@@ -114,5 +120,5 @@ class Kernel:
         Raises `Mismatch`, shrunk within the constraints, and `UsageError` if nothing was compared.
         """
         __tracebackhide__ = True
-        with torch.random.fork_rng(devices=self._served.devices):
+        with self._served.keeping_random_states():
             return search(self._served, seconds, cases, seed, _callers_names(), self)

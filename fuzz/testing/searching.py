@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from random import Random
 
+from ulpfuzz.backends import gpu
 from ulpfuzz.backends.own import compiling
 from ulpfuzz.backends.own.serving import Served
 from ulpfuzz.checking import Failure, check, failures
@@ -48,6 +49,8 @@ def _explained(
 ) -> Mismatch:
     runner.deadline = runner.clock() + _EXAMINING_SECONDS
     best, finding = failure, as_finding(runner, failure, None, shrunk=False)
+    if gpu.is_device_error(failure.comparison.problem):  # Nothing can run on the device any more.
+        return mismatch([failure.comparison.problem, *case_lines(best.case, (), [])], best, None)
     with suppress(OutOfTime):  # There is no fresh worker to confirm it in.
         if examined := examine(runner, failure, Prior(), None, _SHRINK_SECONDS, confirmed=True):
             best, finding = examined.problem.best, examined.finding

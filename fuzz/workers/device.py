@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ulpfuzz.backends.definition import Choice
+
 from .runner import Limits
 from .starting import available
 
@@ -13,12 +15,17 @@ _WORKER_BYTES = 1 << 30
 _UNKNOWN_MEMORY_SEARCHERS = 2
 
 
-def fit_to_gpu(searchers: int, names: Sequence[str] | None, limits: Limits) -> int:
+def gpu_driver() -> str:
+    """The file by which a GPU's driver shows itself, if there is one."""
+    return next((file for file in _DRIVER_FILES if Path(file).exists()), "")
+
+
+def fit_to_gpu(searchers: int, names: Sequence[Choice] | None, limits: Limits) -> int:
     """That many searchers, or as many as the GPU's free memory allows. Raises as `available` does.
 
     Each searcher has a worker for each GPU backend, and one more while it runs a repro.
     """
-    if searchers == 1 or not any(Path(file).exists() for file in _DRIVER_FILES):
+    if searchers == 1 or not gpu_driver():
         return searchers
     with available(names, limits) as runners:
         on_gpu = [runner.description for runner in runners if runner.description.gpu]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from ulpfuzz.backends import BUILT_IN
+from ulpfuzz.backends import SAMPLER
 from ulpfuzz.backends.base import Backend, Description, Unsupported
 from ulpfuzz.oracle.runs import Run
 from ulpfuzz.strategies.case import Case
@@ -40,7 +40,7 @@ class GraphSampler:
     def sample(
         self, case: Case, traits: frozenset[str], numbers: Sequence[int], seconds: float
     ) -> list[Run]:
-        backend = BUILT_IN["aten"]
+        backend = SAMPLER
         with suppress(Unsupported, WorkerDied, WorkerTimedOut):
             program = next(backend.programs(plain := _plain(case), "", Description()))
             if self._worker is None or not self._worker.alive:

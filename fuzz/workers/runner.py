@@ -24,6 +24,8 @@ from .reference import Reference
 
 TIMEOUT = 5.0
 MEMORY_GIB = 8.0
+SLOW_COMPILER = 10
+"""The `slowness` from which one more config takes seconds."""
 _START_TIMEOUT = 300
 _ENVIRONMENT_TIMEOUT = 30
 _SECONDS_PER_STEP = 5e-6
@@ -82,11 +84,13 @@ class Runner:
         server: ForkServer,
         limits: Limits,
         graphs: GraphSampler | None = None,
+        related: "Callable[[Backend], Runner] | None" = None,
     ) -> None:
+        """`related` starts a runner for another backend, in the same interpreter."""
         self.backend, self._server, self._limits, self._graphs = backend, server, limits, graphs
         self._worker: Worker | None = None
         self._history = History()
-        self._contrast: Runner | None = None
+        self._related, self._kin = related, dict[str, Runner]()
         self._start_memory, self._has_late_modules = 0, False
         self.clock: Clock = time.monotonic
         self.deadline = float("inf")
@@ -169,17 +173,25 @@ class Runner:
             raise OutOfTime
         return runs
 
-    def contrast(self) -> "Runner | None":
-        """For the backend's `contrast` variant, if it has one that works here."""
-        if self._contrast is None and self.backend.contrast:
-            self._contrast = Runner(
-                BUILT_IN[self.backend.contrast[1]], self._server, self._limits, self._graphs
-            )
-        if self._contrast is None or self._contrast.description.missing:
+    def _beside(self, backend: Backend) -> "Runner | None":
+        """Its runner, on this one's clock, if it works here."""
+        if self._related is None:
             return None
-        self._contrast.clock, self._contrast.deadline = self.clock, self.deadline
-        self._contrast.patience = self.patience
-        return self._contrast
+        if backend.name not in self._kin:
+            self._kin[backend.name] = self._related(backend)
+        other = self._kin[backend.name]
+        other.clock, other.deadline, other.patience = self.clock, self.deadline, self.patience
+        return None if other.description.missing else other
+
+    def contrast(self) -> "Runner | None":
+        contrast = self.backend.contrast
+        return self._beside(type(self.backend)(contrast.row)) if contrast else None
+
+    def bases(self, compiling: bool) -> "list[Runner]":
+        """One that takes seconds for a config counts only if `compiling` is allowed."""
+        backends = [BUILT_IN[name] for name in self.backend.bases]
+        quick = (own for own in backends if compiling or own.slowness < SLOW_COMPILER)
+        return list(filter(None, map(self._beside, quick)))
 
     @property
     def environment(self) -> str:
@@ -435,9 +447,8 @@ class Runner:
         if run.verdict is not None:
             return run
         if not (proven := self.backend.proven(case, run.outputs, run.kernels, run.log)):
-            return Execution(
-                run.route, Verdict.UNSUPPORTED, f"{self.backend.name} did not compute it"
-            )
+            why = self.backend.unproven or f"{self.backend.name} did not compute it"
+            return Execution(run.route, Verdict.UNSUPPORTED, why)
         kernels = tuple(dict.fromkeys(run.kernels))
         if (len(proven), kernels) == (len(run.outputs), run.kernels):
             return run

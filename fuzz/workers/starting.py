@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from ulpfuzz.backends import DEFAULT, resolve
 from ulpfuzz.backends.base import Backend
+from ulpfuzz.backends.definition import Choice
 
 from .graphs import GraphSampler
 from .process import ForkServer, InternalError
@@ -17,20 +19,23 @@ def started(
     backends: Sequence[Backend], limits: Limits, python: str | None = None
 ) -> Iterator[list[Runner]]:
     """A runner for each backend, present or not. Backends of one framework share its import."""
-    servers: dict[tuple[str, ...], ForkServer] = {}
-    runners = []
+    servers: dict[object, ForkServer] = {}
+    runners: list[Runner] = []
 
     def server_for(backend: Backend, interpreter: str = sys.executable) -> ForkServer:
-        if (key := (interpreter, *backend.modules)) not in servers:
-            servers[key] = ForkServer(backend.modules, interpreter, **backend.import_environment)
+        variables = backend.import_environment
+        if (key := (interpreter, backend.modules, *variables.items())) not in servers:
+            servers[key] = ForkServer(backend.modules, interpreter, **variables)
         return servers[key]
+
+    def runner_for(interpreter: str, backend: Backend) -> Runner:
+        related = partial(runner_for, interpreter)
+        runners.append(Runner(backend, server_for(backend, interpreter), limits, graphs, related))
+        return runners[-1]
 
     graphs = GraphSampler(server_for, int(limits.memory_gib * 2**30))
     try:
-        for backend in backends:
-            server = server_for(backend, python or backend.python() or sys.executable)
-            runners.append(Runner(backend, server, limits, graphs))
-        yield runners
+        yield [runner_for(python or own.python() or sys.executable, own) for own in backends]
     finally:
         for end in (*(runner.refresh for runner in runners), graphs.refresh):
             with suppress(InternalError):
@@ -41,7 +46,7 @@ def started(
 
 @contextmanager
 def available(
-    names: Sequence[str] | None, limits: Limits, python: str | None = None
+    names: Sequence[Choice] | None, limits: Limits, python: str | None = None
 ) -> Iterator[list[Runner]]:
     """Runners for the named backends, which must all work; by default, for those that do."""
     with started(resolve(names) if names else DEFAULT, limits, python) as runners:

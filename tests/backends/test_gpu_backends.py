@@ -43,7 +43,7 @@ def on_the_cpu():
 
         def runner(name):
             backend = copy.copy(BUILT_IN[name])
-            backend.device, backend.option = "cpu", "aten"
+            backend.device, backend.option = "cpu", BUILT_IN["aten"].option
             backend.proven = lambda case, outputs, kernels, log: list(outputs)
             return Runner(backend, server, Limits(timeout=60))
 

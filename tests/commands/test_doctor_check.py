@@ -18,7 +18,6 @@ from support import ROOT, case, kernel_file, ulpfuzz
 from ulpfuzz import load_case
 from ulpfuzz.analyses.claims import Claim, proof_of
 from ulpfuzz.backends import BUILT_IN
-from ulpfuzz.backends.pytorch.backend import PYTORCH_BACKENDS
 from ulpfuzz.campaign.alarm import abandoned_at
 from ulpfuzz.checking import check, gravest
 from ulpfuzz.files.archive import write_archive
@@ -63,12 +62,11 @@ def test_the_easy_cases_have_every_family_and_all_have_gradients():
 
 
 def test_a_library_that_leaves_a_family_to_pytorch_has_not_proven_it():
-    mkldnn = BUILT_IN["mkldnn"]
-    idle = type(mkldnn)("mkldnn", mkldnn.switch_off)
+    idle = BUILT_IN["mkldnn"].without_library(EASY[0], "dense")
     idle.routes = ("dense",)
     convolutions = [easy for easy in EASY if easy.spec.family == "conv"]
     proofs = []
-    with started([*PYTORCH_BACKENDS, idle], Limits()) as runners:
+    with started([*map(BUILT_IN.get, ("aten", "mkldnn", "nnpack")), idle], Limits()) as runners:
         for runner in runners:
             cases = convolutions if runner.backend is idle else EASY
             proofs.append(proof_of(runner, [gravest(check(runner, Judge(c))) for c in cases]))

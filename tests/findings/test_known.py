@@ -5,7 +5,9 @@ import shutil
 import tomllib
 
 import pytest
-from support import kernel_file, ulpfuzz
+from support import case, kernel_file, ulpfuzz
+
+from ulpfuzz import save_case
 
 KERNEL = """
 def relu(input):
@@ -193,3 +195,23 @@ def test_two_separate_runs_give_one_entry(folder):
     before = (folder / "known.toml").read_bytes()
     accept(folder, "--reason", "another")
     assert (folder / "known.toml").read_bytes() == before
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_accepting_a_whole_run_accepts_what_its_other_backends_did_on_its_cases(tmp_path, named):
+    backends = [
+        kernel_file(tmp_path, f"def neg(input): return input * {factor}", name)
+        for name, factor in (("first", 2), ("second", 3), ("third", 4))
+    ]
+    save_case(case("neg", input=[1.0]), tmp_path / "case.json")
+    ulpfuzz("replay", "case.json", "--backends", ",".join(backends[:2]), cwd=tmp_path)
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    (first,) = (own for own in summary["findings"] if own["backend"] == "first")
+    assert first["also_fails"] == ["second output wrong"]
+    # A timed run may have had no time to make a finding of that.
+    (tmp_path / "out" / "summary.json").write_text(json.dumps(summary | {"findings": [first]}))
+    ulpfuzz("accept", "out", *[first["id"]] * named, "--known", "known.toml", cwd=tmp_path)
+    options = "--backends", ",".join(backends), "--known", "known.toml"
+    done = ulpfuzz("replay", "case.json", *options, cwd=tmp_path)
+    statuses = {own["backend"]: own["status"] for own in done.findings}
+    assert statuses == {"first": "known", "second": "new" if named else "known", "third": "new"}

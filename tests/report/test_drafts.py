@@ -184,7 +184,7 @@ def test_a_fault_of_a_function_body_goes_to_the_standard(runners):
     finding = replace(finding, environment=runner.environment)
     text = drafts(finding)["issue.md"]
     assert "draft for onnx/onnx" in text and "`GroupNormalization`" in text.split("\n")[0]
-    runtime = drafts(replace(finding, tracker=""))["issue.md"]
+    runtime = drafts(replace(finding, in_the_standard=False))["issue.md"]
     assert "### Execution Provider\nDefault CPU" in runtime and "fill this in" not in runtime
     assert re.search("### Architecture\n(X64|ARM64)", runtime)
 

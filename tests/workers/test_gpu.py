@@ -60,7 +60,7 @@ def neg(input):
     ("exception", "verdict"),
     [
         ("RuntimeError('cuDNN error: CUDNN_STATUS_NOT_SUPPORTED')", "unsupported"),
-        ("RuntimeError('GET was unable to find an engine to execute this')", "unsupported"),
+        ("RuntimeError('GET was unable to find an engine to execute this')", "error"),
         ("RuntimeError('miopenStatusNotImplemented')", "unsupported"),
         ("NotImplementedError", "unsupported"),
         ("RuntimeError('cuDNN error: CUDNN_STATUS_EXECUTION_FAILED')", "error"),

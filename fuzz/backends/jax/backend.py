@@ -1,5 +1,6 @@
 """The `jax` backend: wraps a family's formula in conversions, a jit and a VJP."""
 
+import json
 from collections.abc import Iterator
 
 from ulpfuzz.strategies.case import Case, case_of
@@ -10,8 +11,10 @@ from ..base import (
     DENSE_FALLBACK,
     SPARSE_KERNEL,
     Backend,
+    Contrast,
     Description,
     Program,
+    Wording,
     arguments_of,
     by_name,
     forward_inputs,
@@ -21,41 +24,51 @@ from ..base import (
     listed,
     unless,
 )
+from ..definition import Definition
 from ..derivatives import JVP, REVERSE, outputs_of, parts, transformed
 from . import structure
 from .formula import Formula, Writers
 
 _FORMULAS: Writers = from_families(__package__)
-_PRELUDE = (
-    "import jax\nimport jax.numpy as jnp\nimport numpy as np\n\n"
-    'jax.config.update("jax_enable_x64", True)\njax.config.update("jax_platforms", "{}")'
-)
-_SHARING_MEMORY = 'import os\n\nos.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"\n'
-_SETTINGS = {
-    "eager": '\njax.config.update("jax_disable_jit", True)',
-    "gpu": '\njax.config.update("jax_default_matmul_precision", "highest")',
-}
+_SHARING_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_EAGER = {"jax_disable_jit": True}
 
 
 class Jax(Backend):
+    keys = frozenset({"device", "options"})
+    imports = "import jax\nimport jax.numpy as jnp\nimport numpy as np"
+    variables = "XLA_FLAGS|JAX_DEFAULT_MATMUL_PRECISION|JAX_DISABLE_JIT"
     modules = ("jax", "jax.experimental.sparse", "jax.scipy.special", "jax.image")
     traits = frozenset({"flush_subnormals", "other_conventions"})
-    refusals = ("^NotImplementedError", "does not accept dtype bool")
+    refusals = ("^NotImplementedError", r"^\w+: UNIMPLEMENTED", "does not accept dtype bool")
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True
     call_forms, tangent_routes = frozenset({"tangents"}), (JVP, REVERSE)
     slowness = 6
 
-    def __init__(self, variant: str = "") -> None:
-        self.name, self.option = f"jax:{variant}".rstrip(":"), variant
+    def __init__(self, row: Definition) -> None:
+        self.option = device = row.device.lower() or "cpu"
         # An empty list of platforms takes the best one, which the probe checks.
-        self.prelude = _PRELUDE.format("" if variant == "gpu" else "cpu") + _SETTINGS.get(
-            variant, ""
+        config: dict[str, object] = {"jax_enable_x64": True}
+        config["jax_platforms"] = "" if device == "gpu" else device
+        if device != "cpu":
+            config["jax_default_matmul_precision"] = "highest"
+        config |= row.options
+        lines = (f"jax.config.update({json.dumps(k)}, {v!r})" for k, v in config.items())
+        super().__init__(row, *lines, **{} if device == "cpu" else _SHARING_MEMORY)
+        self.wording = Wording(
+            "JAX",
+            f"on {device.upper()}",
+            ("jax-ml/jax",),
+            usual_kernels=("xla:",),
+            functions=r"(?:jnp|jax\.(?!config)\w+)\.[\w.]+",
         )
-        self.contrast = None if variant else ("jit", "jax:eager")
-        if variant == "gpu":
-            self.prelude = _SHARING_MEMORY + self.prelude
-            self.traits |= {"fast_conv", "approximate_division"}
+        if device == "cpu" and _EAGER.keys().isdisjoint(row.options):
+            self.contrast = Contrast(
+                "jit", self.varied("eager", options={**row.options, **_EAGER}), "eager"
+            )
+        if device in ("gpu", "cuda", "rocm"):
+            self.traits |= {"fast_conv", "approximate_division", "tensor_cores"}
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         formula, sparse = _formula(case), has_sparse(case)

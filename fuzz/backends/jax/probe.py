@@ -2,6 +2,8 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -14,15 +16,28 @@ def warm_up() -> None:
     jax.jit(lambda x: jax.lax.conv(x @ x, x, (1, 1), "SAME"))(x).block_until_ready()
 
 
-def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    if option != "gpu":
+def _why_no_gpu() -> str:
+    """JAX only logs why a plug-in failed, unless it is asked for that platform by name."""
+    if not (plugins := [entry.name for entry in entry_points(group="jax_plugins")]):
+        return "JAX finds no GPU"
+    try:
+        jax.devices("rocm" if "rocm" in plugins[0] else "cuda")
+    except RuntimeError as error:
+        return f"JAX finds no GPU: {error}"
+    return "JAX finds no GPU"
+
+
+def describe(platform: str, prelude: dict[str, Any]) -> dict[str, Any]:
+    if platform == "cpu":
+        if find_spec("jax_plugins"):  # The first call loads their libraries too.
+            jax.numpy.zeros(()).block_until_ready()
         return {"version": f"jax {jax.__version__}"}
     try:
-        if jax.default_backend() != "gpu":
-            return {"missing": "JAX finds no GPU"}
+        if platform == "gpu" and jax.default_backend() != "gpu":
+            return {"missing": _why_no_gpu()}
         warm_up()
     except RuntimeError as error:
-        return {"missing": f"JAX cannot use the GPU: {error}"}
+        return {"missing": f"JAX cannot use the device {platform}: {error}"}
     device = jax.devices()[0]
     memory = device.memory_stats() or {}
     free = memory["bytes_limit"] - memory["bytes_in_use"] if "bytes_limit" in memory else None

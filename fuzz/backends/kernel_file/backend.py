@@ -27,6 +27,7 @@ from ..base import (
     literal,
     unless,
 )
+from ..definition import Definition
 from ..own.program import program_for
 from . import contract
 
@@ -64,6 +65,9 @@ class KernelFile(Backend):
     refusals = ("^NotImplementedError",)
     refuses_by_value = guards_each_call = True
     fills = ("fill_new_arrays", "fill_new_tensors")
+
+    takes_bytes = False
+    row = Definition("", "")
 
     origin: object
     """What an error in loading it names."""

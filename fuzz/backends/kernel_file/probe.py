@@ -62,7 +62,9 @@ def describe(option: str, prelude: dict[str, Any]) -> dict[str, Any]:
         return {"missing": f"its warm-up raised {type(error).__name__}: {error}"}
     if served:
         sys.modules["torch"].set_num_threads(1)  # The searchers already fill the cores.
-        device |= {"gpu": True} if any(own.devices for own in served.values()) else {}
+        for own in (own for own in served.values() if own.devices):
+            device["gpu"] = True
+            own.warm_up()
     return device | {
         "kernels": list(served),
         "version": option or "kernel file",

@@ -11,8 +11,7 @@ from ..base import DENSE_FALLBACK, Backend, Description, Program, has_sparse
 
 
 class Naive(Backend):
-    name = "naive"
-    prelude = "from ulpfuzz.backends.naive.sequential import run"
+    imports = "from ulpfuzz.backends.naive.sequential import run"
     modules = ("ulpfuzz.backends.naive.sequential",)
     accountable = False
     call_forms = frozenset({"tangents", "out", "in_place", "only_pytorch"})

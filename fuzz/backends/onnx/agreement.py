@@ -9,10 +9,10 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Array
 
+from .. import BUILT_IN
 from ..base import Description
-from .backend import OnnxRuntime
 
-_BACKEND = OnnxRuntime("noopt")
+_BACKEND = BUILT_IN["onnxruntime:noopt"]
 _BEYOND_ROUNDING = (Verdict.WRONG, Verdict.EXTREMAL)
 
 

@@ -1,6 +1,7 @@
-"""The `onnxruntime` backend: builds a model from its text, and runs it."""
+"""Programs that build an ONNX model from its text, for any runtime to run."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ulpfuzz.strategies.case import Case
@@ -10,12 +11,10 @@ from ulpfuzz.strategies.tensor import Tensor
 from ..base import (
     DENSE_FALLBACK,
     MOST_GUARDED,
-    SPARSE_KERNEL,
     Backend,
     Description,
     Program,
     arguments_of,
-    by_name,
     from_families,
     function,
     has_sparse,
@@ -27,87 +26,68 @@ from .node import Node, Writers, has_nan
 _NODES: Writers = from_families(__package__)
 _WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2", "exponent")
 _HEADER = '<ir_version: 10, opset_import: ["" : {}{}]>'
-_SESSION = "session = ort.InferenceSession(model.SerializeToString(), options, [{!r}]{})"
-_CPU = "CPUExecutionProvider"
-_SETTINGS = {
-    "": [_SESSION.format(_CPU, "")],
-    "noopt": [
-        "options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL",
-        _SESSION.format(_CPU, ""),
-    ],
-    "cuda": [
-        'options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")',
-        # The Python wrapper would retry on the CPU, and raise an error that hides the cause.
-        _SESSION.format(("CUDAExecutionProvider", {"use_tf32": 0}), ", enable_fallback=0"),
-    ],
-}
-"""By variant: the lines that end in a session."""
 
 
-def _node(case: Case) -> Node:
+def node_of(case: Case) -> Node:
     if case.spec.graph:
-        return linked(case, _node)
+        return linked(case, node_of)
     unless(case.op in _NODES, "no such ONNX operator")
     return _NODES[case.op](case)
 
 
-class OnnxRuntime(Backend):
-    prelude = "import numpy as np\nimport onnx\nimport onnxruntime as ort"
-    modules = ("onnx", "onnx.reference.ops", "onnxruntime")
+class Onnx(Backend):
+    imports = "import numpy as np\nimport onnx"
+    modules: tuple[str, ...] = ("onnx",)
     has_threads = fuses = True
     traits = frozenset({"other_conventions"})
     routes = ("inputs", "constants")
+    route_labels = {"inputs": "weights as inputs", "constants": "weights as initializers"}
     folding_routes = ("constants",)
-    refusals = (
-        r"^NotImplemented",
-        r"^InvalidGraph: .*Type Error: Type 'tensor",
-        r"output_padding \(\d+\) may be too large",
-        r"CPU execution provider: \w+ data type is not supported",
-        r"fallback to CPU EP has been explicitly disabled",
+    refusals: tuple[str, ...] = (
+        r"^(NotImplemented|RuntimeImplementationError|ValidationError)",
+        r"(?i)unsupported|(not|n't) (yet |currently )?(support|implemented)",
+        r"(?i)supports only|only supports",
     )
+    takes_sparse = False
+    """As an initializer, which the runtime makes dense."""
 
-    def __init__(self, variant: str = "") -> None:
-        self.name, self.option = f"onnxruntime:{variant}".rstrip(":"), variant
-        self.contrast = None if variant else ("optimiser", "onnxruntime:noopt")
-        if variant == "cuda":
-            self.prelude += "\n\nort.preload_dlls()  # finds the CUDA libraries that pip installed"
-            self.traits |= {"fast_conv"}
-            self.slowness = 12  # It times cuDNN's algorithms on each new convolution.
+    @abstractmethod
+    def session(self, case: Case) -> list[str]:
+        """The lines that make a `session` of a `model`."""
 
-    def refuses(self, error: str, case: Case, program: Program) -> bool:
-        # It checks an integer divisor even where there is nothing to divide.
-        unused = "by zero" in error and 0 in case.outputs["output"].shape
-        return unused or super().refuses(error, case, program)
+    @abstractmethod
+    def call(self, feeds: Mapping[str, str]) -> str:
+        """An expression for the session's outputs. `feeds` are in the order of its inputs."""
 
     def shares_programs(self, case: Case) -> bool:
         return not (has_sparse(case) or has_nan(case))
 
+    def owes(self, family: str, backward: bool) -> bool:
+        return False
+
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
-        node, threads = _node(case), f"options.intra_op_num_threads = {case.threads}"
-        session = ["options = ort.SessionOptions()", threads, *_SETTINGS[self.option]]
-        # A sparse input is an initializer, which the CPU folds; the one sparse kernel is the CPU's.
-        unless(self.option != "cuda" or not has_sparse(case), "CUDA takes no sparse inputs")
+        return self.of_node(case, node_of(case), route)
+
+    def of_node(self, case: Case, node: Node, route: str) -> Iterator[Program]:
+        unless(self.takes_sparse or not has_sparse(case), "it takes no sparse inputs")
         narrow = any(tensor.dtype == "bfloat16" for tensor in case.inputs.values())
-        unless(node.has_bfloat16 or not narrow, "no bfloat16 kernel on the CPU")
+        unless(not (narrow and node.earlier), "bfloat16 goes only into single operators")
         taken = {name for each in (*node.earlier, node) for name in each.inputs}
         used = {k: t for k, t in {**case.inputs, **node.fillers}.items() if k in taken}
         weights = [name for name in used if name in _WEIGHTS and name not in node.written]
         weights = list(used)[1:] if node.earlier else weights
         constants = weights if route == "constants" else []
         unless(constants or route == "inputs", "no weights to hold as constants")
-        if route == "inputs" and _has_sparse_kernel(case, node):
-            yield _sparse_product(case, session)
-            return
         for name, tensor in used.items():
             if (storage := tensor.storage).sparse:
                 plain = (
                     storage.format == "coo" and not storage.duplicates and not storage.dense_dims
                 )
                 unless(plain and name not in node.shapes, "ONNX has only plain sparse initializers")
-        yield _program(case, node, used, constants, session)
+        yield _program(self, case, node, used, constants)
 
 
-def _declare(name: str, dtype: str, shape: tuple[int, ...] | None) -> str:
+def declared(name: str, dtype: str, shape: tuple[int, ...] | None) -> str:
     sizes = "[]" if shape is None else str(list(shape)).replace(" ", "") if shape else ""
     return f"{'float' if DTYPES[dtype].foreign else DTYPES[dtype].onnx}{sizes} {name}"
 
@@ -128,7 +108,9 @@ def _between_casts(case: Case, node: Node) -> list[Node]:
     return [*casts, replace(node, outputs=["output_own"]), _cast("output_own", "float32", "output")]
 
 
-def _model(inputs: list[str], outputs: list[str], nodes: list[Node], domain: str = "") -> list[str]:
+def model_lines(
+    inputs: list[str], outputs: list[str], nodes: list[Node], domain: str = ""
+) -> list[str]:
     header = _HEADER.format(max(node.opset for node in nodes), domain)
     return [
         f"model = onnx.parser.parse_model('''{header}",
@@ -138,10 +120,10 @@ def _model(inputs: list[str], outputs: list[str], nodes: list[Node], domain: str
 
 
 def _program(
-    case: Case, node: Node, used: dict[str, Tensor], constants: list[str], session: list[str]
+    backend: Onnx, case: Case, node: Node, used: dict[str, Tensor], constants: list[str]
 ) -> Program:
     arguments: dict[str, Array] = {}
-    declared, feeds, held, initializers = [], [], dict(node.constants), []
+    inputs, feeds, held, initializers = [], {}, dict(node.constants), []
     for name, tensor in used.items():
         arguments |= arguments_of(name, tensor)
         shape = node.shapes.get(name, tensor.shape)
@@ -154,8 +136,8 @@ def _program(
         elif name in constants:
             held[name] = value
         else:
-            declared.append(_declare(name, tensor.dtype, shape))
-            feeds.append(f'"{name}": {value}')
+            inputs.append(declared(name, tensor.dtype, shape))
+            feeds[name] = value
     if held:
         tensors = ", ".join(f'array({value}, "{name}")' for name, value in held.items())
         initializers.append(f"model.graph.initializer.extend([{tensors}])")
@@ -167,17 +149,17 @@ def _program(
         name: case.outputs[name].dtype if name in case.outputs else parameter_dtype
         for name in returned
     }
-    outputs = [_declare(name, dtype, None) for name, dtype in dtypes.items()]
+    outputs = [declared(name, dtype, None) for name, dtype in dtypes.items()]
     set_up = [
-        *_model(declared, outputs, _between_casts(case, node)),
+        *model_lines(inputs, outputs, _between_casts(case, node)),
         *initializers,
-        *session,
+        *backend.session(case),
     ]
     results = ", ".join(f'"{name}": {value}' for name, value in node.results.items())
     if (result := DTYPES[case.outputs["output"].dtype]).foreign:
         results += f".astype(onnx.helper.tensor_dtype_to_np_dtype({result.onnx_code}))"
     body = [
-        f"[{', '.join(returned)}] = session.run(None, {{{', '.join(feeds)}}})",
+        f"[{', '.join(returned)}] = {backend.call(feeds)}",
         f"return {{{results}}}",
     ]
     if constants or has_sparse(case):
@@ -189,37 +171,3 @@ def _program(
     head = function("run", arguments, ())
     guarded = source.replace(head, function("run", arguments, guards))
     return Program(source, arguments, DENSE_FALLBACK if has_sparse(case) else "", guarded=guarded)
-
-
-def _has_sparse_kernel(case: Case, node: Node) -> bool:
-    if node.operator != "MatMul" or node.earlier or case.dtype == "float16":
-        return False
-    left, right = case.inputs.values()
-    stored = left.storage.format in ("coo", "csr") and not left.storage.dense_dims
-    return stored and not right.storage.sparse and len(left.shape) == len(right.shape) == 2
-
-
-def _sparse_product(case: Case, session: list[str]) -> Program:
-    left, right = case.inputs.values()
-    arguments = arguments_of("input", left) | arguments_of("other", right)
-    coo = left.storage.format == "coo"
-    indices = "np.ascontiguousarray(input_indices.T)" if coo else "input_indices, input_starts"
-    if not coo and not arguments["input_values"].size:
-        indices = "input_indices, input_starts[:0]"  # Its form of a matrix with no entries.
-    node = Node("com.microsoft.SparseToDenseMatMul", ["input", "other"])
-    inputs = [
-        f"sparse_tensor({_declare(')', left.dtype, left.shape)} input",
-        _declare("other", right.dtype, right.shape),
-    ]
-    body = [
-        *_model(inputs, [_declare("output", case.dtype, None)], [node], ', "com.microsoft" : 1'),
-        *session,
-        f"indices = [{indices}]",
-        f"matrix = ort.SparseTensor.sparse_{left.storage.format}_from_numpy("
-        f'{list(left.shape)}, input_values, *indices, ort.OrtDevice.make("cpu", 0))',
-        "input = ort.OrtValue.ort_value_from_sparse_tensor(matrix)",
-        "other = ort.OrtValue.ortvalue_from_numpy(other)",
-        f"[output] = session.run_with_ort_values(None, {by_name(node.inputs)})",
-        'return {"output": output.numpy().copy()}',
-    ]
-    return Program(function("run", arguments, body), arguments, SPARSE_KERNEL)

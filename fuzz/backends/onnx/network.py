@@ -14,9 +14,9 @@ from ulpfuzz.strategies.dtypes import DTYPES, USUAL, Array
 from ..base import Unsupported, unless
 from ..network import MOST_STEPS, Arrays, Call, Computed, Network, Port, Slot, Watch, step_towards
 from .agreement import agrees
-from .backend import OnnxRuntime
 from .reading import only_moves, read
 from .reading.seen import Seen
+from .runtimes import OnnxRuntime
 
 _AFFINE = (None, "gain", "shift")
 _ROLES: dict[str, tuple[str | None, ...]] = {

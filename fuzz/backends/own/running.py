@@ -1,7 +1,7 @@
 """Running a kernel or its reference on guarded copies, forward and backward."""
 
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from ulpfuzz.strategies.errors import UsageError, described
 from ulpfuzz.strategies.graph import Params
 
-from .. import guard
+from .. import gpu, guard
 from .backward import gradients
 from .calling import Returned, Tensors, as_real, copied, same_bytes
 from .refusing import is_refusal
@@ -17,6 +17,7 @@ from .state import without_namesake
 from .subject import KERNEL, REFERENCE, Called, Subject
 
 _PLAINLY = nullcontext()
+_MOST_BLOCKS, _MOST_BYTES = 16, 1 << 30
 
 
 class InputChanged(Exception):
@@ -34,6 +35,17 @@ class WrongResults(Exception):
 def _guarded(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     found: torch.Tensor = guard.guard_tensor(name, copied(tensor, device), writable=True)
     return found
+
+
+def _overwrite_freed(blocks: Collection[tuple[torch.device, int]]) -> None:
+    """A device's allocator hands the blocks that held the reference's results to the kernel.
+
+    So take several of each of these sizes first, and leave them full of NaN.
+    """
+    for device, size in (own for own in blocks if own[0].type != "cpu" and own[1]):
+        count = max(min(_MOST_BLOCKS, _MOST_BYTES // size), 2)
+        with suppress(RuntimeError):  # It is short of memory, or has no bytes.
+            [torch.empty(size, dtype=torch.uint8, device=device).fill_(255) for _ in range(count)]
 
 
 def _in_order(returned: dict[Returned, Any], wanted: list[Returned]) -> list[Any]:
@@ -81,6 +93,8 @@ class Pass:
                 if name in writable:  # A leaf may not be written to.
                     given[name] = self._copy(name, leaves[name], leaves[name].device)
                     given[name].copy_(leaves[name])
+            if side == KERNEL:
+                _overwrite_freed(subject.freed | {(t.device, t.nbytes) for t in leaves.values()})
             with mode, subject.called(side, given, self._params, self._wanted) as called:
                 results = _in_order(called.returned, survey.returned if survey else [])
                 outputs = subject.outputs(side, results, called.after)
@@ -112,6 +126,8 @@ def _declines(
     subject: Subject, error: Exception, tensors: Tensors, params: Params, seeds: Tensors
 ) -> bool:
     """A trace runs on contiguous tensors, so it has not asked the reference about others."""
+    if gpu.is_device_error(described(error)):  # After it, the reference would fail too.
+        return False
     if is_refusal(error, subject.kernel, subject.options.refuses):
         return True
     try:

@@ -1,6 +1,7 @@
 """What a runner may ask about a kernel. It runs in a worker, or in the user's test."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 
 import torch
@@ -15,7 +16,7 @@ from ..sampling.runs import Function, run_of
 from .calling import Tensors
 from .example import contract_of
 from .running import Pass, run_kernel
-from .subject import REFERENCE, Subject
+from .subject import KERNEL, REFERENCE, Subject
 from .tensors import as_torch
 from .traced import trace
 
@@ -38,9 +39,21 @@ class Served:
         return own if own.isidentifier() and own.isascii() else "kernel"
 
     @property
-    def devices(self) -> list[int]:
-        """The numbers of the GPUs that its tensors are on."""
-        return sorted({tensor.get_device() for tensor in self.subject.tensors.values()} - {-1})
+    def devices(self) -> list[torch.device]:
+        """Those that its tensors are on, apart from the CPU."""
+        found = dict.fromkeys(tensor.device for tensor in self.subject.tensors.values())
+        return [device for device in found if device.type != "cpu"]
+
+    def keeping_random_states(self) -> AbstractContextManager[None]:
+        own = [d for d in self.devices if hasattr(getattr(torch, d.type, None), "get_rng_state")]
+        kind = own[0].type if own else "cpu"
+        numbers = [device.index or 0 for device in own if device.type == kind]
+        return torch.random.fork_rng(numbers, device_type=kind)
+
+    def warm_up(self) -> None:
+        """Triton and the GPU's libraries load on first use, which must not count against a case."""
+        with suppress(Exception):  # The example's own case will show what is wrong.
+            Pass(self.subject, KERNEL, self.subject.default_params, {}).run(self.subject.tensors)
 
     def answer(self, question: str, *arguments: object) -> object:
         found = getattr(self, question)

@@ -94,6 +94,8 @@ class Subject:
         self._differentiates = torch.is_grad_enabled()
         self._held = [held_by(own, self.arguments.leaves) for own in self.functions]
         self.pairing = paired(self._held[KERNEL], self._held[REFERENCE], self.options.names)
+        self.freed: set[tuple[torch.device, int]] = set()
+        """Where the reference's latest results lay, and their sizes in bytes."""
         self._surveys: dict[object, Survey] = {}
         parameters = [pair for pair in self.pairing.pairs if self._compares(*pair)]
         self._take(parameters)

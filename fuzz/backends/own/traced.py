@@ -69,6 +69,7 @@ def trace(subject: Subject, inputs: Inputs, params: Params) -> Trace:
         found = subject.outputs(REFERENCE, survey.results, survey.after)
         followed = _stand_in(subject, found), found
     graph, outputs = followed
+    subject.freed = {(own.device, own.nbytes) for own in outputs.values()}
     if not outputs:
         raise UsageError("the reference returned no tensor, and changed none")
     if all(map(torch.numel, tensors.values())) and not any(map(torch.numel, outputs.values())):

@@ -1,41 +1,74 @@
-"""PyTorch's programs, and its backends on the CPU, which differ in settings and in proof."""
+"""PyTorch's programs, and the backends of its own kernels and of its libraries on the CPU."""
 
 import copy
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.errors import UsageError, unknown
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import (
     DENSE_FALLBACK,
     SPARSE_KERNEL,
     Backend,
+    Contrast,
+    Control,
     Description,
     Program,
+    Wording,
     arguments_of,
     by_name,
     forward_inputs,
     function,
     has_sparse,
-    keywords,
     unless,
 )
+from ..definition import Definition
 from ..derivatives import DUAL, JVP, REVERSE, outputs_of, parts
-from . import calls, forms, graph, proof, quantised, tensors
+from . import calls, devices, forms, graph, proof, quantised, tensors
 
-_IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\n\n"
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
 _NO_NNPACK = "torch.backends.nnpack.set_flags(False)"
 LIBRARY_DTYPES = ("float32", "bfloat16", "float16")
-_CONTRASTS = {"aten": ("vectorised", "aten:default"), "mkldnn": ("instruction set", "mkldnn:sse41")}
+TRACKER = "pytorch/pytorch"
+_CAPABILITY, _HIGHEST = "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA"
+_ONLY_FORWARD = ("binary", "unary", "reduce")
+"""PyTorch calls no backward primitive of oneDNN for these."""
+_AMX = {"amx": "amx_tile", "amx_fp16": "amx_fp16"}
+ONEDNN_INSTRUCTION_SETS = {
+    "sse41": "sse4_1",
+    "avx": "avx",
+    "avx2": "avx2",
+    "avx2_vnni": "avx_vnni",
+    "avx2_vnni_2": "avx_vnni_int8",
+    **dict.fromkeys(["avx512_core"], "avx512vl"),
+    **{f"avx512_core_{own}": f"avx512_{own}" for own in ("vnni", "bf16", "fp16")},
+    **{
+        f"{core}_{own}": flag
+        for core in ("avx512_core", "avx10_1_512")
+        for own, flag in _AMX.items()
+    },
+    "avx10_1_512": "avx512_fp16",
+    **dict.fromkeys(("avx10_2", "avx10_2_512", "avx10_2_amx_2", "avx10_2_512_amx_2"), "avx10"),
+    **dict.fromkeys(("default", "all"), ""),
+}
+"""The values of `ONEDNN_MAX_CPU_ISA`, each with Linux's flag of a CPU that has it."""
 
 
 class PyTorch(Backend):
+    imports = "import numpy as np\nimport torch\nimport torch.nn.functional as F"
     modules: tuple[str, ...] = ("torch", "torch.fx.experimental.symbolic_shapes")
-    device = "cpu"
+    late_variables = "ATEN_CPU_CAPABILITY|(ONEDNN|DNNL|MIOPEN|PYTORCH_MIOPEN|CUBLAS)_"
+    variables = f"{late_variables}|MKL_(CBWR|ENABLE)|NVIDIA_TF32|TORCH_(ALLOW_TF32|CUDNN|BLAS)"
+    library = "aten"
+    """Tells the probe what to look for."""
+    place = "on CPU"
     has_sparse_kernels = False
     call_forms = frozenset({"out", "in_place", "only_pytorch"})
     fills = ("fill_new_tensors",)
@@ -62,13 +95,28 @@ class PyTorch(Backend):
         r"Expect the same number of specified elements per batch",
     )
 
-    def __init__(self, name: str, *settings: str, **environment: str) -> None:
-        """The libraries read their `environment` only when they first run, after a fork."""
-        self.name, self.option = name, name
-        variables = f"import os\n\nos.environ.update({', '.join(keywords(environment))})\n"
-        self.prelude = (variables * bool(environment) + _IMPORTS + "\n".join(settings)).strip()
-        self.library = name.partition(":")[0]
-        self.contrast = _CONTRASTS.get(name)
+    def __init__(self, row: Definition, *settings: str, **environment: str) -> None:
+        self.device = row.device or "cpu"
+        self._own = devices.rules_for(self.device)
+        starting = self._own.start if not row.setup else ()
+        super().__init__(row, *starting, *settings, **self._own.environment | environment)
+        self.traits |= self._own.traits
+        self.refusals += self._own.refusals
+        self.slowness = max(self.slowness, self._own.slowness)
+        self.modules += self._own.modules
+        self.unproven = self.unproven if self._own.complete else "it hands the op back to the CPU"
+        place = self.place if self.device == "cpu" or self.library != "aten" else self._own.place
+        self.wording = Wording("PyTorch", place, (TRACKER,))
+        self.option = {"library": self.library, "device": self.device, "compiler": row.compiler}
+
+    def plain(self, route: str) -> tuple[Backend, str]:
+        """Its libraries and its compiler are left out."""
+        writer = PyTorch(self.row)
+        writer.has_sparse_kernels = self.has_sparse_kernels
+        return writer, ""
+
+    def owes(self, family: str, backward: bool) -> bool:
+        return self._own.complete
 
     def call(self, case: Case, route: str) -> str:
         if case.op in quantised.CALLS:
@@ -82,6 +130,7 @@ class PyTorch(Backend):
         return f"graph({', '.join(inputs)})" if lines else last.removeprefix("return ")
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
+        case = self._own.fitted(case, description.lacks)
         call, sparse = self.call(case, route), has_sparse(case)
         if case.tangents:
             yield from (self._with_tangents(part, route) for part in parts(case, route))
@@ -126,6 +175,9 @@ class PyTorch(Backend):
         storage: str,
     ) -> Program:
         """A program that builds the `given` tensors, and then runs these lines."""
+        if not self._own.complete:  # A repro must be able to read them.
+            results = lines[-1].removeprefix("return ")
+            lines = [*lines[:-1], f"return {{k: value.cpu() for k, value in {results}.items()}}"]
         arguments: dict[str, Array] = {}
         settings = [f"torch.set_num_threads({case.threads})"]
         settings += ["torch.use_deterministic_algorithms(True)"] * case.deterministic
@@ -183,21 +235,52 @@ _DENSIFY = "output = output.to_dense(masked_grad=False)"
 class Aten(PyTorch):
     """PyTorch's own kernels: the settings turn the libraries off, and the probe would see them."""
 
+    keys = frozenset({"device"})
     has_sparse_kernels = True
     call_forms, tangent_routes = PyTorch.call_forms | {"tangents"}, (JVP, DUAL, REVERSE)
+
+    def __init__(self, row: Definition) -> None:
+        own = devices.rules_for(row.device or "cpu")
+        super().__init__(row, _NO_ONEDNN, _NO_NNPACK, *own.own_kernels)
+        # A device may record its ops, and fuse them.
+        self.aim, self.fuses = own.aim, not own.complete
+        if self.device == "cpu" and _CAPABILITY not in row.env:
+            plain = self.varied("default", env={**row.env, _CAPABILITY: "default"})
+            self.contrast = Contrast("vectorised", plain)
+        elif self.device == "cpu":
+            cap = row.env[_CAPABILITY].lower()
+            flags = {"default": "", "avx2": "avx2", "avx512": "avx512vl"}
+            self.option |= {"cap": cap, "flag": flags.get(cap, "")}
+
+    def ops(self, description: Description) -> Collection[str]:
+        return [*OPS, *[CHAIN] * self.fuses]
+
+    def controls(self, route: str, triggers: Collection[str]) -> Iterator[Control]:
+        if self.device != "cpu":
+            yield Control("on the CPU", self, Aten(replace(self.row, device="")), route)
 
     def proven(
         self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
     ) -> list[str]:
         foreign = ("onednn:", "cudnn", "miopen", "nnpack")
-        return [] if any(mark in k for k in kernels for mark in foreign) else list(outputs)
+        if any(mark in kernel for kernel in kernels for mark in foreign):
+            return []
+        return proof.on_the_device(outputs, log)
 
 
 class Library(PyTorch):
     """A library that PyTorch calls. On its first route, PyTorch chooses whether to."""
 
+    title: str
     switch_off: str
     names_its_kernels = True
+
+    def controls(self, route: str, triggers: Collection[str]) -> Iterator[Control]:
+        yield from super().controls(route, triggers)
+        own = Aten(replace(self.row, options={}))
+        if route == "to_mkldnn":
+            yield Control("ordinary tensors", self, own, "")
+        yield Control(f"without {self.title}", own, own, "")
 
     def without_library(self, case: Case, route: str) -> Backend | None:
         if route != self.routes[0]:
@@ -207,8 +290,9 @@ class Library(PyTorch):
         return control
 
 
-class _OneDnn(Library):
-    switch_off = _NO_ONEDNN
+class OneDnn(Library):
+    library, title, place, switch_off = "mkldnn", "oneDNN", "on CPU (oneDNN)", _NO_ONEDNN
+    route_labels = {"to_mkldnn": "with to_mkldnn()"}
     aim = Aim({*calls.ONEDNN_DENSE, *calls.ONEDNN_OPAQUE}, LIBRARY_DTYPES, turns=6)
     traits = frozenset({"flush_subnormals"})
     routes = ("dense", "to_mkldnn")
@@ -222,6 +306,21 @@ class _OneDnn(Library):
         r"unsupported ConvNd parameters",  # oneDNN declined, and nothing else takes its tensors.
         r"weight_t needs to be a dense tensor",  # The check is that the weight is float32.
     )
+
+    def __init__(self, row: Definition) -> None:
+        super().__init__(row)
+        self.wording = replace(self.wording, trackers=(TRACKER, "uxlfoundation/oneDNN"))
+        if (cap := row.env.get(_HIGHEST)) is None:
+            oldest = self.varied("sse41", env={**row.env, _HIGHEST: "SSE41"})
+            self.contrast = Contrast("instruction set", oldest)
+        elif cap.lower() not in ONEDNN_INSTRUCTION_SETS:  # oneDNN would ignore it.
+            raise UsageError(f"env: {unknown('instruction set', cap, ONEDNN_INSTRUCTION_SETS)}")
+        else:
+            self.option |= {"cap": cap.lower(), "flag": ONEDNN_INSTRUCTION_SETS[cap.lower()]}
+
+    def owes(self, family: str, backward: bool) -> bool:
+        # PyTorch hands a contraction over only in 16 bits, and only on some CPUs.
+        return family != "contraction" and not (backward and family in _ONLY_FORWARD)
 
     def refuses(self, error: str, case: Case, program: Program) -> bool:
         # This is how oneDNN says that the CPU lacks the instructions for a 16-bit dtype.
@@ -242,14 +341,18 @@ class _OneDnn(Library):
         return proof.by_onednn(case, outputs, kernels, log)
 
 
-class _Nnpack(Library):
-    switch_off = _NO_NNPACK
+class Nnpack(Library):
+    library, title, place, switch_off = "nnpack", "NNPACK", "on CPU (NNPACK)", _NO_NNPACK
     aim = Aim(
         calls.NNPACK_OPS, ["float32"], batches=(1, 2, 16, 17), gradients=0, plain_windows=True
     )
     traits = frozenset({"fast_conv"})
     routes = ("dense", "forced")
     has_gradients, call_forms = False, frozenset()
+
+    def __init__(self, row: Definition) -> None:
+        present = "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"
+        super().__init__(row, _NO_ONEDNN, present)
 
     def proven(
         self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
@@ -262,21 +365,3 @@ class _Nnpack(Library):
             return calls.nnpack_call(case)
         unless(case.inputs["input"].shape[0] >= 16, "PyTorch uses NNPACK from a batch of 16")
         return super().call(case, route)
-
-
-_OWN_KERNELS = _NO_ONEDNN, _NO_NNPACK
-PYTORCH_BACKENDS: tuple[Backend, ...] = (
-    Aten("aten", *_OWN_KERNELS),
-    _OneDnn("mkldnn"),
-    _Nnpack("nnpack", _NO_ONEDNN, "assert torch.backends.nnpack.is_available(), 'no NNPACK here'"),
-)
-PYTORCH_VARIANTS: tuple[Backend, ...] = (
-    *(
-        Aten(f"aten:{cap}", *_OWN_KERNELS, ATEN_CPU_CAPABILITY=cap)
-        for cap in ("default", "avx2", "avx512")
-    ),
-    *(
-        _OneDnn(f"mkldnn:{cap}", ONEDNN_MAX_CPU_ISA=cap.upper())
-        for cap in ("sse41", "avx", "avx2", "avx512_core", "avx512_core_bf16")
-    ),
-)

@@ -1,52 +1,66 @@
-"""The backends that run through PyTorch on a GPU: its own kernels, cuDNN and MIOpen."""
+"""The backends of the libraries that PyTorch calls on a GPU: cuDNN and MIOpen."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
+from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.errors import UsageError, unknown
 
 from ..base import Backend, function, unless
+from ..definition import Definition
 from . import calls, proof
-from .backend import LIBRARY_DTYPES, Aten, Library, PyTorch
+from .backend import LIBRARY_DTYPES, Library, PyTorch
+from .devices import NO_CUDNN, NO_TF32
 
-_NO_CUDNN = "torch.backends.cudnn.enabled = False"
-_NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
-_REPEATABLE_CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-"""Without it, deterministic mode may refuse every op that calls cuBLAS."""
-_MIOPEN_NHWC = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM": "1"}
-_SOLVERS = ("winograd", "fft", "direct", "gemm", "implicit_gemm")
-_LOADING = 6
-"""The slowness of a library that loads or builds some kernels when they are first called."""
+MIOPEN_SOLVERS = ("winograd", "fft", "direct", "gemm", "implicit_gemm")
+_TRANSFORMING = MIOPEN_SOLVERS[:2]
+_MIOPEN = {
+    "PYTORCH_MIOPEN_SUGGEST_NHWC": "1",
+    "PYTORCH_MIOPEN_SUGGEST_NHWC_BATCHNORM": "1",
+    # On the MI200 it would compute float16 gradients through bfloat16.
+    "MIOPEN_DEBUG_CONVOLUTION_ATTRIB_FP16_ALT_IMPL": "0",
+}
+_CUDNN_OPTIONS = ("benchmark", "allow_tf32")
+_SAMPLED_BY_CUDNN = {"mode": "bilinear", "padding_mode": "zeros", "align_corners": True}
 
 
-class _AtenCuda(Aten):
-    device = "cuda"
-    slowness = _LOADING
+def _switch(solver: str) -> str:
+    return f"MIOPEN_DEBUG_CONV_{solver.upper()}"
 
-    def __init__(self) -> None:
-        super().__init__(
-            "aten-cuda",
-            _NO_CUDNN,
-            "torch.backends.cuda.enable_cudnn_sdp(False)",  # The line above does not reach it.
-            _NO_TF32,
-            "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
-            "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
-            **_REPEATABLE_CUBLAS,
-        )
+
+def with_one_solver(family: str) -> Mapping[str, str]:
+    return {_switch(other): "0" for other in MIOPEN_SOLVERS if other != family}
+
+
+def _handed_over(case: Case) -> Case | None:
+    """The case as PyTorch would hand it to the library, going by PyTorch's own conditions."""
+    shape, narrow = next(iter(case.inputs.values())).shape, DTYPES[case.dtype].narrow
+    if case.spec.family == "attention":
+        return case if narrow else None
+    if case.op == "grid_sample":
+        takes = len(shape) == 4 and case.dtype != "bfloat16"
+        return replace(case, params=_SAMPLED_BY_CUDNN) if takes else None
+    if case.spec.family != "norm":
+        return case
+    parameters = {t.dtype for name, t in case.inputs.items() if name != "input"}
+    affine = {"weight", "bias"} <= case.inputs.keys() and parameters == {"float32"}
+    return edits.with_param(case, "eps", 1e-5) or case if affine and len(shape) > 2 else None
 
 
 class _Vendor(Library):
-    device = "cuda"
-    switch_off = _NO_CUDNN  # It switches MIOpen off too.
-    traits = frozenset({"fast_conv"})
-    slowness = _LOADING
+    keys = frozenset({"device"})
+    switch_off = NO_CUDNN  # It switches MIOpen off too.
     takes: Collection[str]
     """The ops that PyTorch may hand to it."""
     dtypes: Collection[str] = LIBRARY_DTYPES
 
-    def __init__(self, name: str, *settings: str, **environment: str) -> None:
-        super().__init__(name, *settings, **environment)
-        self.aim = Aim(self.takes, self.dtypes, turns=6)
+    def __init__(self, row: Definition, *settings: str, **environment: str) -> None:
+        super().__init__(row, NO_TF32, *settings, **environment)
+        self.aim = Aim(self.takes, self.dtypes, turns=6, fit=_handed_over)
+        self.bases = ()  # Its base does not run on the CPU.
 
     def call(self, case: Case, route: str) -> str:
         unless(case.op in self.takes, f"PyTorch does not hand this op to {self.name}")
@@ -58,12 +72,33 @@ class _Vendor(Library):
         return proof.by_gpu_library(self.library, case, outputs, kernels)
 
 
-class _CuDnn(_Vendor):
+class CuDnn(_Vendor):
+    keys = frozenset({"device", "options"})
+    library, title, place = "cudnn", "cuDNN", "on cuDNN"
     takes: Collection[str] = calls.CUDNN_OPS
-    refusals = (*PyTorch.refusals, r"No available kernel|No viable backend for scaled_dot_product")
+    traits = frozenset({"fast_conv"})
+    """PyTorch does not say which engine it took, and some of them transform."""
+    refusals = (
+        *PyTorch.refusals,
+        r"No available kernel|No viable backend for scaled_dot_product",
+        r"No (valid )?execution plans? (support|built)",
+    )
 
-    def __init__(self, name: str, *settings: str) -> None:
-        super().__init__(name, *settings, **_REPEATABLE_CUBLAS)
+    def __init__(self, row: Definition) -> None:
+        for key in row.options.keys() - set(_CUDNN_OPTIONS):
+            raise UsageError(f"options: {unknown('option', key, _CUDNN_OPTIONS)}")
+        chosen = [key for key, value in row.options.items() if value]
+        self.takes = calls.CONVOLUTIONS if chosen else self.takes
+        if "allow_tf32" in chosen:  # PyTorch's default for convolutions.
+            self.dtypes, self.traits = ("float32",), self.traits | {"tf32"}
+        if "benchmark" in chosen:
+            # It times every engine on each new shape, and another process may choose another.
+            self.compiles, self.slowness, self.has_deterministic_mode = True, 12, False
+        super().__init__(row, *(f"torch.backends.cudnn.{key} = True" for key in chosen))
+
+    def call(self, case: Case, route: str) -> str:
+        unless(case.dtype == "float32" or "tf32" not in self.traits, "TF32 changes float32 alone")
+        return super().call(case, route)
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
         if case.spec.family != "attention":
@@ -78,56 +113,27 @@ class _CuDnn(_Vendor):
         return None if case.spec.family == "attention" else super().without_library(case, route)
 
 
-class _CuDnnBenchmark(_CuDnn):
-    """It times every engine on each new shape, and keeps the fastest."""
-
-    takes = calls.CONVOLUTIONS
-    compiles = True
-    slowness = 2 * _LOADING
-    has_deterministic_mode = False
-    """Another process may find another engine fastest."""
-
-    def __init__(self) -> None:
-        super().__init__("cudnn:benchmark", _NO_TF32, "torch.backends.cudnn.benchmark = True")
-
-
-class _CuDnnTf32(_CuDnn):
-    """PyTorch's default for convolutions."""
-
-    takes = calls.CONVOLUTIONS
-    dtypes = ("float32",)
-    traits = _CuDnn.traits | {"tf32"}
-
-    def __init__(self) -> None:
-        super().__init__("cudnn:tf32", "torch.backends.cudnn.allow_tf32 = True")
-
-    def call(self, case: Case, route: str) -> str:
-        unless(case.dtype == "float32", "TF32 changes float32 alone")
-        return super().call(case, route)
-
-
-class _MiOpen(_Vendor):
+class MiOpen(_Vendor):
+    library, title, place = "miopen", "MIOpen", "on MIOpen"
     takes: Collection[str] = calls.MIOPEN_OPS
     compiles = True
     slowness = 60
     """It compiles each kernel that is not in its cache, and times the candidates."""
 
-    def __init__(self, name: str, *settings: str, **environment: str) -> None:
-        super().__init__(name, _NO_TF32, *settings, **_MIOPEN_NHWC, **environment)
+    def __init__(self, row: Definition) -> None:
+        solvers = [own for own in MIOPEN_SOLVERS if row.env.get(_switch(own)) != "0"]
+        self._narrowed, settings = len(solvers) < len(MIOPEN_SOLVERS), []
+        if set(solvers) & set(_TRANSFORMING):
+            self.traits |= {"fast_conv"}
+        if self._narrowed:
+            self.takes = calls.CONVOLUTIONS
+            # It may then have no solver, for which it has no status of its own.
+            self.refusals += ("miopenStatusUnknownError|No suitable algorithm was found",)
+            # It remembers what it found with solvers off, so each variant has its own database.
+            folder = f'os.path.expanduser("~/.cache/miopen-{"-".join(solvers)}")'
+            settings.append(f'os.environ["MIOPEN_USER_DB_PATH"] = {folder}')
+        super().__init__(row, *settings, **_MIOPEN)
+        self.wording = replace(self.wording, trackers=("ROCm/rocm-libraries",))
 
-
-class _OneSolver(_MiOpen):
-    takes = calls.CONVOLUTIONS
-    # With the other families off it may have no solver, for which it has no status of its own.
-    refusals = (*PyTorch.refusals, "miopenStatusUnknownError|No suitable algorithm was found")
-
-    def __init__(self, family: str) -> None:
-        others = {f"MIOPEN_DEBUG_CONV_{name.upper()}": "0" for name in _SOLVERS if name != family}
-        # MIOpen remembers what it found with solvers off, so each variant has its own database.
-        folder = f'os.path.expanduser("~/.cache/miopen-{family}")'
-        database = f'os.environ["MIOPEN_USER_DB_PATH"] = {folder}'
-        super().__init__(f"miopen:{family}", database, **others)
-
-
-GPU_BACKENDS: tuple[Backend, ...] = (_AtenCuda(), _CuDnn("cudnn", _NO_TF32), _MiOpen("miopen"))
-GPU_VARIANTS: tuple[Backend, ...] = (_CuDnnBenchmark(), _CuDnnTf32(), *map(_OneSolver, _SOLVERS))
+    def owes(self, family: str, backward: bool) -> bool:
+        return not self._narrowed

@@ -2,8 +2,10 @@
 
 import functools
 import os
+import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -13,45 +15,99 @@ import numpy as np
 import torch
 
 _LIBRARIES = ("nnpack", "cudnn", "miopen")
-_ON_CPU = ("aten", "mkldnn", "nnpack", "inductor")
-_CPU_FLAGS = {
-    "sse41": "sse4_1",
-    "avx512": "avx512vl",
-    "avx512_core": "avx512vl",
-    "avx512_core_bf16": "avx512_bf16",
-}
+_DTYPES = (
+    *("float64", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"),
+    *("int64", "int32", "uint8", "int8", "bool"),
+)
+_FALLBACK = re.compile(r"(?i)fall\w* ?back.* cpu")
+_BUILDING = re.compile(
+    r"aten::(to|full|empty\w*|copy_|as_strided|slice|expand|detach_?|lift_fresh)$"
+)
+"""The ops that only make a program's tensors."""
 _LATE_MODULES = ("torch._dynamo", "torch._inductor.config", "torch._decomp.decompositions_for_jvp")
 LOG: list[str] = []
 """The library's own lines about the last program."""
 
 
-def _missing(backend: str) -> str:
-    if backend == "mkldnn" and not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        return "this PyTorch was built without oneDNN"
-    if backend == "inductor" and not shutil.which(os.environ.get("CXX", "g++")):
-        return "needs a C++ compiler: g++, or the one that CXX names"
-    if backend in _ON_CPU:
-        return ""
+def _no_cuda(library: str) -> str:
     build = "ROCm" if torch.version.hip else "CUDA" if torch.version.cuda else "CPU"
-    needed = {"cudnn": ("CUDA",), "miopen": ("ROCm",)}.get(backend, ("CUDA", "ROCm"))
+    needed = {"cudnn": ("CUDA",), "miopen": ("ROCm",)}.get(library, ("CUDA", "ROCm"))
     if build not in needed:
         wanted = " or ".join(needed)
         return f"needs a {wanted} build of PyTorch; {torch.__version__} is a {build} build"
     if not torch.cuda.is_available():
         return f"PyTorch's {build} build finds no GPU"
-    if backend != "aten-cuda" and not torch.backends.cudnn.is_available():  # type: ignore[no-untyped-call]
-        return f"this PyTorch was built without {backend}"
+    if library in _LIBRARIES and not torch.backends.cudnn.is_available():  # type: ignore[no-untyped-call]
+        return f"this PyTorch was built without {library}"
     return ""
 
 
-def _unreachable(backend: str, cap: str) -> str:
+def _no_compiler(compiler: str, device: str) -> str:
+    if compiler == "inductor" and device == "cpu":
+        present = shutil.which(os.environ.get("CXX", "g++"))
+        return "" if present else "needs a C++ compiler: g++, or the one that CXX names"
+    names = torch.compiler.list_backends(())
+    if compiler not in names:
+        usual = ", ".join(torch.compiler.list_backends())
+        return (
+            f"torch.compile has no backend {compiler!r}; its setup must register it, beside {usual}"
+        )
+    return ""
+
+
+def _unreachable(library: str, cap: str, flag: str) -> str:
     """Why an instruction set cap would not give that instruction set."""
     with suppress(OSError):
-        flags = Path("/proc/cpuinfo").read_text().split()
-        if cap != "default" and _CPU_FLAGS.get(cap, cap) not in flags:
+        if flag and flag not in Path("/proc/cpuinfo").read_text().split():
             return f"this CPU has no {cap}"
     used = torch.backends.cpu.get_cpu_capability().lower().replace("no avx", "default")
-    return f"PyTorch uses {used} all the same" if backend == "aten" and used != cap else ""
+    return f"PyTorch uses {used} all the same" if library == "aten" and used != cap else ""
+
+
+def _missing(option: dict[str, str]) -> str:
+    library, device = option["library"], option["device"]
+    if library == "mkldnn" and not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return "this PyTorch was built without oneDNN"
+    if "cap" in option:
+        return _unreachable(library, option["cap"], option["flag"])
+    missing = _no_cuda(library) if device.startswith("cuda") else ""
+    return missing or (_no_compiler(option["compiler"], device) if library == "compiled" else "")
+
+
+def _holds(device: str, dtype: torch.dtype) -> bool:
+    """Whether it has the dtype, and does not narrow it in silence."""
+    number = 1 + 2**-40 if dtype.is_floating_point else 2**40 + 1 if dtype == torch.int64 else 1
+    sent = torch.tensor([number] * 2, dtype=dtype)
+    try:
+        there = torch.tensor(sent.tolist(), dtype=dtype, device=device)
+        back = (there * 1 if dtype == torch.float64 else there).cpu()
+    except Exception:
+        return False
+    return back.dtype == dtype and back.tolist() == sent.tolist()
+
+
+def _keeps_strides(device: str) -> bool:
+    values = torch.tensor([[1.0, 2, 3], [4, 5, 6]], device=device)
+    try:
+        turned = torch.empty_strided([2, 3], [1, 2], device=device)
+        gapped = torch.full([16], 0.0, device=device).as_strided([2, 3], [8, 2], 1)
+        return [own.copy_(values).stride() for own in (turned, gapped)] == [(1, 2), (8, 2)]
+    except Exception:
+        return False
+
+
+def _of_device(device: str, library: str) -> dict[str, Any]:
+    torch.ones(1, device=device).cpu()
+    module: Any = getattr(torch, device.partition(":")[0], None)
+    name = module.get_device_name() if hasattr(module, "get_device_name") else device
+    if library == "cudnn":
+        name = f"{name}, cuDNN {torch.backends.cudnn.version()}"  # type: ignore[no-untyped-call]
+    found: dict[str, Any] = {"version": f"torch {torch.__version__}, {name}", "gpu": True}
+    if hasattr(module, "mem_get_info"):
+        warm_up(device)
+        found["free_gpu_bytes"], _ = module.mem_get_info()
+    lacks = [dtype for dtype in _DTYPES if not _holds(device, getattr(torch, dtype))]
+    return found | {"lacks": lacks if _keeps_strides(device) else [*lacks, "strides"]}
 
 
 def _onednn_lacks() -> list[str]:
@@ -78,25 +134,24 @@ def warm_up(device: str) -> None:
             x.sum().item()  # It waits for the device, and raises what went wrong there.
 
 
-def describe(name: str, prelude: dict[str, Any]) -> dict[str, Any]:
-    backend, _, variant = name.partition(":")
-    on_cpu = backend in _ON_CPU
-    capped = variant and backend in ("aten", "mkldnn")
-    if missing := _missing(backend) or (capped and _unreachable(backend, variant)):
+def describe(option: dict[str, str], prelude: dict[str, Any]) -> dict[str, Any]:
+    if missing := _missing(option):
         return {"missing": missing}
-    if on_cpu:
+    library, device = option["library"], option["device"]
+    if device == "cpu":
         version = f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
-        lacks = _onednn_lacks() if backend == "mkldnn" else []
-        # They may start a GPU's context, which does not survive a fork.
-        late = () if torch.version.cuda or torch.version.hip else _LATE_MODULES
-        return {"version": version, "lacks": lacks, "late_modules": late}
+        lacks = _onednn_lacks() if library == "mkldnn" else []
+        return {"version": version, "lacks": lacks, "late_modules": _LATE_MODULES}
     try:
-        warm_up("cuda")
-        free, _ = torch.cuda.mem_get_info()
-    except RuntimeError as error:
-        return {"missing": f"PyTorch cannot use the GPU: {error}"}
-    version = f"torch {torch.__version__}, {torch.cuda.get_device_name()}"
-    return {"version": version, "gpu": True, "free_gpu_bytes": free}
+        found = _of_device(device, library)
+        if library == "compiled":  # Or each case would be a finding.
+            torch.compile(lambda x: x.neg(), backend="eager", fullgraph=True)(
+                torch.ones(1, device=device)
+            )
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        return {"missing": f"PyTorch cannot use the device {device}: {reason}"}
+    return found | {"late_modules": _LATE_MODULES}
 
 
 @functools.cache
@@ -127,27 +182,43 @@ def _onednn_log(kernels: list[str]) -> Iterator[None]:
         log.truncate()
 
 
+def _fallbacks(events: list[Any]) -> Iterator[str]:
+    """The passes in which PyTorch's fallback has copied an op's inputs to the CPU."""
+    for event in (event for event in events if event.name == "aten::_to_cpu"):
+        callers = []
+        while event := event.cpu_parent:
+            callers.append(event.name)
+        if any(name.startswith("autograd::engine") for name in callers):
+            yield "CPU backward"
+        elif not (callers and _BUILDING.match(callers[-1])):
+            yield "CPU forward"
+
+
 @contextmanager
 def _profiled(kernels: list[str]) -> Iterator[None]:
-    with torch.autograd.profiler.profile() as profile:
+    with warnings.catch_warnings(record=True) as warned, torch.autograd.profiler.profile() as own:
+        warnings.simplefilter("always")
         yield
-    names = dict.fromkeys(event.name for event in profile.function_events)
+    names = dict.fromkeys(event.name for event in own.function_events)
     kernels += [name for name in names if any(library in name for library in _LIBRARIES)]
-    kernels += ["inductor"] * any("Call CompiledFxGraph" in name for name in names)
+    if any("Call CompiledFxGraph" in name for name in names):
+        kernels.append("inductor")
+    elif any(name.startswith("Torch-Compiled Region") for name in names):
+        kernels.append("compiled")
+    LOG.extend(_fallbacks(own.function_events))
+    if not LOG and any(_FALLBACK.search(str(warning.message)) for warning in warned):
+        LOG.append("CPU forward")
 
 
-def watch(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
+def watch(option: dict[str, str], kernels: list[str]) -> AbstractContextManager[None]:
     LOG.clear()
     if torch.are_deterministic_algorithms_enabled():  # Left on by the last program.
         torch.use_deterministic_algorithms(False)
-    return (
-        _onednn_log(kernels)
-        if backend.partition(":")[0] in ("aten", "mkldnn")
-        else _profiled(kernels)
-    )
+    logs = option["library"] in ("aten", "mkldnn") and option["device"] == "cpu"
+    return _onednn_log(kernels) if logs else _profiled(kernels)
 
 
-def unwatched(backend: str, kernels: list[str]) -> AbstractContextManager[None]:
+def unwatched(option: dict[str, str], kernels: list[str]) -> AbstractContextManager[None]:
     return nullcontext()
 
 

@@ -18,6 +18,13 @@ def _forward(outputs: Collection[str]) -> list[str]:
     return [name for name in outputs if not name.startswith("grad_")]
 
 
+def on_the_device(outputs: Collection[str], log: Sequence[str]) -> list[str]:
+    """The log has the passes in which a device has handed an op back to the CPU."""
+    if "CPU forward" in log:
+        return []
+    return _forward(outputs) if "CPU backward" in log else list(outputs)
+
+
 def by_onednn(
     case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
 ) -> list[str]:

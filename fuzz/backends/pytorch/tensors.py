@@ -1,5 +1,6 @@
 """The expressions that build a case's tensors in PyTorch."""
 
+import json
 import math
 
 from ulpfuzz.strategies.layouts import JUNK
@@ -10,17 +11,20 @@ from ..base import MOST_GUARDED
 
 def build(name: str, tensor: Tensor, device: str, densify: bool) -> str:
     """From the arrays of `arguments_of`."""
-    on = f', device="{device}"' if device != "cpu" else ""
+    on = f", device={json.dumps(device)}" if device != "cpu" else ""
     kind = f"dtype=torch.{tensor.dtype}{on}"
     storage = tensor.storage
     if not storage.sparse:
         return _laid_out(f"torch.tensor({name}, {kind})", tensor, kind)
     parts = ("indices",) if storage.format == "coo" else ("starts", "indices")
     arrays = ", ".join(f"torch.tensor({name}_{part})" for part in (*parts, "values"))
-    sparse = f"torch.sparse_{storage.format}_tensor({arrays}, {list(tensor.shape)}, {kind})"
+    # A device need not have sparse tensors to run the dense kernel.
+    where = f"dtype=torch.{tensor.dtype}" if densify else kind
+    sparse = f"torch.sparse_{storage.format}_tensor({arrays}, {list(tensor.shape)}, {where})"
     if storage.format == "coo" and not storage.duplicates:
         sparse += ".coalesce()"
-    return _laid_out(f"{sparse}.to_dense()", tensor, kind) if densify else sparse
+    dense = f"{sparse}.to_dense()" + (f".to({json.dumps(device)})" if on else "")
+    return _laid_out(dense, tensor, kind) if densify else sparse
 
 
 def guarded(name: str, tensor: Tensor, built: str, writable: bool) -> str:

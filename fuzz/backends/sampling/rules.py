@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 
 import torch
 
+from ulpfuzz.arithmetic.traits import FAST_MATH, TENSOR_CORES
+
 from ..own.aten import Call
 from .noise import Noise, unit_of, working_unit
 from .shadows import is_rounded, parts
@@ -21,6 +23,8 @@ _SOFTMAXES = ("_softmax", "_safe_softmax", "_log_softmax")
 _MASKING = 2.0**100
 _TF32 = 2.0**-10
 _NARROW_PRODUCTS = {"tf32", "fast_conv"}
+_FAST_ABSOLUTE, _FAST_TANH = 2.0**-21, 2.0**-11
+"""The documented errors of CUDA's fast logarithm and sine, and of its fast tanh."""
 _EXACTLY_SUMMED = 2**24
 
 
@@ -50,6 +54,7 @@ class Rules:
         """
         self._noise, self._tile = noise, tile
         self._narrow_products = not _NARROW_PRODUCTS.isdisjoint(traits)
+        self._fast, self._truncates = FAST_MATH in traits, TENSOR_CORES in traits
 
     def _stored_as(self, dtype: torch.dtype) -> torch.dtype:
         return self._tile if self._tile and dtype == torch.float32 and in_backward() else dtype
@@ -68,6 +73,9 @@ class Rules:
             if kind == Kind.PRODUCT and self._narrow_products and real != torch.float64:
                 share = _TIMES * max(_TF32, unit_of(real))
                 own = noise.scaled(own, _TF32)  # Hardware truncates, which shrinks every operand.
+            if kind == Kind.PRODUCT and self._truncates and real.itemsize == 1:
+                share = _TIMES * _TF32  # Products of float8 are added in 14 bits, and cut off.
+                own = noise.scaled(own, share)
             return noise.moved(own, share)
 
         return _each_part(change, values)
@@ -87,6 +95,8 @@ class Rules:
         if not values.is_floating_point() or not values.numel() or not wide.operands:
             return values
         first, share = wide.operands[0], _WITHIN * working_unit(dtype)
+        if self._fast and dtype != torch.float64:
+            values = self._approximated(wide.name.removesuffix("_"), values)
         if wide.name.removesuffix("_") == "div" and "rounding_mode" not in wide.arguments:
             return self._quotient(wide, values, dtype)
         if wide.name == "native_layer_norm" and values is results[0]:
@@ -109,6 +119,13 @@ class Rules:
             size = first.abs().nan_to_num_(0, 0)
             size = size if "backward" in wide.name else size.clamp_(min=1).mul_(first != 0)
             return values + size * self._noise.uniform(values) * share
+        return values
+
+    def _approximated(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        if name in ("tanh", "gelu"):
+            return self._noise.moved(self._noise.scaled(values, _FAST_TANH), _TIMES * _FAST_TANH)
+        if name in ("sin", "cos", "log", "log2", "log10"):
+            return values + self._noise.uniform(values) * (_TIMES * _FAST_ABSOLUTE)
         return values
 
     def _quotient(self, wide: Call, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

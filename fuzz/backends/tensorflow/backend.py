@@ -11,21 +11,26 @@ from ..base import (
     Backend,
     Description,
     Program,
+    Wording,
     by_name,
     function,
     has_sparse,
     unless,
 )
+from ..definition import Definition
 from .calls import WRITERS
 
 PYTHON_VARIABLE = "ULPFUZZ_TENSORFLOW_PYTHON"
 
 
 class TensorFlow(Backend):
-    name = "tensorflow"
-    prelude = (
-        "import numpy as np\nimport tensorflow as tf\n\n"
-        "tf.config.experimental.enable_tensor_float_32_execution(False)"
+    imports = "import numpy as np\nimport tensorflow as tf"
+    variables = "TF_ENABLE_|TF_XLA_|(ONEDNN|DNNL)_"
+    wording = Wording(
+        "TensorFlow",
+        "",
+        ("tensorflow/tensorflow",),
+        functions=r"tf\.(?:nn|math|linalg|image)\.[\w.]+",
     )
     modules = ("tensorflow",)
     traits = frozenset({"flush_subnormals", "other_conventions"})
@@ -38,8 +43,11 @@ class TensorFlow(Backend):
         r"(?i)not (yet |currently )?support|only supports",
     )
 
+    def __init__(self, row: Definition) -> None:
+        super().__init__(row, "tf.config.experimental.enable_tensor_float_32_execution(False)")
+
     def python(self) -> str | None:
-        return os.environ.get(PYTHON_VARIABLE)
+        return super().python() or os.environ.get(PYTHON_VARIABLE)
 
     def ops(self, description: Description) -> Collection[str]:
         return WRITERS

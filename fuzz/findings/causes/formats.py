@@ -98,7 +98,9 @@ def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
         others = [*trial.fresh(*_ORDINARY), *trial.nearby(2)]
         # The control: a step in float32 does no harm to a case in float32.
         narrow = trial.run(edits.with_dtype(trial.case, "float32"))
-        if narrow and narrow.fails:
+        # In a tiny config, such as a norm of one element, any fault may cancel all but a trace.
+        larger = trial.fresh("normal", config=edits.roomy(trial.case, 4))
+        if (narrow and narrow.fails) or not all(map(allowed, larger)):
             return None
         if all(map(allowed, others)) and sum(map(of_float32, others)) > 1:
             return (

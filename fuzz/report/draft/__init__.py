@@ -16,12 +16,11 @@ from .trackers import (
     DRIVER,
     EXPECTED,
     FACTS,
-    ONEDNN,
     OUTPUT,
     SCRIPT,
     SUMMARY,
     Tracker,
-    tracker_of,
+    trackers_of,
 )
 
 NAMES = ("issue.md", "issue-onednn.md")
@@ -93,7 +92,7 @@ def _draft(finding: Finding, others: Sequence[str], tracker: Tracker, inline: bo
 
 def drafts(finding: Finding, others: Sequence[str] = ()) -> dict[str, str]:
     """By file name. `others` are the other ops of its group."""
-    trackers = [tracker_of(finding), *[ONEDNN] * (finding.backend.partition(":")[0] == "mkldnn")]
+    trackers = trackers_of(finding)
     return {name: _draft(finding, others, own) for name, own in zip(NAMES, trackers, strict=False)}
 
 

@@ -3,10 +3,9 @@
 import platform
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulpfuzz.findings.finding import Finding
-from ulpfuzz.findings.standard import STANDARD
 from ulpfuzz.importers.export import miopen_line
 from ulpfuzz.importers.primitives import benchdnn_line
 from ulpfuzz.strategies.case import Case
@@ -84,7 +83,7 @@ _INDUCTOR = Tracker(
     f"{_PYTORCH_ADVICE} Its rules for fuzzers are default tolerances, a float64 baseline, and no"
     " comparing of max or min indices. If this meets them, add the label `topic: fuzzer`.",
 )
-ONEDNN = Tracker(
+_ONEDNN = Tracker(
     "uxlfoundation/oneDNN",
     {
         "Summary": (SUMMARY, FACTS),
@@ -130,11 +129,11 @@ _ONNXRUNTIME = Tracker(
         "ONNX Runtime Version or Commit ID": _line("ONNX Runtime Version or Commit ID"),
         "ONNX Runtime API": _always("Python"),
         "Architecture": _architecture,
-        "Execution Provider": lambda f: "CUDA" if f.backend.endswith(":cuda") else "Default CPU",
+        "Execution Provider": lambda finding: escaped(finding.wording.provider),
     },
 )
 _ONNX = Tracker(
-    STANDARD,
+    "onnx/onnx",
     {
         "Describe the bug": (SUMMARY, FACTS),
         "System information": _environment,
@@ -159,23 +158,34 @@ _TENSORFLOW = Tracker(
     },
 )
 _OWN = Tracker(
-    "the kernel's own tracker",
+    "its own tracker",
     {
         "Summary": (SUMMARY, EXPECTED, FACTS),
         "To reproduce": (SCRIPT, OUTPUT),
         "Environment": _environment,
     },
 )
-_TRACKERS = {
-    **dict.fromkeys(("aten", "aten-cuda", "nnpack", "cudnn", "mkldnn"), _PYTORCH),
-    "inductor": _INDUCTOR,
-    "miopen": _ROCM,
-    "jax": _JAX,
-    "onnxruntime": _ONNXRUNTIME,
-    "tensorflow": _TENSORFLOW,
-    STANDARD: _ONNX,
+_OPENVINO = Tracker(
+    "openvinotoolkit/openvino",
+    {
+        "OpenVINO Version": _line("OpenVINO Version"),
+        "Operating System": _line("Operating System"),
+        "Framework": _always("ONNX"),
+        "Issue description": (SUMMARY, EXPECTED, FACTS),
+        "Step-by-step reproduction": (SCRIPT,),
+        "Relevant log output": (OUTPUT,),
+    },
+    prefix="[Bug]: ",
+)
+_FORMS = {
+    tracker.name: tracker
+    for tracker in (_PYTORCH, _INDUCTOR, _ONEDNN, _ROCM, _JAX, _ONNXRUNTIME, _TENSORFLOW, _OPENVINO)
 }
 
 
-def tracker_of(finding: Finding) -> Tracker:
-    return _TRACKERS.get(finding.tracker or finding.backend.partition(":")[0], _OWN)
+def trackers_of(finding: Finding) -> list[Tracker]:
+    """One that we have no form for gets a plain one."""
+    if finding.in_the_standard:
+        return [_ONNX]
+    names = finding.wording.trackers
+    return [_FORMS.get(name) or replace(_OWN, name=escaped(name)) for name in names] or [_OWN]

@@ -13,21 +13,6 @@ from .. import words
 from ..markdown import escaped
 
 _ONNX_OPERATOR = re.compile(r" = ([A-Z]\w+) [<(]")
-_FUNCTION = re.compile(r"\b((?:jnp|jax\.(?!config)\w+|tf\.(?:nn|math|linalg|image))\.[\w.]+)\(")
-_PLACES = {
-    "aten": "on CPU",
-    "aten-cuda": "on GPU",
-    "mkldnn": "on CPU (oneDNN)",
-    "nnpack": "on CPU (NNPACK)",
-    "cudnn": "on cuDNN",
-    "miopen": "on MIOpen",
-    "inductor": "under `torch.compile`",
-    "jax": "on CPU",
-    "jax:gpu": "on GPU",
-    "onnxruntime": "",
-    "onnxruntime:cuda": "on CUDA",
-    "tensorflow": "",
-}
 _ROUTES = {
     "to_mkldnn": "a `to_mkldnn()` input",
     "jvp": "`jvp`",
@@ -150,13 +135,14 @@ def _own_names(finding: Finding) -> list[str]:
     text = finding.script.text if finding.script else ""
     if operators := _ONNX_OPERATOR.findall(text.rpartition("parse_model")[2].partition("''')")[0]):
         return [name for name in operators if name != "Cast"] or operators
-    functions = set(_FUNCTION.findall(text))
+    pattern = finding.wording.functions
+    functions = set(re.findall(rf"\b({pattern})\(", text)) if pattern else set()
     return list(functions) if len(functions) == 1 and not finding.composed else []
 
 
 def title(finding: Finding) -> str:
-    case, backend = finding.case, finding.backend
-    place = _PLACES.get(backend, _PLACES.get(backend.partition(":")[0], f"in {escaped(backend)}"))
+    case, place = finding.case, finding.wording.place
+    place = f"in {escaped(finding.backend)}" if place is None else place
     conditions = _listed(_conditions(finding))
     op = " then ".join(f"`{step}`" for step in _own_names(finding) or case.op.split("+"))
     parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 80)]
@@ -178,7 +164,7 @@ def summary(finding: Finding) -> str:
     ):
         text += f" ({words.ulps(worst.error_ulps)} ULP)" * math.isfinite(worst.error_ulps)
     text = f"{text.rstrip('.')}. Tensors: {tensors}."
-    if finding.tracker:
+    if finding.in_the_standard:
         text += (
             " The fault is in the operator's function body: a model that has the body in its place"
             " (`onnx.inliner`) fails in the same way."
@@ -261,6 +247,8 @@ def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
     if others:
         alike = "The same cause shows" if finding.cause else "A like failure shows"
         yield f"{alike} in {_listed([f'`{op}`' for op in others])}."
+    if finding.base:
+        yield f"It fails in the same way on the CPU, with {escaped(finding.base)}."
     if finding.networks:
         yield f"It was reduced from a config of {escaped(', '.join(finding.networks))}."
     if finding.flaky and not finding.script:
@@ -272,6 +260,6 @@ def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
     if finding.composed:
         yield "The framework has no such op, so the script composes it from several calls."
     if kernels := [
-        kernel for kernel in finding.kernels if not kernel.startswith(("xla:", "CPU", "inductor"))
+        kernel for kernel in finding.kernels if not kernel.startswith(finding.wording.usual_kernels)
     ]:
         yield f"Kernels that ran: {escaped(', '.join(kernels))}."

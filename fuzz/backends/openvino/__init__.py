@@ -1,0 +1,1 @@
+"""OpenVINO, on the ONNX models of the `onnx` folder."""
