@@ -12,10 +12,12 @@ import numpy as np
 from .calls import DIRECTIONS, check_call_forms
 from .dtypes import DTYPES, Array
 from .errors import CaseError, require, shown, unknown
-from .graph import Graph, digest
+from .functions import COMPLEX
+from .graph import SAMPLED, Graph, Inputs, Interface, Node, Params, Retrace, digest, value_name
 from .ops.chain import op_named
 from .ops.graph import Step, cotangent_names, graph_op, resolve
 from .ops.spec import Op, Output, Signature
+from .snippet import IN_PLACE, OUT, Snippet
 from .tensor import Tensor
 from .values import Recipe
 
@@ -90,13 +92,17 @@ class Case:
         if graph.interface and graph.traced_on != digest(given, self.params):
             if graph.retrace is None:
                 raise CaseError("graph", "it was traced on other arguments")
-            graph, fitted = graph.retrace(inputs, self.params)
+            graph, fitted = graph.retrace(graph.interface, inputs, self.params)
             inputs |= fitted
         if graph is not self.graph:
             object.__setattr__(self, "graph", graph)
             del vars(self)["spec"]
         vars(self)["signature"] = self.spec.check(inputs, self.params)
         outputs = self.signature.outputs
+        if self.snippet and (self.params[IN_PLACE] or self.params[OUT] in inputs):
+            target = inputs[self.params[OUT] or graph.inputs[0]]
+            fits = list(outputs.values()) == [(target.shape, target.dtype)]
+            require(fits, "params", "its result does not fit the input that it is written to")
         for name in inputs.keys() - set(graph.inputs):
             cotangent = inputs.pop(name)
             if name in cotangent_names(graph):
@@ -127,8 +133,23 @@ class Case:
 
     @property
     def traced(self) -> bool:
-        """Whether it is a case of a user's kernel, with its reference as the graph."""
+        """Whether its graph is the trace of a reference that PyTorch runs."""
         return self.graph is not None and self.graph.interface is not None
+
+    @property
+    def snippet(self) -> Snippet | None:
+        return self.graph.interface.snippet if self.graph and self.graph.interface else None
+
+    @property
+    def of_kernel(self) -> bool:
+        """Whether it is a case of a user's `Kernel`, which alone can run it."""
+        return self.traced and not self.snippet
+
+    @property
+    def named_dtype(self) -> str:
+        """As `dtype`, but for a case that holds complex numbers as pairs."""
+        pairs = self.snippet and next(iter(self.operands or self.inputs)) in self.snippet.complex
+        return next((k for k, own in COMPLEX.items() if pairs and own == self.dtype), self.dtype)
 
     @cached_property
     def signature(self) -> Signature:
@@ -389,6 +410,15 @@ class Case:
 def case_of(step: Step) -> Case:
     """A step of an op in `OPS`, by itself."""
     return Case(step.op.name, step.inputs, step.params)
+
+
+def snippet_case(
+    op: str, interface: Interface, inputs: Inputs, params: Params, retrace: Retrace
+) -> Case:
+    """Without gradients. Raises `CaseError` for what PyTorch refuses."""
+    node = Node(SAMPLED, {}, {"size": (), "dtype": "float32"})
+    untraced = Graph(tuple(inputs), (node,), {"output": value_name(1)}, {}, interface, "", retrace)
+    return Case(op, inputs, params, graph=untraced)
 
 
 def _footprint(tensor: Tensor) -> int:

@@ -12,6 +12,7 @@ from .case import Case
 from .choices import Choices, Source, strategy_for
 from .dtypes import DTYPES, FLOAT8, FLOATS, USUAL, Shape
 from .errors import CaseError, UsageError, unknown
+from .functions import functions
 from .graph import Graph, updates_its_input
 from .graphs import draw_graph
 from .layouts import channels_last, draw_layout
@@ -162,7 +163,7 @@ def without_bytes(menu: Mapping[str, Sequence[str]], named: bool) -> dict[str, l
 
 def selects(menu: Mapping[str, Sequence[str]], op: str, dtype: str | None) -> bool:
     """Whether the result of `select` has an op or a chain, in this dtype or in any."""
-    dtypes = menu.get(op if op in OPS or op in menu else CHAIN, ())
+    dtypes = menu.get(op if op in OPS or op in menu or op in functions() else CHAIN, ())
     return dtype in dtypes if dtype else bool(dtypes)
 
 
@@ -298,5 +299,6 @@ def with_values(
             options["special"] = special or rng.choice([*SPECIALS, "nan", "-inf"])
             options["place"] = place or rng.choice(list(PLACES))
         recipes[name] = Recipe(chosen, rng.getrandbits(32), **options)
-    case = case.with_recipes(recipes)
+    with suppress(CaseError):  # A traced reference may refuse them.
+        case = case.with_recipes(recipes)
     return case.with_valid_values() if case.spec.domains else case

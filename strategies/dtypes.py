@@ -41,7 +41,7 @@ class DType:
 
     @cached_property
     def narrow(self) -> bool:
-        return self.numpy.itemsize == 2
+        return self.floating and self.numpy.itemsize == 2
 
     @cached_property
     def byte(self) -> bool:
@@ -126,6 +126,7 @@ DTYPES = {
         DType("float16", "F16", "float16", 10, 4),
         DType("int32", "I32", "int32", 6, 1),
         DType("int64", "I64", "int64", 7, 2),
+        DType("int16", "I16", "int16", 5, 0.25),
         DType("uint8", "U8", "uint8", 2, 0.5),
         DType("int8", "I8", "int8", 3, 0.25),
         DType("bool", "BOOL", "bool", 9, 0.25),
@@ -137,8 +138,10 @@ DTYPES = {
 
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.has_gradient)
 FLOAT8 = tuple(name for name, dtype in DTYPES.items() if dtype.floating and dtype.byte)
-USUAL = tuple(name for name, dtype in DTYPES.items() if not dtype.byte)
-NUMBERS = tuple(name for name in DTYPES if name not in ("bool", *FLOAT8))
+DECLARED = tuple(name for name in DTYPES if name != "int16")
+"""Those that our own ops may take."""
+USUAL = tuple(name for name in DECLARED if not DTYPES[name].byte)
+NUMBERS = tuple(name for name in DECLARED if name not in ("bool", *FLOAT8))
 """Those that have all of arithmetic."""
 WITH_BOOL = (*NUMBERS, "bool")
 _FOREIGN = {dtype.numpy for dtype in DTYPES.values() if dtype.foreign}

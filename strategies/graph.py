@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from .snippet import Snippet
 from .tensor import Tensor
 
 Inputs = Mapping[str, Tensor]
@@ -38,7 +39,7 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class Interface:
-    """How a user's kernel is called."""
+    """How a user's kernel, or a snippet, is called."""
 
     shapes: Mapping[str, tuple[Extent, ...]]
     """For each of its tensors."""
@@ -52,9 +53,11 @@ class Interface:
     undecided: float = UNDECIDED_SHARE
     like_eager: bool | None = None
     """Whether eager PyTorch's errors in 16 bits excuse its own. With None, only equal ones do."""
+    snippet: Snippet | None = None
+    """In place of a user's kernel: the lines that every PyTorch backend can run."""
 
 
-Retrace = Callable[[Inputs, Params], tuple["Graph", Inputs]]
+Retrace = Callable[[Interface, Inputs, Params], tuple["Graph", Inputs]]
 """Traces a reference on other arguments, once it has made them valid. Raises `CaseError`."""
 
 
@@ -66,7 +69,7 @@ class Graph:
     """For each output of the case, the name of its value."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     interface: Interface | None = None
-    """Present if the graph was traced from the reference of a user's kernel."""
+    """Present if the graph was traced from a snippet, or from the reference of a user's kernel."""
     traced_on: str = ""
     """The digest of the arguments of that trace. A reference may branch on their values."""
     retrace: Retrace | None = None
@@ -76,7 +79,8 @@ class Graph:
     def wiring(self) -> object:
         """What tells two graphs apart. A traced one follows from its case's arguments."""
         if self.interface:
-            return "traced"
+            snippet = self.interface.snippet
+            return (snippet.lines, snippet.complex) if snippet else "traced"
         nodes = tuple((n.op, *n.inputs.items(), *n.params.items()) for n in self.nodes)
         return nodes, tuple(self.outputs.items()), tuple(self.constants.items())
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from .errors import CaseError, require, shown
 from .fields import read_field, read_object, within
 from .graph import UNDECIDED_SHARE, Extent, Graph, Inputs, Interface, Node, Params, digest
 from .graphnames import check_variables
+from .ops.graph import graph_op
+from .snippet import Snippet, read_results
 from .tensorfile import read_tensor, write_tensor
 
 _LISTS = ("gradients", "structured", "traits")
@@ -84,9 +86,22 @@ def _read_interface(found: object, inputs: tuple[str, ...]) -> Interface:
     )
 
 
+def _read_snippet(found: object, inputs: tuple[str, ...]) -> Interface:
+    data = read_object(found, ("lines", "complex", "results", "random", *_LISTS[:2]))
+    named = {k: _names(read_field(data, k, list, []), k) for k in ("complex", *_LISTS[:2])}
+    for key, names in named.items():
+        require(set(names) <= set(inputs), key, f"expected some of {', '.join(inputs)}")
+    lines, results = tuple(read_field(data, "lines", list)), read_results(data.get("results"))
+    snippet = Snippet(lines, named["complex"], results, read_field(data, "random", bool, False))
+    require(snippet.free_names, "lines", "expected them to read an input")
+    return Interface(
+        {}, {}, named["gradients"], named["structured"], like_eager=False, snippet=snippet
+    )
+
+
 def read_graph(found: object, tensors: Inputs, params: Params, folder: Path | None) -> Graph:
     """`tensors` and `params` are those of its case."""
-    data = read_object(found, ("nodes", "outputs", "constants", "kernel"))
+    data = read_object(found, ("nodes", "outputs", "constants", "kernel", "pytorch"))
     inputs = _names([name for name in tensors if not name.startswith("grad_output_")], "inputs")
     nodes, constants = [], {}
     for position, entry in enumerate(read_field(data, "nodes", list)):
@@ -96,6 +111,11 @@ def read_graph(found: object, tensors: Inputs, params: Params, folder: Path | No
         with within(f"constants.{name}"):
             constants[name] = read_tensor(data["constants"][name], folder)
     graph = Graph(inputs, tuple(nodes), _named_values(data, "outputs"), constants)
+    if "pytorch" in data:
+        with within("pytorch"):
+            graph = replace(graph, interface=_read_snippet(data["pytorch"], inputs))
+        traced_on = digest((tensors[k] for k in inputs), graph_op("any", graph).read_params(params))
+        return replace(graph, traced_on=traced_on)
     if "kernel" not in data:
         check_variables(graph)
         return graph
@@ -114,9 +134,14 @@ def graph_text(graph: Graph, folder: Path | None) -> str:
         "outputs": graph.outputs,
         "constants": {k: write_tensor(t, folder) for k, t in graph.constants.items()},
     }
-    if interface := graph.interface:
+    if (interface := graph.interface) and (snippet := interface.snippet):
+        own = {"gradients": interface.gradients, "structured": interface.structured}
+        parts["pytorch"] = {k: v for k, v in (asdict(snippet) | own).items() if v}
+    elif interface:
         shapes = {name: _shape_text(extents) for name, extents in interface.shapes.items()}
-        parts["kernel"] = vars(interface) | {"shapes": shapes}
+        parts["kernel"] = {k: v for k, v in vars(interface).items() if k != "snippet"} | {
+            "shapes": shapes
+        }
     entries = ['    "nodes": [\n' + ",\n".join(lines) + "\n    ]"]
     entries += [f'    "{key}": {json.dumps(part)}' for key, part in parts.items() if part]
     return "{\n" + ",\n".join(entries) + "\n  }"

@@ -12,11 +12,11 @@ from .plain import Arithmetic, Bilinear, Fold, Function2, Linear
 
 
 class Exact(Arithmetic):
-    def __init__(self, result: DType, magnitude: float) -> None:
+    def __init__(self, result: DType, magnitude: float, wraps: bool = True) -> None:
         """`magnitude` bounds every operand. Python's integers are used where int64 may not do."""
         super().__init__(np.int64 if magnitude <= 2**10 else object)
         self._result, self._largest = result, result.largest
-        self._closed = result.wraps or result.name == "bool"
+        self._closed = (wraps and result.wraps) or result.name == "bool"
         """Whether every result is defined: it wraps, or counts as true."""
 
     def _in_range(self, value: Array) -> Array:

@@ -7,9 +7,11 @@ BATCH_INVARIANT = "batch_invariant"
 TENSOR_CORES = "tensor_cores"
 """Products are added with truncation, and those of float8 in 14 bits."""
 FAST_MATH = "fast_math"
+SATURATES = "saturates"
+"""An unsigned integer that overflows need not wrap."""
 TRAITS = (
     *(FLUSHES, "tf32", "fast_conv", "approximate_division", TENSOR_CORES, FAST_MATH),
-    *(OTHER_CONVENTIONS, BATCH_INVARIANT),
+    *(SATURATES, OTHER_CONVENTIONS, BATCH_INVARIANT),
 )
 
 OWN_KERNEL = "own_kernel"

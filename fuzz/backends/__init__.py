@@ -54,8 +54,8 @@ def build(row: Definition) -> Backend:
 
 BUILT_IN = {name: build(row) for name, row in ROWS.items()}
 DEFAULT = tuple(BUILT_IN[row.name] for row in DEFAULT_ROWS)
-SAMPLER = BUILT_IN["aten"]
-"""Its programs of graphs are those that are sampled."""
+EAGER = BUILT_IN["aten"]
+"""Its programs of graphs are those that are sampled, and it says which snippets are valid."""
 VARIANT_TRIGGERS = frozenset(own.contrast.trigger for own in BUILT_IN.values() if own.contrast)
 
 

@@ -271,7 +271,11 @@ class Backend(ABC):
 
     def shares_programs(self, case: Case) -> bool:
         """Whether the case's programs serve any values on which this is true as well."""
-        return not has_sparse(case)
+        return not (case.traced or has_sparse(case))
+
+    def takes_snippets(self, op: str) -> bool:
+        """Whether it may run a snippet of this function, or of `CHAIN`."""
+        return False
 
     def packs(self, case: Case) -> bool:
         """Whether compiling the case together with others saves time, and `packed` takes it."""

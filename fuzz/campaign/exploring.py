@@ -19,12 +19,25 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.history import Past
 from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 
 from .appetite import Appetite
-from .jobs import Broke, Explore, Explored, Owed, Related, Reply, Saved, Sighting, Task, Turn
+from .jobs import (
+    Broke,
+    Explore,
+    Explored,
+    Owed,
+    Related,
+    Reply,
+    Saved,
+    Sighting,
+    Task,
+    Turn,
+    Warned,
+)
 from .owed import batches_for, owed
 from .packs import Member, Pack
 from .plan import Plan
@@ -67,11 +80,17 @@ def distinct_failures(outcomes: Sequence[Outcome]) -> list[Failure]:
     return list(distinct.values())
 
 
+def _takes(runner: Runner, snippet: Case, origin: Origin) -> bool:
+    """A drawn program is worth the time only of a backend that fuses its steps."""
+    drawn = "+" in snippet.op and origin == Origin.DRAWN
+    return runner.backend.takes_snippets(CHAIN if drawn else snippet.op)
+
+
 class Explorer:
     def __init__(self, plan: Plan, runners: Sequence[Runner], send: Send, clock: Clock) -> None:
         self._plan, self._runners, self._send, self._clock = plan, runners, send, clock
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
-        self.sources = Sources(plan, runners, self._accountable)
+        self.sources = Sources(plan, runners, self._accountable, lambda text: send(Warned(text)))
         self._packs = {runner: Pack(runner) for runner in runners}
         self._appetite = Appetite()
         self.pasts: OrderedDict[Case, Past] = OrderedDict()
@@ -144,6 +163,8 @@ class Explorer:
 
     def _take_turn(self, batch: Batch, turn: Turn) -> None:
         case, paced = batch.cases[0], not (self._plan.cases or batch.rare)
+        if case.snippet and not any(_takes(r, case, batch.origin) for r in self._due(batch)):
+            return
         random = turn.source in ("drawn", "kernels") and batch.origin == Origin.DRAWN
         due = self._due(batch)
         packing = [] if self._plan.cases else [r for r in due if self._packs[r].takes(case)]
@@ -168,7 +189,7 @@ class Explorer:
         """More values cost a compiler nothing, but it compiles anew for each count of entries."""
         case, stream = batch.cases[0], self.sources.stream
         count = affordable(case, most, _COMPILED_WORK) - len(batch.cases)
-        if count <= 0 or has_sparse(case):
+        if count <= 0 or has_sparse(case) or case.traced:
             return []
         rng = stream.random(f"more {turn.source} {case.config}", turn.number)
         return [stream.revalued(case, rng) for _ in range(count)]
@@ -204,7 +225,9 @@ class Explorer:
     ) -> dict[Runner, list[Outcome]]:
         """Check as much of a batch as there is time for. Returns the last outcomes."""
         first, checked = batch.cases[0], {}
-        if first.traced:
+        if first.snippet:
+            runners = [runner for runner in runners if _takes(runner, first, batch.origin)]
+        elif first.of_kernel:
             runners = [r for r in runners if batch.aimed_at in ("", r.backend.name)]
             runners = [r for r in runners if first.op in r.description.kernels]
         elif first.spec.graph and batch.origin not in (Origin.SAVED, Origin.DERIVED):
@@ -246,7 +269,9 @@ class Explorer:
         if origin != Origin.DERIVED:
             self._tally.count_outcomes(name, taken if origin == Origin.OWED else outcomes)
         if random and (first := outcomes[0]).verdict != Verdict.UNSUPPORTED:
-            self._tally.cells[case.op, name, case.dtype].drawn[first.of(first.output).judged] += 1
+            self._tally.cells[case.op, name, case.named_dtype].drawn[
+                first.of(first.output).judged
+            ] += 1
         for failure in distinct_failures(outcomes) if runner.backend.accountable else ():
             self.sight(runner, failure, origin == Origin.SAVED)
 

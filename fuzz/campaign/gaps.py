@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ulpfuzz.checking import Outcome
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.draw import CHAIN
+from ulpfuzz.strategies.functions import PYTORCH
 
 from .plan import Plan
 from .results import Results
@@ -20,7 +21,8 @@ def _total(
 ) -> Cell:
     total = Cell()
     for (own, backend, own_dtype), cell in results.tally.cells.items():
-        wanted = op in (None, CHAIN if "+" in own else own) and dtype in (None, own_dtype)
+        names = (CHAIN,) if "+" in own else (own, PYTORCH)
+        wanted = op in (None, *names) and dtype in (None, own_dtype)
         if backend in backends and wanted:
             total.add(cell)
     return total

@@ -124,9 +124,14 @@ class Broke:
 
 
 @dataclass(frozen=True)
+class Warned:
+    text: str
+
+
+@dataclass(frozen=True)
 class Done:
     seconds: float
 
 
-Reply = Ready | Sighting | Explored | Found | Standing | Broke | Done | Exception
+Reply = Ready | Sighting | Explored | Found | Standing | Broke | Warned | Done | Exception
 """An exception ends the searcher, and the run."""

@@ -76,6 +76,7 @@ class Manager:
         self._seats: dict[str, _Seat] = {}
         self._elsewhere, self._related = deque[Related](), deque(night.unexamined())
         self._asked: set[Owed] = set()
+        self._warnings: set[str] = set()
         self._start: float | None = None
         self.spent = dict.fromkeys(_DOING.values(), 0.0)
         self._aside: dict[str, float] = {}
@@ -120,6 +121,9 @@ class Manager:
                 seat.job = Explore(())
             case jobs.Broke(case, trace), _:
                 results.failed(case, trace)
+            case jobs.Warned(text), _ if text not in self._warnings:
+                self._warnings.add(text)
+                results.observer.warned(text)
             case jobs.Done(seconds), _:
                 self.spent[seat.doing] += seconds
                 seat.job, seat.losses = None, 0
@@ -149,12 +153,14 @@ class Manager:
     def _follow_up(self, finding: Finding) -> None:
         """A fault is often in another backend too, or in the ops that share its code."""
         case, own = finding.case, self.results.backends[finding.backend]
-        if case.after or case.traced:
+        if case.after or case.of_kernel:
             return
         if finding.base:  # It is its base's to follow up.
             return
         if others := {own.rsplit(" ", 2)[0] for own in finding.also_fails} - {finding.backend}:
             self._elsewhere.append(Related(case, sorted(others)))
+        if case.snippet:
+            return
         # Left to chance, a grave fault's other forms would be news on one night after another.
         grave = severity(finding) == HIGH
         distant = grave or not (own.compiles or finding.kind == Verdict.IMPRECISE)

@@ -79,7 +79,7 @@ class Night:
         for left in self._store.read("unexamined").values():
             with suppress(CaseError):
                 case = case_of(left["example"])
-                if selects(self._menu, case.op, case.dtype):
+                if selects(self._menu, case.op, case.named_dtype):
                     yield Related(case, [left["backend"]], left["signature"])
 
     def revisited(self, signature: str) -> None:

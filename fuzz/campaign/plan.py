@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ulpfuzz.backends import kernel_names
 from ulpfuzz.backends.definition import Choice
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.draw import select
+from ulpfuzz.strategies.menu import joined, select_all
 from ulpfuzz.workers.runner import Limits
 
 
@@ -32,8 +32,13 @@ class Plan:
     """The most input elements of a case that is drawn."""
 
     @property
+    def menus(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """The dtypes of our own ops, and of PyTorch's functions."""
+        return select_all(self.ops, self.dtypes, kernel_names(self.backends or ()))
+
+    @property
     def menu(self) -> dict[str, list[str]]:
-        return select(self.ops, self.dtypes, kernel_names(self.backends or ()))
+        return joined(*self.menus)
 
     @property
     def saved(self) -> range:

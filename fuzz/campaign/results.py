@@ -87,7 +87,7 @@ class Hits:
     def of(cls, failure: Failure | Finding) -> "Hits":
         case, failing = failure.case, failure.comparison.failures
         networks = frozenset(filter(None, [case.network]))
-        share, dtypes = failing_share(failure), frozenset([case.dtype])
+        share, dtypes = failing_share(failure), frozenset([case.named_dtype])
         return cls(1, failing, share, networks, dtypes)
 
     def __add__(self, other: "Hits") -> "Hits":

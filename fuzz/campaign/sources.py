@@ -1,7 +1,7 @@
 """The sources of cases for one run, and the batches of a turn."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ulpfuzz.generation import rounds
@@ -9,10 +9,16 @@ from ulpfuzz.generation.aimed import Aimed
 from ulpfuzz.generation.batch import Batch, Source
 from ulpfuzz.generation.calls import Calls
 from ulpfuzz.generation.drawn import Drawn
+from ulpfuzz.generation.functions import SAMPLES, Functions
 from ulpfuzz.generation.kernels import KernelDraws, Kernels
+from ulpfuzz.generation.programs import Programs
 from ulpfuzz.generation.stream import Stream
+from ulpfuzz.strategies.draw import CHAIN
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.runner import Runner
+from ulpfuzz.strategies.menu import chosen
+from ulpfuzz.workers.pytorch import NoOpInfo, PyTorchWorkers
+from ulpfuzz.workers.runner import BackendMissing, Runner
 
 from .jobs import Turn
 from .plan import Plan
@@ -22,19 +28,26 @@ _TIMED_VALUE_SETS, _COUNTED_VALUE_SETS = 6, 2
 _MOST_MISSES = 2000
 
 
+def _taken(menu: Mapping[str, list[str]], runners: Sequence[Runner]) -> dict[str, list[str]]:
+    takes = [runner.backend.takes_snippets for runner in runners]
+    return {name: dtypes for name, dtypes in menu.items() if any(own(name) for own in takes)}
+
+
 def _stream(plan: Plan, runners: Sequence[Runner]) -> Stream:
     """It draws only ops that some backend may run."""
     judged = [runner for runner in runners if runner.backend.accountable]
     runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
-    ops = [op for op in plan.menu if op in runnable]
-    if not ops and any(runner.description.kernels for runner in runners):
-        return Stream(plan.seed, None, None, empty=True)
+    own, functions = plan.menus
+    ops = [op for op in own if op in runnable]
+    others = _taken(functions, judged) or any(runner.description.kernels for runner in runners)
+    if not own or (others and not ops):
+        return Stream(plan.seed, None, None, empty=True, first_seed=plan.first_seed)
     # A kernel file that was written for six dtypes is given no others unless it is asked.
     takes_bytes = all(runner.backend.takes_bytes for runner in runners)
     return Stream(
         plan.seed,
-        ops or plan.ops,
-        plan.dtypes,
+        ops or (plan.ops and [op for op in plan.ops if op in own]),
+        plan.dtypes and [dtype for dtype in plan.dtypes if dtype in DTYPES],
         bytes_unasked=takes_bytes,
         first_seed=plan.first_seed,
         largest=plan.largest,
@@ -51,8 +64,26 @@ def kernels_of(plan: Plan, runners: Sequence[Runner]) -> Kernels:
     return Kernels(plan.seed, draws)
 
 
+def _for_pytorch(plan: Plan, stream: Stream, runners: Sequence[Runner]) -> tuple[Source, Source]:
+    def pytorch() -> PyTorchWorkers:
+        assert runners[0].pytorch is not None
+        return runners[0].pytorch
+
+    own, functions = plan.menus
+    fuses = any(runner.backend.takes_snippets(CHAIN) for runner in runners)
+    nodes = Functions(stream, chosen(None, None) if fuses else {}, pytorch)
+    programs = Programs(stream, own.get(CHAIN, ()) if fuses else (), pytorch, nodes)
+    return Functions(stream, _taken(functions, runners), pytorch, fuses), programs
+
+
 class Sources:
-    def __init__(self, plan: Plan, runners: Sequence[Runner], judged: Sequence[Runner]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        runners: Sequence[Runner],
+        judged: Sequence[Runner],
+        warn: Callable[[str], None],
+    ) -> None:
         stream = self.stream = _stream(plan, runners)
         self._plan, self.kernels, self._misses = plan, kernels_of(plan, runners), 0
         aims = {r.backend.name: r.backend.aim_here(r.description) for r in runners}
@@ -60,7 +91,11 @@ class Sources:
         self._drawn = Drawn(
             stream, corpus, _COUNTED_VALUE_SETS if plan.cases else _TIMED_VALUE_SETS
         )
+        self._warn, self._has_opinfo = warn, True
+        functions, programs = _for_pytorch(plan, stream, judged)
         self.by_name: Mapping[str, Source] = {
+            "functions": functions,
+            "programs": programs,
             "drawn": self._drawn,
             "calls": Calls(stream, {form for r in judged for form in r.backend.call_forms}),
             "aimed": Aimed(stream, {name: aim for name, aim in aims.items() if aim}),
@@ -85,13 +120,26 @@ class Sources:
 
     def _filling(self, turn: Turn) -> Iterator[Batch]:
         """Further cases, for a turn that must have a certain number."""
-        if turn.source == "kernels":
-            numbers = (turn.number + (tried << 32) for tried in itertools.count(1))
-            return itertools.chain.from_iterable(map(self.kernels.batches, numbers))
+        if turn.source == "kernels" or not self.stream.cells:
+            numbers = (turn.number + (tried << 32) + tried for tried in itertools.count(1))
+            return itertools.chain.from_iterable(self._of(turn.source, own) for own in numbers)
         return self._drawn.endless(f"fill {turn.source}", turn.number)
 
+    def _of(self, source: str, number: int) -> Iterator[Batch]:
+        """Without OpInfo, drawn cases take the place of its functions, unless they were named."""
+        try:
+            if self._has_opinfo or source != "functions":
+                yield from self.by_name[source].batches(number)
+                return
+        except NoOpInfo as error:
+            if not self.stream.cells or set(self._plan.ops or ()) - {*self._plan.menus[0]}:
+                raise BackendMissing(str(error)) from None
+            self._warn(f"{error}; the run goes on without PyTorch's further functions")
+            self._has_opinfo = False
+        yield from itertools.islice(self._drawn.endless(source, number), SAMPLES)
+
     def batches(self, turn: Turn) -> Iterator[Batch]:
-        own, left = self.by_name[turn.source].batches(turn.number), turn.cases
+        own, left = self._of(turn.source, turn.number), turn.cases
         if left is None:
             yield from self.small(own)
             return

@@ -130,7 +130,7 @@ class Tally:
             counts["varied"] += bool(outcome.varied)
             if execution.program.storage:
                 counts[execution.program.storage.replace(" ", "_")] += 1
-        cell = self.cells[outcome.case.op, backend, outcome.case.dtype]
+        cell = self.cells[outcome.case.op, backend, outcome.case.named_dtype]
         cell.counts["compared" if decided else verdict.value] += 1
         cell.counts["empty"] += decided and not all(t.size for t in outcome.case.inputs.values())
         if verdict == Verdict.UNSUPPORTED:
@@ -163,7 +163,7 @@ class Tally:
         """For a command that compares a backend's results with each other."""
         key = "compared" if compared else "unsupported"
         self.backends[backend][key] += 1
-        cell = self.cells[case.op, backend, case.dtype]
+        cell = self.cells[case.op, backend, case.named_dtype]
         cell.counts[key] += 1
         cell.refusals.update([] if compared else ["the backend does not run it"])
 

@@ -329,13 +329,14 @@ def doctor(
     time: Annotated[
         str | None, typer.Option(metavar="TIME", help="The most that --check takes. [default: 7m]")
     ] = None,
+    config: opt.Config = None,
 ) -> None:
     """Say which backends work here, and why the others do not."""
     flags = {"out": out, "backends": backends, "time": time}
     if check:
-        dispatch("doctor_check", flags, started=_STARTED)
-    elif any(flags.values()):
-        raise typer.BadParameter("--out, --backends and --time need --check")
+        dispatch("doctor_check", flags | {"config": config}, started=_STARTED)
+    elif config or any(flags.values()):
+        raise typer.BadParameter("--out, --backends, --time and --config need --check")
     else:
         dispatch("doctor", {})
 

@@ -15,7 +15,11 @@ def _option(metavar: str, help: str) -> Any:
 Cases = Annotated[int | None, _option("N", "How many cases to draw; each runs on every backend.")]
 Seed = Annotated[int | None, _option("N", "[default: random]")]
 Ops = Annotated[
-    list[str] | None, _option("A,B", "See `ulpfuzz ops`; 'chain' is all graphs. [default: all]")
+    list[str] | None,
+    _option(
+        "A,B",
+        "See `ulpfuzz ops`; 'chain' is all graphs, and 'pytorch' all of OpInfo. [default: all]",
+    ),
 ]
 Dtypes = Annotated[list[str] | None, _option("A,B", "[default: all]")]
 Backends = Annotated[

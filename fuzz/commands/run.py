@@ -74,7 +74,7 @@ def _plan(settings: Settings, seconds: float | None, started: float, saved: Iter
         settings.ops,
         settings.dtypes,
         backends,
-        [case for case in dict.fromkeys(saved) if selects(menu, case.op, case.dtype)],
+        [case for case in dict.fromkeys(saved) if selects(menu, case.op, case.named_dtype)],
         settings.max_ulp,
         settings.limits,
         shard - 1,
@@ -130,7 +130,9 @@ def run(settings: Settings, started: float) -> int:
     harness = Harness(settings, bad_files, seed=plan.seed, corpus=folder, announces=True)
     results, menu = harness.results, settings.menu
     results.extra |= {"shard": f"{plan.shard + 1}/{plan.shards}"} if settings.shard else {}
-    results.expect(harness.known, lambda e: selects(menu, e.op, e.case.dtype if e.case else None))
+    results.expect(
+        harness.known, lambda e: selects(menu, e.op, e.case.named_dtype if e.case else None)
+    )
     with harness.working(), closing(store):
         _search(harness, settings, Manager(plan, results, store), seconds)
     if not results.tally.explored:

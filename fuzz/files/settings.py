@@ -12,9 +12,9 @@ from ulpfuzz.backends.definition import Choice, Definition
 from ulpfuzz.findings.causes.cause import Severity
 from ulpfuzz.oracle.verdict import FAIL_BY_DEFAULT, KINDS
 from ulpfuzz.strategies.case import MAX_ELEMENTS
-from ulpfuzz.strategies.draw import select
 from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.files import decode
+from ulpfuzz.strategies.menu import joined, select_all, spelt
 from ulpfuzz.workers.runner import MEMORY_GIB, TIMEOUT, Limits
 
 from .definitions import definitions_of, require_files
@@ -59,7 +59,7 @@ class Settings:
 
     @property
     def menu(self) -> dict[str, list[str]]:
-        return select(self.ops, self.dtypes, kernel_names(self.backends or ()))
+        return joined(*select_all(self.ops, self.dtypes, kernel_names(self.backends or ())))
 
     def make_out(self) -> Path:
         return make_folder(None if self.out is None else Path(self.out))
@@ -99,13 +99,13 @@ def _names(found: object) -> list[str]:
 
 
 def _ops(found: object, folder: Path, kernels: Sequence[str] = ()) -> list[str]:
-    names = [name if name in kernels else name.lower() for name in _names(found)]
-    select(names, None, kernels)
+    names = [name if name in kernels else spelt(name) for name in _names(found)]
+    select_all(names, None, kernels)
     return names
 
 
 def _dtypes(found: object, folder: Path) -> list[str]:
-    select(None, names := [name.lower() for name in _names(found)])
+    select_all(None, names := [name.lower() for name in _names(found)])
     return names
 
 

@@ -225,9 +225,10 @@ def _share(runner: Runner, failure: Failure, cases: Iterable[Case]) -> tuple[int
 
 def _spoils_most(runner: Runner, failure: Failure) -> str:
     case = failure.case
-    if case.spec.graph and not case.traced:  # No draw would be the same graph.
+    plain_call = case.snippet and "+" not in case.op and not case.changed_params
+    if case.spec.graph and not (case.of_kernel or plain_call):  # No draw would be the same graph.
         return ""
-    spoilt, counted = _share(runner, failure, _drawn(runner, case))
+    spoilt, counted = _share(runner, failure, () if plain_call else _drawn(runner, case))
     if not counted:  # The kernel takes so few configs that its own are the ordinary ones.
         spoilt, counted = _share(runner, failure, dict.fromkeys(_sizes(case)))
     if 2 * spoilt > counted:

@@ -92,7 +92,8 @@ def signature(backend: str, failure: Failure, traits: frozenset[str], base: str 
     anywhere = kind in (Verdict.IMPRECISE, Verdict.ADVISORY, Verdict.ERROR, Verdict.HANG)
     taken = frozenset() if anywhere else paths(firm) - {"keepdim=true", "deterministic"}
     # Nearly every drawn graph is one of a kind, and what is mild in it comes from its ops.
-    op = CHAIN if case.spec.graph and not (case.traced or (grave and not anywhere)) else case.op
+    drawn = case.spec.graph and not (case.of_kernel or (case.snippet and "+" not in case.op))
+    op = CHAIN if drawn and not (grave and not anywhere) else case.op
     output = failure.output if op != CHAIN else failure.output.partition("_")[0]
     return Signature(backend, op, output, kind, symptom, width, grave, base, taken)
 
@@ -143,7 +144,11 @@ def label(finding: Finding) -> str:
 @cache
 def kernel_of(op: str, kind: str = "") -> str:
     """The op in any rank. An exception in a graph comes from the optimiser, whatever its ops."""
-    return "graphs" if "+" in op and kind == Verdict.ERROR else re.sub(r"\dd\b", "", op)
+    return (
+        "graphs"
+        if "+" in op and kind == Verdict.ERROR
+        else re.sub(r"\dd\b|^nn.functional.", "", op)
+    )
 
 
 def is_trait(finding: Finding) -> bool:

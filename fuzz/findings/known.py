@@ -97,7 +97,7 @@ def _admits(versions: str, release: Version) -> bool:
 def _was_extremal(finding: Finding) -> bool:
     """Whether it needs a mask or an overflow. Stored lists have accepted those as `extremal`."""
     worst = finding.comparison.worst
-    if worst is None or finding.case.traced:
+    if worst is None or finding.case.of_kernel:
         return False
     overflows = finding.comparison.regraded and not math.isfinite(worst.actual)
     return overflows or lowest_mask(finding.case) < -math.sqrt(DTYPES["float32"].largest)

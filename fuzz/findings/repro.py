@@ -162,7 +162,7 @@ def _check(failure: Failure, timeout: float, files: Files) -> list[str]:
         return _COMPARE_BATCHES
     if comparison.verdict == Verdict.NONDETERMINISTIC:
         return _compare_runs(case, output)
-    if comparison.verdict == Verdict.MEMORY and not case.traced:
+    if comparison.verdict == Verdict.MEMORY and not case.of_kernel:
         lines = _COMPARE_MEMORY
     elif comparison.ensemble:
         lines = _compare_together(output, comparison.ensemble, files)
@@ -226,7 +226,7 @@ def repro_files(
     if alone:
         first_row = f'alone = run({_arguments(alone, "alone", files)})["output"].tolist()'
         before += [*alone.source.split("\n"), first_row]
-    memory, source = comparison.verdict == Verdict.MEMORY and not case.traced, program.source
+    memory, source = comparison.verdict == Verdict.MEMORY and not case.of_kernel, program.source
     if guarded or memory:
         source = program.guarded or source
         before = [*_guarding(backend, source, memory), *before]

@@ -58,6 +58,9 @@ def _extreme(finding: Finding) -> bool:
     limit = DTYPES["float32"].largest ** 0.25
     peaks = [t.magnitude for t in finding.case.operands.values() if DTYPES[t.dtype].floating]
     unusual = any(not peak < limit or 0 < peak < 1 / limit for peak in peaks)
+    scalars = [abs(own) for own in finding.case.changed_params.values() if type(own) is float]
+    if finding.case.snippet and any(own >= limit or 0 < own < 1 / limit for own in scalars):
+        return True
     return finding.kind == Verdict.EXTREMAL or (unusual and "values" in finding.keys(Axis.DATA))
 
 

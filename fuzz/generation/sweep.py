@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, FLOAT8, portable
+from ulpfuzz.strategies.dtypes import DECLARED, DTYPES, FLOAT8, portable
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.ops.spec import Params, holds
 from ulpfuzz.strategies.tensor import Tensor
@@ -36,4 +36,4 @@ def _settings(op: str, dtype: str) -> list[Params]:
     if op != "to":
         return [{k: v for k, v in OPS[op].large.params.items() if holds(dtype, v)}]
     saturating = [{"dtype": d, "saturate": own} for d in FLOAT8 for own in (True, False)]
-    return [*({"dtype": dtype} for dtype in DTYPES), *saturating]
+    return [*({"dtype": dtype} for dtype in DECLARED), *saturating]

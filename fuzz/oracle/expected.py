@@ -12,7 +12,7 @@ from ulpfuzz.arithmetic.exact import Exact
 from ulpfuzz.arithmetic.plain import Arithmetic
 from ulpfuzz.arithmetic.rounding import Rounding
 from ulpfuzz.arithmetic.steps import stored, undefined_unless_finite
-from ulpfuzz.arithmetic.traits import OF_FLOAT8, OWN_KERNEL, TYPICAL
+from ulpfuzz.arithmetic.traits import OF_FLOAT8, OWN_KERNEL, SATURATES, TYPICAL
 from ulpfuzz.arithmetic.typical import Typical
 from ulpfuzz.reference import backward_of, forward_of
 from ulpfuzz.strategies.case import Case
@@ -42,7 +42,8 @@ def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -
         switches |= {OF_FLOAT8 for tensor in case.inputs.values() if tensor.dtype in FLOAT8}
         return model(dtype, {*traits, *case.traits, *switches}, ceiling)
     scalars = [abs(value) for value in case.params.values() if type(value) is int]
-    return Exact(dtype, max([*scalars, *(tensor.magnitude for tensor in case.inputs.values())]))
+    largest = max([*scalars, *(tensor.magnitude for tensor in case.inputs.values())])
+    return Exact(dtype, largest, wraps=SATURATES not in traits)
 
 
 def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:

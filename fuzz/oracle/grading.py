@@ -35,13 +35,17 @@ def grade(
     """
     assert found.worst is not None
     dtype, peaks = DTYPES[case.outputs[name].dtype], _peaks(case)
-    if not (case.traced or all(map(math.isfinite, peaks.values()))):
+    if not (case.of_kernel or all(map(math.isfinite, peaks.values()))):
         documented = OTHER_CONVENTIONS not in traits and _only_absorbed(case)
         leaks = name == "output" and found.worst.actual != found.worst.actual
         return replace(found, verdict=Verdict.WRONG if documented and leaks else Verdict.EXTREMAL)
     if not dtype.has_gradient:
         return replace(found, verdict=Verdict.WRONG)
-    if not case.traced and lowest_mask(case) == -math.inf and not _in_range(errors(False), dtype):
+    if (
+        not case.of_kernel
+        and lowest_mask(case) == -math.inf
+        and not _in_range(errors(False), dtype)
+    ):
         return replace(found, verdict=Verdict.EXTREMAL)
     beyond = vacuous = finite_beyond = False
     for block in errors(True):
@@ -56,7 +60,7 @@ def grade(
     ceiling = arithmetic(True)
     overflows = isinstance(ceiling, Rounding) and ceiling.overflowed
     infinite = not math.isfinite(found.worst.actual) and not finite_beyond
-    if not case.traced:
+    if not case.of_kernel:
         huge = max(peaks.values()) > _largest_to_square(case)
         if infinite and overflows and is_ordinary(case) and _in_range(errors(False), dtype):
             # The ceiling has no bound once a step may overflow, but this is no mere imprecision.
@@ -90,6 +94,9 @@ def lowest_mask(case: Case) -> float:
 def _peaks(case: Case) -> dict[str, float]:
     """The largest magnitude in each tensor, apart from a mask's."""
     peaks = {name: tensor.magnitude for name, tensor in case.read.items()}
+    numbers = (own for own in case.params.values() if case.snippet and type(own) is float)
+    if (first := next(iter(case.operands), "")) and (largest := max(map(abs, numbers), default=0)):
+        peaks[first] = max(peaks[first], largest)  # A scalar is an operand too.
     for name in _masked(case):
         values = portable(case.inputs[name].array)
         peaks[name] = float(np.abs(values).max(initial=0, where=~(values <= _MASKING)))

@@ -123,7 +123,7 @@ class Judge:
             return Comparison(Verdict.WRONG, math.inf, problem=problem)
         if dtype != wanted:
             return Comparison(Verdict.WRONG, math.inf, problem=f"dtype {dtype}, expected {wanted}")
-        if not actual.size:
+        if not actual.size or (self.case.snippet and self.case.snippet.random):
             return Comparison(Verdict.PASS, trivial=True)
         with np.errstate(all="ignore"):
             if passed := self._passed_in_batch(name, actual, traits):
@@ -248,6 +248,7 @@ class Judge:
         """The tests of typical error, on an output of the right shape. None where none applies."""
         dtype = DTYPES[self.case.outputs[name].dtype]
         applies = dtype.has_gradient and working_dtype(self.case).floating and self.max_ulp is None
+        applies = applies and not (self.case.graph and self.case.graph.sampled)
         if actual.size < typical.FEWEST or not applies or name.startswith("tangent_"):
             return None
         with np.errstate(all="ignore"):

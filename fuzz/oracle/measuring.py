@@ -32,6 +32,8 @@ class Errors:
     scale: Scale | None = None
     together: Comparison | None = None
     """The failure of the stretch as a whole, if the sampled runs show one."""
+    sampled: Array = field(default_factory=lambda: np.zeros((), bool))
+    """The elements that those runs have judged."""
 
     @property
     def stretch(self) -> slice:
@@ -45,7 +47,7 @@ class Errors:
         """With the elements of `other` where they are `taken`, and on its scale."""
         names = "exact", "budget", "ulp", "excess", "doubt"
         parts = {k: np.where(taken, getattr(other, k), getattr(self, k)) for k in names}
-        return replace(self, scale=other.scale, **parts)
+        return replace(self, scale=other.scale, sampled=taken, **parts)
 
     def element(self, position: int) -> Element:
         number = float if self.exact.dtype.kind == "f" else int
@@ -136,11 +138,13 @@ def summarise(parts: Iterable[Errors], may_be_unjudged: float) -> Comparison:
     """A failure comes back as `WRONG`, to be graded. That share of an output need not be judged."""
     excess, worst, failures, error, nonzero, together = -1.0, None, 0, 0.0, False, None
     counted = unjudged = 0
+    sampled = False
     samples: dict[int, Element] = {}
     for block in parts:
         position = int(block.excess.argmax())
         if block.excess[position] > excess:
             excess, worst = float(block.excess[position]), block.element(position)
+            sampled = bool(np.broadcast_to(block.sampled, block.exact.shape)[position])
         defined = block.budget < np.inf
         if block.excess[position] > 1:
             failing = block.excess > 1
@@ -160,11 +164,10 @@ def summarise(parts: Iterable[Errors], may_be_unjudged: float) -> Comparison:
     if failures:
         if worst.index not in samples:
             samples = dict([*samples.items()][: SAMPLES - 1]) | {worst.index: worst}
-        return Comparison(
-            Verdict.WRONG, excess, worst, tuple(samples.values()), failures, largest_error=error
-        )
+        found = Comparison(Verdict.WRONG, excess, worst, tuple(samples.values()), failures)
+        return replace(found, largest_error=error, sampled=sampled)
     if together:
-        return replace(together, largest_error=error)
+        return replace(together, largest_error=error, sampled=True)
     share = unjudged / counted if unjudged > may_be_unjudged * counted else 0
     verdict = Verdict.PASS if unjudged < counted and not share else Verdict.UNDECIDED
     return Comparison(

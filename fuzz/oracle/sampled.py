@@ -55,6 +55,8 @@ class Spread:
     """Both hold each run's difference from the exact one."""
     disputed: Array
     """How far ulpfuzz's own reference is from the exact run, unless PyTorch defines the case."""
+    passed_on: Array
+    """Where every run of a snippet gives the NaN that an input has."""
 
     @property
     def _dtype(self) -> DType:
@@ -94,7 +96,9 @@ class Spread:
     def _undefined(self) -> Array:
         """Frameworks disagree on gradients that are not finite, and a NaN shows nothing."""
         exact = self.scale.exact
-        return np.asarray(~np.isfinite(exact) if self.scale.of_gradient else exact != exact)
+        return np.asarray(
+            ~np.isfinite(exact) if self.scale.of_gradient else (exact != exact) & ~self.passed_on
+        )
 
     @cached_property
     def radius(self) -> Array:
@@ -103,7 +107,7 @@ class Spread:
         radius = np.maximum(radius, self.scale.negligible(self._dtype) - self.scale.ulp)
         radius = radius + self.disputed
         radius = np.where(np.isinf(self.scale.exact), furthest, radius)
-        return np.where(self._undefined, np.inf, radius)
+        return np.where(self._undefined, np.inf, np.where(self.passed_on, 0, radius))
 
     @cached_property
     def doubt(self) -> Array:
@@ -197,7 +201,7 @@ class Samples:
 
     def eager(self, name: str) -> Array | None:
         """Of a user's reference."""
-        return self._made(name, [EAGER])[0] if self._case.traced else None
+        return self._made(name, [EAGER])[0] if self._case.of_kernel else None
 
     def _spread(self, name: str, own: Errors, more: bool) -> Spread | None:
         if (key := (name, own.start, more)) in self._spreads:
@@ -210,7 +214,14 @@ class Samples:
         disputed = np.zeros(()) if self._case.traced else np.abs(_difference(own.exact, exact))
         assert own.scale is not None
         scale = replace(own.scale, exact=exact, ulp=spacing(exact, dtype))
-        found = Spread(scale, apart[: len(TIES)], apart[len(TIES) :], disputed)
+        given = self._case.snippet and any(
+            np.isnan(t.magnitude) for t in self._case.inputs.values()
+        )
+        passed_on = np.isnan(exact) & bool(given) & (not scale.of_gradient)
+        for run in others if passed_on.any() else ():
+            passed_on &= run is not None and np.isnan(run[own.stretch])
+        apart[:, passed_on] = 0
+        found = Spread(scale, apart[: len(TIES)], apart[len(TIES) :], disputed, passed_on)
         if math.prod(self._case.outputs[name].shape) <= _KEPT:
             self._spreads[key] = found
         return found

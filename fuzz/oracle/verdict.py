@@ -149,6 +149,9 @@ class Comparison:
     eager_excess: float = 0
     """The `excess` of a user's own reference in 16 bits, where that is beyond the budget too."""
 
+    sampled: bool = False
+    """Whether sampled runs of PyTorch judged it, and not our own formula."""
+
     @property
     def judged(self) -> Verdict:
         """The verdict of the budget and the ceiling alone."""

@@ -33,7 +33,8 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "backend": finding.backend,
         "op": case.op,
         "output": finding.output,
-        "dtype": case.dtype,
+        "dtype": case.named_dtype,
+        "reference": "sampled" if finding.comparison.sampled else "formula",
         "case": f"findings/{id}/case.json",
         "repro": f"findings/{id}/repro.py",
         "issue": f"findings/{id}/issue.md",
@@ -90,7 +91,7 @@ def _absent(id: str, entry: Entry, status: Status) -> dict[str, Any]:
         "backend": entry.backend,
         "op": entry.op,
         "output": entry.output,
-        "dtype": entry.case and entry.case.dtype,
+        "dtype": entry.case and entry.case.named_dtype,
         "case": None if status == Status.NOT_RUN else f"findings/{id}/case.json",
         "repro": None,
         "symptom": "",
@@ -105,7 +106,7 @@ def finding_entry(id: str, row: Row) -> dict[str, Any]:
     if row.finding is not None:
         record |= _facts(id, row.finding) | row.facts
         record |= {"most_failing": row.hits.most_failing, "most_share": row.hits.most_share}
-        record["dtypes"] = sorted(row.hits.dtypes | {row.finding.case.dtype})
+        record["dtypes"] = sorted(row.hits.dtypes | {row.finding.case.named_dtype})
     elif entry is not None:
         record |= _absent(id, entry, row.status)
     if entry is not None:

@@ -1,11 +1,13 @@
 """Findings and cases in a line or two, for every kind of report."""
 
+import ast
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ulpfuzz.backends.pytorch.snippets import statements
 from ulpfuzz.checking import Failure
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.verdict import Comparison, Verdict
@@ -63,7 +65,7 @@ def _headline(kind: str, backend: str, op: str, output: str, dtype: str | None, 
 
 
 def headline(finding: Finding) -> str:
-    place = finding.backend, finding.case.op, finding.output, finding.case.dtype
+    place = finding.backend, finding.case.op, finding.output, finding.case.named_dtype
     return _headline(finding.kind, *place, failure_symptom(finding))
 
 
@@ -112,6 +114,11 @@ def tensor(value: Tensor) -> str:
 
 
 def call(case: Case) -> str:
+    if case.snippet:
+        lines = "; ".join(map(ast.unparse, statements(case.snippet, case.params)))
+        forms = case.changed_params.keys() & case.snippet.choices(case.inputs)
+        how = ", ".join(f"{name}={case.params[name]}" for name in sorted(forms))
+        return lines.removeprefix("return ") + (f" with {how}" if how else "")
     params = {k: list(v) if isinstance(v, tuple) else v for k, v in case.changed_params.items()}
     passed = [*case.inputs, *(f"{k}={v!r}" for k, v in params.items())]
     passed += [f"out={case.written}"] * (case.out is not None)

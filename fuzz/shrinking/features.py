@@ -16,6 +16,7 @@ from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops.params import REQUIRED
+from ulpfuzz.strategies.snippet import is_constant
 from ulpfuzz.strategies.storage import DENSE
 
 EARLIER_CALLS = "earlier calls"
@@ -220,7 +221,7 @@ def _params(case: Case) -> Iterator[Feature]:
                 Trigger(Axis.MODE, name, shown), partial(edits.with_param, case, name, other)
             )
         elif param.default is not REQUIRED:
-            mode = isinstance(value, bool | str)
+            mode = isinstance(value, bool | str) and not is_constant(value)
             trigger = (
                 Trigger(Axis.MODE, name, shown)
                 if mode

@@ -7,6 +7,7 @@ far, so that running the passes until none succeeds comes to an end.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits, layouts
@@ -16,7 +17,7 @@ from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.storage import FORMATS, Storage
 
-from . import graphs
+from . import graphs, snippets
 from .features import features, undone_with_room
 from .problem import Problem
 
@@ -68,7 +69,7 @@ def drop_steps(problem: Problem) -> None:
         names = (name for name in case.outputs if name.startswith("grad_") == gradient)
         return any(problem.consider(case, output=name) for name in names)
 
-    while any(map(adopted, graphs.smaller(problem.case))):
+    while any(map(adopted, chain(graphs.smaller(problem.case), snippets.shorter(problem.case)))):
         pass
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.contract import Contract
 from ulpfuzz.strategies.errors import require
-from ulpfuzz.strategies.graph import Graph, Inputs, Params, digest
+from ulpfuzz.strategies.graph import Graph, Inputs, Interface, Params, digest
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Reference:
         position: int | None = self.ask("first_admitted", candidates)
         return position
 
-    def _traced(self, inputs: Inputs, params: Params) -> tuple[Graph, Inputs]:
+    def _traced(self, _: Interface | None, inputs: Inputs, params: Params) -> tuple[Graph, Inputs]:
         contract, valid = self.contract, self.contract.valid(inputs)
         dtypes = (t.dtype for name, t in valid.items() if name not in contract.own_dtypes)
         config = {**contract.sizes(valid), **params, "dtype": next(dtypes, contract.dtypes[0])}
@@ -39,7 +39,7 @@ class Reference:
 
     def case(self, inputs: Inputs, params: Params) -> Case:
         """Without gradients. Raises `CaseError` for what the kernel or its reference excludes."""
-        graph, valid = self._traced(inputs, params)
+        graph, valid = self._traced(None, inputs, params)
         return Case(self.name, valid, params, graph=graph)
 
     def renewed(self, case: Case) -> Case:
@@ -50,7 +50,7 @@ class Reference:
         params = {name: case.params.get(name, own[0]) for name, own in choices.items()}
         whole = self.contract.kinds.keys() <= case.inputs.keys()
         inputs = case.inputs if whole else {**self.ask("state"), **case.inputs}
-        graph, valid = self._traced(inputs, params)
+        graph, valid = self._traced(None, inputs, params)
         seeds = {k: t for k, t in case.tensors.items() if k.startswith("grad_output")}
         new = replace(case, inputs=valid, params=params, graph=graph, grad_output=None)
         return new.with_tensors(seeds) if new.differentiable else new

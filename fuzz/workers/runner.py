@@ -9,17 +9,18 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN, gpu, guard, packing
+from ulpfuzz.backends import BUILT_IN, EAGER, gpu, guard, packing
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import CaseError, UsageError
+from ulpfuzz.strategies.tensor import Tensor
 
 from .execution import Execution, raising
-from .graphs import GraphSampler
 from .history import History
 from .process import KILLED, ForkServer, Worker, WorkerDied, WorkerTimedOut
+from .pytorch import PyTorchWorkers
 from .reference import Reference
 
 TIMEOUT = 5.0
@@ -39,6 +40,9 @@ _NOT_TAKEN = {
     "in_place": "it has no forms in place",
     "only_pytorch": "only PyTorch defines this edge case",
 }
+
+_ONE = Tensor.of([1], "float32")
+_NEGATION = Case("neg", {"input": _ONE}, grad_output=_ONE, tangents={"input": _ONE})
 
 Clock = Callable[[], float]
 """Returns the time in seconds."""
@@ -83,14 +87,15 @@ class Runner:
         backend: Backend,
         server: ForkServer,
         limits: Limits,
-        graphs: GraphSampler | None = None,
+        pytorch: PyTorchWorkers | None = None,
         related: "Callable[[Backend], Runner] | None" = None,
     ) -> None:
         """`related` starts a runner for another backend, in the same interpreter."""
-        self.backend, self._server, self._limits, self._graphs = backend, server, limits, graphs
+        self.backend, self._server, self._limits, self.pytorch = backend, server, limits, pytorch
         self._worker: Worker | None = None
         self._history = History()
         self._related, self._kin = related, dict[str, Runner]()
+        self._forward_modes: dict[str, bool] = {}
         self._start_memory, self._has_late_modules = 0, False
         self.clock: Clock = time.monotonic
         self.deadline = float("inf")
@@ -154,8 +159,10 @@ class Runner:
         return {name: Reference(name, ask(name, "contract"), partial(ask, name)) for name in names}
 
     def current(self, case: Case) -> Case:
-        """A case of a user's kernel, with its reference as it is now. Raises `CaseError`."""
-        own = case.traced and self.references.get(case.op)
+        """A traced case, with its reference as it is now. Raises `CaseError`."""
+        if case.snippet and self.pytorch and self.backend.takes_snippets(case.op):
+            return self.pytorch.renewed(case)
+        own = case.of_kernel and self.references.get(case.op)
         return own.renewed(case) if own else case
 
     def sample(self, case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[Run]:
@@ -164,11 +171,11 @@ class Runner:
         Those that cannot be made are empty, so that what needs them is `undecided`.
         """
         runs: list[Run] = [{}] * len(numbers)
-        if case.traced and case.op in self.references:
+        if case.of_kernel and case.op in self.references:
             with suppress(UsageError):  # The worker has run out of memory, or out of time.
                 runs = self.references[case.op].ask("sample", case, traits, numbers)
-        elif self._graphs and not case.traced:
-            runs = self._graphs.sample(case, traits, numbers, self.deadline - self.clock())
+        elif self.pytorch and not case.of_kernel:
+            runs = self.pytorch.sample(case, traits, numbers, self.deadline - self.clock())
         if not any(runs) and self.clock() >= self.deadline:
             raise OutOfTime
         return runs
@@ -301,7 +308,9 @@ class Runner:
     def _programs(self, attempt: _Attempt) -> list[Program]:
         """The attempt's program, on each case's values. Raises `Unsupported`."""
         first, *others = attempt.cases.values()
-        if first.traced and first.op not in self.description.kernels:
+        if first.snippet and not self.backend.takes_snippets(first.op):
+            raise Unsupported("it does not run that function of PyTorch")
+        if first.of_kernel and first.op not in self.description.kernels:
             raise Unsupported(f"it has no Kernel named {first.op}")
         for form in first.call_forms - self.backend.call_forms:
             raise Unsupported(_NOT_TAKEN[form])
@@ -378,9 +387,9 @@ class Runner:
                 Verdict.HANG, f"the worker {error if self._patience >= 1 else 'gave no answer'}"
             )
         if "raised" in reply:
-            if case.traced and reply["raised"] == "UsageError":
+            if case.of_kernel and reply["raised"] == "UsageError":
                 raise UsageError(f"{case.op}: {reply['message']}")
-            return raising(run(), reply["raised"], reply["message"], case.traced)
+            return raising(run(), reply["raised"], reply["message"], case.of_kernel)
         kernels, log = (
             (first.kernels, first.log) if first else (tuple(reply["kernels"]), reply["log"])
         )
@@ -402,17 +411,27 @@ class Runner:
             return run
         if self._refused(case, run):
             # A `Kernel` has wrapped the user's own exception in that one.
-            message = run.message.removeprefix("NotImplementedError: " * case.traced)
+            message = run.message.removeprefix("NotImplementedError: " * case.of_kernel)
             return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
         if self.description.gpu:
             self.refresh()  # After an illegal access, every later call of that process fails.
         if self._out_of_gpu_memory(run):
             message = f"the GPU has too little memory: {run.message}"
             return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
+        if case.tangents and self.backend.bases and not self._has_forward_mode(run.route):
+            message = f"it fails so on any op that is given tangents: {run.message}"
+            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
         if self._fails_without_library(case, run):
             message = f"it fails without {self.backend.name} too: {run.message}"
             return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
         return run
+
+    def _has_forward_mode(self, route: str) -> bool:
+        if route not in self._forward_modes:
+            program = next(self.backend.programs(_NEGATION, route, self.description))
+            run = self._repeat(_NEGATION, Execution(route, program=program))
+            self._forward_modes[route] = run.verdict is None
+        return self._forward_modes[route]
 
     def _out_of_gpu_memory(self, run: Execution) -> bool:
         raised = run.verdict == Verdict.ERROR
@@ -426,7 +445,17 @@ class Runner:
             return True
         if self.description.gpu and gpu.is_device_error(run.message):
             return False
-        return self.backend.refuses(run.message, case, run.program)
+        return self.backend.refuses(run.message, case, run.program) or self._invalid(case, run)
+
+    def _invalid(self, case: Case, run: Execution) -> bool:
+        """Nothing declares which layouts and forms a snippet may have, so eager PyTorch decides."""
+        if not case.snippet or "INTERNAL ASSERT" in run.message or run.program is None:
+            return False
+        if self.backend.name == EAGER.name or (eager := self._beside(EAGER)) is None:
+            return True
+        programs = EAGER.programs(case, "", eager.description)
+        same = next(own for own in programs if own.arguments.keys() == run.program.arguments.keys())
+        return eager._repeat(case, Execution("", program=same)).verdict is not None
 
     def _fails_without_library(self, case: Case, run: Execution) -> bool:
         if (backend := self.backend.without_library(case, run.route)) is None:

@@ -9,8 +9,8 @@ from ulpfuzz.backends import DEFAULT, resolve
 from ulpfuzz.backends.base import Backend
 from ulpfuzz.backends.definition import Choice
 
-from .graphs import GraphSampler
 from .process import ForkServer, InternalError
+from .pytorch import PyTorchWorkers
 from .runner import BackendMissing, Limits, Runner
 
 
@@ -30,14 +30,14 @@ def started(
 
     def runner_for(interpreter: str, backend: Backend) -> Runner:
         related = partial(runner_for, interpreter)
-        runners.append(Runner(backend, server_for(backend, interpreter), limits, graphs, related))
+        runners.append(Runner(backend, server_for(backend, interpreter), limits, pytorch, related))
         return runners[-1]
 
-    graphs = GraphSampler(server_for, int(limits.memory_gib * 2**30))
+    pytorch = PyTorchWorkers(server_for, int(limits.memory_gib * 2**30))
     try:
         yield [runner_for(python or own.python() or sys.executable, own) for own in backends]
     finally:
-        for end in (*(runner.refresh for runner in runners), graphs.refresh):
+        for end in (*(runner.refresh for runner in runners), pytorch.refresh):
             with suppress(InternalError):
                 end()
         for server in servers.values():

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..dtypes import DTYPES, FLOATS
 from ..errors import CaseError, require, shown, unknown
 from ..graph import SAMPLED, Graph, Interface, Node, suffix, value_name
+from ..snippet import Snippet, read_argument
 from ..tensor import Tensor
 from ..values import Recipe
 from . import OPS
@@ -160,11 +161,34 @@ def named_sizes(interface: Interface, inputs: Inputs) -> dict[str, Dimension]:
     return {k: replace(d, places=d.places[::-1]) for k, d in found.items()}
 
 
+def _equal_lengths(snippet: Snippet, inputs: Inputs) -> list[Dimension]:
+    """Nothing says which of a snippet's axes belong together, so all of one length do."""
+    found: dict[object, Dimension] = {}
+    for name in (name for name in inputs if name in snippet.free_names):
+        shape = inputs[name].shape
+        for axis, size in enumerate(shape[: len(shape) - (name in snippet.complex)]):
+            own, key = Dimension(size, (Place(name, axis),)), (name, axis) if size == 1 else size
+            found[key] = _merged(found[key], own) if key in found else own
+    return list(found.values())
+
+
+def _snippet_params(snippet: Snippet, inputs: Collection[str]) -> dict[str, kinds.Param]:
+    names = snippet.free_names
+    for name in (name for name in inputs if name not in names):
+        raise CaseError("inputs", unknown("input of the snippet", name, names))
+    own = {k: None if optional else kinds.REQUIRED for k, optional in names.items()}
+    params = {
+        k: kinds.Param(read_argument, default) for k, default in own.items() if k not in inputs
+    }
+    return params | {k: kinds.one_of(None, *own) for k, own in snippet.choices(inputs).items()}
+
+
 def _named_dimensions(graph: Graph, inputs: Inputs, params: Params) -> list[Dimension]:
     assert graph.interface
     steps = (step for step in resolve(graph, inputs, params)[0] if step.op.accumulates)
     summed = {d.size for s in steps for d in s.op.dimensions(s.inputs, s.params) if d.reduced}
-    sizes = named_sizes(graph.interface, inputs).values()
+    snippet, named = graph.interface.snippet, named_sizes(graph.interface, inputs).values()
+    sizes = _equal_lengths(snippet, inputs) if snippet else named
     return [replace(dimension, reduced=dimension.size in summed) for dimension in sizes]
 
 
@@ -219,10 +243,13 @@ def graph_op(name: str, graph: Graph) -> Op:
         graph=graph,
     )
     if interface := graph.interface:
+        params = {key: kinds.one_of(*choices) for key, choices in interface.params.items()}
         return replace(
             op,
             dimensions=partial(_named_dimensions, graph),
-            params={key: kinds.one_of(*choices) for key, choices in interface.params.items()},
+            params=_snippet_params(interface.snippet, graph.inputs)
+            if interface.snippet
+            else params,
             without_gradient=tuple(k for k in op.inputs if k not in interface.gradients),
             structured=interface.structured,
             accumulates=any(op_of(node).accumulates for node in graph.nodes),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..choices import Choices
-from ..dtypes import DTYPES, Array
+from ..dtypes import DECLARED, Array
 from ..errors import require, shown
 from . import params as kinds
 from .index import draw_indexed, indexed_extent, indexes_nothing
@@ -170,7 +170,7 @@ def _along(name: str, whole_slices: bool) -> Op:
         _dimensions_along,
         {"dim": kinds.axis()},
         large=Config({"input": (16,), "index": (200_000,)}, {"dim": 0}, {"index": "int64"}),
-        dtypes=tuple(DTYPES),
+        dtypes=DECLARED,
         indexes={"index": indexed_extent},
         sparse_inputs=("input",) * whole_slices,
         batched=False,
@@ -201,7 +201,7 @@ OPS = (
         _draw_embedding,
         params={"padding_idx": _PADDING, "scale_grad_by_freq": kinds.flag()},
         indexes={"input": _rows},
-        dtypes=tuple(DTYPES),
+        dtypes=DECLARED,
         weight=3,
     ),
     _table(

@@ -3,7 +3,7 @@
 import math
 
 from ..choices import Choices
-from ..dtypes import DTYPES
+from ..dtypes import DECLARED
 from ..errors import require, shown
 from . import params as kinds
 from .spec import (
@@ -99,7 +99,7 @@ OPS = (
         },
         batched=False,
         large=Config({"input": (8, 16, 48, 48)}, {"pad": (2, 2, 2, 2), "mode": "reflect"}),
-        dtypes=tuple(DTYPES),
+        dtypes=DECLARED,
         weight=5,
     ),
     Op(
@@ -110,7 +110,7 @@ OPS = (
         each_axis,
         {"dim0": kinds.axis(), "dim1": kinds.axis()},
         large=Config({"input": (512, 512)}, {"dim0": 0, "dim1": 1}),
-        dtypes=tuple(DTYPES),
+        dtypes=DECLARED,
         sparse_inputs=("input",),
         batched=False,
     ),

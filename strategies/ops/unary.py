@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..choices import Choices
-from ..dtypes import DTYPES, FLOAT8, FLOATS, USUAL
+from ..dtypes import DECLARED, DTYPES, FLOAT8, FLOATS, USUAL
 from ..errors import require
 from . import params as kinds
 from .elementwise import elementwise
@@ -32,7 +32,7 @@ def _check_cast(inputs: Inputs, params: Params) -> Signature:
 
 def _draw_cast(draw: Choices, dtype: str) -> Config:
     """It has an 8-bit target only if its input has one. `draw_case` knows of others."""
-    target = draw.pick(tuple(DTYPES) if DTYPES[dtype].byte else USUAL)
+    target = draw.pick(DECLARED if DTYPES[dtype].byte else USUAL)
     return Config({"input": draw_shape(draw)}, {"dtype": target})
 
 
@@ -65,8 +65,8 @@ OPS = (
     replace(
         elementwise(
             "to",
-            dtypes=tuple(DTYPES),
-            dtype=(kinds.named(*DTYPES), USUAL),
+            dtypes=DECLARED,
+            dtype=(kinds.named(*DECLARED), USUAL),
             saturate=(replace(kinds.one_of(None, True, False), lenient_default=True), (None,)),
         ),
         draw=_draw_cast,

@@ -117,9 +117,6 @@ class KernelFile(Backend):
     def ops(self, description: Description) -> Collection[str]:
         return [name for name in description.functions if name in OPS]
 
-    def shares_programs(self, case: Case) -> bool:
-        return not case.traced and super().shares_programs(case)
-
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         if case.traced:
             yield program_for(case)

@@ -105,7 +105,9 @@ def _between_casts(case: Case, node: Node) -> list[Node]:
     node = replace(node, inputs=[foreign.get(name, name) for name in node.inputs])
     if not DTYPES[case.outputs["output"].dtype].foreign:
         return [*node.earlier, *casts, node]
-    return [*casts, replace(node, outputs=["output_own"]), _cast("output_own", "float32", "output")]
+    unless(set(node.outputs) <= {"output", "indices"}, "only one result can be cast back")
+    own = replace(node, outputs=["output_own", *node.outputs[1:]])
+    return [*casts, own, _cast("output_own", "float32", "output")]
 
 
 def model_lines(
@@ -155,9 +157,10 @@ def _program(
         *initializers,
         *backend.session(case),
     ]
-    results = ", ".join(f'"{name}": {value}' for name, value in node.results.items())
+    values = dict(node.results)
     if (result := DTYPES[case.outputs["output"].dtype]).foreign:
-        results += f".astype(onnx.helper.tensor_dtype_to_np_dtype({result.onnx_code}))"
+        values["output"] += f".astype(onnx.helper.tensor_dtype_to_np_dtype({result.onnx_code}))"
+    results = ", ".join(f'"{name}": {value}' for name, value in values.items())
     body = [
         f"[{', '.join(returned)}] = {backend.call(feeds)}",
         f"return {{{results}}}",

@@ -19,7 +19,7 @@ class OpenVino(Onnx):
     imports += "\nimport openvino as ov"
     variables = "(ONEDNN|DNNL|OV)_"
     wording = Wording("OpenVINO", "in OpenVINO", ("openvinotoolkit/openvino",))
-    traits = Onnx.traits | {"flush_subnormals"}
+    traits = Onnx.traits | {"flush_subnormals", "saturates"}
     refusals = (
         *Onnx.refusals,
         r"No conversion rule found|OpConversionFailure|Model wasn't fully converted",
@@ -47,7 +47,8 @@ class OpenVino(Onnx):
         ]
 
     def call(self, feeds: Mapping[str, str]) -> str:
-        return f"session([{', '.join(feeds.values())}]).to_tuple()"
+        # It refuses to share the memory of a read-only scalar.
+        return f"session([{', '.join(feeds.values())}], share_inputs=False).to_tuple()"
 
     def proven(
         self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]

@@ -297,7 +297,7 @@ class Subject:
             raise UsageError(
                 f"the {SIDES[side]} returned a {type(result).__name__}; expected tensors"
             )
-        written = {name: after[name] for name in self.written}
+        written = {name: after[name] for name in (self.written if after else ())}
         given = [as_real(result.to_dense()) for result in results] or written.values()
         named = {output_name(number): tensor for number, tensor in enumerate(given, 1)}
         return named | ({f"{name}_after": t for name, t in written.items()} if results else {})

@@ -27,7 +27,7 @@ class Trace:
     """Whether all of its own results were."""
 
 
-def _stand_in(subject: Subject, outputs: Tensors) -> Graph:
+def stand_in(subject: Subject, outputs: Tensors) -> Graph:
     """It has only the shape and dtype of each output."""
     nodes = []
     for name, tensor in outputs.items():
@@ -52,22 +52,21 @@ def _followed(
     return None
 
 
-def trace(subject: Subject, inputs: Inputs, params: Params) -> Trace:
+def trace(subject: Subject, inputs: Inputs, params: Params, follow: bool = True) -> Trace:
     """Raises `CaseError` if the reference refuses these, or else `UsageError`."""
     tensors = {k: as_torch(inputs[k]).to(t.device) for k, t in subject.tensors.items()}
     tracer, survey = (
         Tracer({k: inputs[k] for k in tensors}, subject.gradients),
         subject.survey(params),
     )
-    followed = (
-        None if survey and survey.own_backward else _followed(subject, tracer, tensors, params)
-    )
+    follow = follow and not (survey and survey.own_backward)
+    followed = _followed(subject, tracer, tensors, params) if follow else None
     if followed is None:
         survey = subject.surveyed(tensors, params)
         for name in survey.written & tensors.keys() - {*subject.written}:
             raise CaseError("", f"the reference changes {name}, which it does not on the example")
         found = subject.outputs(REFERENCE, survey.results, survey.after)
-        followed = _stand_in(subject, found), found
+        followed = stand_in(subject, found), found
     graph, outputs = followed
     subject.freed = {(own.device, own.nbytes) for own in outputs.values()}
     if not outputs:

@@ -31,7 +31,7 @@ from ..base import (
 )
 from ..definition import Definition
 from ..derivatives import DUAL, JVP, REVERSE, outputs_of, parts
-from . import calls, devices, forms, graph, proof, quantised, tensors
+from . import calls, devices, forms, graph, proof, quantised, snippets, tensors
 
 _NO_ONEDNN = "torch.backends.mkldnn.enabled = False"
 _NO_NNPACK = "torch.backends.nnpack.set_flags(False)"
@@ -131,6 +131,12 @@ class PyTorch(Backend):
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         case = self._own.fitted(case, description.lacks)
+        if case.snippet:
+            unless(route == self.routes[0], "a snippet has only the plain route")
+            if snippets.seeded(case) and self.has_gradients:
+                yield self._of_snippet(case, case.differentiable)
+            yield self._of_snippet(case, [])
+            return
         call, sparse = self.call(case, route), has_sparse(case)
         if case.tangents:
             yield from (self._with_tangents(part, route) for part in parts(case, route))
@@ -155,6 +161,22 @@ class PyTorch(Backend):
         return function(
             "graph", forward_inputs(case), graph.statements(case, self.device)
         ) + "\n", call
+
+    def takes_snippets(self, op: str) -> bool:
+        return op != CHAIN or self.fuses
+
+    def around(self, case: Case) -> tuple[str, list[str]]:
+        """What goes before the definition of a snippet's function, and before its calls."""
+        return "", []
+
+    def _of_snippet(self, case: Case, wanted: list[str]) -> Program:
+        (definition, body), (decorator, first) = snippets.called(case, wanted), self.around(case)
+        outputs = [*case.signature.outputs, *(f"grad_{name}" for name in wanted)]
+        seeds = snippets.seeded(case) if wanted else {}
+        body += [_backward(seeds, wanted, graph=True)] if wanted else []
+        given = {k: case.tensors[k] for k in (*forward_inputs(case), *seeds.values())}
+        lines = [*first, *body, f"return {by_name(outputs)}"]
+        return self._written(case, given, wanted, f"{decorator}{definition}\n", lines, "")
 
     def _with_tangents(self, case: Case, route: str) -> Program:
         varying = (case.inputs[name] for name in (*case.tangents, *case.second_tangents))
@@ -182,12 +204,13 @@ class PyTorch(Backend):
         settings = [f"torch.set_num_threads({case.threads})"]
         settings += ["torch.use_deterministic_algorithms(True)"] * case.deterministic
         plain, guarded = [], []
+        overwritten = snippets.overwritten(case) if case.snippet else [case.written]
         for name, tensor in given.items():
             arguments |= arguments_of(name, tensor)
             built = tensors.build(name, tensor, self.device, storage == DENSE_FALLBACK)
             # A loss grows its `out` to hold the terms, which guarded memory would not allow.
             grows = name == "out" and not tensor.shape
-            writable = name in case.outputs or name == case.written
+            writable = name in case.outputs or name in overwritten
             watched = built if grows else tensors.guarded(name, tensor, built, writable)
             leaf = ".requires_grad_()" * (name in leaves)
             plain.append(f"{name} = {built}{leaf}")
@@ -210,23 +233,23 @@ class PyTorch(Backend):
         if storage == SPARSE_KERNEL or "to_mkldnn" in call:
             body.append("output = output.to_dense()" if "mkldnn" in call else _DENSIFY)
         if wanted:
-            gradients = [f"grad_{name}" for name in wanted]
-            inputs = ", ".join(wanted)
-            seeded, seeds = (
-                ", ".join(names) for names in zip(*case.cotangents.items(), strict=True)
-            )
-            if len(case.cotangents) > 1:
-                seeded, seeds = f"[{seeded}]", f"[{seeds}]"
-            # In a graph, an input may reach the outputs only through a comparison.
-            unused = ", materialize_grads=True" * bool(case.graph)
-            backward = f"torch.autograd.grad({seeded}, [{inputs}], {seeds}{unused})"
-            body.append(f"[{', '.join(gradients)}] = {backward}")
-            outputs += gradients
+            body.append(_backward(case.cotangents, wanted, bool(case.graph)))
+            outputs += [f"grad_{name}" for name in wanted]
         result = by_name(outputs)
         if wanted and storage == SPARSE_KERNEL:
             result = f"{{name: value.to_dense() for name, value in {result}.items()}}"
         given = {k: t for k, t in case.tensors.items() if wanted or k != "grad_output"}
         return self._written(case, given, wanted, before, [*body, f"return {result}"], storage)
+
+
+def _backward(seeds: Mapping[str, str], wanted: Sequence[str], graph: bool) -> str:
+    """In a graph, an input may reach the outputs only through a comparison."""
+    outputs, given = ", ".join(seeds), ", ".join(seeds.values())
+    if len(seeds) > 1:
+        outputs, given = f"[{outputs}]", f"[{given}]"
+    unused = ", materialize_grads=True" if graph else ""
+    gradients = ", ".join(f"grad_{name}" for name in wanted)
+    return f"[{gradients}] = torch.autograd.grad({outputs}, [{', '.join(wanted)}], {given}{unused})"
 
 
 _DENSIFY = "output = output.to_dense(masked_grad=False)"
@@ -274,6 +297,11 @@ class Library(PyTorch):
     title: str
     switch_off: str
     names_its_kernels = True
+    functions: Collection[str] = ()
+    """Those of PyTorch's, beyond our own ops, that it may be handed."""
+
+    def takes_snippets(self, op: str) -> bool:
+        return op in self.functions
 
     def controls(self, route: str, triggers: Collection[str]) -> Iterator[Control]:
         yield from super().controls(route, triggers)
@@ -292,6 +320,7 @@ class Library(PyTorch):
 
 class OneDnn(Library):
     library, title, place, switch_off = "mkldnn", "oneDNN", "on CPU (oneDNN)", _NO_ONEDNN
+    functions = ("lstm",)
     route_labels = {"to_mkldnn": "with to_mkldnn()"}
     aim = Aim({*calls.ONEDNN_DENSE, *calls.ONEDNN_OPAQUE}, LIBRARY_DTYPES, turns=6)
     traits = frozenset({"flush_subnormals"})

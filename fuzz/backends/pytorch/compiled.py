@@ -1,6 +1,7 @@
 """The same calls under `torch.compile`, with inductor or any other compiler."""
 
 import copy
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.snippet import AGAIN
 
 from .. import packing
 from ..base import (
@@ -30,6 +32,8 @@ from .graph import statements
 
 _INDUCTOR, _OF_COMPILE = "inductor", ("dynamic", "mode")
 """The default compiler, and the options that `torch.compile` takes for itself."""
+_GRAPH_BREAK = r"^(Unsupported|UserError|ObservedException)|(?i:data.dependent)|DynamicOutputShape"
+"""Without `fullgraph`, eager PyTorch would run that part."""
 _WEIGHTS = ("weight", "bias", "running_mean", "running_var", "other", "mat2")
 
 
@@ -44,6 +48,11 @@ def _configured(
             yield from _configured(value, f"{prefix}.{key}")
         else:
             yield f"{prefix}.{key} = {value!r}"
+
+
+def _decorator(options: Mapping[str, Any]) -> str:
+    arguments = (f", {name}={value!r}" for name, value in options.items() if value is not None)
+    return f"@torch.compile(fullgraph=True{''.join(arguments)})\n"
 
 
 class Compiled(PyTorch):
@@ -74,8 +83,9 @@ class Compiled(PyTorch):
             self.modules += ("torch._inductor.compile_fx",)
             self.import_environment = {"CUDA_VISIBLE_DEVICES": ""}
         super().__init__(row, *settings, *devices.rules_for(row.device or "cpu").exact_products)
-        arguments = ", ".join(f"{name}={value!r}" for name, value in own.items())
-        self._decorator = f"@torch.compile(fullgraph=True, {arguments})\n"
+        self._decorator = _decorator(own)
+        # As users have it, where a later call with other scalars or sizes makes those symbolic.
+        self._adapting = _decorator(own | {"dynamic": row.options.get("dynamic")})
         self.varies_shapes = own["dynamic"] is True
         if self.varies_shapes:
             static = self.varied("static", options={**row.options, "dynamic": False})
@@ -91,11 +101,11 @@ class Compiled(PyTorch):
 
     def controls(self, route: str, triggers: Collection[str]) -> Iterator[Control]:
         eager = copy.copy(self)
-        eager._decorator = ""
+        eager._decorator = eager._adapting = ""
         yield Control("eager", self, eager, route)
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
-        if route != "constants":
+        if route != "constants" or case.snippet:
             return super().programs(case, route, description)
         # Freezing folds parameters into the program, where no gradient is wanted.
         weights = forward_inputs(case)[1:] if case.spec.graph else [*case.inputs.keys() & _WEIGHTS]
@@ -113,6 +123,15 @@ class Compiled(PyTorch):
         ]
         given = {name: case.inputs[name] for name in forward_inputs(case)}
         return iter([self._written(case, given, [], before, lines, "")])
+
+    def around(self, case: Case) -> tuple[str, list[str]]:
+        if case.params[AGAIN] and self._adapting:
+            return self._adapting, ["torch.compiler.reset()"]
+        return self._decorator, []
+
+    def refuses(self, error: str, case: Case, program: Program) -> bool:
+        breaks = case.snippet is not None and re.search(_GRAPH_BREAK, error) is not None
+        return breaks or super().refuses(error, case, program)
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
         # Each program has a function of its own, so none reaches the limit on recompiling.

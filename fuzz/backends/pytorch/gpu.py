@@ -56,11 +56,14 @@ class _Vendor(Library):
     takes: Collection[str]
     """The ops that PyTorch may hand to it."""
     dtypes: Collection[str] = LIBRARY_DTYPES
+    functions: Collection[str] = ("nn.functional.ctc_loss", "lstm", "gru", "rnn_tanh", "rnn_relu")
 
     def __init__(self, row: Definition, *settings: str, **environment: str) -> None:
         super().__init__(row, NO_TF32, *settings, **environment)
         self.aim = Aim(self.takes, self.dtypes, turns=6, fit=_handed_over)
         self.bases = ()  # Its base does not run on the CPU.
+        if self.takes == calls.CONVOLUTIONS:
+            self.functions = ()
 
     def call(self, case: Case, route: str) -> str:
         unless(case.op in self.takes, f"PyTorch does not hand this op to {self.name}")

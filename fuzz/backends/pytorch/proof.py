@@ -28,6 +28,8 @@ def on_the_device(outputs: Collection[str], log: Sequence[str]) -> list[str]:
 def by_onednn(
     case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
 ) -> list[str]:
+    if case.snippet:  # PyTorch's own recurrence may hand its products to oneDNN too.
+        kernels = [kernel for kernel in kernels if kernel.startswith("onednn:rnn")]
     products = [kernel for kernel in kernels if kernel.startswith("onednn:matmul")]
     if products:
         # PyTorch's own convolution also hands its matrix products to oneDNN.

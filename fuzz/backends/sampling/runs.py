@@ -56,7 +56,7 @@ def graph_runs(
     case: Case,
     traits: frozenset[str],
     numbers: list[int],
-) -> dict[str, list[Run]]:
+) -> list[Run]:
     """Of a program of the `aten` backend. A worker calls this."""
     namespace: dict[str, Callable[..., Mapping[str, torch.Tensor]]] = {}
     exec(source, namespace)
@@ -65,4 +65,4 @@ def graph_runs(
         with mode:
             return namespace["run"](**arguments)
 
-    return {"runs": [run_of(function, case, traits, number) for number in numbers]}
+    return [run_of(function, case, traits, number) for number in numbers]

@@ -47,6 +47,7 @@ _SATURATING = re.compile(
     r"|(tanh|sigmoid)_backward"
 )
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_OF_THE_FORMAT = ("nextafter", "hash_tensor", "nan_to_num")
 _PLACING = ("scatter", "index_put", "_index_put_impl", "put")
 
 
@@ -74,6 +75,11 @@ def in_backward() -> bool:
 def saturates(call: Call) -> bool:
     """Whether its usual formula gets a small result as the difference of numbers near 1."""
     return bool(_SATURATING.fullmatch(call.name))
+
+
+def reads_the_format(call: Call) -> bool:
+    """Whether it is defined by the bits or the limits of its dtype."""
+    return call.name.removesuffix("_") in _OF_THE_FORMAT
 
 
 def compares(call: Call) -> bool:

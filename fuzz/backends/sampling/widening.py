@@ -7,7 +7,8 @@ import torch
 
 from ..own.aten import Call, mapped, tensors_in
 from .shadows import wide_dtype
-from .steps import compares
+from .special import independent
+from .steps import compares, reads_the_format
 
 Form = tuple[torch.dtype, torch.device]
 _forms: dict[object, list[Form]] = {}
@@ -63,11 +64,12 @@ def widened(call: Call, operands: Sequence[torch.Tensor]) -> Call:
 
 
 def computed(call: Call, wide: Call) -> Computed:
-    """`wide` is the call in float64. An op that has no float64 runs in its own dtypes."""
+    """`wide` is the call in float64. Some ops can only run in their own dtypes."""
     found, operands = None, wide.operands
-    if call.function.namespace == "aten":
+    if call.function.namespace == "aten" and not reads_the_format(call):
         try:
             found = _on_copies(wide)
+            found = found._replace(result=independent(wide, found.result))
         except RuntimeError:
             found = None
     if found is None:

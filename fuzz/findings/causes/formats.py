@@ -237,7 +237,7 @@ def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
     if trial.dtype.floating and _finite(case) and tensor.magnitude > 80 and _lost(trial):
         yield Hypothesis(confirm)
     # A user's kernel seldom takes float64, and may scale its scores first.
-    weighs = case.traced and any(step.op.weighs for step in case.steps)
+    weighs = case.of_kernel and any(step.op.weighs for step in case.steps)
     if weighs and trial.dtype.floating and tensor.magnitude > 8 and _lost(trial):
         yield Hypothesis(confirm_by_shifting)
 

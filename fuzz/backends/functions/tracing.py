@@ -1,0 +1,135 @@
+"""The reference of a snippet: its plain call, on contiguous tensors on the CPU."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ulpfuzz.oracle.runs import Run
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.errors import CaseError, described, require
+from ulpfuzz.strategies.graph import Graph, Inputs, Interface, Params
+from ulpfuzz.strategies.snippet import DETACHED, IN_PLACE, OUT, TRANSFORM, Snippet, leaves
+
+from ..own.calling import Tensors
+from ..own.running import Pass
+from ..own.subject import REFERENCE, Subject
+from ..own.tensors import as_torch
+from ..own.traced import stand_in, trace
+from ..pytorch.snippets import plain_source
+from ..sampling.runs import run_of
+from .slopes import corrections
+
+_MOST_OUTPUTS, _MOST_ELEMENTS = 16, 1 << 20
+_UNSET = re.compile(r"empty|resize_")
+"""The functions that leave memory as they find it."""
+
+
+def _compiled(interface: Interface, inputs: Inputs, params: Params) -> Callable[..., Any]:
+    torch.set_num_threads(1)
+    torch._C._set_mkldnn_enabled(False)
+    torch._C._set_nnpack_enabled(False)
+    namespace: dict[str, Any] = {"torch": torch}
+    exec(plain_source(interface, list(inputs), params), namespace)
+    compute: Callable[..., Any] = namespace["compute"]
+    return compute
+
+
+def _tensors(interface: Interface, inputs: Inputs) -> dict[str, torch.Tensor]:
+    return {
+        name: as_torch(own).requires_grad_(
+            name in interface.gradients and DTYPES[own.dtype].has_gradient
+        )
+        for name, own in inputs.items()
+    }
+
+
+def _kinds(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return tuple(map(_kinds, result))
+    if not isinstance(result, torch.Tensor):
+        require(type(result) in (bool, int, float, type(None)), "", "it returns no tensor")
+        return None if result is None else f"number{DETACHED}"
+    require(result.numel() <= _MOST_ELEMENTS, "", "its result is too large")
+    kind = "complex" if result.is_complex() else "tensor"
+    kind = kind if result.layout == torch.strided else "sparse"
+    return kind if result.requires_grad else kind + DETACHED
+
+
+def _surveyed(interface: Interface, inputs: Inputs, params: Params) -> Interface:
+    """With what one plain call shows."""
+    assert interface.snippet is not None
+    bare = replace(interface, snippet=replace(interface.snippet, results=None))
+    copies = [own.clone() for own in _tensors(interface, inputs).values()]  # No leaves.
+    state = torch.get_rng_state()
+    results = _kinds(_compiled(bare, inputs, params)(*copies))
+    require(0 < len(leaves(results)) <= _MOST_OUTPUTS, "", "it has no results, or too many")
+    random = not torch.equal(state, torch.get_rng_state())
+    random |= any(map(_UNSET.search, interface.snippet.lines))
+    flows = not random and not all(kind.endswith(DETACHED) for kind in leaves(results))
+    floats = any(own.requires_grad for own in copies)
+    return replace(
+        interface,
+        snippet=replace(interface.snippet, results=results, random=random),
+        gradients=interface.gradients if flows or not floats else (),
+    )
+
+
+def _subject(interface: Interface, inputs: Inputs, params: Params) -> Subject:
+    compute = _compiled(interface, inputs, params)
+    return Subject(compute, compute, list(_tensors(interface, inputs).values()), {})
+
+
+def _check_forms(snippet: Snippet, graph: Graph, inputs: Inputs, params: Params) -> None:
+    """The plain call stands for the others only where they must give the same."""
+    written = [name for name in inputs if f"{name}_after" in graph.outputs]
+    if params.get(OUT) or params.get(IN_PLACE):
+        call = getattr(snippet.statements()[0], "value", None)
+        alone = not (written or params.get(TRANSFORM) or (params.get(OUT) and params.get(IN_PLACE)))
+        require(isinstance(call, ast.Call) and alone, "params", "it has no such form")
+        written += [next(iter(inputs))] if params.get(IN_PLACE) else {params[OUT]} & inputs.keys()
+    for name in written:
+        shared = inputs[name].layout == "broadcast"
+        require(not shared, f"inputs.{name}", "it is written to, so it cannot share memory")
+
+
+def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
+    """Raises `CaseError` for whatever PyTorch refuses."""
+    try:
+        interface = _surveyed(interface, inputs, params)
+        snippet = interface.snippet
+        assert snippet is not None
+        subject = _subject(interface, inputs, params)
+        if snippet.random:
+            results = subject.reference(*(own.clone() for own in subject.tensors.values()))
+            graph = stand_in(subject, subject.outputs(REFERENCE, results, {}))
+        else:  # Below autograd, where the tracer works, there are no tangents.
+            graph = trace(subject, inputs, {}, follow=not params.get(TRANSFORM)).graph
+    except CaseError:
+        raise
+    except Exception as error:
+        raise CaseError("", f"the reference raised {described(error)}") from None
+    _check_forms(snippet, graph, inputs, params)
+    return replace(graph, interface=interface)
+
+
+def runs_of(case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[Run]:
+    assert case.graph and case.graph.interface
+    interface = case.graph.interface
+    inputs = {name: case.inputs[name] for name in case.graph.inputs}
+    subject = _subject(interface, inputs, case.params)
+    tensors = {name: as_torch(own) for name, own in case.tensors.items()}
+    seeds = {output: tensors[name] for output, name in case.cotangents.items()}
+
+    def function(mode: AbstractContextManager[None]) -> Tensors:
+        return Pass(subject, REFERENCE, {}, seeds).run(tensors, mode)[0]
+
+    runs = [run_of(function, case, traits, number) for number in numbers]
+    free = [name for name in case.differentiable if name not in interface.structured]
+    shifts = corrections(subject.reference, {k: tensors[k] for k in inputs}, seeds, free)
+    return [{name: own + shifts.get(name, 0) for name, own in run.items()} for run in runs]

@@ -1,0 +1,43 @@
+"""Special functions by SciPy, since PyTorch's own float64 would share a fault of their formulas."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..own.aten import Call
+
+
+@cache
+def _rows() -> Mapping[str, Callable[..., Any]]:
+    """By ATen's name without "special_". Each takes ATen's arguments in order."""
+    from scipy import special
+
+    same = ("erfcx", "i0e", "i1", "i1e", "log_ndtr", "ndtri", "zeta")
+    return {
+        **{name: getattr(special, name) for name in same},
+        **{f"bessel_{name}": getattr(special, name) for name in ("j0", "j1", "y0", "y1")},
+        **{f"modified_bessel_{k}": getattr(special, k) for k in ("i0", "i1", "k0", "k1")},
+        **{f"scaled_modified_bessel_{k}": getattr(special, f"{k}e") for k in ("k0", "k1")},
+        "airy_ai": lambda x: special.airy(x)[0],
+        "spherical_bessel_j0": partial(special.spherical_jn, 0),
+        "igamma": special.gammainc,
+        "igammac": special.gammaincc,
+        "polygamma": special.polygamma,
+    }
+
+
+def independent(wide: Call, result: Any) -> Any:
+    """PyTorch's float64 `result`, or SciPy's. Poles and the ends of a domain are conventions."""
+    name = wide.name.removeprefix("special_")
+    if not (name != wide.name or "gamma" in name) or name not in _rows() or wide.written:
+        return result
+    operands = [
+        np.asarray(torch.as_tensor(own, dtype=torch.float64)) for own in wide.arguments.values()
+    ]
+    values = np.asarray(_rows()[name](*operands), np.float64)
+    given_nan = np.isnan(np.broadcast_arrays(*operands)).any(0)
+    usable = np.isfinite(values) | (given_nan & np.isnan(values))
+    return torch.from_numpy(np.where(usable, values, result.numpy(force=True)))

@@ -1,0 +1,51 @@
+"""A factorisation has many right answers, so a case returns what they all have in common.
+
+Those are the products that give the matrix back, and the properties that define each factor.
+"""
+
+_FACTORS = "{call}[:2]"
+_LU = (
+    f"packed, pivots = {_FACTORS}",
+    "p, lower, upper = torch.lu_unpack(packed, pivots)",
+    "return p @ lower @ upper",
+)
+_LDL = (
+    f"packed, pivots = {_FACTORS}",
+    "eye = torch.eye(packed.shape[-1], dtype=packed.dtype, device=packed.device).expand_as(packed)",
+    "return torch.linalg.ldl_solve(packed, pivots, eye, hermitian=hermitian)",
+)
+_QR = ("q, r = {call}", "return (q @ r, q.mH @ q, r.tril(-1))")
+_SCALED = "u[..., :s.shape[-1]] * s.unsqueeze(-2)"
+_LINES = {
+    **dict.fromkeys(("lu", "linalg.lu_factor", "linalg.lu_factor_ex"), _LU),
+    **dict.fromkeys(("linalg.ldl_factor", "linalg.ldl_factor_ex"), _LDL),
+    **dict.fromkeys(("qr", "linalg.qr"), _QR),
+    "linalg.lu": (
+        "p, lower, upper = {call}",
+        "return (p @ lower @ upper, lower.triu(), upper.tril(-1))",
+    ),
+    "geqrf": (
+        "packed, tau = {call}",
+        "q = torch.linalg.householder_product(packed[..., :tau.shape[-1]], tau)",
+        "return q @ packed[..., :tau.shape[-1], :].triu()",
+    ),
+    "linalg.svd": (
+        "u, s, vh = {call}",
+        f"return ({_SCALED} @ vh[..., :s.shape[-1], :], s, u.mH @ u, vh @ vh.mH)",
+    ),
+    "svd": (
+        "u, s, v = {call}",
+        f"return ({_SCALED} @ v[..., :s.shape[-1]].mH, s, u.mH @ u, v.mH @ v)",
+    ),
+    "linalg.eigh": ("w, v = {call}", "return (v * w.unsqueeze(-2) @ v.mH, w, v.mH @ v)"),
+    "linalg.eig": (
+        "w, v = {call}",
+        "return (v * w.unsqueeze(-2) @ torch.linalg.inv(v), (v.conj() * v).real.sum(-2))",
+    ),
+    "linalg.eigvals": ("w = {call}", "return (w.sum(-1), (w * w).sum(-1), w.prod(-1))"),
+    "linalg.lstsq": ("solution = {call}[0]", "return {input} @ solution"),
+}
+
+
+def lines_for(op: str, call: str, input: str) -> tuple[str, ...]:
+    return tuple(line.format(call=call, input=input) for line in _LINES.get(op, ("return {call}",)))
