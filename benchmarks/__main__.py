@@ -7,7 +7,7 @@ from importlib import import_module
 PARTS = {
     **{own: own for own in ("speed", "profile", "overhead", "growth", "accuracy", "kernels")},
     "sampled": "kernels",
-    **{own: own for own in ("deep", "alarms", "value_sets", "release")},
+    **{own: own for own in ("deep", "alarms", "functions", "value_sets", "release")},
 }
 ON_REQUEST = {"night": "night", "cluster": "night"}
 """Each with its module."""

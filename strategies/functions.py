@@ -37,5 +37,5 @@ def paths() -> frozenset[str]:
 def methods() -> frozenset[str]:
     """Each function may also be called as a method of a tensor, and in place."""
     names = {name for name, own in functions().items() if not own.why_not and "." not in name}
-    names |= {"copy", "relu"}
+    names |= {"copy", "detach", "relu"}
     return frozenset(names | {f"{name}_" for name in names})

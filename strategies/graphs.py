@@ -12,7 +12,7 @@ from .graph import Graph, Node, output_name, suffix, value_name
 from .ops.chain import LONGEST_CHAIN, named
 from .ops.graph import NODE_OPS, UNSET, resolved
 from .ops.spec import Config, Op, draw_broadcast, with_size
-from .ops.structure import COMPARISONS
+from .ops.structure import COMPARISONS, STEP_FUNCTIONS
 from .tensor import Tensor
 
 _ACTIVATIONS = "relu relu6 sigmoid tanh gelu silu leaky_relu hardswish hardsigmoid clamp"
@@ -20,12 +20,13 @@ _ARITHMETIC = "add sub mul div mul.other div.other sub.other"
 _REDUCTIONS = "sum mean amax amin softmax log_softmax logsumexp"
 _PRODUCTS = "matmul matmul matmul.other linear"
 _POOLS = "avg_pool2d max_pool2d conv2d"
-_FUNCTIONS = "neg abs exp log sqrt rsqrt reciprocal square sin maximum atan2"
+_FUNCTIONS = "neg abs exp log sqrt rsqrt reciprocal square sin cos maximum atan2"
+_STEPS = " ".join(STEP_FUNCTIONS)
 _VIEWS = "transpose permute reshape narrow"
 _SELECTIONS = "cat update where.input where.other masked_fill"
 _ANY = (
     f"{_ACTIVATIONS} {_ARITHMETIC} {_REDUCTIONS} {_PRODUCTS} {_POOLS} {_FUNCTIONS} {_VIEWS}"
-    f" {_SELECTIONS} pad to layer_norm rms_norm batch_norm"
+    f" {_STEPS} {_SELECTIONS} pad to layer_norm rms_norm batch_norm"
 )
 _PATTERNS = (
     ("conv2d conv1d", "batch_norm", _ACTIVATIONS),
@@ -40,12 +41,20 @@ _PATTERNS = (
     ("mul div", _PRODUCTS, "mul div"),
     (_ACTIVATIONS, "clamp relu hardtanh"),
     ("to", "to add mul"),
+    (f"{_FUNCTIONS} {_ACTIVATIONS}", _STEPS, _ARITHMETIC),
     (f"{_ARITHMETIC} {_FUNCTIONS} {_ACTIVATIONS}", _REDUCTIONS, _ARITHMETIC),
     (_VIEWS, _SELECTIONS, f"{_VIEWS} {_ARITHMETIC}", _SELECTIONS),
 )
 """Each is a row of choices, of which the first two or more are drawn."""
 _ATTENTION = ("permute permute transpose", "matmul.other", "mul div", "softmax", "matmul")
-_SCALARS = (0.5, 2, 0.125, -1, 3)
+_SCALARS = (0.5, 2, 0.125, -1, 3, 0, 1, 1)
+_PADS = (0, 1, 2, 0, 1, 2, 10)
+_FIRST = " ".join(
+    name
+    for name, op in NODE_OPS.items()
+    if op.family not in ("structure", "quantised") and not (op.domains or op.indexes)
+)
+"""Any op that takes all values can start a graph. Its own strategy then gives the shapes."""
 _LARGEST = 1 << 14
 _TRIES = 8
 
@@ -102,7 +111,7 @@ def _windowed(draw: Choices, op: Op, shape: Shape, link: str) -> Config:
 
 def _moved(draw: Choices, op: Op, shape: Shape, link: str) -> Config:
     if "pad" in op.params:
-        pad = [draw.integer(0, 2) for _ in range(2 * len(shape[-2:]))]
+        pad = [draw.pick(_PADS) for _ in range(2 * len(shape[-2:]))]
         return Config({}, {"pad": pad, "value": draw.pick((None, None, None, 1))})
     last = draw.chance(60)
     return Config(
@@ -184,7 +193,7 @@ class _Growing:
     def _mask(self) -> str:
         """Of the last value against a number, or against an earlier value."""
         last, draw = self._last, self._draw
-        other = self._earlier(self.shape, but=last) or self.constant(draw.pick((0, *_SCALARS)))
+        other = self._earlier(self.shape, but=last) or self.constant(draw.pick((0, 0, *_SCALARS)))
         self._append(NODE_OPS[draw.pick(COMPARISONS)], {"input": last, "other": other}, {})
         mask, self._last = self._last, last
         return mask
@@ -218,7 +227,7 @@ class _Growing:
         name, _, link = text.partition(".")
         op, draw = NODE_OPS[name], self._draw
         link = link or op.inputs[0]
-        if not self.nodes and op.family == "conv":
+        if not self.nodes and (op.family == "conv" or not self.shape) and not config:
             config = op.draw(draw, self._dtype)
         config = config or _FOLLOWERS[op.family](draw, op, self.shape, link)
         shapes = config.shapes if self.nodes else {link: self.shape, **config.shapes}
@@ -230,16 +239,34 @@ class _Growing:
             sources[key] = sources.get(key) or self._operand(op, key, dtype, shape)
         self._append(op, sources, dict(config.params))
 
+    def branch(self, source: str = "") -> str:
+        """Short steps from that value or from a new input. An optimiser can remove many of them."""
+        draw = self._draw
+        self._last = source or self._new("input", self._dtype, self.shape)
+        for _ in range(draw.pick((1, 1, 1, 2))):
+            sort = draw.weighted({"cast": 2, "number": 5, "function": 3})
+            row = {"cast": "to", "number": _ARITHMETIC}.get(sort, f"{_ACTIVATIONS} neg abs exp")
+            name, _, link = draw.pick(row.split()).partition(".")
+            op = NODE_OPS[name]
+            sources = {link or "input": self._last}
+            for other in (key for key in op.inputs if sort == "number" and key not in sources):
+                sources[other] = self.constant(draw.pick(_SCALARS))
+            params = {"dtype": self._dtype} if sort == "cast" else {}
+            self._append(op, sources, params | ({"min": 0} if name == "clamp" else {}))
+        return self._last
+
     def finished(self) -> Drawn:
         floats = [value_name(n) for n in range(1, len(self.nodes))]
         floats = [name for name in floats if self._values[name].dtype != "bool"]
         further = [self._draw.pick(floats)] if self._draw.chance(self._reuse // 2) else []
+        for node in (node for node in self.nodes[1:] if node.op in STEP_FUNCTIONS):
+            further = [node.inputs["input"]]  # The two outputs must not contradict each other.
         outputs = {output_name(n): name for n, name in enumerate([self._last, *further], 1)}
         graph = Graph(tuple(self._inputs), tuple(self.nodes), outputs, self._constants)
         config = Config(
             {name: tensor.shape for name, tensor in self._inputs.items()},
             self._params,
-            {name: "bool" for name, tensor in self._inputs.items() if tensor.dtype == "bool"},
+            {name: own.dtype for name, own in self._inputs.items() if own.dtype != self._dtype},
         )
         return Drawn(*named(graph), config)
 
@@ -284,12 +311,30 @@ def _shift(draw: Choices, dtype: str) -> Drawn:
     return growing.finished()
 
 
+def _rejoined(draw: Choices, dtype: str) -> Drawn:
+    """Two branches that meet. They start from one input, or from two."""
+    growing = _Growing(draw, dtype, tuple(draw.extents(draw.pick((1, 2, 3)))), reuse=0)
+    first = growing.branch()
+    growing.branch("input" if draw.chance(40) else "")
+    growing.add(draw.pick(("add", "sub", "mul", "div", "maximum")), Config({}), other=first)
+    return growing.finished()
+
+
+def _from_any_op(draw: Choices, dtype: str) -> Drawn:
+    growing = _Growing(draw, dtype, (), reuse=30)
+    for row in (_FIRST, _ANY, _ANY)[: draw.integer(2, 3)]:
+        growing.add(draw.pick(row.split()))
+    return growing.finished()
+
+
+_SPECIAL = {"attention": _attention, "shift": _shift, "rejoined": _rejoined, "any": _from_any_op}
+_SORTS = {"pattern": 45, "near miss": 15, "random": 20}
+_SORTS |= {"attention": 8, "shift": 6, "rejoined": 20, "any": 12}
+
+
 def _drawn(draw: Choices, dtype: str) -> Drawn:
-    sort = draw.weighted({"pattern": 50, "near miss": 17, "random": 25, "attention": 8, "shift": 6})
-    if sort == "shift":
-        return _shift(draw, dtype)
-    if sort == "attention":
-        return _attention(draw, dtype)
+    if (sort := draw.weighted(_SORTS)) in _SPECIAL:
+        return _SPECIAL[sort](draw, dtype)
     if sort == "random":
         return _from_rows(draw, [_ANY] * draw.integer(2, LONGEST_CHAIN), dtype, reuse=60)
     rows = list(draw.pick(_PATTERNS))

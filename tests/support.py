@@ -14,8 +14,11 @@ import numpy as np
 
 from ulpfuzz import Case, Tensor
 from ulpfuzz.generation.stream import Stream
+from ulpfuzz.strategies.case import snippet_case
 from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.graph import Interface
 from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.strategies.snippet import Snippet
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests" / "kernels"
@@ -116,3 +119,11 @@ def kernel_file(folder, source, name="mine"):
     path = Path(folder, f"{name}.py")
     path.write_text("import numpy as np\n" + source)
     return str(path)
+
+
+def snippet(aten, *lines, op=None, params=None, dtype="float32", complex=(), **inputs):
+    """A case of these lines of PyTorch. `aten` is that backend's runner."""
+    tensors = {k: v if isinstance(v, Tensor) else Tensor.of(v, dtype) for k, v in inputs.items()}
+    code = Snippet(lines, complex)
+    interface = Interface({}, {}, tuple(tensors), (), like_eager=False, snippet=code)
+    return snippet_case(op or code.name, interface, tensors, params or {}, aten.pytorch.trace)

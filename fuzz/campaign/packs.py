@@ -31,7 +31,7 @@ class Pack:
         """It grows, so that a short run has results too."""
 
     def takes(self, case: Case) -> bool:
-        return not case.traced and case.work <= _MOST_WORK and self._runner.backend.packs(case)
+        return not case.of_kernel and case.work <= _MOST_WORK and self._runner.backend.packs(case)
 
     def add(self, member: Member) -> bool:
         """Whether the pack is now full."""

@@ -22,8 +22,11 @@ from .batch import Batch
 from .stream import Cell, Stream
 
 _TRIES, _MOST_WORK = 8, 1 << 13
-_ORDINARY = (("normal", 1.0), ("integers", 1.0), ("positive", 1.0), ("normal", 4.0))
-"""Small integers bring zeros and ties. On extreme values, a derivative may overflow."""
+_ORDINARY = (("normal", 1.0), ("integers", 1.0), ("positive", 1.0))
+"""Small integers bring zeros and ties."""
+_FURTHER = 3
+"""Sets of values of any class."""
+_HELD = ("value", "min", "max", "min_val", "max_val", "threshold", "lambd")
 _VECTOR = 17
 """Elements of 8 bits that fill a vector, and leave a tail."""
 
@@ -84,6 +87,14 @@ def _at_an_edge(case: Case, rng: Random) -> Case | None:
     return rng.choice(rare) if rare else None
 
 
+def _with_an_extreme_scalar(case: Case, rng: Random) -> Case | None:
+    """One that is stored or compared, at an end of what the dtype holds."""
+    dtype, names = DTYPES[case.dtype], [name for name in _HELD if name in case.params]
+    edges = [dtype.largest, dtype.lowest]
+    edges += [dtype.smallest_normal] if dtype.floating else [dtype.largest - 1, dtype.largest // 3]
+    return replace(case, params={**case.params, rng.choice(names): rng.choice(edges)})
+
+
 Form = Callable[[Case, Random], Case | None]
 _FORMS: dict[Form, tuple[str, Callable[[str], bool]]] = {
     # In 16 bits, a derivative that is composed of many ops only shows their roundings.
@@ -91,6 +102,7 @@ _FORMS: dict[Form, tuple[str, Callable[[str], bool]]] = {
     _with_out: ("out", lambda dtype: True),
     _in_place: ("in_place", lambda dtype: True),
     _at_an_edge: ("only_pytorch", lambda dtype: dtype in FLOATS),
+    _with_an_extreme_scalar: ("", lambda dtype: True),
     _in_8_bits: ("", lambda dtype: DTYPES[dtype].byte),
 }
 """Each with what a backend must take, and the dtypes that take turns in it."""
@@ -104,7 +116,8 @@ class Calls:
         for form, (needs, in_dtype) in _FORMS.items():
             by_op: dict[str, list[Cell]] = {}
             for op, dtype in cells if needs in ("", *taken) else ():
-                by_op.setdefault(op, []).extend([(op, dtype)] * in_dtype(dtype))
+                fits = form != _with_an_extreme_scalar or OPS[op].params.keys() & {*_HELD}
+                by_op.setdefault(op, []).extend([(op, dtype)] * bool(fits and in_dtype(dtype)))
             for own in filter(None, by_op.values()):
                 self._turns.append((form, sorted(own, key=lambda cell: -DTYPES[cell[1]].weight)))
         stream.order("calls").shuffle(self._turns)
@@ -121,10 +134,6 @@ class Calls:
             with suppress(CaseError):
                 case = form(config, rng) if dense and 0 < config.work < _MOST_WORK else None
             if case:
-                yield Batch(
-                    [
-                        with_values(case, name, rng.getrandbits(32), scale)
-                        for name, scale in _ORDINARY
-                    ]
-                )
+                usual = [with_values(case, k, rng.getrandbits(32), size) for k, size in _ORDINARY]
+                yield Batch([*usual, *stream.value_sets(case, rng, _FURTHER + 1)[1:]])
                 return

@@ -3,6 +3,9 @@
 Those are the products that give the matrix back, and the properties that define each factor.
 """
 
+_PLAIN = ("return {call}",)
+_ALONE = ("{input} = {input}.clone()", *_PLAIN)
+"""For a function that reads all of its input's memory, which would include the guards around it."""
 _FACTORS = "{call}[:2]"
 _LU = (
     f"packed, pivots = {_FACTORS}",
@@ -14,8 +17,9 @@ _LDL = (
     "eye = torch.eye(packed.shape[-1], dtype=packed.dtype, device=packed.device).expand_as(packed)",
     "return torch.linalg.ldl_solve(packed, pivots, eye, hermitian=hermitian)",
 )
-_QR = ("q, r = {call}", "return (q @ r, q.mH @ q, r.tril(-1))")
+_QR = ("q, r = {call}", "return (q @ r, (q.mH @ q).detach(), r.tril(-1))")
 _SCALED = "u[..., :s.shape[-1]] * s.unsqueeze(-2)"
+_SQUARES = "({0}.mH @ {0}).detach(), ({1}.mH @ {1}).detach()"
 _LINES = {
     **dict.fromkeys(("lu", "linalg.lu_factor", "linalg.lu_factor_ex"), _LU),
     **dict.fromkeys(("linalg.ldl_factor", "linalg.ldl_factor_ex"), _LDL),
@@ -31,13 +35,13 @@ _LINES = {
     ),
     "linalg.svd": (
         "u, s, vh = {call}",
-        f"return ({_SCALED} @ vh[..., :s.shape[-1], :], s, u.mH @ u, vh @ vh.mH)",
+        f"return ({_SCALED} @ vh[..., :s.shape[-1], :], s, {_SQUARES.format('u', 'vh.mH')})",
     ),
     "svd": (
         "u, s, v = {call}",
-        f"return ({_SCALED} @ v[..., :s.shape[-1]].mH, s, u.mH @ u, v.mH @ v)",
+        f"return ({_SCALED} @ v[..., :s.shape[-1]].mH, s, {_SQUARES.format('u', 'v')})",
     ),
-    "linalg.eigh": ("w, v = {call}", "return (v * w.unsqueeze(-2) @ v.mH, w, v.mH @ v)"),
+    "linalg.eigh": ("w, v = {call}", "return (v * w.unsqueeze(-2) @ v.mH, w, (v.mH @ v).detach())"),
     "linalg.eig": (
         "w, v = {call}",
         "return (v * w.unsqueeze(-2) @ torch.linalg.inv(v), (v.conj() * v).real.sum(-2))",
@@ -48,4 +52,5 @@ _LINES = {
 
 
 def lines_for(op: str, call: str, input: str) -> tuple[str, ...]:
-    return tuple(line.format(call=call, input=input) for line in _LINES.get(op, ("return {call}",)))
+    lines = _LINES.get(op, _ALONE if op.startswith(("as_strided", "resize")) else _PLAIN)
+    return tuple(line.format(call=call, input=input) for line in lines)

@@ -24,28 +24,40 @@ _ORDERED = ("sorted_sequence", "boundaries", "bins")
 """The arguments whose values must rise, which no kernel checks."""
 _PRECONDITION = re.compile(r"as_strided|resize|max_unpool|fractional_max_pool|_unsafe|_segment")
 """The functions that read a tensor's memory as it lies, or trust its values to index some."""
+_UNCHECKED = re.compile(r"\._\w+\(|mode$| reduction$")
+"""Private functions, and integers that stand for a choice. No kernel looks out for others there."""
+_FACTOR = re.compile(
+    r"addc\w+\(.* value$| (alpha|beta|\w*(scale|slope|weight)\w*|momentum|dx|spacing)$"
+)
+_POWER = re.compile(r" (p|ord|norm_type)$")
+"""All three are searched for in a call, followed by a space and the name of a parameter."""
 _ORDINARY = {"normal": 5, "integers": 3, "positive": 2}
-_NUMBERS = (0, 1, -1, 2, 3, 0.5, -0.25, 0.1, 1e-3, 1e-8, 10, 1000)
+_NUMBERS = (0, 1, -1, 2, 3, 0.5, -0.25, 0.1, 1e-3, 1e-8, 10)
 _INTEGERS = (-2, -1, 0, 1, 2, 3, 5)
 _ENOUGH = 8
-"""Fewer values may all be positive by chance."""
+"""Fewer values may all be below 1 by chance."""
 
 
-def _edges(dtype: str) -> Sequence[float]:
+def _edges(name: str, dtype: str) -> Sequence[float]:
+    """A factor stays further from the end, since any product with it would overflow."""
     own = DTYPES[dtype]
-    if own.floating:
-        return own.largest, -own.largest, own.smallest_normal, math.inf, -math.inf
-    return own.largest, own.largest - 1, own.lowest, own.largest // 3
+    if not own.floating:
+        return own.largest, own.largest - 1, own.lowest, own.largest // 3
+    if _POWER.search(name):
+        return math.inf, -math.inf
+    if _FACTOR.search(name):
+        return own.largest**0.25, own.smallest_normal**0.25
+    return own.largest, -own.largest, own.smallest_normal, math.inf, -math.inf
 
 
-def _argument(kind: str, dtype: str, rng: Random) -> Any:
+def _argument(name: str, kind: str, dtype: str, rng: Random) -> Any:
     if kind == "flag":
         return rng.random() < 0.5
     if kind == "integer":
         return rng.choice(_INTEGERS)
     if kind == "dtype":
         return f"torch.{rng.choice((*FLOATS, 'int64', 'int32', dtype))}"
-    return rng.choice(_edges(dtype) if rng.random() < 0.2 else _NUMBERS)
+    return rng.choice(_edges(name, dtype) if rng.random() < 0.2 else _NUMBERS)
 
 
 def _kind_of(value: object) -> str:
@@ -80,10 +92,11 @@ class Variation:
 
     def arguments(self) -> None:
         kinds = {k: _kind_of(v) for k, v in self.params.items()} | dict(self._sample.optional)
-        names = [name for name, kind in kinds.items() if kind]
+        spelt = {name: f"{self._sample.call} {name}" for name, kind in kinds.items() if kind}
+        names = [name for name, text in spelt.items() if not _UNCHECKED.search(text)]
         count = min(self._rng.choice((0, 1, 1, 2)), len(names)) * (not self._fixed)
         for name in self._rng.sample(names, count):
-            self.params[name] = _argument(kinds[name], self.dtype, self._rng)
+            self.params[name] = _argument(spelt[name], kinds[name], self.dtype, self._rng)
 
     def _axes(self) -> Iterator[tuple[str, int, int]]:
         for name, tensor in self.inputs.items():
@@ -106,8 +119,13 @@ class Variation:
     def _redrawn(self, like: Tensor, shape: Sequence[int], distribution: str) -> Tensor:
         """It keeps to the domain that the sample's values suggest."""
         values, seed = portable(like.array), self._rng.getrandbits(32)
-        signless = bool(values.size >= _ENOUGH and (values >= 0).all())
-        if signless and DTYPES[like.dtype].floating and values.max() <= 1:
+        signless = bool((values >= 0).all())
+        if (
+            signless
+            and values.size >= _ENOUGH
+            and DTYPES[like.dtype].floating
+            and values.max() <= 1
+        ):
             distribution = "uniform"
         return Tensor(like.dtype, tuple(shape), Recipe(distribution, seed, absolute=signless))
 

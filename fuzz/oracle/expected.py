@@ -48,8 +48,9 @@ def arithmetic_for(case: Case, traits: Collection[str], ceiling: bool = False) -
 
 def evaluate(case: Case, arithmetic: Arithmetic) -> Expected:
     """The caller silences NumPy's warnings, here and while it reads deferred results."""
-    if case.graph and case.graph.sampled:
-        return {name: _unknown(shape, arithmetic) for name, (shape, _) in case.outputs.items()}
+    if case.graph and (case.graph.sampled or case.snippet):
+        unknown = {name: _unknown(shape, arithmetic) for name, (shape, _) in case.outputs.items()}
+        return unknown | ({} if case.graph.sampled else Evaluation(case, arithmetic).expected())
     if case.spec.graph:
         return Evaluation(case, arithmetic).expected()
     arithmetic.holds_whole = bool(case.tangents)

@@ -31,6 +31,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape
 from ulpfuzz.strategies.graph import value_name
 from ulpfuzz.strategies.ops.graph import Step, resolve
+from ulpfuzz.strategies.ops.structure import STEP_FUNCTIONS
 from ulpfuzz.strategies.tensor import Tensor
 
 from .fusion import attention_products, returned_narrow
@@ -39,7 +40,7 @@ Result = Bounded | Choice
 
 _DEEPEST = 24
 """Deferred steps call each other, so a longer run of them would exhaust Python's stack."""
-_ARITHMETIC, _TO_WHOLE = ("add", "sub", "mul", "div"), ("round", "floor", "ceil", "trunc")
+_ARITHMETIC = ("add", "sub", "mul", "div")
 """A zero point is added to a rounded value, and a cast to 8 bits would truncate any doubt."""
 _LOWEST = [-DTYPES[name].largest for name in ("float64", "float32", "bfloat16", "float16")]
 
@@ -72,6 +73,17 @@ def _masks_as_infinite(x: Bounded) -> Bounded:
         return x
     radius = x.radius if x.radius is EXACT else np.where(lowest, 0, x.radius)
     return x.arithmetic.adopted(Bounded(np.where(lowest, -np.inf, x.value), radius, x.arithmetic))
+
+
+def _as_returned(x: Bounded, dtype: DType, otherwise: Bounded) -> Bounded:
+    """Rounded for certain, where all that `x` may be rounds to one number."""
+    if not isinstance(x.arithmetic, Rounding):
+        return otherwise
+    x = x.reshape(*otherwise.shape)
+    low, high = dtype.nearest(x.value - x.radius), dtype.nearest(x.value + x.radius)
+    sure = (low == high) & np.isfinite(low)
+    value, radius = np.where(sure, low, otherwise.value), np.where(sure, 0, otherwise.radius)
+    return Bounded(value, radius, x.arithmetic)
 
 
 def _narrows(cast: Step) -> bool:
@@ -123,10 +135,11 @@ class Evaluation:
         self._tile = min(floats, key=lambda d: d.precision, default=None) if case.traced else None
         self._returned = returned_narrow(self._steps, self._graph.outputs) if case.traced else {}
         self._products = attention_products(self._steps) if self._tile else {}
-        self._quantises = case.traced and any(s.op.name in _TO_WHOLE for s in self._steps)
+        self._quantises = case.traced and any(s.op.name in STEP_FUNCTIONS for s in self._steps)
         for step in self._steps:
             self._forward(step)
-        if case.grad_output is not None:
+        # PyTorch decomposes a function by its values alone, which leaves a snippet's slopes open.
+        if case.grad_output is not None and not case.snippet:
             self._backward()
 
     def _arithmetic(self, dtype: str | DType) -> Arithmetic:
@@ -152,6 +165,10 @@ class Evaluation:
         """`x`, which may have been rounded to this dtype."""
         return _adopted(rounded(_adopted(x, self._arithmetic(dtype))), x.arithmetic)
 
+    def _is_shown(self, name: str) -> bool:
+        """Whether an optimiser's caller sees this value, and would see a contradiction."""
+        return not self._case.traced and name in self._graph.outputs.values()
+
     def _operands(self, step: Step) -> dict[str, Any]:
         arithmetic, op = self._arithmetic_of(step), step.op
         operands: dict[str, Any] = dict.fromkeys(op.inputs)
@@ -163,6 +180,8 @@ class Evaluation:
             if name in op.indexes and not dtype.floating:
                 operands[name] = np.nan_to_num(x.value).astype(np.int64)
                 continue
+            if op.name in STEP_FUNCTIONS and dtype.narrow and self._is_shown(source):
+                x = _as_returned(_adopted(_certain(self._results[source]), arithmetic), dtype, x)
             if op.promotes and len({tensor.dtype for tensor in step.inputs.values()}) > 1:
                 x = rounded(x)
             if self._tile and step.name in self._products and not dtype.narrow:
@@ -302,7 +321,9 @@ class Evaluation:
                 found[name] = Bounded(tensor.array.astype(np.int64), EXACT, self._model)
         if case.grad_output is not None and not case.traced:
             self._factors += [self._read(case.tensors[name]) for name in case.cotangents.values()]
-        for name in case.differentiable if case.grad_output is not None else ():
+        for name in (
+            case.differentiable if case.grad_output is not None and not case.snippet else ()
+        ):
             gradient = self.gradients[name].changed(final)
             found[f"grad_{name}"] = gradient.changed(undefined_unless_finite)
         return found

@@ -31,6 +31,8 @@ _OF_LOWER_THIRD = 6
 fewer runs than that, and is not held against the reference.
 """
 _CEILING = 4
+_POLE = 64
+"""Times the largest value that a case reads or should give."""
 _LEFT_OPEN = 1 / 4
 """Of an element's scale. If a tie alone moves it further, the definition leaves it open."""
 _FAR, _MANY = 4, 1 / 4
@@ -101,13 +103,22 @@ class Spread:
         )
 
     @cached_property
+    def _at_a_pole(self) -> Array:
+        """Where noise is inverted, as that of a singular matrix is. Finer noise then gives more."""
+        exact, given = self.scale.exact, (own.magnitude for own in self.scale.case.inputs.values())
+        peak = np.abs(exact).max(initial=1, where=np.isfinite(exact))
+        usual = np.median(np.abs(self.noisy), 0)
+        return np.asarray((usual > _POLE * max(peak, *given)) & (usual < np.inf))
+
+    @cached_property
     def radius(self) -> Array:
         furthest = np.maximum(np.abs(self.noisy).max(0), self.tied)
         radius = np.maximum(_BEYOND_FURTHEST * furthest, _OF_NEIGHBOURS * self._around)
         radius = np.maximum(radius, self.scale.negligible(self._dtype) - self.scale.ulp)
         radius = radius + self.disputed
         radius = np.where(np.isinf(self.scale.exact), furthest, radius)
-        return np.where(self._undefined, np.inf, np.where(self.passed_on, 0, radius))
+        undefined = self._undefined | self._at_a_pole
+        return np.where(undefined, np.inf, np.where(self.passed_on, 0, radius))
 
     @cached_property
     def doubt(self) -> Array:

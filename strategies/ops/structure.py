@@ -31,6 +31,7 @@ from .spec import (
     with_size,
 )
 
+STEP_FUNCTIONS = ("floor", "ceil", "round", "trunc")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SIZES, _START = kinds.shape(), kinds.integer(0, low=0)
 

@@ -94,7 +94,7 @@ def _call(path: str, passed: list[str]) -> str:
 
 class _Listening(torch.overrides.TorchFunctionMode):
     def __init__(self, function: Any) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._function = function
         self.calls: list[tuple[list[Any], dict[str, Any]]] = []
 

@@ -14,7 +14,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError, described, require
 from ulpfuzz.strategies.graph import Graph, Inputs, Interface, Params
-from ulpfuzz.strategies.snippet import DETACHED, IN_PLACE, OUT, TRANSFORM, Snippet, leaves
+from ulpfuzz.strategies.snippet import DETACHED, IN_PLACE, OUT, TRANSFORM, VIEW, Snippet, leaves
 
 from ..own.calling import Tensors
 from ..own.running import Pass
@@ -28,6 +28,8 @@ from .slopes import corrections
 _MOST_OUTPUTS, _MOST_ELEMENTS = 16, 1 << 20
 _UNSET = re.compile(r"empty|resize_")
 """The functions that leave memory as they find it."""
+_NO_SLOPE = re.compile(r"padding_idx|scale_grad_by_freq|max_norm")
+"""The arguments that ask for a gradient which is not the function's slope."""
 
 
 def _compiled(interface: Interface, inputs: Inputs, params: Params) -> Callable[..., Any]:
@@ -91,11 +93,16 @@ def _check_forms(snippet: Snippet, graph: Graph, inputs: Inputs, params: Params)
     if params.get(OUT) or params.get(IN_PLACE):
         call = getattr(snippet.statements()[0], "value", None)
         alone = not (written or params.get(TRANSFORM) or (params.get(OUT) and params.get(IN_PLACE)))
-        require(isinstance(call, ast.Call) and alone, "params", "it has no such form")
+        first = rf"[\w.]*\b{next(iter(inputs))}\b|[\w.]+\({next(iter(inputs))}\b"
+        leads = isinstance(call, ast.Call) and (
+            params.get(OUT) or re.match(first, ast.unparse(call))
+        )
+        require(bool(leads) and alone, "params", "it has no such form")
         written += [next(iter(inputs))] if params.get(IN_PLACE) else {params[OUT]} & inputs.keys()
     for name in written:
         shared = inputs[name].layout == "broadcast"
         require(not shared, f"inputs.{name}", "it is written to, so it cannot share memory")
+        require(not params.get(name + VIEW), f"inputs.{name}", "it is written to, so it is no view")
 
 
 def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
@@ -119,7 +126,7 @@ def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
 
 
 def runs_of(case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[Run]:
-    assert case.graph and case.graph.interface
+    assert case.graph and case.graph.interface and case.snippet
     interface = case.graph.interface
     inputs = {name: case.inputs[name] for name in case.graph.inputs}
     subject = _subject(interface, inputs, case.params)
@@ -131,5 +138,6 @@ def runs_of(case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[
 
     runs = [run_of(function, case, traits, number) for number in numbers]
     free = [name for name in case.differentiable if name not in interface.structured]
+    free = [] if any(map(_NO_SLOPE.search, case.snippet.lines)) else free
     shifts = corrections(subject.reference, {k: tensors[k] for k in inputs}, seeds, free)
     return [{name: own + shifts.get(name, 0) for name, own in run.items()} for run in runs]

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 """Views that their schemas do not declare."""
+_KEY, _EXCLUDING = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
 STATISTICS = ("running_mean", "running_var")
 
 
@@ -143,4 +144,6 @@ class Call:
         passed = [own for own in self.schema if out or not own.is_out]
         positional = [arguments[own.name] for own in passed if not own.kwarg_only]
         named = {own.name: arguments[own.name] for own in passed if own.kwarg_only}
-        return (function or self.function)(*positional, **named)
+        # Within a dispatch mode, an op's own steps would overlook that a view is conjugated.
+        with _EXCLUDING(_KEY.Conjugate, False), _EXCLUDING(_KEY.Negative, False):
+            return (function or self.function)(*positional, **named)

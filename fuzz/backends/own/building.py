@@ -34,6 +34,10 @@ class Builder:
         sizes += [abs(own) for own in params.values() if type(own) is int]
         if max(sizes, default=0) >= _LARGEST_WHOLE:
             raise Uncovered("computes with a large integer")
+        if type(params.get("dim")) is int and not all(
+            self.types[k].shape for k in sources.values()
+        ):
+            raise Uncovered("names an axis of a tensor that has none")
         step = resolved(len(self._nodes) + 1, Node(op, sources, params), self.types, {})
         self._nodes.append(Node(op, step.sources, {name: step.params[name] for name in params}))
         self._steps.append(step)
@@ -58,6 +62,8 @@ class Builder:
     def full(self, value: float, dtype: str, size: Shape = ()) -> str:
         if value != value:
             return self.constant(Tensor(dtype, size, Tensor.of(value).data))
+        if not DTYPES[dtype].floating:
+            value = bool(value) if dtype == "bool" else int(value)
         return self.add("full", {}, size=size, value=value + 0, dtype=dtype)
 
     def cast(self, value: str, dtype: str) -> str:

@@ -26,7 +26,7 @@ from ..base import (
     unless,
 )
 from ..definition import Definition
-from . import devices, proof, quantised, tensors
+from . import devices, proof, quantised, snippets, tensors
 from .backend import TRACKER, PyTorch
 from .graph import statements
 
@@ -142,12 +142,22 @@ class Compiled(PyTorch):
     def _body(self, case: Case, call: str) -> list[str]:
         return statements(case, self.device) if case.spec.graph else [f"return {call}"]
 
+    def _as_member(self, case: Case, returned: Sequence[str]) -> list[str]:
+        if not case.snippet:
+            return self._body(case, self.call(case, ""))
+        definition, lines = snippets.called(case, ())
+        return [*definition.splitlines(), *lines, f"return ({', '.join(returned)})"]
+
     def packs(self, case: Case) -> bool:
         if (self.row.compiler, self.device, self.routes) != (_INDUCTOR, "cpu", ("",)):
             return False
         settings = case.threads > 1 or case.deterministic or self.varies_shapes
         if settings or case.call_forms or has_sparse(case) or case.op in quantised.CALLS:
             return False
+        if case.snippet:  # A function may need what cannot be compiled, which fails a whole pack.
+            return "+" in case.op and not case.changed_params.keys() & case.snippet.choices(
+                case.inputs
+            )
         try:
             self.call(case, "")
         except Unsupported:
@@ -160,19 +170,25 @@ class Compiled(PyTorch):
         outputs, seeds, leaves = [], [], []
         for member, case in enumerate(cases):
             own, forward = partial(packing.named, member), forward_inputs(case)
-            wanted = case.differentiable if case.grad_output is not None else []
-            texts.append(function(own("forward"), forward, self._body(case, self.call(case, ""))))
+            flowing = snippets.seeded(case) if case.snippet else case.cotangents
+            wanted = case.differentiable if flowing else []
+            changed = [name for name in forward if f"{name}_after" in case.outputs]
+            kept = {f"{name}_after" for name in changed} | {"running_mean", "running_var"}
+            returned = [name for name in case.signature.outputs if name not in kept]
+            texts.append(function(own("forward"), forward, self._as_member(case, returned)))
             for name, tensor in case.tensors.items():
                 plain = tensors.build(own(name), tensor, self.device, densify=False)
-                watched = tensors.guarded(own(name), tensor, plain, name in case.outputs)
+                watched = tensors.guarded(
+                    own(name), tensor, plain, name in (*case.outputs, *changed)
+                )
                 built.append(f"{own(name)} = {watched}{'.requires_grad_()' * (name in wanted)}")
                 arguments.append(own(name))
-            returned = [own(k) for k in case.signature.outputs if not k.startswith("running_")]
+            built += [f"{own(name)}_after = {own(name)}" for name in changed]
             inputs += [own(name) for name in forward]
             calls.append(f"{own('forward')}({', '.join(map(own, forward))})")
-            results.append(f"({', '.join(returned)})")
+            results.append(f"({', '.join(map(own, returned))})")
             outputs += [own(name) for name in case.outputs]
-            seeds += [f"({own(output)}, {own(seed)})" for output, seed in case.cotangents.items()]
+            seeds += [f"({own(output)}, {own(seed)})" for output, seed in flowing.items()]
             leaves += [(own(name), own(f"grad_{name}")) for name in wanted]
         lines = [f"[{', '.join(results)}] = compiled({', '.join(inputs)})"]
         if leaves:

@@ -9,7 +9,7 @@ from ulpfuzz.arithmetic.traits import FAST_MATH, TENSOR_CORES
 from ..own.aten import Call
 from .noise import Noise, unit_of, working_unit
 from .shadows import is_rounded, parts
-from .steps import Kind, in_backward, saturates
+from .steps import Kind, in_backward, kind_of, saturates
 
 _TERM, _TOTAL = 64, 256
 """Roundoffs by which each term of a sum moves, and by which all its totals do together. That is
@@ -115,6 +115,10 @@ class Rules:
             peak = first.amax(wide.arguments["dim"], True).abs()
             shift = self._noise.uniform(values) * peak.where(peak < _MASKING, 0) * share
             values = values + shift if "log" in wide.name else values * shift.exp()
+        if wide.name.endswith("_backward") and kind_of(wide) == Kind.OTHER:
+            # Its terms may cancel in a way that no moved operand disturbs, as weights that add up.
+            size = values.nan_to_num(0, 0, 0).abs().mean()
+            return values + (values != 0) * size * self._noise.uniform(values) * share
         if saturates(wide) and first.shape == values.shape:
             size = first.abs().nan_to_num_(0, 0)
             size = size if "backward" in wide.name else size.clamp_(min=1).mul_(first != 0)

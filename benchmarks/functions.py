@@ -1,0 +1,24 @@
+"""How many of PyTorch's functions show a planted scale: that of `tests/scaled.py`."""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from ulpfuzz.strategies.menu import chosen
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from scaled import verdict
+
+SEED = 7
+
+
+def functions():
+    names = defaultdict(list)
+    with available(["aten"], Limits()) as (aten,):
+        for name in chosen(None, None):
+            names[verdict(aten, name, SEED)].append(name)
+    rows = [f"| {own} | {len(names[own])} |" for own in sorted(names)]
+    missed = ", ".join(f"`{name}`" for name in names["missed"]) or "none"
+    return "\n".join(["| Outcome | Functions |", "|---|---|", *rows, "", f"Missed: {missed}."])

@@ -1,0 +1,10 @@
+import pytest
+
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
+
+
+@pytest.fixture(scope="package")
+def aten():
+    with available(["aten"], Limits()) as (runner,):
+        yield runner
