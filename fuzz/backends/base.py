@@ -62,6 +62,15 @@ class Program:
 
 
 @dataclass(frozen=True)
+class Watch:
+    before: Sequence[str]
+    """The lines that follow the one that builds an input."""
+    after: Sequence[str]
+    damaged: str
+    """An expression for the values that a call should not have written."""
+
+
+@dataclass(frozen=True)
 class Description:
     """What a backend's probe finds in the worker."""
 
@@ -245,6 +254,10 @@ class Backend(ABC):
     def plain(self, route: str) -> tuple["Backend", str]:
         """What writes the call in another dtype as a control, and by which route."""
         return self, route
+
+    def watching(self, name: str, tensor: Tensor, cause: str) -> "Watch | None":
+        """How a draft's script can show that this input, or the memory around it, is damaged."""
+        return None
 
     def function_body(self, program: Program, alone: bool) -> Program | None:
         """With the standard's own formula in place of the op, evaluated `alone` or by this."""

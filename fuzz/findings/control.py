@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -117,6 +118,19 @@ def _on_few_numbers(runner: Runner, failure: Failure) -> Failure | None:
     return None
 
 
+def _damage(runner: Runner, failure: Failure) -> Script | None:
+    program = failure.outcome.execution.program
+    if not (program and script.is_short(program)) or failure.case.of_kernel:
+        return None
+    if (text := script.watched(runner.backend, failure)) is None:
+        return None
+    verdict, printed = run_files(
+        runner, {"bug.py": text}, "bug.py", runner.timeout(failure.case) + 30
+    )
+    seen = verdict == Verdict.PASS and re.search(rf"^{ACTUAL}: \[.+\]$", printed, re.MULTILINE)
+    return Script(text, printed) if seen else None
+
+
 def shown(
     runner: Runner, failure: Failure, triggers: tuple[Trigger, ...], thorough: bool
 ) -> Script | None:
@@ -124,6 +138,8 @@ def shown(
 
     If `thorough`, the backend's settings are left out where that changes nothing.
     """
+    if failure.kind == Verdict.MEMORY:
+        return _damage(runner, failure)
     if not script.can_show(failure) or (short := _on_few_numbers(runner, failure)) is None:
         return None
     found = _best(runner, script.whole_call(short), triggers, thorough)

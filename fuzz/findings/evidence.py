@@ -175,10 +175,7 @@ def for_its_draft(
         finding = replace(finding, script=shown(runner, failure, finding.triggers, thorough))
         special = any(trigger.name == "non-finite" for trigger in finding.triggers)
         if not (mild or special) and backend.slowness < SLOW_COMPILER:
-            effect = at_larger_size(runner, failure)
-            # Where a wrong result turns into a slight error, that is likely another fault.
-            slight = effect and effect.verdict == Verdict.IMPRECISE != failure.comparison.judged
-            finding = replace(finding, effect=None if slight and not finding.cause else effect)
+            finding = replace(finding, effect=at_larger_size(runner, failure, finding.cause))
     return finding
 
 
@@ -193,7 +190,11 @@ def _witness(other: Runner, outcomes: Sequence[Outcome], finding: Finding) -> Wi
     if seen.comparison.worst:
         indices = [element.index for element in finding.comparison.samples]
         values = seen.outcome.execution.outputs[finding.output][0].flat[indices].tolist()
-    return Witness(other.backend.name, other.description.version, seen.kind, tuple(values))
+    program, backend = seen.outcome.execution.program, other.backend
+    native = bool(
+        program and not program.composed and backend.accountable and backend.wording.trackers
+    )
+    return Witness(backend.name, other.description.version, seen.kind, tuple(values), native)
 
 
 def with_context(

@@ -25,6 +25,8 @@ class Witness:
     verdict: Verdict
     values: tuple[float, ...]
     """At the elements of the finding's samples. Empty if it gave none."""
+    native: bool = False
+    """Whether a framework's own op gave that, and no code of ours or of the user's."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import base64
 import inspect
 import io
 import math
-import re
 import zlib
 from collections.abc import Sequence
 
@@ -17,32 +16,20 @@ from ulpfuzz.oracle.typical import BIAS_LIMIT, CLIP, LIMIT
 from ulpfuzz.oracle.verdict import Comparison, Ensemble, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
-from ulpfuzz.strategies.tensorfile import period, short_numbers
+
+from .literals import cycle_of, listed, literal
 
 _MOST_LINES = 39
-_NESTED = 32
 _LISTED = 2048
 _EMBEDDED_BYTES = 1 << 20
 
 Files = dict[str, str | bytes]
 
 
-def _code(numbers: object) -> str:
-    return re.sub(r"\b(nan|inf)\b", r"np.\1", repr(numbers))
-
-
 def _literal(name: str, array: Array, files: Files) -> str:
     dtype, shape, flat = f'"{array.dtype.name}"', list(array.shape), array.ravel()
-    if not array.size:
-        return f"np.zeros({shape}, {dtype})"
-    if array.size <= _NESTED:
-        nested = np.array(short_numbers(flat), object).reshape(shape).tolist()
-        return f"np.array({_code(nested)}, {dtype})"
-    if (length := period(flat)) <= _LISTED:
-        cycle = f"np.array({_code(short_numbers(flat[:length]))}, {dtype})"
-        return (
-            f"np.resize({cycle}, {shape})" if length < array.size else f"{cycle}.reshape({shape})"
-        )
+    if cycle_of(array).size <= _LISTED:
+        return literal(array)
     if array.nbytes <= _EMBEDDED_BYTES:
         packed = base64.b64encode(zlib.compress(flat.tobytes())).decode()
         raw = f'zlib.decompress(base64.b64decode("{packed}"))'
@@ -74,8 +61,8 @@ def _compare_values(case: Case, output: str, comparison: Comparison) -> list[str
     return [
         f'result = run(**inputs)["{output}"].reshape(-1)',
         f"actual = [result[i].item() for i in {[element.index for element in samples]}]",
-        f"expected = {_code(expected)}",
-        f"budget = {_code(budget)}  # the most that correct rounding can explain",
+        f"expected = {listed(expected)}",
+        f"budget = {listed(budget)}  # the most that correct rounding can explain",
         'print(f"expected: {expected}\\nactual:   {actual}")',
         "triples = zip(actual, expected, budget)",
         "right = all(a == e or abs(a - e) <= b or (a != a and e != e) for a, e, b in triples)",

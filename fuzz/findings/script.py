@@ -13,10 +13,9 @@ import numpy as np
 from ulpfuzz.backends.base import Backend, Program
 from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Element, Verdict
-from ulpfuzz.strategies.dtypes import Array
-from ulpfuzz.strategies.tensorfile import period, short_numbers
 
 from . import inlining
+from .literals import cycle_of, literal
 
 ACTUAL = "actual"
 MOST_NUMBERS = 128
@@ -54,29 +53,8 @@ class Control:
     program: Program
 
 
-def _repeats(array: Array) -> Array:
-    flat = array.ravel()
-    return flat[: period(flat)] if flat.size > _PRINTED_WHOLE else flat
-
-
 def is_short(program: Program) -> bool:
-    return all(_repeats(array).size <= MOST_NUMBERS for array in program.arguments.values())
-
-
-def _literal(array: Array) -> str:
-    dtype, shape, cycle = repr(array.dtype.name), list(array.shape), _repeats(array)
-    if not array.size:
-        return f"np.zeros({shape}, {dtype})"
-    numbers = short_numbers(cycle)
-    if cycle.size == array.size > 2 * _PRINTED_WHOLE and array.ndim > 2:
-        text = f"np.array({numbers}, {dtype}).reshape({shape})"
-    elif cycle.size == array.size:
-        text = f"np.array({np.array(numbers, object).reshape(shape).tolist()}, {dtype})"
-    elif cycle.size == 1:
-        text = f"np.full({shape}, {numbers[0]}, {dtype})"
-    else:
-        text = f"np.resize(np.array({numbers}, {dtype}), {shape})"
-    return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
+    return all(cycle_of(array).size <= MOST_NUMBERS for array in program.arguments.values())
 
 
 def can_show(failure: Failure) -> bool:
@@ -115,11 +93,11 @@ def _print(label: str, failure: Failure) -> str:
     elif len(shown) == math.prod(shape):
         value = f"{name}.tolist()" if len(shape) < 2 else f"{name}.flatten().tolist()"
         digits = 17 if dtype in ("float64", "int64", "int32") else 9
-        exact = (e.exact if isinstance(e.exact, int) else f"{e.exact:.{digits}g}" for e in shown)
+        exact = (e.exact if isinstance(e.exact, int) else f"{e.expected:.{digits}g}" for e in shown)
         expected = ("[{}]" if shape else "{}").format(", ".join(map(str, exact)))
     else:
         place = [int(step) for step in np.unravel_index(shown[0].index, shape)]
-        value, expected = f"{name}{place}.item()", str(shown[0].exact)
+        value, expected = f"{name}{place}.item()", str(shown[0].expected)
     return f"print('{label}:', {value})" + f"  # expected: {expected}" * (label == ACTUAL)
 
 
@@ -148,7 +126,7 @@ def is_right(failure: Failure, printed: str, label: str) -> bool | None:
 
 
 def _flat(backend: Backend, program: Program, output: str) -> inlining.Code:
-    arguments = {name: _literal(array) for name, array in program.arguments.items()}
+    arguments = {name: literal(array) for name, array in program.arguments.items()}
     prelude = backend.prelude.replace(f"'{Path.cwd()}/", "'").replace(f"'{Path.cwd()}'", "'.'")
     return inlining.flattened(f"{prelude}\n{program.source}", arguments, output)
 
@@ -184,6 +162,23 @@ def looped(backend: Backend, failure: Failure) -> str:
     assert program is not None
     head = f"for _ in range({_CRASH_LOOPS}):  # the crash may take several calls"
     return _as_loop(head, _flat(backend, program, failure.output), _print(ACTUAL, failure))
+
+
+def watched(backend: Backend, failure: Failure) -> str | None:
+    """For a call that damages memory. It prints the values that should not be there."""
+    ran = failure.outcome.execution
+    assert ran.program is not None
+    cause, name = min(ran.damage)
+    tensor = failure.case.tensors.get(name)
+    if tensor is None or (watch := backend.watching(name, tensor, cause)) is None:
+        return None
+    lines = inlining.lines(_flat(backend, ran.program, whole_call(failure).output))
+    built = [n for n, line in enumerate(lines) if line.startswith(f"{name} = ")]
+    if not built:
+        return None
+    lines[built[0] + 1 : built[0] + 1] = watch.before
+    last = f"print('{ACTUAL}:', {watch.damaged}.tolist())  # expected: []"
+    return _tidied([*lines, *watch.after, last])
 
 
 def _over_dtypes(actual: Control, wide: Control, failure: Failure, settings: bool) -> str | None:

@@ -71,6 +71,14 @@ class Element:
         return self._scale * self.unit > self.ulp * _NEGLIGIBLE
 
     @property
+    def expected(self) -> float:
+        """As people should read it. Of a result that is 0, the reference keeps its own noise."""
+        noise = 0 < abs(self.exact) < self.budget * 2**-24 < math.inf and isinstance(
+            self.exact, float
+        )
+        return 0.0 if noise else self.exact
+
+    @property
     def _scale(self) -> float:
         return max((abs(x) for x in (self.actual, self.budget) if math.isfinite(x)), default=0)
 

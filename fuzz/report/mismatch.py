@@ -8,12 +8,13 @@ import numpy as np
 from ulpfuzz.backends.base import forward_inputs
 from ulpfuzz.checking import Failure, Outcome
 from ulpfuzz.findings.causes.cause import Cause
+from ulpfuzz.findings.literals import cycle_of, listed
 from ulpfuzz.shrinking.edges import Edge, sizes_of
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.tensor import Tensor
-from ulpfuzz.strategies.tensorfile import period, short_numbers
+from ulpfuzz.strategies.tensorfile import short_numbers
 
 from . import words
 
@@ -103,18 +104,13 @@ def case_lines(case: Case, edges: Sequence[Edge], needs: Sequence[str]) -> list[
     ]
 
 
-def _cycle(tensor: Tensor) -> Array:
-    flat = tensor.array.ravel()
-    return flat[: period(flat)] if flat.size > 8 else flat
-
-
 def numbers_in(case: Case) -> int:
-    return sum(_cycle(tensor).size for tensor in case.tensors.values())
+    return sum(cycle_of(tensor.array).size for tensor in case.tensors.values())
 
 
 def _values(tensor: Tensor, on: str) -> str:
-    cycle, shape = _cycle(tensor), list(tensor.shape)
-    numbers = repr(short_numbers(cycle)).replace("inf", "torch.inf").replace("nan", "torch.nan")
+    cycle, shape = cycle_of(tensor.array), list(tensor.shape)
+    numbers = listed(short_numbers(cycle), "torch")
     values = f"torch.tensor({numbers}, dtype=torch.{tensor.dtype}{on})"
     if cycle.size < tensor.size:
         values += f".repeat({-(-tensor.size // cycle.size)})"

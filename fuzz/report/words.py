@@ -46,12 +46,12 @@ def ulps(count: float) -> str:
 def symptom(comparison: Comparison, dtype: str) -> str:
     if comparison.problem or (worst := comparison.worst) is None:
         return printable(comparison.problem)
-    values = f"{number(worst.actual, dtype)} for {number(worst.exact, dtype)}"
+    values = f"got {number(worst.actual, dtype)}, expected {number(worst.expected, dtype)}"
     if not math.isfinite(worst.error_ulps) or comparison.verdict == Verdict.ADVISORY:
         return values
     if worst.near_zero or worst.error_ulps > 1e9:
-        return f"{values}, budget ±{worst.budget:.2g}"
-    return f"{values}: {ulps(worst.error_ulps)} ULP off, budget {ulps(worst.budget_ulps)}"
+        return f"{values} ± {worst.budget:.2g}"
+    return f"{values} ({ulps(worst.error_ulps)} ULP off, budget {ulps(worst.budget_ulps)})"
 
 
 def failure_symptom(finding: Failure | Finding) -> str:

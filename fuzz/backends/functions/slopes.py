@@ -13,7 +13,7 @@ from ulpfuzz.strategies.graph import output_name
 
 from ..own.calling import Tensors
 
-_STEP = 2.0**-18
+_STEP, _LARGEST = 2.0**-18, 2.0**12
 _SMOOTH, _AMISS = 1e-3, 1e-2
 """Shares of a slope: by which its four estimates may differ, and by which a formula is wrong."""
 _MOST_ELEMENTS = 64
@@ -66,6 +66,8 @@ def corrections(
         outputs = {output_name(number): own for number, own in enumerate(results, 1)}
         if any(outputs[name].dtype != torch.float64 for name in seeds):
             raise TypeError("a narrow result is a staircase")
+        if any((outputs[name].abs() > _LARGEST).any() for name in seeds):
+            raise ValueError("a staircase of large results looks like a slope")
         return torch.stack([(outputs[name] * own).sum() for name, own in seeds.items()]).sum()
 
     found = {}

@@ -28,8 +28,8 @@ from .slopes import corrections
 _MOST_OUTPUTS, _MOST_ELEMENTS = 16, 1 << 20
 _UNSET = re.compile(r"empty|resize_")
 """The functions that leave memory as they find it."""
-_NO_SLOPE = re.compile(r"padding_idx|scale_grad_by_freq|max_norm")
-"""The arguments that ask for a gradient which is not the function's slope."""
+_NO_SLOPE = re.compile(r"padding_idx|scale_grad_by_freq|max_norm|nextafter")
+"""The calls that ask for a gradient which is not the function's slope."""
 
 
 def _compiled(interface: Interface, inputs: Inputs, params: Params) -> Callable[..., Any]:

@@ -147,6 +147,8 @@ class OnnxRuntime(Onnx):
             source = _SESSION.sub(evaluator, program.source)
         else:
             source = program.source.replace("Session(model.", "Session(inlined(model).")
+        if source == program.source:
+            return None
         return replace(program, source=_INLINED + source, guarded="")
 
 

@@ -21,6 +21,7 @@ from ..base import (
     Control,
     Description,
     Program,
+    Watch,
     Wording,
     arguments_of,
     by_name,
@@ -161,6 +162,9 @@ class PyTorch(Backend):
         return function(
             "graph", forward_inputs(case), graph.statements(case, self.device)
         ) + "\n", call
+
+    def watching(self, name: str, tensor: Tensor, cause: str) -> Watch | None:
+        return tensors.watching(name, tensor, cause)
 
     def takes_snippets(self, op: str) -> bool:
         return op != CHAIN or self.fuses

@@ -6,7 +6,9 @@ import math
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.tensor import Tensor
 
-from ..base import MOST_GUARDED
+from ..base import MOST_GUARDED, Watch
+
+_MARGIN = 64
 
 
 def build(name: str, tensor: Tensor, device: str, densify: bool) -> str:
@@ -32,6 +34,19 @@ def guarded(name: str, tensor: Tensor, built: str, writable: bool) -> str:
     if tensor.storage.sparse or not 0 < tensor.span <= MOST_GUARDED:
         return built
     return f'guard_tensor("{name}", {built}{", writable=True" if writable else ""})'
+
+
+def watching(name: str, tensor: Tensor, cause: str) -> Watch | None:
+    if tensor.storage.sparse or tensor.layout == "broadcast":
+        return None
+    if cause != "out_of_bounds":
+        return Watch([f"before = {name}.detach().clone()"], [], f"{name}[{name} != before]")
+    view = f"memory.as_strided({list(tensor.shape)}, {list(tensor.steps)}, {_MARGIN})"
+    before = [
+        f"memory = {name}.new_full([{tensor.span + 2 * _MARGIN}], {JUNK})  # holds `{name}`",
+        f"{name} = {view}.copy_({name}.detach()).detach().requires_grad_({name}.requires_grad)",
+    ]
+    return Watch(before, [f"{view}.fill_({JUNK})"], f"memory[memory != {JUNK}]")
 
 
 def _laid_out(values: str, tensor: Tensor, kind: str) -> str:

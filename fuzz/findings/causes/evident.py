@@ -20,7 +20,7 @@ _CAUSES = (
     Cause("overwritten_input", "It writes to an input: the bytes differ after the call."),
     Cause(
         "out_of_bounds",
-        "It writes beside an input: the gaps or margins around it differ after the call.",
+        "It writes outside a tensor: the memory between or around its elements has changed.",
     ),
     Cause("batch_dependent", "The bits of a row depend on how many rows are in its batch."),
 )

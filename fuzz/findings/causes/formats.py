@@ -77,8 +77,8 @@ def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
         configs = filter(None, (case, edits.roomy(case, 5)))
         if trial.right_in("float32") and any(_keeps_most_bits(trial, c) for c in configs):
             return (
-                f"Steps are rounded to {narrow.name}: it is within the error of that, on other"
-                " values too, and right in float32."
+                f"Each step is rounded to {narrow.name}: that explains the error, on other values"
+                " too, and the same call is right in float32."
             )
         return None
 

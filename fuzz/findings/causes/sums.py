@@ -152,9 +152,11 @@ def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
                     trial, narrow, _filled(long, *numbers), _filled(short, *numbers)
                 ):
                     worst = found.errors.element(int(found.errors.excess.argmax()))
-                    values = f"{worst.actual:.4g} for {worst.exact:.4g}"
-                    evidence = f"{_LONG:,} equal terms give {values}, and a few are right"
-                    return f"The sum is kept in 16 bits: {evidence}.", found.case
+                    evidence = (
+                        f"The sum is kept in 16 bits: {_LONG:,} equal terms give {worst.actual:.4g}"
+                        f" instead of {worst.exact:.4g}, while a short sum is right."
+                    )
+                    return evidence, found.case
         return None
 
     def confirm_of_parts() -> str | None:

@@ -26,8 +26,8 @@ from .trackers import (
 NAMES = ("issue.md", "issue-onednn.md")
 _MOST_LINES = 59
 """Apart from the fields on the environment."""
-_MOST_CHARACTERS = 20_000
-"""Of a script. GitHub takes 65,536 in an issue."""
+_MOST_CHARACTERS = 4000
+"""Of a script. Nobody reads a longer one."""
 _SEEN = "- Seen on "
 _SUBJECT = re.compile(r"Finding: (.+), (\w+) -->$", re.MULTILINE)
 
@@ -36,10 +36,10 @@ def _script(finding: Finding, inline: bool) -> str:
     files = finding.files or {}
     text = finding.script.text if finding.script else str(files.get("repro.py", ""))
     data = [name for name in files if name.endswith(".npy") and not finding.script]
-    if inline and len(text) <= _MOST_CHARACTERS and not data:
+    if inline and len(text) <= _MOST_CHARACTERS and not data and "b64decode" not in text:
         return fenced(text, "python")
     needs = f" It loads {escaped(', '.join(data))}." * bool(data)
-    return f"The script is too long to paste: link to a copy of `repro.py`.{needs}"
+    return f"The attached `repro.py` shows it. It is too long to paste here.{needs}"
 
 
 def _output(finding: Finding, inline: bool) -> str:

@@ -8,6 +8,7 @@ from ulpfuzz.findings.finding import Finding
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.ops.params import REQUIRED
 
 from .. import words
 from ..markdown import escaped
@@ -22,6 +23,15 @@ _ROUTES = {
     "constants": "weights as initializers",
     "inputs": "weights as graph inputs",
 }
+_OTHER_ROUTES = {
+    "to_mkldnn": "on ordinary tensors",
+    "constants": "with the weights as inputs",
+    "inputs": "with the weights as constants",
+}
+_SAMPLED = "The expected values are those of the plain call on the CPU, with each step in float64."
+_SLOPES = " Where finite differences of that call contradict its gradient, they are used instead."
+_MOST_OPS = 6
+_CPP_SOURCE = re.compile(r"\.(cc|cpp|h):\d+")
 _LAYOUTS = {"sliced": "non-contiguous", "permuted": "transposed", "broadcast": "expanded"}
 _CONDITIONS = {
     "non-finite=nan": "a NaN",
@@ -45,8 +55,7 @@ _CONDITIONS = {
 }
 _CURES = {
     "size": "with every axis cut to 2",
-    "values": "on small integers",
-    "dtype": "in float32",
+    "values": "on small random integers",
     "non-finite": "on finite values",
     "threads": "on one thread",
     "gradients": "in the forward pass alone",
@@ -102,7 +111,12 @@ def _subject(finding: Finding) -> str:
 def _values(finding: Finding) -> str:
     worst, dtype = finding.comparison.worst, finding.case.outputs[finding.output].dtype
     assert worst is not None
-    return f"{words.number(worst.actual, dtype)} instead of {words.number(worst.exact, dtype)}"
+    return f"{words.number(worst.actual, dtype)} instead of {words.number(worst.expected, dtype)}"
+
+
+def _damage(problem: str) -> str:
+    name = "".join(re.findall(r"`\w+`", problem)[:1]) or "an input"
+    return f"writes outside {name}" if "beside" in problem else f"overwrites {name}"
 
 
 def _symptom(finding: Finding, limit: int) -> str:
@@ -117,14 +131,14 @@ def _symptom(finding: Finding, limit: int) -> str:
         )
         return f"gives {quality} {_subject(finding)}: {_values(finding)}"
     problem = problem.replace("the worker", "the process")
-    if "[ONNXRuntimeError]" in problem and len(problem) > limit:  # It starts with its C++ source.
+    if _CPP_SOURCE.search(problem) and len(problem) > limit:  # What went wrong comes last.
         problem = f"{problem.partition(':')[0]}: ...{problem[-limit:].partition(' ')[2]}"
         limit = len(problem)
     message = escaped(words.printable(problem, limit))
     return {
         Verdict.CRASH: f"crashes: {message}",
         Verdict.HANG: "hangs",
-        Verdict.MEMORY: f"touches memory: {message}",
+        Verdict.MEMORY: _damage(problem),
         Verdict.ERROR: f"raises {message}",
         Verdict.NONDETERMINISTIC: f"gives a different {_subject(finding)} from run to run",
     }.get(kind, f"gives a wrong {_subject(finding)}: {message}")
@@ -137,6 +151,9 @@ def _own_names(finding: Finding) -> list[str]:
         return [name for name in operators if name != "Cast"] or operators
     pattern = finding.wording.functions
     functions = set(re.findall(rf"\b({pattern})\(", text)) if pattern else set()
+    functions &= (
+        set(re.findall(r"(?:output = |return )([\w.]+)\(", text)) if len(functions) == 1 else set()
+    )
     return list(functions) if len(functions) == 1 and not finding.composed else []
 
 
@@ -182,20 +199,25 @@ def expected(finding: Finding) -> str:
     if finding.comparison.rows:
         text = "Expected: the same bits for a row in any batch, as the kernel declares."
     elif finding.kind == Verdict.MEMORY:
-        text = "Expected: the inputs, and the memory around them, as they were."
+        text = "Expected: the inputs, and the memory around them, stay as they were."
     elif finding.kind == Verdict.NONDETERMINISTIC:
         text = "Expected: the same bits on each run, on one thread or in deterministic mode."
     elif worst is None:
-        text = f"Expected: a {name} result of shape {list(shape)}."
+        text = f"Expected: a result of dtype {name} and shape {list(shape)}."
     else:
         width = "extended precision" if name == "float64" else "float64"
         how = f"in {width}" if DTYPES[name].floating else "in exact integers"
         source = "its reference" if case.traced else "the op's definition"
         text = f"The expected values are {source}, evaluated with NumPy {how}."
+        if finding.comparison.sampled:
+            text = _SAMPLED + _SLOPES * finding.output.startswith("grad_") * bool(case.snippet)
+        elif case.snippet:
+            text = f"The expected values are those of each step's definition, evaluated {how}."
         if (
             DTYPES[name].floating
             and math.isfinite(worst.error)
             and finding.kind.failed
+            and not finding.comparison.sampled
             and finding.comparison.failures
         ):
             steps = f"each step to float32 and the result to {name}"
@@ -203,30 +225,34 @@ def expected(finding: Finding) -> str:
                 f" Rounding {steps if DTYPES[name].narrow else f'in {name}'} explains an error of"
                 f" at most {worst.budget:.2g}; this one is {worst.error:.4g}."
             )
-    if agreeing := [w.version for w in finding.witnesses if w.verdict == Verdict.PASS]:
-        others = [own.partition(",")[0] for own in agreeing if own != finding.version]
-        if others := [own for own in dict.fromkeys(others) if own[-1:].isalnum() and "." in own]:
-            text += f" It is right in {escaped(_listed(others))}."
-    return text
+    return " ".join([text, *_elsewhere(finding)])
+
+
+def _elsewhere(finding: Finding) -> Iterator[str]:
+    """Another framework has none of this one's layouts and ways to call an op."""
+    if finding.comparison.worst is None or finding.keys(Axis.PATH) - {*_CONDITIONS}:
+        return
+    passing = (w.version for w in finding.witnesses if w.native and w.verdict == Verdict.PASS)
+    names = dict.fromkeys(own.partition(",")[0] for own in passing)
+    names.pop(finding.version.partition(",")[0], None)
+    if names:
+        yield f"On the same values, the result is right in {escaped(_listed(list(names)))}."
 
 
 def _effect(finding: Finding) -> Iterator[str]:
     if (effect := finding.effect) is None:
         return
     shapes = ", ".join(f"`{name}` {list(shape)}" for name, shape in effect.shapes)
-    if effect.verdict.within_budget:
-        result = "the result is right"
-    elif effect.failing:
+    if effect.failing:
         result = (
             f"{effect.failing:,} of {effect.elements:,} elements are further off than rounding"
             f" explains, by up to {effect.largest_error:.3g} where the right values reach"
             f" {effect.largest_value:.3g}"
         )
     else:
-        result = {Verdict.CRASH: "it crashes", Verdict.ERROR: "it raises"}.get(
-            effect.verdict, "it fails too"
-        )
-    yield f"At a larger size ({shapes}), on standard normal values, {result}."
+        verbs = {Verdict.CRASH: "crashes", Verdict.ERROR: "raises", Verdict.MEMORY: "does so"}
+        result = f"it {verbs.get(effect.verdict, 'fails')} too"
+    yield f"At a larger size ({shapes}), on random values, {result}."
 
 
 def _cure(finding: Finding, trigger: Trigger) -> str:
@@ -234,19 +260,34 @@ def _cure(finding: Finding, trigger: Trigger) -> str:
         return f"with a contiguous `{trigger.detail}`"
     if trigger.name.endswith(".storage"):
         return f"with a dense `{trigger.name.removesuffix('.storage')}`"
+    if trigger.axis == Axis.DTYPE:
+        own = DTYPES[finding.case.dtype]
+        return "in int32" if own.byte and not own.floating else "in float32"
+    param = finding.case.spec.params.get(trigger.name)
+    if param and param.default is REQUIRED:
+        return f"with another `{trigger.name}`"
+    if trigger.name == "route":
+        return _OTHER_ROUTES.get(trigger.value, "on another path to the same op")
     return _CURES.get(trigger.name) or f"without {_condition(finding, trigger)}"
 
 
 def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
     # Without its tangents, a further derivative does not exist.
     named = ("tangents", "second_tangents") * finding.output.startswith("tangent_")
-    if cures := [_cure(finding, own) for own in finding.triggers if own.name not in named]:
+    # What is too large an error for float64 is merely within float32's own.
+    cured = (
+        own for own in finding.triggers if own.name not in named and own.key != "dtype=float64"
+    )
+    if cures := [_cure(finding, own) for own in cured]:
         yield f"It does not show {_listed(cures, 'or')}."
     yield from (f"It is {edge}." for edge in finding.edges)
     yield from _effect(finding)
     if others:
         alike = "The same cause shows" if finding.cause else "A like failure shows"
-        yield f"{alike} in {_listed([f'`{op}`' for op in others])}."
+        named_ops = [f"`{op}`" for op in others]
+        if len(others) > _MOST_OPS:
+            named_ops[_MOST_OPS - 1 :] = [f"{len(others) - _MOST_OPS + 1} more ops"]
+        yield f"{alike} in {_listed(named_ops)}."
     if finding.base:
         yield f"It fails in the same way on the CPU, with {escaped(finding.base)}."
     if finding.networks:

@@ -1,0 +1,35 @@
+"""An array's values as Python code, for a repro, a draft's script and a pasted test alike."""
+
+import re
+
+import numpy as np
+
+from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.tensorfile import period, short_numbers
+
+_FEW, _NESTED = 6, 12
+"""So few values are all written out, and so few are written in their shape."""
+
+
+def cycle_of(array: Array) -> Array:
+    """The values that must be listed. Repeated, they give the array."""
+    flat = array.ravel()
+    return flat[: period(flat)] if flat.size > _FEW else flat
+
+
+def listed(numbers: object, module: str = "np") -> str:
+    return re.sub(r"\b(nan|inf)\b", rf"{module}.\1", repr(numbers))
+
+
+def literal(array: Array) -> str:
+    dtype, shape, cycle = repr(array.dtype.name), list(array.shape), cycle_of(array)
+    if not array.size:
+        return f"np.zeros({shape}, {dtype})"
+    numbers = short_numbers(cycle)
+    if cycle.size == array.size > _NESTED and array.ndim > 2:
+        return f"np.array({listed(numbers)}, {dtype}).reshape({shape})"
+    if cycle.size == array.size:
+        return f"np.array({listed(np.array(numbers, object).reshape(shape).tolist())}, {dtype})"
+    if cycle.size == 1:
+        return f"np.full({shape}, {listed(numbers[0])}, {dtype})"
+    return f"np.resize(np.array({listed(numbers)}, {dtype}), {shape})"
