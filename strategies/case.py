@@ -25,8 +25,11 @@ ROUTES = ("dense", "to_mkldnn", "forced", "inputs", "constants", "jvp", "dual", 
 MAX_THREADS = 256
 MAX_REPEATS = 1000
 MAX_ELEMENTS = 1 << 28
-WORK_PER_ELEMENT = 64
-"""The size limit admits this many multiply-adds for each element that it admits."""
+WORK_PER_ELEMENT = 1 << 14
+"""The size limit admits this many multiply-adds for each element that it admits.
+
+By default, that is enough for any product of two matrices whose tensors are within the limit.
+"""
 _TENSORS_OF_A_GRAPH = 8
 """Its reference holds all of its values at once."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from ulpfuzz.strategies.errors import CaseError
 
-from . import onednn
+from . import descriptors, onednn
 from .memory import Memory
 from .problems import Reading, Unrepresentable, Words, insist
 
@@ -39,11 +39,6 @@ _HARMLESS = {
 }
 """They choose how a problem is run or checked, and not what it is."""
 _DIRECTIONS = ("FWD_B", "FWD_D", "FWD_I", "BWD_D", "BWD_W", "BWD_WB", "BWD_DW")
-_NAME = r"""(_?n("[^"]*|[^"]*))?"""
-_DESCRIPTOR = re.compile(
-    rf"(?=.*ic\d)(_?(g|mb|[io]c|[ioksdp][dhw])-?\d+|_?eps[-+.\de]+)+{_NAME}"
-    rf"|\d+([x:]\d+)+{_NAME}"
-)
 _TIMINGS = re.compile(r"(,[-+.\de]+){1,20}$")
 """What follows the descriptor in a line of a performance report."""
 
@@ -59,7 +54,7 @@ def fits(previous: str, word: str) -> bool:
         return "=" in word or word[2:].lower() in (*_OPTIONS, "reset")
     if previous[:1].isdigit() and word[:1].isdigit() and previous.count(":") != word.count(":"):
         return False  # One driver's descriptors hold the same number of shapes.
-    return bool(re.fullmatch(r"-v\d+", word) or _DESCRIPTOR.fullmatch(word))
+    return bool(re.fullmatch(r"-v\d+", word) or descriptors.WHOLE.fullmatch(word))
 
 
 def _tensors(driver: str, options: Mapping[str, str], direction: str) -> dict[str, Memory]:

@@ -1,7 +1,8 @@
 """cuDNN's API log, and the block that PyTorch prints when a cuDNN convolution fails.
 
 Both are sections of named fields. A block is reduced to its fields first, without addresses and
-times, so that a call which is repeated is read once.
+times, so that a call which is repeated is read once. Its lines come glued together, so the patterns
+rely on no white space.
 """
 
 import re
@@ -16,17 +17,15 @@ from .problems import Reading, insist, number, real
 Fields = tuple[tuple[str, str], ...]
 """Names such as "xDesc.dimA", with their values."""
 
-API_START = re.compile(r"CuDNN \(v[\d ]+\) function (\w+)\(\) called", re.IGNORECASE)
-API_LINE = re.compile(r"(?<!\w)i!|\w: (type|location)=")
+API_START = re.compile(r"CuDNN ?\(v[\d ]+\) ?function ?(\w+)\(\) ?called", re.IGNORECASE)
 ERROR_START = re.compile(r"ConvolutionParams(?=\s*$|\s+\w+ = )")
-ERROR_LINE = re.compile(
-    r"\w = |\b(input|output|weight): |ointer addresses:|\bgrad_\w+: 0|algorithm: \d"
-)
 
-_API_FIELD = re.compile(r"\b(\w+): type=(\w+)(?::|; val=(\[[^][]*\]|[^\s;]+))")
+_API_FIELD = re.compile(r"\b(\w+): ?type=(\w+)(?::|; ?val=(\[[^][]*\]|[^\s;(]+))")
 _ERROR_FIELD = re.compile(
-    r"\b(\w+): (?:Tensor|Filter)Descriptor|\b(\w+) = (\[[^][]*\]|\d[\d, ]*|\w+)"
-    r"|(Forward|Backward) [a-z ]{0,7}algorithm"
+    r"(input|output|weight): ?(?:Tensor|Filter)Descriptor"
+    r"|(type|padding|strideA?|dilation|groups|deterministic|allow_tf32|nbDims|dimA|tensor_format)"
+    r" ?= ?(\[[^][]*\]|\d[\d, ]*|true|false|CUDNN_[A-Z_\d]+)"
+    r"|(Forward|Backward) ?[a-z ]{0,7}algorithm: ?\d"
 )
 _BOOKKEEPING = re.compile(
     r"cudnn(Backend)?(Create|Destroy|Set|Get|Find|Init|Finalize|Derive|Query|Transform|\w*Version)"
@@ -46,9 +45,9 @@ _DTYPES = {
 _FILTER_IS_CHANNELS_LAST = {"CUDNN_TENSOR_NCHW": False, "CUDNN_TENSOR_NHWC": True}
 
 
-def api_fields(function: str, lines: Iterable[str]) -> Fields:
+def api_fields(function: str, text: str) -> Fields:
     fields, section = [("function", function)], ""
-    for name, kind, value in _API_FIELD.findall("\n".join(lines)):
+    for name, kind, value in _API_FIELD.findall(text):
         if kind.endswith("Descriptor_t"):
             section = name
         else:
@@ -56,9 +55,9 @@ def api_fields(function: str, lines: Iterable[str]) -> Fields:
     return tuple(fields)
 
 
-def error_fields(lines: Iterable[str]) -> Fields:
+def error_fields(text: str) -> Fields:
     fields, section = [], "ConvolutionParams"
-    for descriptor, name, value, direction in _ERROR_FIELD.findall("\n".join(lines)):
+    for descriptor, name, value, direction in _ERROR_FIELD.findall(text):
         if descriptor:
             section = descriptor
         else:
@@ -78,6 +77,11 @@ class _Block:
     def sizes(self, name: str) -> Shape:
         return tuple(number(text, name) for text in re.findall(r"[^\s,\[\]]+", self[name]))
 
+    def per_axis(self, section: str, name: str) -> Shape:
+        """A number that starts the line below a tensor's last field is no part of it."""
+        sizes, rank = self.sizes(f"{section}.{name}"), self.values.get(f"{section}.nbDims")
+        return sizes[: number(rank.strip(), "nbDims")] if rank else sizes
+
     def dtype(self, names: Iterable[str]) -> str:
         found = list(dict.fromkeys(self[name] for name in names))
         insist(len(found) == 1, f"a case has one data type, not {' and '.join(found)}")
@@ -94,16 +98,16 @@ def _convolution(
     backward: bool,
 ) -> Reading:
     """`sections` names the descriptors of the input, the weight and the output."""
-    input, weight, output = (block.sizes(f"{section}.dimA") for section in sections)
+    input, weight, output = (block.per_axis(section, "dimA") for section in sections)
     known = filter_format in _FILTER_IS_CHANNELS_LAST
     insist(known, f"the format {filter_format} is neither channels first nor last")
     case = problems.convolution(dtype, input, weight, params, False, backward)
     fitted = case.outputs["output"].shape
     insist(output == fitted, f"the output is {list(output)}, but the rest gives {list(fitted)}")
     strides = {
-        "input": block.sizes(f"{sections[0]}.strideA"),
+        "input": block.per_axis(sections[0], "strideA"),
         "weight": problems.dense_strides(weight, _FILTER_IS_CHANNELS_LAST[filter_format]),
-        "output": block.sizes(f"{sections[2]}.strideA"),
+        "output": block.per_axis(sections[2], "strideA"),
     }
     return problems.lay_out(case, strides)
 
@@ -144,7 +148,7 @@ def read_error(fields: Fields) -> Iterator[Reading]:
     """The case for PyTorch's block."""
     block, sections = _Block(fields), ("input", "weight", "output")
     dtype = block.dtype(f"{section}.type" for section in sections)
-    rank = len(block.sizes("input.dimA")) - 2
+    rank = len(block.per_axis("input", "dimA")) - 2
     # PyTorch prints three entries, whatever the rank.
     params: dict[str, object] = {
         name: block.sizes(f"ConvolutionParams.{name}")[:rank]

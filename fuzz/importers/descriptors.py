@@ -1,9 +1,10 @@
 """oneDNN's problem descriptors, such as mb2ic4ih8oc4oh6kh3, which benchdnn and the log share."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulpfuzz.strategies.dtypes import Shape
+from ulpfuzz.strategies.ops.windows import Window
 
 from .problems import Unrepresentable, insist, number
 
@@ -13,6 +14,12 @@ CONV_KEYS = ("g", "oc", *POOL_KEYS)
 BNORM_KEYS = ("mb", "ic", "id", "ih", "iw", "eps")
 IP_KEYS = ("mb", "ic", "id", "ih", "iw", "oc")
 _FIELD = re.compile(r"(eps)(\d{0,30}\.?\d{1,30}(?:e[-+]?\d+)?)|([a-z]{1,2})(-?\d{1,18})")
+_NAME = r"""(_?n("[^"]*|[^"]*))?"""
+WHOLE = re.compile(
+    rf"(?=.*ic\d)(_?(g|mb|[io]c|[ioksdp][dhw])-?\d+|_?eps[-+.\de]+)+{_NAME}"
+    rf"|\d+([x:]\d+)+{_NAME}"
+)
+"""A descriptor of either form, with the name that it may have."""
 
 
 def fields(descriptor: str, keys: tuple[str, ...]) -> dict[str, float]:
@@ -93,3 +100,22 @@ def geometry(found: dict[str, float], transposed: bool = False) -> Geometry:
     axes = _spatial_axes(found)
     insist(axes, "the descriptor has no spatial axis")
     return Geometry(*zip(*(_axis(found, axis, transposed) for axis in axes), strict=True))
+
+
+def windows(input: Shape, geometry: Geometry) -> list[Window]:
+    """Each axis with its padding on both sides. A descriptor gives only the one before."""
+    found = []
+    for axis, size in enumerate(input[2:]):
+        kernel, stride, before = (
+            geometry.kernel[axis],
+            geometry.stride[axis],
+            geometry.padding[axis],
+        )
+        window = Window(size, kernel, stride, geometry.dilation[axis], before, before)
+        if surplus := geometry.surplus[axis]:
+            after = (window.count + surplus - 1) * stride + window.extent - size - before
+            fits = before >= 0 and after > -stride
+            insist(fits, f"an output of {window.count + surplus} needs a negative padding")
+            window = replace(window, after=max(after, 0))
+        found.append(window)
+    return found

@@ -9,7 +9,7 @@ from ulpfuzz.strategies.dtypes import Shape
 
 from . import problems
 from .miopen import with_layouts
-from .problems import Reading, Words, insist, number
+from .problems import Reading, Unrepresentable, Words, insist, number
 
 _DTYPES = {"float": "float32", "half": "float16", "bfloat16": "bfloat16", "double": "float64"}
 _FIXED = {"pmode": "default", "tensor_vect": "0", "vector_length": "1", "int8_vectorize": "0"}
@@ -19,26 +19,36 @@ _SWITCHES = {
     *_DTYPES,
     *_BACKWARD,
     *("disable-forward", "disable-validation", "disable-verification-cache"),
-    *("verbose", "time", "rethrow", "generate-float", "enable-fdb"),
+    *("verbose", "time", "rethrow", "dry-run", "generate-float", "enable-fdb"),
 }
 _NUMBERS = {
     *("input", "weights", "batch_size", "input_channels", "output_channels"),
     *("spatial_dim_elements", "filter_dims", "pads_strides_dilations", "trans_output_pads"),
     *("group-count", "deterministic", "search", "tolerance", "repeat", "limit"),
+    *("batch-factor", "config-iter-start"),
 }
-_FLAGS = {*_SWITCHES, *_NUMBERS, *_FIXED, *_LAYOUTS.values(), "cmode", "output_type"}
+_TEXTS = {*_FIXED, *_LAYOUTS.values(), "cmode", "output_type", "verification-cache"}
+_SPELLINGS = {
+    **{f"--{name}": name for name in (*_SWITCHES, *_NUMBERS, *_TEXTS)},
+    "-v": "verbose",
+    "-t": "tolerance",
+    "-n": "batch-factor",
+    "-i": "config-iter-start",
+    "-C": "verification-cache",
+}
 _VALUE = re.compile(r"\d[\d,]*|conv|trans(pose)?|default|NCD?HW|ND?HWC|int32", re.IGNORECASE)
 
 
 def is_command(words: Words) -> bool:
-    return bool(words) and words[0].startswith("--")
+    return bool(words) and (words[0].startswith("--") or words[0] in _SPELLINGS)
 
 
 def fits(previous: str, word: str) -> bool:
     """Whether `word` is whole, and can follow `previous`."""
-    if word.startswith("--"):
-        return word[2:] in _FLAGS
-    takes_value = previous[:1].isdigit() or previous[2:] in _FLAGS - _SWITCHES
+    if word.startswith("-"):
+        return word in _SPELLINGS
+    flag = _SPELLINGS.get(previous)
+    takes_value = previous[:1].isdigit() or flag in _NUMBERS or flag in _TEXTS
     return takes_value and bool(_VALUE.fullmatch(word))
 
 
@@ -48,13 +58,35 @@ def _flags(words: Words) -> dict[str, list[str]]:
     name = ""
     for word in words:
         if word.startswith("-"):
-            name = word.removeprefix("--").lower()
-            insist(name in _FLAGS, f"{word[:40]} has no equivalent in a case")
+            name = _SPELLINGS.get(word.lower() if word.startswith("--") else word, "")
+            insist(name, f"{word[:40]} has no equivalent in a case")
             found[name] = []
         else:
+            insist(name, f"{word[:40]!r} follows no flag")
             insist(name not in _SWITCHES, f"--{name} takes no value; found {word[:40]!r}")
             found[name] += word.replace(",", " ").split()
     return found
+
+
+def _lengths(rank: int) -> dict[str, int]:
+    """How many numbers each flag takes."""
+    return dict.fromkeys(_NUMBERS, 1) | {
+        **dict.fromkeys(("input", "weights"), rank + 2),
+        **dict.fromkeys(("spatial_dim_elements", "filter_dims", "trans_output_pads"), rank),
+        "pads_strides_dilations": 3 * rank,
+    }
+
+
+def adds_up(words: Words) -> bool:
+    """Whether each flag has as many numbers as it takes, in 2-D or in 3-D."""
+    try:
+        flags = _flags(words)
+    except Unrepresentable:
+        return False
+    return any(
+        all(len(flags.get(name, ())) in (0, length) for name, length in _lengths(rank).items())
+        for rank in (2, 3)
+    )
 
 
 def _numbers(flags: dict[str, list[str]], *names: str) -> Shape:

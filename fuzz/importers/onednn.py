@@ -8,7 +8,7 @@ from typing import Any
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import Shape
-from ulpfuzz.strategies.ops.pool import pool_windows
+from ulpfuzz.strategies.ops.windows import Window
 
 from . import descriptors, problems
 from .memory import DTYPES, Memory, one_dtype, strides_of
@@ -32,7 +32,6 @@ _ALGORITHM_SYNONYMS = {
     "avg_exclude_padding": "avg_np",
 }
 _NEUTRAL_ATTRIBUTES = ("", "strict", "strict:false", "false", "0")
-_LOPSIDED = "the output needs more padding on one side than the other"
 
 
 @dataclass(frozen=True)
@@ -95,22 +94,62 @@ def _with_weight_format(reading: Reading, memory: Memory, has_groups: bool) -> R
     return replace(reading, case=case.with_tensors({"weight": weight}))
 
 
+def _evenly_padded(input: Shape, windows: list[Window]) -> tuple[Shape, Shape, str]:
+    """An input and a padding for both sides that give the same windows, and a note that says so.
+
+    PyTorch pads both sides alike, so what one side has more becomes part of the input. That is
+    what a library is given after `F.pad`.
+    """
+    padding = tuple(min(window.before, window.after) for window in windows)
+    sizes = (window.padded - 2 * even for window, even in zip(windows, padding, strict=True))
+    grown = (*input[:2], *sizes)
+    note = (
+        f"the line pads an input of {list(input)} by {[w.before for w in windows]} before and"
+        f" {[w.after for w in windows]} after; the case pads both sides by {list(padding)}, and"
+        f" its input of {list(grown)} has values in place of the rest of the padding"
+    )
+    return grown, padding, note
+
+
+def _is_same_padding(window: Window) -> bool:
+    """Whether PyTorch's `padding="same"` gives it."""
+    halves = (window.extent - 1) // 2, window.extent // 2
+    return window.stride == 1 and (window.before, window.after) == halves
+
+
+def _insist_dense(primitive: Primitive, role: str) -> None:
+    """For a tensor that is larger in the case, and so would overlap under the line's strides."""
+    memory = primitive.tensors.get(role)
+    reason = f"strides for {role} have no equivalent in a case whose padding differs between sides"
+    insist(not (memory and memory.strides), reason)
+
+
 def _convolution(primitive: Primitive) -> Reading:
     found = descriptors.fields(primitive.descriptor, descriptors.CONV_KEYS)
     transposed = primitive.driver == "deconv"
     geometry = descriptors.geometry(found, transposed)
     params: dict[str, Any] = {k: getattr(geometry, k) for k in ("stride", "padding", "dilation")}
     params["groups"] = int(found.get("g", 1)) or 1
-    if transposed:
-        params["output_padding"] = geometry.surplus
-    insist(min(geometry.surplus) >= 0 if transposed else not any(geometry.surplus), _LOPSIDED)
     insist("wei" in primitive.tensors, "the line describes no weights")
-    input = descriptors.input_shape(found, primitive.batch)
+    input, notes = descriptors.input_shape(found, primitive.batch), []
+    if transposed:
+        params["output_padding"] = tuple(max(surplus, 0) for surplus in geometry.surplus)
+        if any(cut := [max(-surplus, 0) for surplus in geometry.surplus]):
+            _insist_dense(primitive, "dst")
+            notes.append(f"the line cuts {cut} more off the end of the output than the case does")
+    elif any(geometry.surplus):
+        windows = descriptors.windows(input, geometry)
+        if all(map(_is_same_padding, windows)):
+            params["padding"] = "same"
+        else:
+            _insist_dense(primitive, "src")
+            input, params["padding"], note = _evenly_padded(input, windows)
+            notes.append(note)
     weight = problems.weight_shape(input[1], int(found["oc"]), geometry.kernel, params)
     case = problems.convolution(
         primitive.dtype, input, weight, params, "bia" in primitive.tensors, primitive.backward
     )
-    reading = _lay_out(primitive, case)
+    reading = _lay_out(primitive, case).noting(*notes)
     return _with_weight_format(reading, primitive.tensors["wei"], bool(found.get("g")))
 
 
@@ -182,12 +221,6 @@ def _matmul(primitive: Primitive) -> Reading:
     return replace(reading, case=Case(op, inputs, {"beta": scale}))
 
 
-def counts_overhang(case: Case) -> bool:
-    """Whether oneDNN's average would count places past the padding, which a case's does not."""
-    windows = pool_windows(case.inputs["input"].shape, case.params)
-    return bool(case.params.get("count_include_pad")) and any(w.overhang for w in windows)
-
-
 def _pooling(primitive: Primitive) -> Reading:
     found = descriptors.fields(primitive.descriptor, descriptors.POOL_KEYS)
     geometry, algorithm = descriptors.geometry(found), primitive.algorithm(POOLING, "max")
@@ -198,15 +231,19 @@ def _pooling(primitive: Primitive) -> Reading:
     else:
         insist(set(geometry.dilation) == {1}, "a dilated average has no op")
         params["count_include_pad"] = POOLING[algorithm]
-    input = descriptors.input_shape(found, primitive.batch)
-    params["ceil_mode"] = any(geometry.surplus)
+    input, notes = descriptors.input_shape(found, primitive.batch), []
+    if any(geometry.surplus):
+        windows = descriptors.windows(input, geometry)
+        rounded_up = (replace(w, after=w.before, ceil_mode=True).count == w.count for w in windows)
+        # An average that counts the padding would not count what `ceil_mode` adds to it.
+        params["ceil_mode"] = all(rounded_up) and not POOLING[algorithm]
+        if not params["ceil_mode"]:
+            _insist_dense(primitive, "src")
+            input, params["padding"], note = _evenly_padded(input, windows)
+            notes.append(note)
     op = f"{algorithm[:3]}_pool{len(input) - 2}d"
     case = make_case(op, primitive.dtype, {"input": input}, params, primitive.backward)
-    surplus = [
-        w.count - replace(w, ceil_mode=False).count for w in pool_windows(input, case.params)
-    ]
-    insist(tuple(surplus) == geometry.surplus and not counts_overhang(case), _LOPSIDED)
-    return _lay_out(primitive, case)
+    return _lay_out(primitive, case).noting(*notes)
 
 
 def _eltwise(primitive: Primitive) -> Reading:

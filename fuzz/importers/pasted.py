@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from .problems import Words
@@ -21,7 +21,15 @@ _MARGIN = re.compile(
 """A CI's time stamp, a process's rank, marks of a quotation or comment, and a second prompt."""
 _CONTINUED = re.compile(r"(?:\\|\s[`^])$")
 _END_OF_COMMAND = re.compile(rf"\s(?:[#{_DASHES}]\s|\d?>)|[|;`]|\*\*|</|(?<![-\\])&")
+_ITEM = re.compile(r"""'[^']{0,300}+'|"[^"]{0,300}+"|[\w.+-]++(?:\(\w*\))?""")
+_LIST = re.compile(
+    rf"""[\[(]\s*+(?=(?:[\w.]++,\s*+)?['"])"""
+    rf"(?P<items>(?:{_ITEM.pattern})(?:\s*+,\s*+(?:{_ITEM.pattern}))++)(?P<end>[\s,]*+[\])])?"
+)
+"""A command's words as Python or JSON writes them. The first may be a variable."""
 _FLAG = re.compile(r"-[A-Za-z!@#$%^&_~]|--[A-Za-z][\w-]*(=.*)?")
+_MOST_BREAKS = 8
+"""Every choice among a command's doubtful line breaks is tried."""
 
 
 class Line(NamedTuple):
@@ -34,6 +42,8 @@ class Command(NamedTuple):
     end: int
     """The position of its last line."""
     notes: tuple[str, ...]
+    breaks: tuple[int, ...]
+    """The positions of the words that start a line, and might be the rest of the word before."""
 
 
 def _plain(text: str) -> str:
@@ -44,11 +54,18 @@ def _plain(text: str) -> str:
     return _DASH.sub("-", _LONG_DASH.sub("--", text))
 
 
+def _as_command(found: re.Match[str]) -> str:
+    """A list's words as a shell takes them, on its first line. The later lines stay, blank."""
+    items = (re.sub(r"\r?\n", "", item) for item in _ITEM.findall(found["items"]))
+    words = " ".join(item.strip("'\"") for item in items)
+    return f" {words}{' ;' if found['end'] else ''}" + "\n" * found[0].count("\n")
+
+
 def lines_of(text: str) -> Iterator[Line]:
     """The lines that are not blank. Those that a shell would join are joined."""
+    text = "\n".join(_MARGIN.sub("", line, count=1) for line in _plain(text).split("\n"))
     first, pieces = 0, list[str]()
-    for number, raw in enumerate(_plain(text).split("\n"), 1):
-        line = _MARGIN.sub("", raw, count=1)
+    for number, line in enumerate(_LIST.sub(_as_command, text).split("\n"), 1):
         if not line.strip():
             continue
         first = first if pieces else number
@@ -59,6 +76,11 @@ def lines_of(text: str) -> Iterator[Line]:
             pieces = []
     if pieces:
         yield Line(first, " ".join(pieces))
+
+
+def glued(lines: Iterable[Line]) -> str:
+    """The lines with nothing between them, which mends every word that was broken."""
+    return "".join(line.text.strip() for line in lines)
 
 
 @lru_cache(maxsize=1024)  # Each line is also tried as the rest of the one above.
@@ -101,7 +123,7 @@ def command_of(
     """
     first, is_open = _words(text)
     words = list(first)
-    end, previous, notes = at[0], at[1], []
+    end, previous, notes, breaks = at[0], at[1], [], []
     for position, line in below if is_open else ():
         if words and not words[-1].startswith("-") and another.match(line.text.lstrip()):
             break
@@ -120,10 +142,31 @@ def command_of(
                 f"{words[-1]!r} and {more[0]!r} of line {line.number} are read as one word"
             )
             more = (words.pop() + more[0], *more[1:])
+        elif touching and words and words[-1].isdecimal() and more[0][0].isdecimal():
+            breaks.append(len(words))
         words += more
         end, previous = position, line
         if not is_open:
             break
     if words:  # A sentence may end with the command.
         words[-1] = words[-1].rstrip(".,)*'\"") or words[-1]
-    return Command(tuple(words), end, tuple(notes))
+    return Command(tuple(words), end, tuple(notes), tuple(breaks))
+
+
+def with_whole_numbers(command: Command, adds_up: Callable[[Words], bool]) -> Command:
+    """In a list of numbers, only its length shows whether a line broke inside one of them.
+
+    The halves are joined if that is the only way in which the lists `add_up`.
+    """
+    if not 0 < len(command.breaks) <= _MOST_BREAKS or adds_up(command.words):
+        return command
+    mended = []
+    for count in range(1, len(command.breaks) + 1):
+        for chosen in combinations(reversed(command.breaks), count):
+            words, notes = list(command.words), list(command.notes)
+            for at in chosen:
+                notes.append(f"{words[at - 1]!r} and {words[at]!r} are read as one number")
+                words[at - 1 : at + 1] = [words[at - 1] + words[at]]
+            if adds_up(tuple(words)):
+                mended.append(Command(tuple(words), command.end, tuple(notes), ()))
+    return mended[0] if len(mended) == 1 else command

@@ -58,8 +58,9 @@ def _format(case: Case) -> str:
 
 def _pool(case: Case) -> str:
     _only(case, "kernel_size", "stride", "padding", "dilation", "ceil_mode", "count_include_pad")
-    insist(not onednn.counts_overhang(case), "the driver would count places past the padding")
     windows = pool_windows(case.inputs["input"].shape, case.params)
+    overcounts = case.params.get("count_include_pad") and any(w.overhang for w in windows)
+    insist(not overcounts, "the driver would count places past the padding")
     batch, channels, *_ = export.batched(case, len(windows))
     axes = "".join(
         f"i{a}{w.size}o{a}{w.count}k{a}{w.kernel}s{a}{w.stride}d{a}{w.dilation - 1}p{a}{w.before}"

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from ulpfuzz.strategies.errors import CaseError
 
-from . import benchdnn, cudnn, miopen, miopen_tests, pasted, verbose
+from . import benchdnn, cudnn, cudnn_snippet, miopen, miopen_tests, pasted, verbose
 from .pasted import Line
 from .problems import Reading, Unrepresentable, Words
 
@@ -26,11 +27,15 @@ class _Program(NamedTuple):
     is_command: Callable[[Words], bool]
     fits: Callable[[str, str], bool]
     read: Reader
+    adds_up: Callable[[Words], bool] | None = None
+    """For a program whose flags take lists of numbers."""
 
 
 _PROGRAMS = {
     "miopen": _Program(miopen.is_command, miopen.fits, miopen.read),
-    "tests": _Program(miopen_tests.is_command, miopen_tests.fits, miopen_tests.read),
+    "tests": _Program(
+        miopen_tests.is_command, miopen_tests.fits, miopen_tests.read, miopen_tests.adds_up
+    ),
     "benchdnn": _Program(benchdnn.is_command, benchdnn.fits, benchdnn.read),
 }
 _END_OF_NAME = r"""(?:\.exe)?["']?(?!\S)"""
@@ -46,46 +51,84 @@ _UNNAMED = re.compile(
     re.IGNORECASE,
 )
 """Arguments that were pasted without their program."""
-_HINT = re.compile("miopendriver|conv|bnorm|benchdnn|__repro|_verbose,|cudnn|--")
+_STARTS = (_NAMED, verbose.START, cudnn.API_START, cudnn.ERROR_START, cudnn_snippet.START)
+_LONGEST_START = 100
+"""In characters."""
+_HINT = re.compile("miopendriver|conv|bnorm|benchdnn|__repro|_verbose,|cudnn|randn|--")
 """A line without any of these, in lower case, starts no entry."""
 _MOST_PIECES = 12
 """A verbose line that is not whole after this many lines was cut short, and not wrapped."""
+_LONGEST_BLOCK = 200
+"""In lines. cuDNN's longest call has under half as many, unless they are wrapped."""
+_SETTINGS = 4
+"""So many lines above the first tensor of PyTorch's script hold its settings."""
 
 
-def _starts_block(text: str) -> bool:
-    return bool(cudnn.API_START.search(text) or cudnn.ERROR_START.search(text))
+def _lines(text: str) -> list[Line]:
+    """The log's lines. Two are one if the break between them hides the start of an entry."""
+    lines: list[Line] = []
+    for line in pasted.lines_of(text):
+        if lines and _hides_a_start(lines[-1].text, line.text):
+            line = Line(lines[-1].number, lines.pop().text.rstrip() + line.text.lstrip())
+        lines.append(line)
+    return lines
+
+
+def _hides_a_start(above: str, below: str) -> bool:
+    end, beginning = above.rstrip()[-_LONGEST_START:], below.lstrip()[:_LONGEST_START]
+    if not _HINT.search((end + beginning).lower()):
+        return False
+    return any(
+        found.start() < len(end) and not start.match(end, found.start())
+        for start in _STARTS
+        for found in start.finditer(end + beginning)
+    )
 
 
 def _below(lines: Sequence[Line], position: int) -> Iterator[tuple[int, Line]]:
     """The lines after one, up to the next that names a program or starts an entry."""
     for later in range(position + 1, len(lines)):
         text = lines[later].text
-        if _HINT.search(text.lower()) and (
-            verbose.START.search(text) or _NAMED.search(text) or _starts_block(text)
-        ):
+        if _HINT.search(text.lower()) and any(start.search(text) for start in _STARTS):
             return
         yield later, lines[later]
 
 
-def _block(lines: Sequence[Line], position: int, member: re.Pattern[str]) -> list[str]:
-    texts = [lines[position].text]
-    for _, line in _below(lines, position):
-        if not member.search(line.text):
-            break
-        texts.append(line.text)
-    return texts
+def _block(lines: Sequence[Line], position: int) -> list[Line]:
+    """A line, and those below that may hold its fields."""
+    below = islice(_below(lines, position), _LONGEST_BLOCK)
+    return [lines[position], *(line for _, line in below)]
+
+
+def _script(lines: Sequence[Line], position: int) -> tuple[Entry, int] | None:
+    """PyTorch's script with the block that it prints next, and the last start that it takes."""
+    if not (start := cudnn_snippet.START.search(lines[position].text.strip())):
+        return None
+    own = _block(lines, position)
+    text, last = pasted.glued(own), position + len(own)
+    if cudnn.ERROR_START.search(own[0].text):
+        last = position
+    follows = last < len(lines) and cudnn.ERROR_START.search(lines[last].text)
+    block = cudnn.error_fields(pasted.glued(_block(lines, last))) if follows else ()
+    above = pasted.glued(lines[max(position - _SETTINGS, 0) : position]) + text[: start.start()]
+    if not (script := cudnn_snippet.script_of(above, text[start.start() :], block)):
+        return None
+    return Entry(own[0].number, cudnn_snippet.read, script), last if block else position
 
 
 def _verbose_fields(text: str, below: Iterator[tuple[int, Line]], template: Words) -> Words | None:
-    """A line that lacks fields takes the lines below, if they end it with a time."""
-    if (fields := verbose.fields_of(text, template)) is not None:
-        return fields
-    for _, (_, line) in zip(range(_MOST_PIECES), below, strict=False):
-        spaced = verbose.NEW_WORD.match(line.text) and text[-1:] not in ",_"
-        text += " " * bool(spaced) + line.text
-        if (fields := verbose.fields_of(text, template)) is not None:
-            return fields if not fields or re.search(r",[\d.e+-]*\s*$", text) else None
-    return None
+    """A line that lacks fields takes the lines below, if they end it as a verbose line ends."""
+    pieces = (line.text for _, line in islice(below, _MOST_PIECES))
+    fields, whole = verbose.fields_of(text, template), True
+    while fields is None and (piece := next(pieces, None)):
+        spaced = verbose.NEW_WORD.match(piece) and text[-1:] not in ",_"
+        text += " " * bool(spaced) + piece
+        fields = verbose.fields_of(text, template)
+        whole = not fields or verbose.is_untimed(text) or bool(verbose.TIMED.search(text))
+    if fields and verbose.is_untimed(text):  # No time shows where its descriptor ends.
+        rest = takewhile(verbose.MORE_SIZES.fullmatch, (piece.strip() for piece in pieces))
+        return verbose.fields_of(text.rstrip() + "".join(rest), template)
+    return fields if whole else None
 
 
 def _commands(lines: Sequence[Line], position: int) -> Iterator[tuple[Entry, int]]:
@@ -100,12 +143,14 @@ def _commands(lines: Sequence[Line], position: int) -> Iterator[tuple[Entry, int
             text = re.sub(r"(?<!\S)[^\s;&|`]*$", "", line.text[start.end() : following.start()])
         below = iter(()) if following else _below(lines, position)
         command = pasted.command_of(text, below, (position, line), program.fits, _UNNAMED)
+        if program.adds_up:
+            command = pasted.with_whole_numbers(command, program.adds_up)
         if program.is_command(command.words):
             yield Entry(line.number, program.read, command.words, command.notes), command.end
 
 
 def entries(text: str) -> Iterator[Entry]:
-    lines, template, taken = list(pasted.lines_of(text)), verbose.TEMPLATE, -1
+    lines, template, taken = _lines(text), verbose.TEMPLATE, -1
     for position, line in enumerate(lines):
         if position <= taken or not _HINT.search(line.text.lower()):
             continue
@@ -116,12 +161,13 @@ def entries(text: str) -> Iterator[Entry]:
                 if fields != ():
                     yield Entry(line.number, verbose.read, fields)
         elif call := cudnn.API_START.search(line.text):
-            block = _block(lines, position, cudnn.API_LINE)
-            taken = position + len(block) - 1
+            block = pasted.glued(_block(lines, position))
             yield Entry(line.number, cudnn.read_api, cudnn.api_fields(call[1], block))
+        elif script := _script(lines, position):
+            entry, taken = script
+            yield entry
         elif cudnn.ERROR_START.search(line.text):
-            block = _block(lines, position, cudnn.ERROR_LINE)
-            taken = position + len(block) - 1
+            block = pasted.glued(_block(lines, position))
             yield Entry(line.number, cudnn.read_error, cudnn.error_fields(block))
         else:
             for entry, end in _commands(lines, position):

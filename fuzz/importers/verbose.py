@@ -15,6 +15,9 @@ TEMPLATE: Words = (
 """The fields of a line, until the log's own header says otherwise."""
 NEW_WORD = re.compile(r"(diff_)?(src|wei|bia|dst|data|diff|ws)[_:]|attr-|(alpha|beta|axis):")
 """What follows a space inside a field."""
+MORE_SIZES = re.compile(r"(?=.*\d)[\dx:_mbgcioksdphw]+")
+"""The rest of a descriptor that was wrapped."""
+TIMED = re.compile(r",[\d.e+-]*\s*$")
 
 _NEEDED = (
     "primitive",
@@ -24,7 +27,7 @@ _NEEDED = (
     "auxiliary",
     "problem_desc",
 )
-_OPERATION = re.compile(r"exec|create(_nested)?(:\w*cache\w*)?")
+_OPERATION = re.compile(r"(exec|create(_nested)?)(:start|:\w*cache\w*|:from_blob)?")
 _INFORMATION = re.compile(r"(debug)?info|error|warn(ing)?|common|\w+:(dispatch|check)")
 _PYTORCH_EPS = 1e-5
 _BOOKKEEPING = ("reorder", "sum")
@@ -51,9 +54,15 @@ def template_of(line: str) -> Words | None:
     return tuple(names[names.index("operation") :]) if set(TEMPLATE) <= set(names) else None
 
 
+def is_untimed(line: str) -> bool:
+    """Whether the line was printed before its call, and so ends with the problem's descriptor."""
+    fields = line.split(",", 5)[:5]
+    return any(field.endswith(":start") for field in fields) and not TIMED.search(line)
+
+
 def fields_of(line: str, template: Words) -> Words | None:
     """The fields that describe the problem: none in a line of information, None if cut short."""
-    fields = line.strip().split(",")
+    fields = line.strip().split(",") + [""] * is_untimed(line)
     for position, field in enumerate(fields[:5]):
         if _OPERATION.fullmatch(field):
             named = dict(zip(template, fields[position:], strict=False))

@@ -11,11 +11,21 @@ from support import ROOT, ulpfuzz
 from ulpfuzz import load_case
 from ulpfuzz.importers import problems
 from ulpfuzz.importers.log import read_log
+from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 LOGS = ROOT / "tests" / "importers" / "logs"
 EXPECTED = json.loads((LOGS / "expected.json").read_text())
 API = (LOGS / "cudnn_api_convolution.txt").read_text()
 ERROR = (LOGS / "cudnn_pytorch_error.txt").read_text()
+SCRIPT = (LOGS / "cudnn_snippet_without_block.txt").read_text()
+SCRIPT_OF_ERROR = """data = torch.randn([2, 4, 6, 7], dtype=torch.half, device='cuda')
+net = torch.nn.Conv2d(4, 8, kernel_size=[3, 5], padding=[1, 2], stride=[1, 1], groups=1)
+net = net.cuda().half()
+out = net(data)
+out.backward(torch.randn_like(out))
+torch.cuda.synchronize()
+
+"""
 VERBOSE = (LOGS / "onednn_verbose_strides.txt").read_text().strip()
 TESTS = "test_conv2d --input 2 4 6 6 --weights 8 4 3 3 --pads_strides_dilations 0 0 1 1 1 1"
 SIZES = "-n 2 -c 4 -H 6 -W 6"
@@ -166,6 +176,10 @@ def test_a_format_becomes_strides(options, name, strides):
         ("benchdnn --conv --attr-fpmath=bf16 ic4ih6oc8kh3", "permits bf16"),
         ("benchdnn --ip mb2ic4ih3oc8", "[4, 3, 3] features are flat"),
         ("benchdnn --eltwise 2x3", "no --alpha"),
+        ("benchdnn --deconv ic1iw4oc1ow8kw3sw2pw0", "cuts [1] more off the end of the output"),
+        (SCRIPT_OF_ERROR.replace("half", "unsupported"), "is read as bfloat16"),
+        (SCRIPT_OF_ERROR[: SCRIPT_OF_ERROR.index("out.b")], "the case is forward only"),
+        (SCRIPT_OF_ERROR + ERROR[: ERROR.index("weight:")], "the block below the script is not"),
         (VERBOSE.replace("dst:f32::blocked:abcd", "dst:f32::blocked:acdb"), "is channels last"),
         (API.replace("CROSS_CORRELATION", "CONVOLUTION"), "flipped"),
         (API.replace("DEFAULT_MATH", "TENSOR_OP_MATH"), "permits Tensor Core"),
@@ -196,6 +210,12 @@ def test_what_a_case_leaves_out_is_said(line, note):
             TESTS,
         ),
         (f"I! CuDNN (v8907) function cudnnCreate() called:\n\n{API}", API),
+        (TESTS.replace(" --input", " -v -t 80 -C /tmp/cache --input") + " -i 0", TESTS),
+        (VERBOSE.replace("exec", "create:start").removesuffix(",0.05") + "\nAborted", VERBOSE),
+        (VERBOSE.replace("exec", "exec:start").removesuffix(",0.05") + f"\n{VERBOSE}", VERBOSE),
+        (SCRIPT_OF_ERROR + ERROR, ERROR),
+        ((SCRIPT_OF_ERROR + ERROR).replace("\n", " "), ERROR),
+        (f"data = torch.randn([2, 3], dtype=torch.half)\nmodel(data)\n{CONV}", CONV),
     ],
 )
 def test_what_changes_nothing_is_passed_over(line, plain):
@@ -218,6 +238,53 @@ def test_a_backward_call_gives_gradients_and_replaces_the_forward_one(forward, b
     (without,), (case,) = read(forward), read(f"{forward}\n{backward}")
     assert (without.grad_output, case.inputs) == (None, without.inputs)
     assert case.grad_output is not None
+
+
+def test_every_sample_imports_whole():
+    for path in LOGS.glob("*.txt"):
+        assert read(path.read_text()), path.name
+
+
+def test_production_layers_are_within_the_size_limit():
+    text = (LOGS / "miopen_real_layer_over_limit.txt").read_text()
+    found = read_log(f"{text}benchdnn --matmul 16384x16384:16384x16384", MAX_ELEMENTS)
+    assert [case.work for case in found.cases] == [48_922_361_856, 30_828_134_400, 1 << 42]
+
+
+def test_pytorchs_script_gives_the_layer_that_it_runs():
+    shapes = [[3, 24, 20, 28], [40, 24, 3, 3], [40]]
+    assert [outline(case) for case in read(SCRIPT)] == [
+        ("conv2d", "float16", shapes, {"padding": (1, 1)}, True)
+    ]
+    last = ".to(memory_format=torch.channels_last)"
+    text = SCRIPT.replace("True)", f"True){last}").replace("half()", f"half(){last}")
+    (case,) = read(text.replace("benchmark", "deterministic"))
+    assert [t.layout for t in case.inputs.values()] == [*["channels_last"] * 2, "contiguous"]
+    assert case.deterministic
+
+
+def test_a_script_and_the_block_of_another_problem_are_both_read():
+    assert set(read(SCRIPT + ERROR)) == {*read(SCRIPT), *read(ERROR)}
+
+
+@pytest.mark.parametrize(
+    ("line", "size", "padding", "note"),
+    [
+        ("--conv ic1iw8oc1ow4kw3sw2pw0", 9, (0,), "by [0] before and [1] after"),
+        ("--conv ic1iw8oc1ow5kw5sw2pw2", 9, (2,), "by [2] before and [3] after"),
+        ("--conv ic1iw8oc1ow8kw3pw2", 10, (0,), "by [2] before and [0] after"),
+        ("--conv ic1iw8oc1ow8kw4pw1", 8, "same", ""),
+        ("--pool --alg=avg_p ic1iw5ow3kw2sw2pw0", 6, (0,), "by [0] before and [1] after"),
+        ("--pool --alg=max ic1iw5ow5kw2pw0", 6, (0,), "by [0] before and [1] after"),
+        ("--pool --alg=max ic1iw5ow3kw2sw2pw0", 5, (0,), ""),
+    ],
+)
+def test_uneven_padding_keeps_the_windows_and_is_said(line, size, padding, note):
+    found = read_log(f"benchdnn {line}", MAX_ELEMENTS)
+    (case,) = found.cases
+    assert (case.inputs["input"].shape[-1], case.params["padding"]) == (size, padding)
+    assert f"ow{case.outputs['output'].shape[-1]}k" in line
+    assert [note in said for _, said in found.notes] == ([True] if note else [])
 
 
 def test_a_refused_value_in_a_list_leaves_the_others():
@@ -273,7 +340,6 @@ def test_a_repeated_line_is_read_once_whatever_its_time(monkeypatch):
         ("benchdnn --conv ic4ih6oc8kh3pw1", "needs iw and kw"),
         ("benchdnn --conv ic4ih6oc8kh3ic5", "has ic twice"),
         ("benchdnn --eltwise --alg=relu --alpha=0.25 2x3", "relu with alpha 0.25"),
-        ("benchdnn --pool --alg=avg_p ic1iw5ow3kw2sw2pw0", "more padding on one side"),
         ("benchdnn --matmul --attr-post-ops=sum+relu 2x3:3x4", "'sum+relu' have no equivalent"),
         (f"benchdnn --conv --mb={'1,' * 999}2 --dt={'f32,' * 999}f16 ic4iw6oc8kw3", "than 4096"),
         (
@@ -281,7 +347,16 @@ def test_a_repeated_line_is_read_once_whatever_its_time(monkeypatch):
             "--attr-post-ops=relu has no equivalent",
         ),
         ("benchdnn --conv --dt=u8:s8:u8 ic1ih4oc1kh1", "one data type"),
-        ("benchdnn --conv ic1ih4oc1oh4kh2ph0", "more padding on one side"),
+        ("benchdnn --conv ic1iw9oc1ow2kw2pw0", "an output of 2 needs a negative padding"),
+        ("benchdnn --conv --strides=8x8x1:: ic1iw8oc1ow4kw3sw2pw0", "strides for src have no"),
+        ("benchdnn --matmul 16384x16384x2:16384x2x16384", "--max-elements"),
+        ("MIOpenDriver conv -n 1 -c 64 -H 2000 -W 2000 -k 64 -y 99 -x 99", "multiply-adds"),
+        ("['MIOpenDriver', 'conv', '-n', str(batch)]", "--batchsize is 'str(batch"),
+        (f"{TESTS} -x", "-x has no equivalent"),
+        (SCRIPT_OF_ERROR.replace("groups=1", "padding_mode='reflect'"), "padding_mode has no"),
+        (SCRIPT_OF_ERROR.replace("groups=1", "groups=print(1)"), "has 'print(1)'"),
+        (SCRIPT_OF_ERROR.replace("(4, 8", "(3, 8"), "takes 3 channels"),
+        (SCRIPT_OF_ERROR[: SCRIPT_OF_ERROR.index("stride")], "cut short"),
         ("benchdnn --bnorm --flags=R ic4ih2", "fuse another op"),
         ("onednn_verbose,v1,primitive,exec,cpu,convolution,jit", "cut short"),
     ],

@@ -1,5 +1,7 @@
 """What terminals, editors and web pages do to a log changes none of its cases."""
 
+import json
+import pprint
 import textwrap
 
 import pytest
@@ -14,7 +16,10 @@ BENCHDNN = "benchdnn --conv --dir=FWD_D --dt=bf16 --bia-dt=bf16 --stag=axb mb3_i
 MATMUL = "benchdnn --matmul --dt=f16 --wtag=acb 2x15x17:2x17x13"
 TESTS = (LOGS / "miopen_test_conv2d.txt").read_text().strip().removeprefix("./bin/")
 VERBOSE = (LOGS / "onednn_verbose_old.txt").read_text().strip()
-LINES = [CONV, BNORM, BENCHDNN, MATMUL, TESTS, VERBOSE]
+SHORT_FLAGS = (LOGS / "miopen_test_conv_short_verbose.txt").read_text().strip()
+STARTED = VERBOSE.replace("exec", "create:start").removesuffix(",0.1")
+LINES = [CONV, BNORM, BENCHDNN, MATMUL, TESTS, SHORT_FLAGS, VERBOSE, STARTED, str(CONV.split())]
+BLOCKS = ["cudnn_api_convolution.txt", "cudnn_pytorch_error.txt", "cudnn_snippet_without_block.txt"]
 
 
 def read(text):
@@ -45,6 +50,15 @@ def read(text):
         CONV.replace("-F", "\u2014forw").replace(" ", "\xa0"),
         CONV.replace("convfp16", "CONVFP16").replace("MIOpenDriver", "miopendriver"),
         CONV.removeprefix("MIOpenDriver "),
+        f"Command '{CONV.split()}' returned non-zero exit status 1.",
+        f"CompletedProcess(args={CONV.split()}, returncode=-11)",
+        str(tuple(f"/opt/rocm/bin/{CONV}".split())),
+        str([int(word) if word.isdecimal() else word for word in CONV.split()]),
+        str(CONV.split()).replace("'MIOpenDriver'", "driver"),
+        str(["bash", "-c", CONV]),
+        json.dumps(CONV.split(), separators=(",", ":")),
+        textwrap.indent(json.dumps({"argv": CONV.split(), "n": 3}, indent=2), "> "),
+        pprint.pformat(CONV.split()).replace("\n", "\r\n"),
     ],
 )
 def test_a_pasted_line_reads_like_a_clean_one(pasted):
@@ -70,9 +84,8 @@ def test_arguments_without_a_program_are_not_the_rest_of_the_line_above():
 
 
 @pytest.mark.parametrize("line", LINES)
-def test_a_terminal_may_break_a_line_anywhere_after_the_programs_name(line):
-    start = line.index("," if line is VERBOSE else " ") + 1
-    for column in range(start, len(line)):
+def test_a_terminal_may_break_a_line_anywhere(line):
+    for column in range(1, len(line)):
         assert read(f"{line[:column]}\n{line[column:]}\nDone") == read(line), line[:column]
 
 
@@ -85,7 +98,32 @@ def test_a_line_may_be_wrapped_many_times(line):
             assert read("\n".join(pieces)) == read(line), pieces
 
 
-@pytest.mark.parametrize("name", ["cudnn_api_convolution.txt", "cudnn_pytorch_error.txt"])
+@pytest.mark.parametrize("line", [BENCHDNN, TESTS])
+def test_any_programs_command_may_be_a_list(line):
+    assert read(str(line.split())) == read(line)
+
+
+def test_the_lines_below_a_list_keep_their_numbers():
+    found = read_log(f"{json.dumps(CONV.split(), indent=0)}\n{BNORM}", 1 << 28)
+    assert list(found.cases.values()) == [1, len(CONV.split()) + 3]
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_terminal_may_break_a_block_anywhere(name):
+    text = (LOGS / name).read_text()
+    expected = read(text)
+    for column in range(len(text)):
+        assert read(f"{text[:column]}\n{text[column:]}3 passed") == expected, text[:column]
+    for width in range(36, 100, 3):
+        pieces = [
+            line[start : start + width]
+            for line in text.splitlines()
+            for start in range(0, len(line), width)
+        ]
+        assert read("\n".join(pieces)) == expected, pieces
+
+
+@pytest.mark.parametrize("name", BLOCKS)
 @pytest.mark.parametrize("line_break", ["\n\n", "\n[rank0]: ", "\n> ", " "])
 def test_a_block_may_lose_its_shape(name, line_break):
     text = (LOGS / name).read_text()
