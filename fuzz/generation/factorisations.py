@@ -5,7 +5,7 @@ Those are the products that give the matrix back, and the properties that define
 
 _PLAIN = ("return {call}",)
 _ALONE = ("{input} = {input}.clone()", *_PLAIN)
-"""For a function that reads all of its input's memory, which would include the guards around it."""
+"""For a function that takes its input's memory as it lies, with any guards and shared places."""
 _FACTORS = "{call}[:2]"
 _LU = (
     f"packed, pivots = {_FACTORS}",
@@ -52,5 +52,5 @@ _LINES = {
 
 
 def lines_for(op: str, call: str, input: str) -> tuple[str, ...]:
-    lines = _LINES.get(op, _ALONE if op.startswith(("as_strided", "resize")) else _PLAIN)
+    lines = _LINES.get(op, _ALONE if op.startswith(("as_strided", "resize", "stft")) else _PLAIN)
     return tuple(line.format(call=call, input=input) for line in lines)

@@ -20,7 +20,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 from . import typical
 from .measuring import Errors, measure
 from .runs import EAGER, EXACT, MORE_NOISY, NOISY, TIES, Sampler
-from .scale import Scale, coarsest, pooled
+from .scale import MASKING, Scale, coarsest, pooled
 from .verdict import Comparison, Ensemble
 
 _BEYOND_FURTHEST = 1.5
@@ -111,13 +111,23 @@ class Spread:
         return np.asarray((usual > _POLE * max(peak, *given)) & (usual < np.inf))
 
     @cached_property
+    def _explodes(self) -> bool:
+        """Whether a function takes ordinary values to the end of the range, as a recurrence may."""
+        case, exact = self.scale.case, np.abs(self.scale.exact)
+        if not (case.snippet and self._dtype.has_gradient) or self._dtype.largest < 2.0**100:
+            return False
+        peak = exact.max(initial=0, where=exact < np.inf)
+        ordinary = all(own.magnitude < -MASKING for own in case.inputs.values())
+        return bool(ordinary and peak > self._dtype.largest / _POLE**2)
+
+    @cached_property
     def radius(self) -> Array:
         furthest = np.maximum(np.abs(self.noisy).max(0), self.tied)
         radius = np.maximum(_BEYOND_FURTHEST * furthest, _OF_NEIGHBOURS * self._around)
         radius = np.maximum(radius, self.scale.negligible(self._dtype) - self.scale.ulp)
         radius = radius + self.disputed
         radius = np.where(np.isinf(self.scale.exact), furthest, radius)
-        undefined = self._undefined | self._at_a_pole
+        undefined = self._undefined | self._at_a_pole | self._explodes
         return np.where(undefined, np.inf, np.where(self.passed_on, 0, radius))
 
     @cached_property

@@ -66,9 +66,10 @@ def test_a_factorisation_may_have_other_signs_and_pivots_but_no_other_product(at
     assert not passes(first, f"{first.partition(',')[0]} *= 1.001")
 
 
-def test_a_complex_op_that_conjugates_within_is_no_alarm(aten):
-    pairs = np.stack([MATRIX, MATRIX.T**2], -1)
-    assert verdict_of(snippet(aten, "return torch.pinverse(a)", a=pairs, complex=("a",))) == "pass"
+@pytest.mark.parametrize("op", ["pinverse", "linalg.svd"])
+def test_a_complex_op_that_conjugates_within_is_no_alarm(aten, op):
+    pairs, lines = np.stack([MATRIX, MATRIX.T**2], -1), lines_for(op, f"torch.{op}(a)", "a")
+    assert verdict_of(snippet(aten, *lines, a=pairs, complex=("a",))) == "pass"
 
 
 def test_a_slope_is_not_taken_from_a_decomposition(aten):

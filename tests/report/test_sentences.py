@@ -52,12 +52,11 @@ CASES = [
 
 
 def drafts_of(folder, cases, *backends):
-    """Those of the first backend, by op. One of damaged memory is preferred."""
+    """Those of the first backend, by op."""
     for problem in cases:
         save_case(problem, folder / "cases" / f"{problem.op}.json")
     done = ulpfuzz("replay", "cases", "--backends", ",".join(backends), cwd=folder)
     own = [f for f in done.findings if f["backend"] == backends[0].removesuffix(".py")]
-    own.sort(key=lambda finding: finding["kind"] == "memory")
     return {finding["op"]: (done.out / finding["issue"]).read_text() for finding in own}
 
 
@@ -103,12 +102,13 @@ def test_an_operator_without_a_function_body_stays_with_the_runtime(tmp_path):
 def test_a_draft_of_damaged_memory_has_a_script_that_shows_the_damage(tmp_path):
     memory = torch.zeros(4)
     out = memory.as_strided([1, 1, 1, 1, 2], [4, 4, 4, 4, 2])
-    torch._C._nn.avg_pool3d(torch.ones(1, 1, 1, 1, 2), 1, out=out)
-    needs_fault(memory[1] == 1, "avg_pool3d keeps to the strides of `out`")
-    sliced = cycle((1, 1, 1, 1, 2), [0], strides=(4, 4, 4, 4, 2))
-    inputs = {"input": Tensor.of([[[[[1, 2]]]]], "float32")}
-    problem = Case("avg_pool3d", inputs, {"kernel_size": [1, 1, 1]}, out=sliced)
-    text = drafts_of(tmp_path, [problem], "aten")["avg_pool3d"]
+    indices = out.new_empty(0, dtype=torch.int64)
+    torch.ops.aten.max_pool3d_with_indices(torch.ones(1, 1, 1, 1, 2), 1, out=out, indices=indices)
+    needs_fault(memory[1] == 1, "max_pool3d keeps to the strides of `out`")
+    sliced = cycle((1, 1, 1, 1, 2), [1], strides=(4, 4, 4, 4, 2))
+    inputs = {"input": Tensor.of([[[[[1, 1]]]]], "float32")}
+    problem = Case("max_pool3d", inputs, {"kernel_size": [1, 1, 1]}, out=sliced)
+    text = drafts_of(tmp_path, [problem], "aten")["max_pool3d"]
     script = re.search(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)[1]
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert re.fullmatch(r"actual: \[\d.*\]\n", printed) and printed in text

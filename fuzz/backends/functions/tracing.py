@@ -14,6 +14,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError, described, require
 from ulpfuzz.strategies.graph import Graph, Inputs, Interface, Params
+from ulpfuzz.strategies.ops.graph import resolve
 from ulpfuzz.strategies.snippet import DETACHED, IN_PLACE, OUT, TRANSFORM, VIEW, Snippet, leaves
 
 from ..own.calling import Tensors
@@ -105,6 +106,12 @@ def _check_forms(snippet: Snippet, graph: Graph, inputs: Inputs, params: Params)
         require(not params.get(name + VIEW), f"inputs.{name}", "it is written to, so it is no view")
 
 
+def _forms(graph: Graph, inputs: Inputs) -> dict[str, object]:
+    """The shape and dtype of each output. A decomposition may promote in another way."""
+    types = resolve(graph, inputs, {})[1]
+    return {name: (types[own].shape, types[own].dtype) for name, own in graph.outputs.items()}
+
+
 def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
     """Raises `CaseError` for whatever PyTorch refuses."""
     try:
@@ -112,11 +119,13 @@ def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
         snippet = interface.snippet
         assert snippet is not None
         subject = _subject(interface, inputs, params)
-        if snippet.random:
-            results = subject.reference(*(own.clone() for own in subject.tensors.values()))
-            graph = stand_in(subject, subject.outputs(REFERENCE, results, {}))
-        else:  # Below autograd, where the tracer works, there are no tangents.
-            graph = trace(subject, inputs, {}, follow=not params.get(TRANSFORM)).graph
+        results = subject.reference(*(own.clone() for own in subject.tensors.values()))
+        graph = stand_in(subject, subject.outputs(REFERENCE, results, {}))
+        if not snippet.random:  # Below autograd, where the tracer works, there are no tangents.
+            traced = trace(subject, inputs, {}, follow=not params.get(TRANSFORM)).graph
+            if not _forms(graph, inputs).items() <= _forms(traced, inputs).items():
+                traced = trace(subject, inputs, {}, follow=False).graph
+            graph = traced
     except CaseError:
         raise
     except Exception as error:

@@ -1,6 +1,7 @@
 """One call of an ATen op, as the dispatcher shows it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -76,6 +77,13 @@ def is_whole(tensor: torch.Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex())
 
 
+@contextmanager
+def heeding_views() -> Iterator[None]:
+    """Within a dispatch mode, PyTorch would overlook that a view is conjugated or negated."""
+    with _EXCLUDING(_KEY.Conjugate, False), _EXCLUDING(_KEY.Negative, False):
+        yield
+
+
 class Mode(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -144,6 +152,5 @@ class Call:
         passed = [own for own in self.schema if out or not own.is_out]
         positional = [arguments[own.name] for own in passed if not own.kwarg_only]
         named = {own.name: arguments[own.name] for own in passed if own.kwarg_only}
-        # Within a dispatch mode, an op's own steps would overlook that a view is conjugated.
-        with _EXCLUDING(_KEY.Conjugate, False), _EXCLUDING(_KEY.Negative, False):
+        with heeding_views():
             return (function or self.function)(*positional, **named)

@@ -176,7 +176,8 @@ class Compiled(PyTorch):
             kept = {f"{name}_after" for name in changed} | {"running_mean", "running_var"}
             returned = [name for name in case.signature.outputs if name not in kept]
             texts.append(function(own("forward"), forward, self._as_member(case, returned)))
-            for name, tensor in case.tensors.items():
+            for name in dict.fromkeys([*forward, *flowing.values()]):
+                tensor = case.tensors[name]
                 plain = tensors.build(own(name), tensor, self.device, densify=False)
                 watched = tensors.guarded(
                     own(name), tensor, plain, name in (*case.outputs, *changed)

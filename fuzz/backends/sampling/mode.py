@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ulpfuzz.oracle.runs import EXACT, TIES
 
-from ..own.aten import Call, Mode, mapped, tensors_in
+from ..own.aten import Call, Mode, heeding_views, mapped, tensors_in
 from . import ties
 from .noise import Noise
 from .rules import Rules, are_whole
@@ -72,7 +72,8 @@ class Sampling(Mode):  # type: ignore[no-untyped-call]
                 for target in call.changed:
                     self.shadows.forget(target)
                 return result
-        return self._redone(call)
+        with heeding_views():
+            return self._redone(call)
 
     def _computed(self, call: Call, kind: Kind, wide: Call) -> tuple[Computed, bool]:
         """And whether it has added up terms that are not whole."""

@@ -92,6 +92,11 @@ class Rules:
 
         `values` is one of its `results`, and has this dtype.
         """
+        if values.is_complex() and values.layout == torch.strided and values.numel():
+            # Each part of a complex result is only as accurate as its modulus.
+            noise = torch.view_as_complex(self._noise.uniform(parts(values.resolve_conj())).clone())
+            size = values.abs().nan_to_num_(0, 0)
+            return values + noise * size * (_TIMES * working_unit(dtype.to_real()))
         if not values.is_floating_point() or not values.numel() or not wide.operands:
             return values
         first, share = wide.operands[0], _WITHIN * working_unit(dtype)
