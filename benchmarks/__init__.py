@@ -1,1 +1,1 @@
-"""The figures in docs/measurements.md. `make bench` runs them all."""
+"""The figures in docs/reference/figures.md, which `make bench` writes."""

@@ -28,6 +28,12 @@ def _backend(path: Path) -> baseline.Backend:
 
 
 def accuracy() -> str:
+    """Alarms and catches
+
+    The baseline is the test that a user writes by hand: Hypothesis and `assert_close` against
+    PyTorch's own kernels, forward only, on six ops and three dtypes. Both get the correct kernels
+    of `tests/kernels/correct.py`, and then the faulty ones of `benchmarks/planted.py`.
+    """
     sys.path.append(folder := str(_FILES[0].parent))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), folder]))
     found = baseline.survey({path.stem: _backend(path) for path in _FILES}, _CASES // 18)

@@ -73,6 +73,12 @@ def _seconds(dtype):
 
 
 def deep():
+    """Deep references
+
+    Each module of `torch.nn` or `transformers` is the reference for three correct kernels and four
+    wrong ones, with the gradients of its input and of every parameter. A cell counts the modules
+    that get the right verdict. The last column has an `atol` and an `rtol` of 0.01.
+    """
     with pool() as workers:
         counts = sum(workers.map(on_module, modules()), Counter())
     heads = [f"Of {len(modules())} modules", "Should", "ulpfuzz", "assert_close", "at 0.01"]

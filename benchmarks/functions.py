@@ -15,6 +15,11 @@ SEED = 7
 
 
 def functions():
+    """A planted fault in each of PyTorch's functions
+
+    Each function's results of floats are scaled by 1.001, in up to twelve drawn cases of float32
+    that pass without the scale. A random function is judged by its shape alone.
+    """
     names = defaultdict(list)
     with available(["aten"], Limits()) as (aten,):
         for name in chosen(None, None):

@@ -51,6 +51,10 @@ def _sampled(plan: Plan, known: list[str]) -> Counter[str]:
 
 
 def profile() -> str:
+    """Where the time goes
+
+    The stack of one searching process is sampled for two minutes.
+    """
     runs = {
         "Six ops, `--known shipped`": _sampled(
             Plan(1, time.monotonic() + _SECONDS, None, OPS, DTYPES, EAGER, largest=LARGEST),

@@ -19,7 +19,7 @@ from ulpfuzz.report.markdown import table
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 _EARLIER = "326c70b"
-_SEEDS, _SECONDS, _FAULTS = (31, 32, 33), 300, 20
+_SEEDS, _SECONDS, _FAULTS = (31, 32), 300, 20
 _RMS_NORM = """
 import time, torch, ulpfuzz
 
@@ -96,6 +96,12 @@ def _row(measure: str, earlier: float, now: float) -> list[str]:
 
 
 def release(seeds: Sequence[int] = _SEEDS) -> str:
+    """Beside the last release
+
+    Both revisions run side by side with one worker each, for five minutes on each of two seeds.
+    The faults are 20 of the shipped list, chosen by a seed. The RMS norm is `assert_matches` on
+    4,096 by 4,096 values of bfloat16, with gradients.
+    """
     with _exported() as folders:
         sides = list(zip(*(_runs(folders, seed) for seed in seeds), strict=True))
         graphs = _runs(folders, seeds[0], "--ops chain --backends inductor")

@@ -12,6 +12,12 @@ _SECONDS = 90
 
 
 def speed() -> str:
+    """Speed beside the baseline
+
+    ulpfuzz runs the baseline's ops and dtypes on `aten`, `mkldnn` and `onnxruntime`, and then with
+    `jax` too, with one worker, `--largest 8192` and `--known shipped`. Every process's CPU time
+    counts, and start-up does not. Unlike the baseline's, many of its cases have gradients.
+    """
     rows = []
     for jax in (False, True):
         backends = {"mkldnn": baseline.pytorch, "onnxruntime": baseline.onnxruntime}

@@ -8,7 +8,7 @@ from ulpfuzz.analyses.functions import why_not_drawn
 from ulpfuzz.commands.ops import measure_support
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.files.settings import Settings
-from ulpfuzz.report import faults, ops
+from ulpfuzz.report import causes, faults, ops
 from ulpfuzz.strategies import functions
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.functions import Function
@@ -17,6 +17,7 @@ from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
 ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "docs" / "reference"
 SUPPORT = ROOT / "corpus" / "support.json"
 FUNCTIONS = ROOT / "corpus" / "pytorch.json"
 BACKENDS = ("aten", "mkldnn", "nnpack", "jax", "onnxruntime", "tensorflow", "openvino")
@@ -25,8 +26,9 @@ BACKENDS = ("aten", "mkldnn", "nnpack", "jax", "onnxruntime", "tensorflow", "ope
 def pages() -> dict[Path, str]:
     entries = load_known([str(ROOT / "corpus" / "known.toml")], MAX_ELEMENTS)
     return {
-        ROOT / "docs" / "ops.md": ops.document(json.loads(SUPPORT.read_text())),
-        ROOT / "docs" / "faults.md": faults.document(entries),
+        REFERENCE / "ops.md": ops.document(json.loads(SUPPORT.read_text())),
+        REFERENCE / "causes.md": causes.document(),
+        REFERENCE / "faults.md": faults.document(entries),
     }
 
 

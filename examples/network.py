@@ -1,4 +1,4 @@
-"""A small network, for the commands in docs/models.md."""
+"""A small network, for the commands in docs/how-to/check-a-model.md."""
 
 from torch import nn
 

@@ -1,4 +1,4 @@
-"""The five disputes of docs/disputes, on the cases that ship with the package."""
+"""The five disputes of docs/how-to/settle-a-dispute.md, on the shipped cases."""
 
 import hashlib
 import json

@@ -18,7 +18,7 @@ setup = runpy.run_path(str(path))"""
 
 @dataclass(frozen=True)
 class Definition:
-    """docs/own-backend.md explains the keys."""
+    """docs/how-to/test-your-backend.md explains the keys."""
 
     name: str
     base: str

@@ -23,9 +23,7 @@ from . import corpus
 from .knownfile import FORMAT, TABLE, entries_of
 from .tomlfile import TomlFile, plain_key
 
-_HEADER = (
-    f"# Faults that ulpfuzz reports as known. See docs/nightly.md in ulpfuzz.\nformat = {FORMAT}\n"
-)
+_HEADER = f"# Faults that ulpfuzz reports as known.\nformat = {FORMAT}\n"
 _NO_REASON = "accepted without review"
 _HEADROOM = 2
 """The same case on the same kernel gives the same error. This allows for another CPU's."""

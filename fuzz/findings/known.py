@@ -105,7 +105,7 @@ def _was_extremal(finding: Finding) -> bool:
 
 @dataclass(frozen=True)
 class Entry:
-    """A table of `known.toml`, whose keys docs/nightly.md explains, or a fault of a history."""
+    """A table of a known list, or a fault of a history. See docs/reference/known-lists.md."""
 
     id: str
     backend: str

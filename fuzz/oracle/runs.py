@@ -1,4 +1,4 @@
-"""The numbered runs of a reference that the sampled judge asks for. docs/budget.md has each."""
+"""The numbered runs that the sampled judge asks for. docs/internals/budget.md has each."""
 
 from collections.abc import Callable, Mapping, Sequence
 

@@ -54,6 +54,7 @@ def _fault(own: Sequence[Entry]) -> str:
     ]
     if first.case:
         lines.append(f"  Smallest: {_spelt_out(first.case)}.")
+    lines += [f"  Upstream: <{url}>" for url in dict.fromkeys(entry.url for entry in own) if url]
     lines.append(f"  `ulpfuzz replay {first.id} --backends {first.backend}`")
     return "\n".join(lines)
 
@@ -64,10 +65,11 @@ def document(entries: Sequence[Entry]) -> str:
         "# Faults in the pinned frameworks",
         "`make docs` generates this page from `corpus/known.toml`."
         f" Its {len(entries)} entries are {len(found)} faults, listed by the"
-        " [severity](causes.md#severity) of the gravest entry. A cause is the result of an"
+        " [severity](verdicts.md#severity) of the gravest entry. A cause is the result of an"
         " [experiment](causes.md). The sentence in bold is model-labelled: a model read each case"
-        " and its triggers, and not the kernel's source. None has been confirmed upstream. They"
-        " were seen on CPUs from AVX2 to AMX, so some do not show on every machine.",
+        " and its triggers, and not the kernel's source. A link goes to a thread upstream that the"
+        " model has read, and takes for the same fault. We have filed none of them. They were seen"
+        " on CPUs from AVX2 to AMX, so some do not show on every machine.",
     ]
     for grade in Severity:
         if own := [fault for fault in found if _severity(fault[0]) == grade]:

@@ -59,7 +59,7 @@ def assert_matches(
 
 
 class Kernel:
-    """A kernel, its reference, and the inputs that it takes. docs/kernels.md has each option."""
+    """A kernel, its reference, and the inputs that it takes. See docs/reference/kernels.md."""
 
     def __init__(
         self,

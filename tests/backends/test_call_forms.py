@@ -143,7 +143,7 @@ def test_an_edge_that_pytorch_takes_is_a_case(problem):
 
 @pytest.mark.long
 def test_a_shape_that_pytorch_takes_near_a_valid_case_is_valid_too(aten):
-    """Those that docs/cases.md names are the exceptions."""
+    """Those that docs/reference/cases.md names are the exceptions."""
 
     def plain(own):
         return 0 < own.work < 2000 and not any(t.storage.sparse for t in own.inputs.values())

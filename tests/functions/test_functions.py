@@ -16,7 +16,7 @@ from ulpfuzz.generation.factorisations import lines_for
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.edits import with_gradients
 from ulpfuzz.strategies.functions import functions
-from ulpfuzz.strategies.menu import chosen, select_all
+from ulpfuzz.strategies.menu import chosen, select_all, spelt
 
 pytestmark = pytest.mark.slow
 MATRIX = np.random.default_rng(0).normal(size=(4, 4))
@@ -36,6 +36,10 @@ def test_a_scale_of_a_thousandth_is_found(aten, name):
 def test_over_600_functions_can_be_drawn_and_each_other_one_says_why_not():
     assert len(chosen(None, None)) > 600
     assert all(own.why_not or own.dtypes for own in functions().values())
+
+
+def test_a_function_may_be_named_by_an_alias():
+    assert [spelt("special.gammainc"), spelt("Linalg.Cholesky")] == ["igamma", "linalg.cholesky"]
 
 
 def test_an_op_of_ours_also_stands_for_its_namesake():

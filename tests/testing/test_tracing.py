@@ -169,7 +169,7 @@ def test_a_slope_that_is_a_thousandth_off_is_a_mismatch(name, no_cause):
         (lambda x, y: F.dropout(x, 0.5), "random numbers.*pass mask = "),
         (lambda x, y: torch.fft.fft(x).real + torch.rand(8), "random numbers"),
         (lambda x, y: F.scaled_dot_product_attention(x, y, y, dropout_p=0.1), "random numbers"),
-        (lambda x, y: x.to(torch.int16), "int16"),
+        (lambda x, y: x.to(torch.uint16), "uint16"),
         (lambda x, y: torch.from_numpy(x.detach().numpy() * 2), "outside PyTorch"),
         (lambda x, y: TABLE.add_(x[0]), "not its argument"),
     ],

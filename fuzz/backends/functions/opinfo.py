@@ -210,7 +210,7 @@ def _row(name: str, variants: list[Any]) -> Function:
         return Function(why_not="it has no kernel for the CPU, where the reference runs")
     if not (path := _path(name)):
         return Function(why_not="PyTorch has no function of that name")
-    aliases = sorted({alias.name for op in variants for alias in op.aliases})
+    aliases = sorted({alias.name.removeprefix("torch.") for op in variants for alias in op.aliases})
     return Function(path, tuple(dtypes), tuple(aliases))
 
 

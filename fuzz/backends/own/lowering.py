@@ -18,21 +18,14 @@ from ulpfuzz.strategies.ops.structure import COMPARISONS
 from .aten import Call, tensors_in
 from .building import Builder, Uncovered
 from .memory import Memory, covered
+from .spelling import RENAMED, our_arguments, our_name
 
 _UNLIKE = ("to", "transpose", "einsum", "index_put", "embedding_bag", "dequantize")
 """ATen's op of each of these names is a view, or has other arguments than ours."""
-_OUR_NAMES = {
-    **{name: name for name in (*OPS, *COMPARISONS, "where", "isnan") if name not in _UNLIKE},
-    "cross_entropy_loss": "cross_entropy",
-    "nll_loss_nd": "nll_loss",
-    "_softmax": "softmax",
-    "_log_softmax": "log_softmax",
-    "linalg_vector_norm": "vector_norm",
-    "log_sigmoid": "logsigmoid",
-}
-_IDLE = ("cudnn_enable", "cudnn_enabled", "sparse", "sparse_grad", "half_to_float", "dtype")
-"""Arguments that change no value, or only the dtype of the result."""
-_REDUCTIONS = ("none", "mean", "sum")
+_AS_OPS = (
+    *(name for name in (*OPS, *COMPARISONS, "where", "isnan") if name not in _UNLIKE),
+    *RENAMED,
+)
 _FILLS = {"zeros": 0, "zero": 0, "ones": 1, "empty": 0, "empty_strided": 0, "empty_permuted": 0}
 _MOVES = (
     "flip roll repeat tril triu index take index_copy masked_scatter masked_select diag_embed"
@@ -42,25 +35,6 @@ _MOVES = (
 
 
 Results = Sequence[torch.Tensor]
-
-
-def _as_ours(call: Call, op: Op) -> dict[str, Any] | None:
-    """The arguments under our names. None if one is set that our op does not have."""
-    defaults = {own.name: own.default_value for own in call.schema}
-    found = {}
-    for name, value in call.arguments.items():
-        ours = "input" if name in ("self", "indices") else name
-        if name == "reduction":
-            value = _REDUCTIONS[value]
-        elif name == "unbiased":
-            ours, value = "correction", int(value)
-        elif name == "padding_idx" and value < 0:
-            continue
-        if ours in op.inputs or (ours in op.params and not isinstance(value, torch.Tensor)):
-            found[ours] = value
-        elif name not in _IDLE and (isinstance(value, torch.Tensor) or value != defaults[name]):
-            return None
-    return {name: value for name, value in found.items() if value is not None}
 
 
 def _written(call: Call) -> int:
@@ -78,7 +52,7 @@ class Lowering:
         self.indexed: set[int] = set()
         """The lengths of the axes that it has indexed."""
         self._rules: dict[str, Callable[[Call, Results], list[str] | None]] = {
-            **dict.fromkeys(_OUR_NAMES, self._as_op),
+            **dict.fromkeys(_AS_OPS, self._as_op),
             **dict.fromkeys(("_to_copy", "clone", "copy", "lift_fresh_copy"), self._copied),
             **dict.fromkeys(_MOVES.split(), self._moved),
             "cat": self._joined,
@@ -117,8 +91,8 @@ class Lowering:
         return builder.cast(value, dtype)
 
     def _as_op(self, call: Call, results: Results) -> list[str] | None:
-        op, builder, read = NODE_OPS[_OUR_NAMES[call.name]], self._builder, self._memory.read
-        if (arguments := _as_ours(call, op)) is None:
+        op, builder, read = NODE_OPS[our_name(call)], self._builder, self._memory.read
+        if (arguments := our_arguments(call, op)) is None:
             return None
         given = {name: arguments.pop(name) for name in op.inputs if name in arguments}
         special = [name for name in (*op.indexes, "condition", "attn_mask") if name in given]

@@ -21,9 +21,9 @@ from ulpfuzz.strategies.tensor import Tensor
 
 from ..base import Unsupported, unless
 from ..network import Call, Computed, declining
+from ..own import aten
+from ..own.spelling import Arguments, our_arguments, our_name
 from .outside import Memory, rounded_tensors, storages
-
-Arguments = dict[str, Any]
 
 _MOVES = re.compile(
     r"_?(unsafe_)?(view|reshape\w*|to_copy|copy|clone|cat|stack|index|split\w*|roll|flip|repeat\w*"
@@ -34,21 +34,8 @@ _MOVES = re.compile(
 """Beside views, the operators that compute nothing."""
 _PYTORCHS_OWN = ("aten", "prim")
 _NOT_CAPTURED = ("to", "transpose")
-_NAMES = {
-    "true_divide": "div",
-    "linalg_vector_norm": "vector_norm",
-    "log_sigmoid": "logsigmoid",
-    "clamp_min": "clamp",
-    "clamp_max": "clamp",
-    "grid_sampler": "grid_sample",
-}
-_IDLE = ("cudnn_enabled", "cudnn_enable", "sparse", "sparse_grad", "half_to_float")
 _TRAITS = frozenset({FLUSHES})
 """PyTorch may hand any call of a model to oneDNN."""
-_RESIZES = {
-    "nearest_exact": "nearest-exact",
-    **{m: m for m in ("nearest", "linear", "bilinear", "trilinear", "bicubic")},
-}
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -65,38 +52,18 @@ def _tensor(value: torch.Tensor) -> Tensor:
     return Tensor.of(values)
 
 
-def _spelt_as_ours(name: str, given: Arguments) -> tuple[str, Arguments]:
-    """Most operators already have a case's names for their arguments."""
-    name = _NAMES.get(name, name)
-    if resize := re.fullmatch(r"_?upsample_(\w+?)\dd(_aa)?", name):
-        size, factors = given.pop("output_size"), given.pop("scale_factors", None)
-        own = {"size": size, "scale_factor": factors, "antialias": bool(resize[2])}
-        return "interpolate", given | own | {"mode": _RESIZES.get(resize[1])}
-    if name.endswith("_with_indices") or name.startswith("adaptive_max_pool"):
-        return name.removesuffix("_with_indices"), given | {"return_indices": True}
-    if name == "rsub":
-        return "sub", given | {"input": given["other"], "other": given["input"]}
-    if name == "embedding":
-        padding = given.pop("padding_idx", -1)
-        return name, {
-            "input": given.pop("indices"),
-            **given,
-            "padding_idx": None if padding < 0 else padding,
-        }
-    if name == "grid_sample":
-        given["mode"] = ("bilinear", "nearest", "bicubic")[given.pop("interpolation_mode")]
-        given["padding_mode"] = ("zeros", "border", "reflection")[given["padding_mode"]]
-    if name == "einsum" and len(given["tensors"]) <= 2:
-        given |= dict(zip(("input", "other"), given.pop("tensors"), strict=False))
-    if "unbiased" in given:
-        given["correction"] = int(given.pop("unbiased"))
+def _spelt_as_ours(call: aten.Call) -> tuple[str, Arguments]:
+    name = our_name(call)
+    unless(name in OPS and name not in _NOT_CAPTURED, "ulpfuzz has no such op")
+    given = our_arguments(call, OPS[name])
+    if given is None or call.arguments.get("dtype") is not None:
+        raise Unsupported("its arguments are unusual")
     if (mask := given.get("attn_mask")) is not None and mask.dtype == torch.bool:
         given["attn_mask"] = torch.where(mask, 0, -torch.inf).to(given["query"].dtype)
     return name, given
 
 
 def _case(name: str, given: Arguments) -> Case:
-    unless(name in OPS and name not in _NOT_CAPTURED, "ulpfuzz has no such op")
     with declining(name):
         case = Case(name, *_inputs_and_params(name, given))
         case.check_values()
@@ -107,8 +74,6 @@ def _inputs_and_params(name: str, given: Arguments) -> tuple[dict[str, Tensor], 
     like = next((v for v in given.values() if isinstance(v, torch.Tensor)), None)
     inputs, params = {}, {}
     for key, value in given.items():
-        if value is None or key in _IDLE or (key == "dropout_p" and not value):
-            continue
         if key not in OPS[name].inputs:
             params[key] = value
         elif isinstance(value, torch.Tensor):
@@ -220,7 +185,7 @@ class Capture(TorchDispatchMode):
         try:
             # Reading the values here must not count as the model's own export of them.
             with torch._C.DisableTorchFunction():
-                op, given = _spelt_as_ours(name, dict(zip(names, args, strict=False)) | kwargs)
+                op, given = _spelt_as_ours(aten.Call.of(func, args, kwargs))
                 case, reason = _case(op, given), ""
         except (Unsupported, TypeError, KeyError) as error:
             case = None

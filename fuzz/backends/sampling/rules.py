@@ -1,4 +1,4 @@
-"""The noise that each kind of step gets. docs/budget.md gives the reason for each rule."""
+"""The noise that each kind of step gets. docs/internals/budget.md gives the reasons."""
 
 from collections.abc import Callable, Collection, Sequence
 

@@ -64,6 +64,7 @@ def _follows_the_precision(trial: Trial) -> bool:
 
 
 def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
+    """It is within the error of steps in 16 bits with wide sums, and right in float32."""
     case = trial.case
     dtypes = (DTYPES[t.dtype] for t in case.operands.values() if not DTYPES[t.dtype].byte)
     narrow = min(dtypes, key=lambda dtype: dtype.precision, default=trial.dtype)
@@ -87,6 +88,8 @@ def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
 
 
 def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
+    """A float64 result has only float32's accuracy, and the same case is right in float32."""
+
     def of_float32(other: Trial) -> bool:
         return _FLOAT32_ERRORS[0] < other.relative_error < _FLOAT32_ERRORS[1]
 
@@ -115,6 +118,8 @@ def float32_in_float64(trial: Trial) -> Iterator[Hypothesis]:
 
 
 def rounded_output(trial: Trial) -> Iterator[Hypothesis]:
+    """A slope is within the error of `exp(input - output)`, and right on small values."""
+
     def confirm() -> str | None:
         others = [*trial.nearby(2), *trial.fresh("offset")]
         ordinary = trial.fresh("normal", "positive")
@@ -150,6 +155,8 @@ def _as_floats(trial: Trial, name: str) -> bool:
 
 
 def integers_as_floats(trial: Trial) -> Iterator[Hypothesis]:
+    """Small integers are right, and large ones round as floats do."""
+
     def confirm(name: str) -> str | None:
         small = trial.passes(edits.with_plain_values(trial.case, 0))
         if small and all(_as_floats(other, name) for other in trial.nearby(2) if other.fails):
@@ -166,6 +173,7 @@ def integers_as_floats(trial: Trial) -> Iterator[Hypothesis]:
 
 
 def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
+    """It is right once subnormal numbers may be flushed to zero."""
     smallest = DTYPES[trial.case.dtype].smallest_normal
 
     def with_subnormals_as(size: float) -> Case | None:
@@ -201,6 +209,7 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
 
 
 def unshifted_exponential(trial: Trial) -> Iterator[Hypothesis]:
+    """The result is lost where `exp` overflows, or is right once the maximum is subtracted."""
     case = trial.case
     first, tensor = next(iter(case.operands.items()))
 
@@ -268,6 +277,7 @@ def _leaves_the_range(trial: Trial) -> bool:
 
 
 def intermediate_overflow(trial: Trial) -> Iterator[Hypothesis]:
+    """The result fits its dtype, and is right where the steps have more range."""
     case, dtype = trial.case, DTYPES[trial.case.dtype]
 
     def right_with_more_range() -> bool:
@@ -314,6 +324,8 @@ def _only_absolute(trial: Trial) -> bool:
 
 
 def cancellation(trial: Trial) -> Iterator[Hypothesis]:
+    """The error is a few roundoffs of the function's scale, and not of the result."""
+
     def confirm() -> str | None:
         ordinary = trial.fresh("normal", "positive", config=edits.roomy(trial.case, 16))
         nearby = [trial, *trial.nearby(3)]

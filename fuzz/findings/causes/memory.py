@@ -9,6 +9,8 @@ from .trial import Trial
 
 
 def unwritten_output(trial: Trial) -> Iterator[Hypothesis]:
+    """The result follows what new memory is filled with."""
+
     def unchanged(own: Trial | None, other: Trial | None) -> bool:
         if own is None or other is None:
             return True

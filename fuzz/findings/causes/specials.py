@@ -26,6 +26,7 @@ def _special(trial: Trial, symptom: Callable[[Trial], bool], evidence: str) -> I
 
 
 def lost_nan(trial: Trial) -> Iterator[Hypothesis]:
+    """A number comes out where a NaN is due, and it is right on finite values."""
     evidence = "A NaN is lost: it gives a number where NaN is due, and is right on finite values."
     return _special(trial, lambda own: bool(np.isnan(own.exact).all()), evidence)
 
@@ -44,6 +45,7 @@ def _unused(trial: Trial) -> bool:
 
 
 def leaked_nan(trial: Trial) -> Iterator[Hypothesis]:
+    """A NaN comes out for an infinity, or from an element that the result does not need."""
     evidence = (
         "An infinity or NaN of the input makes a NaN where none is due, as when it is multiplied"
         " by a zero that should select or pad. It is right on finite values."
@@ -57,5 +59,6 @@ def _clamped(trial: Trial) -> bool:
 
 
 def clamped_infinity(trial: Trial) -> Iterator[Hypothesis]:
+    """The largest finite number comes out where an infinity is due."""
     evidence = "The largest finite number stands in for infinity: it comes out where one is due."
     return _special(trial, _clamped, evidence)

@@ -75,6 +75,8 @@ def _written_as_contiguous(trial: Trial) -> bool:
 
 
 def ignored_strides(trial: Trial) -> Iterator[Hypothesis]:
+    """The result is that for a tensor's memory read as contiguous, or lies in `out` so."""
+
     def confirm() -> str | None:
         others = [other for other in trial.fresh("normal", "positive") if other.fails]
         holds = others and all(map(_written_as_contiguous, others))
@@ -100,6 +102,7 @@ def _other_values(case: Case, name: str) -> list[object]:
 
 
 def ignored_parameter(trial: Trial) -> Iterator[Hypothesis]:
+    """It is the result with one parameter changed or one input absent, at larger sizes too."""
     fitting = list(_each_ignored(trial))
 
     def alone(own: Hypothesis) -> str | tuple[str, Case] | None:
@@ -146,6 +149,7 @@ def _narrowed(names: Sequence[str], narrow: Callable[[Array], Array], case: Case
 
 
 def narrow_operands(trial: Trial) -> Iterator[Hypothesis]:
+    """It is the result for operands that are cut to TF32, float16 or bfloat16."""
     wide = trial.dtype.floating and not trial.dtype.narrow
     wide |= trial.dtype.name == "float16" and trial.case.spec.accumulates
     if not (

@@ -138,6 +138,7 @@ def _rounds_partial_sums(trial: Trial, case: Case, position: int) -> str | None:
 
 
 def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
+    """On 4,096 terms it is as far off as only a 16-bit sum is. Partial sums are `medium`."""
     narrow = _narrow(trial)
 
     def small() -> Case:
@@ -171,6 +172,8 @@ def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
 
 
 def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
+    """It is within the error of a sum in order, on normal values too, and right when short."""
+
     def confirm() -> str | None:
         # Neither of these drifts, since their roundings cancel or are exact. A bias would show.
         steady = trial.passes(_filled(trial.case, 1, 1)) or not any(
@@ -209,6 +212,7 @@ def _grows_with_the_square(trial: Trial, case: Case) -> bool:
 
 
 def one_pass_variance(trial: Trial) -> Iterator[Hypothesis]:
+    """The error grows with the square of a shift of the data, which the right result ignores."""
     case = trial.case
     tensor = next(iter(case.operands.values()))
     if not (case.spec.accumulates and trial.dtype.floating and math.isfinite(tensor.magnitude)):

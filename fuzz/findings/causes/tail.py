@@ -83,6 +83,7 @@ def _confirm(trial: Trial, position: int) -> str | None:
 
 
 def dropped_tail(trial: Trial) -> Iterator[Hypothesis]:
+    """It is right where a power of two B divides n, and else ignores the last n mod B terms."""
     for position, dimension in enumerate(edits.dimensions(trial.case)):
         whole = -(-dimension.size // _WHOLE) * _WHOLE
         if whole != dimension.size and trial.passes(_resized(trial.case, position, whole)):
