@@ -1,5 +1,6 @@
 """Convolutions. One correlation and its two transposes serve every forward and backward pass."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,25 +32,28 @@ class _Convolution:
         """[batch, group, channel, element]"""
         return x.reshape(len(x), self.groups, x.shape[1] // self.groups, math.prod(x.shape[2:]))
 
-    def _patches(self, image: Array) -> Iterator[tuple[slice, Array]]:
-        """Rows of positions, and their windows as [batch, group, channel and tap, position]."""
+    def _patches(self, image: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
+        """Parts of the features, and their windows as [batch, group, channel and tap, position].
+
+        A part has whole images where they fit, since a product of few positions starves BLAS.
+        """
         rank, view = len(self.windows), gather(image, self.windows)
         terms = image.shape[1] // self.groups * math.prod(view.shape[-rank:])
-        step = max(_PATCH_ELEMENTS * view.shape[2] // max(view.size, 1), 1)
-        for start in range(0, view.shape[2], step):
-            part = view[:, :, start : start + step]
+        images = max(_PATCH_ELEMENTS // max(math.prod(view.shape[1:]), 1), 1)
+        rows = max(_PATCH_ELEMENTS * view.shape[2] // max(view[:images].size, 1), 1)
+        starts = range(0, max(len(view), 1), images), range(0, view.shape[2], rows)
+        for first, top in itertools.product(*starts):
+            index = slice(first, first + images), slice(None), slice(top, top + rows)
+            part = view[index]
             positions = math.prod(part.shape[2:-rank])
             part = np.moveaxis(part, range(-rank, 0), range(2, 2 + rank))
-            yield (
-                slice(start, start + step),
-                part.reshape(len(image), self.groups, terms, positions),
-            )
+            yield index, part.reshape(len(part), self.groups, terms, positions)
 
     def _correlate(self, image: Array, weight: Array, dot: Dot) -> Array:
         filters = weight.reshape(self.groups, len(weight) // self.groups, -1)
         result = np.empty((len(image), len(weight), *(w.count for w in self.windows)), image.dtype)
-        for rows, patches in self._patches(image):
-            result[:, :, rows] = dot(filters, patches).reshape(result[:, :, rows].shape)
+        for index, patches in self._patches(image):
+            result[index] = dot(filters, patches).reshape(result[index].shape)
         return result
 
     def _spread(self, features: Array, weight: Array, dot: Dot) -> Array:
@@ -66,8 +70,8 @@ class _Convolution:
 
     def _match(self, image: Array, features: Array, dot: Dot) -> Array:
         total = sum(
-            dot(self._grouped(features[:, :, rows]), patches.swapaxes(2, 3)).sum(0)
-            for rows, patches in self._patches(image)
+            _summed_products(self._grouped(features[index]), patches, dot)
+            for index, patches in self._patches(image)
         )
         return np.reshape(total, (features.shape[1], -1, *(w.kernel for w in self.windows)))
 
@@ -87,6 +91,15 @@ class _Convolution:
         terms = features.shape[0] * math.prod(features.shape[2:])
         result = contract(self._match, image, features, terms, None, True)
         return _if_finite(_if_finite(result, features), image)
+
+
+def _summed_products(features: Array, patches: Array, dot: Dot) -> Array:
+    """Over the batch and the positions. Each image's own product is as large as the weight."""
+    if math.prod(features.shape[:3]) * patches.shape[2] > _PATCH_ELEMENTS:
+        features, patches = (
+            np.moveaxis(x, 0, 2).reshape(1, *x.shape[1:3], -1) for x in (features, patches)
+        )
+    return np.asarray(dot(features, patches.swapaxes(2, 3)).sum(0))
 
 
 def _if_finite(result: Bounded, factor: Bounded) -> Bounded:
