@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ _SCRIPT = re.compile(
     rf"(?P<input>{_CHANNELS_LAST})?"
     r"net=torch\.nn\.Conv(?P<rank>\d)d\((?P<arguments>(?:[^()]|\([^()]*\))*+)(?P<whole>\))?"
     rf"(?:net=net(?:\.\w+\(\))*(?P<weight>{_CHANNELS_LAST})?)?"
-    r"(?P<forward>out=net\(data\))?(?P<backward>out\.backward\()?"
+    r"(?P<backward>out=net\(data\)out\.backward\()?"
 )
 """Without its white space."""
 _SETTING = re.compile(r"torch\.backends\.cudnn\.(deterministic|allow_tf32)=(True|False)")
@@ -34,6 +35,8 @@ _DTYPES = {
 }
 _DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "bias": True}
 _ARGUMENTS = ("in_channels", "out_channels", "kernel_size", *_DEFAULTS)
+_LONGEST_ARGUMENTS = 300
+"""In characters. Python's parser runs out of stack on a long enough text."""
 
 
 class Script(NamedTuple):
@@ -60,11 +63,12 @@ def _literal(node: str | ast.expr) -> Any:
 
 def _arguments(text: str) -> dict[str, Any]:
     """Of the layer, by name."""
-    try:
-        call = ast.parse(f"layer({text[:400]})", mode="eval").body
-    except (SyntaxError, ValueError):
-        raise Unrepresentable(f"cannot read the layer's arguments {text[:80]!r}") from None
-    assert isinstance(call, ast.Call)
+    call = None
+    if len(text) <= _LONGEST_ARGUMENTS:
+        with suppress(SyntaxError, ValueError):
+            call = ast.parse(f"layer({text})", mode="eval").body
+    if not isinstance(call, ast.Call):
+        raise Unrepresentable(f"cannot read the layer's arguments {text[:80]!r}")
     insist(len(call.args) <= len(_ARGUMENTS), f"the layer has {len(call.args)} arguments")
     nodes = dict(zip(_ARGUMENTS, call.args, strict=False))
     nodes |= {str(keyword.arg): keyword.value for keyword in call.keywords}
@@ -109,7 +113,7 @@ def _read_script(script: Script) -> Reading:
     if dtype == "float32" and settings.get("allow_tf32") == "True":
         notes.append(problems.permits("TF32"))
     if not found["backward"]:
-        notes.append("the script ends before out.backward, and the case is forward only")
+        notes.append("the script is cut or edited before out.backward, so the case is forward only")
     case = replace(case, deterministic=settings.get("deterministic") == "True")
     strides = {k: problems.dense_strides(shape, bool(found[k])) for k, shape in shapes.items()}
     return problems.lay_out(case, strides).noting(*notes)

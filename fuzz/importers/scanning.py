@@ -116,8 +116,13 @@ def _script(lines: Sequence[Line], position: int) -> tuple[Entry, int] | None:
     return Entry(own[0].number, cudnn_snippet.read, script), last if block else position
 
 
-def _verbose_fields(text: str, below: Iterator[tuple[int, Line]], template: Words) -> Words | None:
-    """A line that lacks fields takes the lines below, if they end it as a verbose line ends."""
+def _verbose_fields(
+    text: str, below: Iterator[tuple[int, Line]], template: Words
+) -> tuple[Words | None, tuple[str, ...]]:
+    """A line that lacks fields takes the lines below, if they end it as a verbose line ends.
+
+    Also gives a note, where no time shows that the descriptor was meant to go on.
+    """
     pieces = (line.text for _, line in islice(below, _MOST_PIECES))
     fields, whole = verbose.fields_of(text, template), True
     while fields is None and (piece := next(pieces, None)):
@@ -125,10 +130,12 @@ def _verbose_fields(text: str, below: Iterator[tuple[int, Line]], template: Word
         text += " " * bool(spaced) + piece
         fields = verbose.fields_of(text, template)
         whole = not fields or verbose.is_untimed(text) or bool(verbose.TIMED.search(text))
-    if fields and verbose.is_untimed(text):  # No time shows where its descriptor ends.
+    if fields and verbose.is_untimed(text):
         rest = takewhile(verbose.MORE_SIZES.fullmatch, (piece.strip() for piece in pieces))
-        return verbose.fields_of(text.rstrip() + "".join(rest), template)
-    return fields if whole else None
+        if more := "".join(rest):
+            note = f"{more[:80]!r} below the line is read as the rest of its descriptor"
+            return verbose.fields_of(text.rstrip() + more, template), (note,)
+    return fields if whole else None, ()
 
 
 def _commands(lines: Sequence[Line], position: int) -> Iterator[tuple[Entry, int]]:
@@ -157,9 +164,9 @@ def entries(text: str) -> Iterator[Entry]:
         if len(parts := verbose.START.split(line.text)) > 1:
             for part in parts[1:]:  # Threads write into each other's lines.
                 template = verbose.template_of(part) or template
-                fields = _verbose_fields(part, _below(lines, position), template)
+                fields, notes = _verbose_fields(part, _below(lines, position), template)
                 if fields != ():
-                    yield Entry(line.number, verbose.read, fields)
+                    yield Entry(line.number, verbose.read, fields, notes)
         elif call := cudnn.API_START.search(line.text):
             block = pasted.glued(_block(lines, position))
             yield Entry(line.number, cudnn.read_api, cudnn.api_fields(call[1], block))

@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from support import ROOT, ulpfuzz
 
 from ulpfuzz import load_case
 from ulpfuzz.importers import problems
 from ulpfuzz.importers.log import read_log
+from ulpfuzz.oracle.expected import arithmetic_for, evaluate
+from ulpfuzz.reference import conv
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 LOGS = ROOT / "tests" / "importers" / "logs"
@@ -176,6 +179,8 @@ def test_a_format_becomes_strides(options, name, strides):
         ("benchdnn --conv --attr-fpmath=bf16 ic4ih6oc8kh3", "permits bf16"),
         ("benchdnn --ip mb2ic4ih3oc8", "[4, 3, 3] features are flat"),
         ("benchdnn --eltwise 2x3", "no --alpha"),
+        (VERBOSE.replace("exec", "exec:start").replace("pw1,0.05", "p\nw1"), "'w1' below the line"),
+        (TESTS.replace("input 2", "input 1\n2"), "'1' and '2' are read as one number"),
         ("benchdnn --deconv ic1iw4oc1ow8kw3sw2pw0", "cuts [1] more off the end of the output"),
         (SCRIPT_OF_ERROR.replace("half", "unsupported"), "is read as bfloat16"),
         (SCRIPT_OF_ERROR[: SCRIPT_OF_ERROR.index("out.b")], "the case is forward only"),
@@ -249,6 +254,19 @@ def test_production_layers_are_within_the_size_limit():
     text = (LOGS / "miopen_real_layer_over_limit.txt").read_text()
     found = read_log(f"{text}benchdnn --matmul 16384x16384:16384x16384", MAX_ELEMENTS)
     assert [case.work for case in found.cases] == [48_922_361_856, 30_828_134_400, 1 << 42]
+
+
+@pytest.mark.parametrize("mode", ["conv", "trans"])
+@pytest.mark.parametrize("elements", [1, 200, 1000, 2000])
+def test_a_large_layers_reference_is_the_same_in_parts(monkeypatch, mode, elements):
+    (case,) = read(f"MIOpenDriver conv -n 5 -c 4 -H 6 -W 7 -k 30 -y 3 -x 2 -p 1 -g 2 -m {mode}")
+    whole = evaluate(case, arithmetic_for(case, frozenset(), False))
+    whole = {name: whole[name] for name in case.outputs}
+    monkeypatch.setattr(conv, "_PATCH_ELEMENTS", elements)
+    parts = evaluate(case, arithmetic_for(case, frozenset(), False))
+    for name, expected in whole.items():
+        np.testing.assert_allclose(parts[name].value, expected.value, atol=1e-12)
+        np.testing.assert_allclose(parts[name].radius, expected.radius)
 
 
 def test_pytorchs_script_gives_the_layer_that_it_runs():
