@@ -207,7 +207,7 @@ class _Growing:
         free = dtype == self._dtype and name not in (*op.optional, *op.non_negative)
         if free and (earlier := self._earlier(shape)):
             return earlier
-        if free and not shape and self._draw.chance(self._reuse):
+        if free and self._inputs and not shape and self._draw.chance(self._reuse):
             return self.constant(self._draw.pick(_SCALARS))
         return self._new(name, dtype, shape)
 
