@@ -1,4 +1,4 @@
-"""The error analysis of floating-point steps. docs/budget.md gives the reason for each rule."""
+"""The error analysis of floating-point steps. docs/internals/budget.md gives the reasons."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -17,6 +17,7 @@ from .traits import (
     OWN_KERNEL,
     STACKED,
     TENSOR_CORES,
+    UNROUNDED,
 )
 from .ulp import spacing
 
@@ -108,6 +109,7 @@ class Rounding(Arithmetic):
         self._tf32 = "tf32" in traits and storage.name == "float32"
         self.refines = not self._own_kernel
         self.follows_pytorch = OTHER_CONVENTIONS not in traits
+        self.may_contradict = UNROUNDED in traits
         self.has_tails = False
         """Whether `KEEPS_TAILS` would narrow a radius."""
         self._fast = FAST_MATH in traits and accurate.name == "float32"

@@ -77,7 +77,7 @@ def _masks_as_infinite(x: Bounded) -> Bounded:
 
 def _as_returned(x: Bounded, dtype: DType, otherwise: Bounded) -> Bounded:
     """Rounded for certain, where all that `x` may be rounds to one number."""
-    if not isinstance(x.arithmetic, Rounding):
+    if not isinstance(x.arithmetic, Rounding) or x.arithmetic.may_contradict:
         return otherwise
     x = x.reshape(*otherwise.shape)
     low, high = dtype.nearest(x.value - x.radius), dtype.nearest(x.value + x.radius)

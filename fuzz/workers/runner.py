@@ -29,7 +29,7 @@ SLOW_COMPILER = 10
 """The `slowness` from which one more config takes seconds."""
 _START_TIMEOUT = 300
 _ENVIRONMENT_TIMEOUT = 30
-_SECONDS_PER_STEP = 5e-6
+_SECONDS_PER_STEP, _MOST_FOR_STEPS = 5e-6, 3600
 """Slow is not hung: a kernel written as Python loops takes about a fifth of this."""
 _GROWTH = 1 << 29
 """A worker is replaced once it holds this many more bytes than it started with."""
@@ -243,7 +243,7 @@ class Runner:
 
     def timeout(self, case: Case) -> float:
         base = self._limits.timeout * self.backend.slowness
-        return base * self._patience + case.work * _SECONDS_PER_STEP
+        return base * self._patience + min(case.work * _SECONDS_PER_STEP, _MOST_FOR_STEPS)
 
     def _receive(self, worker: Worker, timeout: float) -> dict[str, Any]:
         left = self.deadline - self.clock()

@@ -60,9 +60,9 @@ def test_a_run_that_compares_nothing_exits_3(tmp_path):
 
 
 def test_ops_lists_every_op_as_json(tmp_path):
-    assert [op["name"] for op in json.loads(ulpfuzz("ops", "--json", cwd=tmp_path).stdout)] == list(
-        OPS
-    )
+    names = [op["name"] for op in json.loads(ulpfuzz("ops", "--json", cwd=tmp_path).stdout)]
+    assert names[: len(OPS)] == list(OPS) and len(set(names)) == len(names)
+    assert {"linalg.cholesky", "fft.rfft", "ldexp"} <= set(names)
 
 
 def test_a_seed_gives_the_same_cases_on_any_number_of_workers(tmp_path):

@@ -65,7 +65,7 @@ def test_a_stalled_sum_is_not_shrunk_into_a_rounding():
         "imprecise",
     )
     assert edits.extents(small.case)[0] == 512
-    assert small.message.startswith("256 for 512")
+    assert small.message.startswith("got 256, expected 512")
 
 
 def test_an_extreme_value_beside_a_rounding_is_not_its_cause(tmp_path):

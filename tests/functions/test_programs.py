@@ -11,7 +11,7 @@ import pytest
 from frameworks import needs_fault
 from support import drawn, snippet
 
-from ulpfuzz import Case, Tensor, check
+from ulpfuzz import Case, Tensor, check, shrink
 from ulpfuzz.checking import check as outcomes
 from ulpfuzz.generation.functions import Functions
 from ulpfuzz.generation.programs import Programs
@@ -63,10 +63,10 @@ def test_the_floor_of_a_returned_value_may_not_contradict_it():
     needs_fault(floor != np.floor(value), "ONNX Runtime floors the value that it returns")
     nodes = Node("cos", {"input": "input"}), Node("floor", {"input": "step_1"})
 
-    def verdict(**further):
+    def shrunk(**further):
         graph = Graph(("input",), nodes, {"output": "step_2", **further})
         case = Case("cos+floor", {"input": Tensor.of([0.01], "float16")}, graph=graph)
-        return check(case, ["onnxruntime"])[0].verdict
+        return shrink(case, "onnxruntime")
 
-    assert verdict(output_2="step_1").failed
-    assert verdict() in ("pass", "undecided")  # Unseen, a value may stay in float32.
+    assert shrunk(output_2="step_1").cause == "skipped_rounding"
+    assert shrunk() is None  # Unseen, a value may stay in float32.

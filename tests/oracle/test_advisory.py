@@ -97,7 +97,11 @@ def test_a_zero_for_xlogy_of_0_and_nan_fails_only_where_pytorch_is_followed():
 def test_an_advisory_is_no_failure_but_has_a_repro(tmp_path):
     zero = case("copysign", input=[0], other=[-1])
     (result,) = check(zero, [PLANTED])
-    assert (result.verdict, result.failed, result.message) == ("advisory", False, "0 for -0")
+    assert (result.verdict, result.failed, result.message) == (
+        "advisory",
+        False,
+        "got 0, expected -0",
+    )
     small = shrink(zero, PLANTED)
     assert (small.cause, small.severity) == ("sign_of_zero", "low")
     (tmp_path / "repro.py").write_text(small.repro)

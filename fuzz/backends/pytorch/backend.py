@@ -360,6 +360,12 @@ class OneDnn(Library):
         no_kernel = DTYPES[case.dtype].narrow and "could not create a" in error
         return no_kernel or super().refuses(error, case, program)
 
+    def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
+        # PyTorch's own kernel would run in its place, which takes minutes on a large layer.
+        lacking = case.spec.family == "conv" and case.dtype in description.lacks
+        unless(not lacking, f"on this CPU, oneDNN has no {case.dtype} convolution")
+        return super().programs(case, route, description)
+
     def call(self, case: Case, route: str) -> str:
         if route == "to_mkldnn":
             unless(not case.call_forms, "oneDNN tensors take only the plain call")

@@ -20,6 +20,7 @@ _SMALL, _LARGE = 1 << 18, 1 << 23
 _TABLE = (
     Experiment("ignored_strides", substitutions.ignored_strides, HIGH),
     Experiment("unwritten_output", memory.unwritten_output, HIGH),
+    Experiment("skipped_rounding", formats.skipped_rounding, MEDIUM, precision=True),
     Experiment("sequential_sum", sums.sequential_sum, LOW, precision=True),
     Experiment("flushed_subnormals", formats.flushed_subnormals, LOW, precision=True),
     Experiment("clamped_infinity", specials.clamped_infinity, MEDIUM),

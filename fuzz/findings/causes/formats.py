@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ulpfuzz.arithmetic.traits import ANY_FORM
+from ulpfuzz.arithmetic.traits import ANY_FORM, UNROUNDED
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
@@ -61,6 +61,21 @@ def _follows_the_precision(trial: Trial) -> bool:
     runs = trial.run(coarse), trial.run(coarse and edits.with_dtype(coarse, "float16"))
     errors = [np.nanmean(np.abs(t.errors.actual - t.errors.exact)) for t in runs if t]
     return len(errors) == 2 and bool(3 * errors[1] < errors[0] < 24 * errors[1])
+
+
+def skipped_rounding(trial: Trial) -> Iterator[Hypothesis]:
+    """A graph returns a 16-bit value, and takes its floor from a wider one. float32 is right."""
+
+    def confirm() -> str | None:
+        if not trial.right_in("float32"):
+            return None
+        return (
+            "The outputs contradict each other: a value is returned in 16 bits, but a later step"
+            " gives the result for that value before it was rounded."
+        )
+
+    if trial.case.graph and trial.dtype.narrow and trial.within(UNROUNDED):
+        yield Hypothesis(confirm)
 
 
 def narrow_intermediates(trial: Trial) -> Iterator[Hypothesis]:
