@@ -67,6 +67,8 @@ class Arithmetic:
     """Whether a value is taken from a well-conditioned formula, where the textbook one cancels."""
     reach = 1
     """In radii: how far from a kink or a threshold a value may still fall on its other side."""
+    largest = math.inf
+    """Of the dtype in which a correct kernel computes."""
     follows_pytorch = True
     """Whether a number is due where PyTorch documents one, although the formula gives NaN."""
 

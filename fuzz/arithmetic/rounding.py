@@ -105,6 +105,7 @@ class Rounding(Arithmetic):
         )
         self._tiny = max(working.smallest_subnormal, flushed)
         self._accurate, self._accurate_tiny = accurate, max(accurate.smallest_subnormal, flushed)
+        self.largest = accurate.largest
         self.transforms = "fast_conv" in traits
         self._tf32 = "tf32" in traits and storage.name == "float32"
         self.refines = not self._own_kernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic.bounded import Bounded, Choice
+from ulpfuzz.arithmetic.dual import primal
 from ulpfuzz.arithmetic.steps import (
     cancelling,
     choose,
@@ -17,6 +18,7 @@ from ulpfuzz.arithmetic.steps import (
     stored,
     sum_to,
     undefined_unless_finite,
+    undefined_where,
     where,
     zero,
 )
@@ -218,12 +220,22 @@ def tanhshrink_backward(grad: Bounded, input: Bounded) -> Bounded:
     return cancelling(usual, lambda grad, x: grad * np.tanh(x) ** 2, grad, input)
 
 
+def _as_asked(x: Bounded, threshold: float, result: Bounded) -> Bounded:
+    """A caller who raises the threshold so far has asked for exp(x), even where that overflows."""
+    x = primal(x) if x.arithmetic.over else x
+    if threshold < (limit := math.log(x.arithmetic.largest) - 1):
+        return result
+    return undefined_where(np.asarray((limit < x.value) & (x.value <= threshold)), result)
+
+
 def softplus(input: Bounded, beta: float, threshold: float) -> Bounded:
-    return choose(input * beta, threshold, soft_positive_part(input * beta) / beta, input)
+    x = input * beta
+    return _as_asked(x, threshold, choose(x, threshold, soft_positive_part(x) / beta, input))
 
 
 def softplus_backward(grad: Bounded, input: Bounded, beta: float, threshold: float) -> Bounded:
-    return choose(input * beta, threshold, grad * soft_slope(input * beta), grad, kink=True)
+    x = input * beta
+    return _as_asked(x, threshold, choose(x, threshold, grad * soft_slope(x), grad, kink=True))
 
 
 def mish(input: Bounded) -> Bounded:

@@ -158,3 +158,10 @@ def test_shape_and_dtype_are_checked():
         judge.compare("output", ones, "float64", frozenset()).problem
         == "dtype float64, expected float32"
     )
+
+
+@pytest.mark.parametrize(("threshold", "fails"), [(200.0, False), (20.0, True)])
+def test_softplus_may_overflow_only_under_a_raised_threshold(threshold, fails):
+    judge = Judge(case("softplus", params={"threshold": threshold}, input=[100, 1]))
+    result = np.float32([np.inf, np.log1p(np.e)])
+    assert judge.compare("output", result, "float32", frozenset()).verdict.failed == fails
