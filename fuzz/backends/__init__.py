@@ -87,8 +87,8 @@ def _named(name: str) -> Backend:
         return BUILT_IN.get(row.name) or build(row)
     if name.lower() in (known := plugins()):
         return known[name.lower()]
-    others = f"{', '.join(SHORT_FORMS)}, a [backend.NAME] of the settings, or a kernel file"
-    raise UsageError(f"{unknown('backend', name, BUILT_IN | known)}; or {others} path/to/file.py")
+    others = f"{', '.join(SHORT_FORMS)}, a [backend.NAME] of the settings, or path/to/file.py"
+    raise UsageError(f"{unknown('backend', name, BUILT_IN | known)} Others are {others}.")
 
 
 def resolve(choices: Sequence[Choice]) -> list[Backend]:

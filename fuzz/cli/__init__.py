@@ -1,5 +1,6 @@
 """The command line: argument parsing, and nothing else."""
 
+import sys
 import time
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -342,4 +343,5 @@ def doctor(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="ulpfuzz")

@@ -17,7 +17,6 @@ from .locking import exclusive
 from .reports import MARKS
 
 DEFAULT_PARENT = Path("ulpfuzz-out")
-_NOT_CASES = {*MARKS, "support.json"}
 
 
 def shipped() -> Path:
@@ -46,7 +45,8 @@ def case_files(names: Sequence[str]) -> Iterator[str]:
             continue
         for file in sorted(path.rglob("*")):
             hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-            if file.suffix.lower() == ".json" and file.name not in _NOT_CASES and not hidden:
+            ours = file.name in MARKS or file.parent == shipped()  # Reports, and tables of ops.
+            if file.suffix.lower() == ".json" and not (ours or hidden):
                 yield str(file)
 
 

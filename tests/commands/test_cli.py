@@ -1,9 +1,11 @@
 """The commands, as scripts see them."""
 
 import json
+import os
+import subprocess
 
 import pytest
-from support import case, kernel_file, ulpfuzz
+from support import case, command, kernel_file, ulpfuzz
 
 from ulpfuzz import BackendMissing, check, load_case, save_case
 from ulpfuzz.strategies.ops import OPS
@@ -140,3 +142,11 @@ def test_text_from_a_kernel_stays_text(tmp_path):
     assert (done.status, done.findings[0]["reproduced"]) == (1, True)
     assert "[/bold]" in done.stdout
     assert "\x1b" not in done.stdout
+
+
+def test_a_terminal_that_takes_only_ascii_gets_the_report(tmp_path):
+    line = command("explain", "stable_values", "--backends", "naive")
+    done = subprocess.run(
+        line, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}
+    )
+    assert (done.returncode, rb"\xb1" in done.stdout) == (0, True)

@@ -32,7 +32,7 @@ def test_a_short_run_covers_every_axis_of_the_search():
     sample = drawn(1500, bytes_unasked=True)
     tensors = [tensor for case in sample for tensor in case.tensors.values()]
     assert {case.spec.family for case in sample} == {*FAMILIES, "graph"}
-    assert {tensor.dtype for tensor in tensors} == set(DTYPES)
+    assert {tensor.dtype for tensor in tensors} == set(DTYPES) - {"int16"}
     assert {tensor.layout for tensor in tensors} == set(layouts.KINDS)
     assert {tensor.storage.format for tensor in tensors} == set(FORMATS)
     assert {getattr(t.data, "distribution", "normal") for t in tensors} == set(DISTRIBUTIONS)

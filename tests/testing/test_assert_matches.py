@@ -164,7 +164,7 @@ def refusing(x):
         (doubled, doubled, torch.full([4], torch.nan), "nothing could be judged"),
         (doubled, doubled, randn(0), "every output is empty"),
         (doubled, doubled, [1.0], "no tensor among the arguments"),
-        (doubled, doubled, torch.ones(2, dtype=torch.int16), "x: unknown dtype 'int16'"),
+        (doubled, doubled, torch.ones(2, dtype=torch.uint16), "x: unknown dtype 'uint16'"),
     ],
 )
 def test_what_cannot_be_judged_never_passes(kernel, reference, x, message):
