@@ -31,7 +31,7 @@ SHARES = {
     "aimed": Share(cases=6, seconds=0.05, first_round=0.27, later=0.27, start=1, endless=True),
     "kernels": Share(cases=1, seconds=0.03, first_round=0.4, later=0.4),
     "functions": Share(cases=4, seconds=0.15, first_round=0.25, later=0.2, start=20),
-    "programs": Share(cases=1, seconds=1, first_round=0.4, later=0.4, start=2),
+    "programs": Share(cases=1, seconds=1, first_round=0.9, later=0.9, start=2),
     "long": Share(cases=3, seconds=0.5, first_round=0.3, later=0.04, start=5),
     "production": Share(cases=1, seconds=0.05, first_round=0.04, later=0.03, start=0.1),
     "values": Share(cases=39, seconds=0.25, first_round=0.35, later=0.05, start=2),

@@ -3,6 +3,11 @@
 Those are the products that give the matrix back, and the properties that define each factor.
 """
 
+import numpy as np
+
+from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import portable
+
 _PLAIN = ("return {call}",)
 _ALONE = ("{input} = {input}.clone()", *_PLAIN)
 """For a function that takes its input's memory as it lies, with any guards and shared places."""
@@ -54,3 +59,9 @@ _LINES = {
 def lines_for(op: str, call: str, input: str) -> tuple[str, ...]:
     lines = _LINES.get(op, _ALONE if op.startswith(("as_strided", "resize", "stft")) else _PLAIN)
     return tuple(line.format(call=call, input=input) for line in lines)
+
+
+def has_no_slope(case: Case) -> bool:
+    """Factors have none at equal pivots or singular values, which repeated entries bring."""
+    values = [portable(own.array) for own in case.operands.values()] if case.op in _LINES else []
+    return any(2 * np.unique(own).size < own.size for own in values)

@@ -14,7 +14,7 @@ from ulpfuzz.strategies.snippet import OUT, TRANSFORM, Snippet
 from ulpfuzz.workers.pytorch import PyTorchWorkers
 
 from .batch import Batch
-from .factorisations import lines_for
+from .factorisations import has_no_slope, lines_for
 from .samples import Variation
 from .stream import Cell, Stream
 
@@ -82,5 +82,6 @@ class Functions:
                 self.refusal = error.problem
                 continue
             backward = rng.random() < 0.5 and not (case.params[OUT] or case.params[TRANSFORM])
+            backward = backward and not has_no_slope(case)
             return with_gradients(case) if backward else case
         return None

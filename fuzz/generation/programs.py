@@ -65,7 +65,7 @@ _BINARY = (
     *("({0} + {1})", "({0} - {1})", "({0} * {1})", "({0} + {1})", "({0} @ {1})"),
     *("torch.maximum({0}, {1})", "torch.where({0} > {1}, {0}, {1} * 2)"),
 )
-_PLACES = ("0:", "0:, :", ":", "1:", ":-1", ":, 1:", ":, 0:", "::2", "0", ":, -1")
+_PLACES = ("0:", "0:, :", ":", ":, 0:", "1:", ":-1", ":, 1:", "::2", "0")
 _WRITES = (
     *("{0}[{place}] = {1}[{place}]",) * 4,
     *(f"{{0}}[{_ROWS}] = {{1}}", f"{{0}}[{_ROWS}] = {{1}}", f"{{0}}[{_ROWS}.flip(0)] = {{1}}"),
@@ -88,6 +88,8 @@ class _Program:
         self._rng, self._variable, self._inputs = rng, variable, inputs
         self._bits = _BITS[DTYPES[dtype].numpy.itemsize]
         self._values = [_Value(name, name) for name in inputs]
+        self._touched: list[str] = []
+        """The inputs that the last write has read or written."""
         self.lines: list[str] = []
         self.params: dict[str, Any] = {}
 
@@ -130,8 +132,18 @@ class _Program:
         return name
 
     def write(self) -> None:
-        rng, target = self._rng, self._rng.choice(self._inputs)
-        source = self.value(rng.choice((0, 0, 1, 1, 1, 2)), target)
+        """A compiler can only misplace a write that depends on another, so most of them do."""
+        rng = self._rng
+        target = rng.choice(self._touched if self._touched and rng.random() < 0.8 else self._inputs)
+        other = rng.choice([name for name in self._inputs if name != target] or [target])
+        sort = rng.choice(("copy", "move", "any"))
+        if sort == "copy":
+            source = _Value(other, other)
+        elif sort == "move":
+            source = _Value(self._written(_MOVES, rng.choice((target, target, other))))
+        else:
+            source = self.value(rng.choice((0, 1, 1, 2)), target)
+        self._touched = [target, source.memory or target]
         # What a write reads from its own target while it runs is undefined.
         text = f"{source.text}.clone()" if source.memory == target else source.text
         template = rng.choice(_WRITES)

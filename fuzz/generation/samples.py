@@ -20,8 +20,8 @@ from ulpfuzz.strategies.values import PLACES, SPECIALS, Recipe
 
 _SIZES = (2, 3, 4, 7, 8, 9, 16, 17, 31, 33, 64, 65, 129)
 _MOST_ELEMENTS = 1 << 13
-_ORDERED = ("sorted_sequence", "boundaries", "bins")
-"""The arguments whose values must rise, which no kernel checks."""
+_KEPT = ("sorted_sequence", "boundaries", "bins", "n")
+"""The tensors whose values must rise, unchecked, or that count the steps of a recurrence."""
 _PRECONDITION = re.compile(r"as_strided|resize|max_unpool|fractional_max_pool|_unsafe|_segment")
 """The functions that read a tensor's memory as it lies, or trust its values to index some."""
 _UNCHECKED = re.compile(r"\._\w+\(|mode$| reduction$")
@@ -79,7 +79,7 @@ class Variation:
         self.free = [
             name
             for name, tensor in self.inputs.items()
-            if not (sample.rigid or self._fixed or name in _ORDERED)
+            if not (sample.rigid or self._fixed or name in _KEPT)
             and (DTYPES[tensor.dtype].floating or (name in whole and tensor.dtype != "bool"))
         ]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.network import Call, Computed
 from ulpfuzz.checking import Failure, Outcome, check, gravest_of
 from ulpfuzz.oracle.judge import Judge
@@ -84,7 +85,7 @@ class Account:
             {"layer": row["layer"], "op": row["op"], "backend": name, **result}
             for row in self.layers
             for name, result in row["results"].items()
-            if result["verdict"].failed and name != "naive"
+            if result["verdict"].failed and (name not in BUILT_IN or BUILT_IN[name].accountable)
         ]
         return {
             "name": network,

@@ -22,14 +22,16 @@ from ..own.running import Pass
 from ..own.subject import REFERENCE, Subject
 from ..own.tensors import as_torch
 from ..own.traced import stand_in, trace
-from ..pytorch.snippets import plain_source
+from ..pytorch.snippets import plain_source, statements
 from ..sampling.runs import run_of
 from .slopes import corrections
 
 _MOST_OUTPUTS, _MOST_ELEMENTS = 16, 1 << 20
 _UNSET = re.compile(r"empty|resize_")
 """The functions that leave memory as they find it."""
-_NO_SLOPE = re.compile(r"padding_idx|scale_grad_by_freq|max_norm|nextafter")
+_NO_SLOPE = re.compile(
+    r"padding_idx|by_freq=True|max_norm|nextafter|rcond=|[ar]tol=|hermitian=True"
+)
 """The calls that ask for a gradient which is not the function's slope."""
 
 
@@ -147,6 +149,7 @@ def runs_of(case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[
 
     runs = [run_of(function, case, traits, number) for number in numbers]
     free = [name for name in case.differentiable if name not in interface.structured]
-    free = [] if any(map(_NO_SLOPE.search, case.snippet.lines)) else free
+    if any(_NO_SLOPE.search(ast.unparse(own)) for own in statements(case.snippet, case.params)):
+        free = []
     shifts = corrections(subject.reference, {k: tensors[k] for k in inputs}, seeds, free)
     return [{name: own + shifts.get(name, 0) for name, own in run.items()} for run in runs]

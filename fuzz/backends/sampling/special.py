@@ -9,6 +9,9 @@ import torch
 
 from ..own.aten import Call
 
+_ONLY_POLES = -(2.0**23)
+"""Below this, every float32 is a whole number."""
+
 
 @cache
 def _rows() -> Mapping[str, Callable[..., Any]]:
@@ -40,4 +43,5 @@ def independent(wide: Call, result: Any) -> Any:
     values = np.asarray(_rows()[name](*operands), np.float64)
     given_nan = np.isnan(np.broadcast_arrays(*operands)).any(0)
     usable = np.isfinite(values) | (given_nan & np.isnan(values))
+    usable &= ~np.less(np.broadcast_arrays(*operands), _ONLY_POLES).any(0)
     return torch.from_numpy(np.where(usable, values, result.numpy(force=True)))
