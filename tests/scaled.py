@@ -40,9 +40,11 @@ class Scaled(Runner):
 def verdict(aten, name, seed=0):
     """ "found", "missed", or why the scale is no fault. Only a case that passes unscaled counts."""
     dtype = next((own for own in ("float32", "complex64") if own in functions()[name].dtypes), "")
+    if not dtype:
+        return "no floats but zeros"
     source = Functions(Stream(seed, None, None, empty=True), {name: [dtype]}, lambda: aten.pytorch)
     scaled, rng, random = Scaled(aten), Random(seed), False
-    for sample in (own for _ in range(_TURNS * bool(dtype)) for own in source.samples(name, rng)):
+    for sample in (own for _ in range(_TURNS) for own in source.samples(name, rng)):
         if (case := source.case(name, sample, rng)) is None:
             continue
         random |= case.snippet.random
