@@ -67,7 +67,7 @@ def skipped_rounding(trial: Trial) -> Iterator[Hypothesis]:
     """A graph returns a 16-bit value, and takes its floor from a wider one. float32 is right."""
 
     def confirm() -> str | None:
-        if not trial.right_in("float32"):
+        if DTYPES[trial.case.dtype].narrow and not trial.right_in("float32"):
             return None
         return (
             "The outputs contradict each other: a value is returned in 16 bits, but a later step"
