@@ -112,6 +112,11 @@ class Wording:
     functions: str = ""
     """A pattern for the framework's own name of an op in a script."""
 
+    @property
+    def foreign(self) -> bool:
+        """Whether its ops and parameters have other names than a case's, which are PyTorch's."""
+        return self.framework not in ("", "PyTorch")
+
 
 class Contrast(NamedTuple):
     """A variant that lacks one thing, such as an optimiser."""

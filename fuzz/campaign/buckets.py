@@ -53,6 +53,11 @@ class Waiting:
         """Whether it would be reported so, were it never examined."""
         return severity(self.exemplar) == HIGH
 
+    @property
+    def grave(self) -> bool:
+        """Whether it may be a `high` fault that nothing predicts."""
+        return self.like is None and (self.signature.grave or self.high)
+
 
 class Buckets:
     def __init__(self, results: Results) -> None:
@@ -130,8 +135,11 @@ class Buckets:
             exemplar, tries = own.exemplar, self._tries[own.signature[:3]]
             slow = self._results.backends[exemplar.backend].compiles
             cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
-            grave = own.like is None and (own.signature.grave or own.high)
-            return own.routine, bool(exemplar.base), cost * (1 + tries) / (_GRAVE if grave else 1)
+            return (
+                own.routine,
+                bool(exemplar.base),
+                cost * (1 + tries) / (_GRAVE if own.grave else 1),
+            )
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
         return sorted(free, key=urgency)

@@ -26,9 +26,11 @@ from .results import Results
 from .schedule import Schedule
 from .store import Store
 
-_SHARE, _ROUTINE_SHARE, _MOST_SHARE = 0.23, 0.15, 0.27
-"""Of the searchers' time, for examining and rechecking: as a run goes, for what is probably nothing
-new, and with the drain at its end."""
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.27, 0.14, 0.12
+"""Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
+for anything else that may be new, and for what is probably nothing new."""
+_DRAIN_SHARE = 0.24
+"""At the end, the last two get what the first has left."""
 _HEAD_START = 0.25
 """Of the run. Most faults come early, so the share may be spent that far ahead."""
 _SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
@@ -197,16 +199,16 @@ class Manager:
         closing = elapsed > length - min(_RESERVED_SHARE * length, _MOST_RESERVED)
         explored = seat.crew.schedule.finished and not crew.tasks
         if explored or length == math.inf:
-            urgent = routine = True
+            grave = mild = routine = True
         else:
-            urgent, routine = self._within_share(elapsed, length)
+            grave, mild, routine = self._within_share(elapsed, length)
         draining = explored or length == math.inf or elapsed > _DRAIN_AFTER * length
         time_for_related = self._aside.get("related", 0) <= _RELATED_SHARE * sum(
             self.spent.values()
         )
         if draining and (tasks := _first_for(crew, self._elsewhere)):
             return self._explore(tasks)
-        if job := self._look(name, seat, urgent, routine):
+        if job := self._look(name, seat, grave, mild, routine):
             return job
         if closing:
             return None
@@ -219,18 +221,18 @@ class Manager:
         tasks = tasks or [*seat.crew.schedule.turns(_JOB_SECONDS)]
         return self._explore(tasks) if tasks else None
 
-    def _within_share(self, elapsed: float, length: float) -> tuple[bool, bool]:
-        """Whether there is time to look at what may be new, and at what is routine."""
+    def _within_share(self, elapsed: float, length: float) -> tuple[bool, bool, bool]:
+        """Whether there is time to look at what may be grave, mild, and routine."""
         seats = len(self._seats)
         spent = (self.spent["examining"] + self.spent["rechecking"]) / seats
-        allowed = _SHARE * min(elapsed + _HEAD_START * length, length)
+        ahead = min(elapsed + _HEAD_START * length, length)
+        least = min(_SHORT_SECONDS / seats, _SHORT_SHARE * length)
+        mild, routine = _MILD_SHARE * ahead, _ROUTINE_SHARE * elapsed
         if elapsed > _DRAIN_AFTER * length:
-            allowed = _MOST_SHARE * length
-        allowed = max(allowed, min(_SHORT_SECONDS / seats, _SHORT_SHARE * length))
-        spare = _SHARE if elapsed > _DRAIN_AFTER * length else _ROUTINE_SHARE
-        return spent < allowed, spent <= spare * elapsed
+            mild = routine = _DRAIN_SHARE * length
+        return spent < max(_GRAVE_SHARE * ahead, least), spent < max(mild, least), spent <= routine
 
-    def _look(self, name: str, seat: _Seat, urgent: bool, routine: bool) -> Job | None:
+    def _look(self, name: str, seat: _Seat, grave: bool, mild: bool, routine: bool) -> Job | None:
         """Examine or recheck. Where both are routine, they get the same time."""
         present = {backend.lower() for backend in seat.crew.backends}
         self._rechecks = [entry for entry in self._rechecks if self._night.wants(entry)]
@@ -238,7 +240,9 @@ class Manager:
         if entries and self.plan.deadline is None:
             return self._recheck(entries[0])
         running = [s.job.entry for s in self._seats.values() if isinstance(s.job, Recheck)]
-        for waiting in self._buckets.in_order(name) if urgent else ():
+        for waiting in self._buckets.in_order(name) if grave else ():
+            if not (mild or waiting.grave):
+                continue
             behind = entries and self.spent["rechecking"] <= self.spent["examining"]
             if waiting.routine and (behind or not routine):
                 break
@@ -250,7 +254,7 @@ class Manager:
                 prior = self.results.prior(exemplar.backend, exemplar.case.op)
                 return Examine(exemplar, prior)
         # Rechecks get a third of the share, however much there is to examine.
-        starved = urgent and self.spent["rechecking"] <= self.spent["examining"] / 2
+        starved = mild and self.spent["rechecking"] <= self.spent["examining"] / 2
         return self._recheck(entries[0]) if entries and (routine or starved) else None
 
     def _recheck(self, entry: Entry) -> Recheck:

@@ -101,7 +101,8 @@ def _run(runner: Runner, failure: Failure, text: str, labels: tuple[str, ...]) -
     elif script.is_right(failure, printed, ACTUAL) is not False:
         return None
     right = all(script.is_right(failure, printed, label) for label in labels)
-    return Script(text, printed, labels) if right else None
+    varies = script.prints_another(failure, printed)
+    return Script(text, printed, labels, varies=varies) if right else None
 
 
 def _on_few_numbers(runner: Runner, failure: Failure) -> Failure | None:

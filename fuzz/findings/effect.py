@@ -66,10 +66,12 @@ def _alike(runner: Runner, failure: Failure, cause: Cause | None, case: Case) ->
     found = Failure(check(runner, Judge(replace(normal, route=route)))[0], failure.output)
     if found.comparison.judged != failure.comparison.judged:
         return None
-    if cause:
-        return found if fits(runner, found, cause) else None
-    few = found.comparison.failures < _MANY * math.prod(case.outputs[failure.output].shape)
-    return None if found.comparison.worst and few else found
+    before, now = failure.comparison.worst, found.comparison.worst
+    if before and now:
+        few = found.comparison.failures < _MANY * math.prod(case.outputs[failure.output].shape)
+        if few or (math.isfinite(now.error) and not math.isfinite(before.error)):
+            return None
+    return found if cause is None or fits(runner, found, cause) else None
 
 
 def at_larger_size(runner: Runner, failure: Failure, cause: Cause | None) -> Effect | None:
@@ -77,14 +79,18 @@ def at_larger_size(runner: Runner, failure: Failure, cause: Cause | None) -> Eff
     case, output = failure.case, failure.output
     if case.work > _MOST_WORK or case.repeats > 1 or case.after or failure.kind == Verdict.HANG:
         return None
-    if not failure.kind.failed or failure.comparison.ensemble or not DTYPES[case.dtype].floating:
+    if not failure.kind.failed or failure.comparison.ensemble:
+        return None
+    if not all(DTYPES[own.dtype].floating for own in case.operands.values() if own.magnitude > 127):
+        return None  # Integers would keep their large values.
+    if not DTYPES[case.dtype].floating:
         return None
 
     def alike(own: Case) -> Failure | None:
         return _alike(runner, failure, cause, own)
 
     found = alike(_grown(case, bool))
-    if found is None and alike(case):
+    if found is None and not runner.backend.compiles and alike(case):
         found = alike(_grown(case, alike))
     if found is None or found.case.size < max(_WORTH_SAYING, 2 * case.size):
         return None

@@ -21,10 +21,22 @@ def listed(numbers: object, module: str = "np") -> str:
     return re.sub(r"\b(nan|inf)\b", rf"{module}.\1", repr(numbers))
 
 
+def _counts(array: Array) -> bool:
+    whole = array.dtype.kind == "i" and array.size > _NESTED
+    return whole and np.array_equal(array.ravel(), np.arange(array.size))
+
+
+def numbers_in(array: Array) -> int:
+    """How many its literal lists."""
+    return 0 if _counts(array) else cycle_of(array).size
+
+
 def literal(array: Array) -> str:
     dtype, shape, cycle = repr(array.dtype.name), list(array.shape), cycle_of(array)
     if not array.size:
         return f"np.zeros({shape}, {dtype})"
+    if _counts(array):
+        return f"np.arange({array.size}, dtype={dtype}).reshape({shape})"
     numbers = short_numbers(cycle)
     if cycle.size == array.size > _NESTED and array.ndim > 2:
         return f"np.array({listed(numbers)}, {dtype}).reshape({shape})"

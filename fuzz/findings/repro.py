@@ -17,7 +17,7 @@ from ulpfuzz.oracle.verdict import Comparison, Ensemble, Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 
-from .literals import cycle_of, listed, literal
+from .literals import listed, literal, numbers_in
 
 _MOST_LINES = 39
 _LISTED = 2048
@@ -28,7 +28,7 @@ Files = dict[str, str | bytes]
 
 def _literal(name: str, array: Array, files: Files) -> str:
     dtype, shape, flat = f'"{array.dtype.name}"', list(array.shape), array.ravel()
-    if cycle_of(array).size <= _LISTED:
+    if numbers_in(array) <= _LISTED:
         return literal(array)
     if array.nbytes <= _EMBEDDED_BYTES:
         packed = base64.b64encode(zlib.compress(flat.tobytes())).decode()

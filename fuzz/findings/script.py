@@ -15,7 +15,7 @@ from ulpfuzz.checking import Failure
 from ulpfuzz.oracle.verdict import Element, Verdict
 
 from . import inlining
-from .literals import cycle_of, literal
+from .literals import literal, numbers_in
 
 ACTUAL = "actual"
 MOST_NUMBERS = 128
@@ -42,6 +42,8 @@ class Script:
     """The labels of the calls in it that give the right result."""
     cycled: bool = False
     """Whether it repeats a few values in place of the case's own."""
+    varies: bool = False
+    """Whether it printed another wrong value than the worker gave."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Control:
 
 
 def is_short(program: Program) -> bool:
-    return all(cycle_of(array).size <= MOST_NUMBERS for array in program.arguments.values())
+    return all(numbers_in(array) <= MOST_NUMBERS for array in program.arguments.values())
 
 
 def can_show(failure: Failure) -> bool:
@@ -123,6 +125,15 @@ def is_right(failure: Failure, printed: str, label: str) -> bool | None:
         for found, e in zip(numbers, shown, strict=True)
         if e.budget < math.inf
     )
+
+
+def prints_another(failure: Failure, printed: str) -> bool:
+    """Whether the failing call's line lacks the worker's wrong value."""
+    line, worst = re.search(rf"^{ACTUAL}: (.*)$", printed, re.MULTILINE), failure.comparison.worst
+    if line is None or worst is None:
+        return False
+    numbers = [float(word) for word in _NUMBER.findall(line[1])]
+    return not np.isclose(numbers, float(worst.actual), 1e-6, 0, equal_nan=True).any()
 
 
 def _flat(backend: Backend, program: Program, output: str) -> inlining.Code:

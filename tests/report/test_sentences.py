@@ -36,6 +36,10 @@ def leaky_relu(input, negative_slope):  # Ignores its parameter.
 def sum(input, dim, keepdim):  # Drops the terms past the 64th.
     return np.asarray(input.ravel()[:64].sum(dtype=np.float64), input.dtype)
 
+def ceil(input):  # Wrong by another amount in each process.
+    import os
+    return np.ceil(input) + input.dtype.type(2 + os.getpid() % 9973)
+
 def sign(input):  # Wrong only on thousands of distinct values.
     return np.sign(input) + (np.unique(input).size > 3000)
 """
@@ -47,6 +51,7 @@ CASES = [
     case("floor", input=cycle((2,), [1, 2], strides=(2,))),
     case("leaky_relu", params={"negative_slope": 0.5}, input=[-1]),
     case("sum", input=cycle((65,), [1])),
+    case("ceil", input=[1]),
     case("sign", input=np.random.default_rng(0).normal(size=4096)),
 ]
 
@@ -78,6 +83,7 @@ def drafts(tmp_path_factory):
         (r"does not show.* with every axis cut to 2", "sum", "relu"),
         (r"\*\*Cause.\*\* `negative_slope` is ignored", "leaky_relu", "relu"),
         (r"the result is right in torch \d", "relu", "floor"),
+        (r"The wrong value differs between processes", "ceil", "relu"),
         (r"The attached `repro.py` shows it", "sign", "relu"),
     ],
 )
@@ -97,6 +103,15 @@ def test_an_operator_without_a_function_body_stays_with_the_runtime(tmp_path):
     needs_fault(onnx_runtime(graph, x=[1, np.nan]) == 1, "ReduceMax passes a NaN on")
     text = drafts_of(tmp_path, [case("amax", input=[1, np.nan])], "onnxruntime")["amax"]
     assert "draft for microsoft/onnxruntime" in text and "function body" not in text
+
+
+def test_a_framework_is_not_said_to_ignore_a_parameter_that_it_lacks(tmp_path):
+    graph = """(float[1,1,2] x, float[3] s) => (float[1,1,2] y) { y = Resize
+        <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, "", s) }"""
+    copied = onnx_runtime(graph, x=[[[1, 0]]], s=[1, 1, 1.2])[0, 0, 1] == 0
+    needs_fault(copied, "Resize heeds a scale on an axis whose size stays")
+    problem = case("interpolate", params={"scale_factor": [1.2]}, input=[[[1, 0]]])
+    assert "recompute" not in drafts_of(tmp_path, [problem], "onnxruntime")["interpolate"]
 
 
 def test_a_draft_of_damaged_memory_has_a_script_that_shows_the_damage(tmp_path):

@@ -115,7 +115,8 @@ def ignored_parameter(trial: Trial) -> Iterator[Hypothesis]:
 
 def _each_ignored(trial: Trial) -> Iterator[Hypothesis]:
     case = trial.case
-    for name in case.params:
+    # Another framework is not told of a parameter at its default, and may not even have it.
+    for name in case.changed_params if trial.runner.backend.wording.foreign else case.params:
         for value in dict.fromkeys(_other_values(case, name)):
             evidence = f"`{name}` is ignored: it equals the result for `{name}={value!r}`."
             substitute = partial(edits.with_param, name=name, value=value)

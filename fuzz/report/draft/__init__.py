@@ -24,7 +24,7 @@ from .trackers import (
 )
 
 NAMES = ("issue.md", "issue-onednn.md")
-_MOST_LINES = 59
+_MOST_LINES = 79
 """Apart from the fields on the environment."""
 _MOST_CHARACTERS = 4000
 """Of a script. Nobody reads a longer one."""

@@ -84,6 +84,8 @@ def _conditions(finding: Finding) -> list[str]:
         implied = trigger.name == "gradients" and finding.output.startswith("grad_")
         if trigger.name == "size":
             named.append(trigger.detail)
+        elif trigger.name == "values" and finding.effect:
+            continue  # Ordinary values show it too.
         elif trigger.name == "values":
             named += [f"{trigger.detail} values"] * (trigger.detail in ("large", "tiny"))
             named += ["a large mean and a small spread"] * ("mean" in trigger.detail)
@@ -154,14 +156,17 @@ def _own_names(finding: Finding) -> list[str]:
     functions &= (
         set(re.findall(r"(?:output = |return )([\w.]+)\(", text)) if len(functions) == 1 else set()
     )
-    return list(functions) if len(functions) == 1 and not finding.composed else []
+    alone = len(functions) == 1 and not (finding.composed or finding.case.spec.graph)
+    return list(functions) if alone else []
 
 
 def title(finding: Finding) -> str:
     case, place = finding.case, finding.wording.place
     place = f"in {escaped(finding.backend)}" if place is None else place
     conditions = _listed(_conditions(finding))
-    op = " then ".join(f"`{step}`" for step in _own_names(finding) or case.op.split("+"))
+    steps = [case.op] if "+" not in case.op else [k.partition(".")[0] for k in case.op.split("+")]
+    op = " then ".join(f"`{step}`" for step in _own_names(finding) or steps)
+    op = "a program" if case.snippet and "+" in case.op else op
     parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 80)]
     return " ".join(filter(None, parts))
 
@@ -170,8 +175,12 @@ def summary(finding: Finding) -> str:
     case, worst = finding.case, finding.comparison.worst
     tensors = "; ".join(f"`{name}` {words.tensor(t)}" for name, t in case.tensors.items())
     call = f"`{words.call(case)}`"
-    if names := _own_names(finding):
+    if case.spec.graph and not (case.traced or "+" not in case.op):
+        call = "The graph in the script"
+    elif names := _own_names(finding):
         call = f"{' then '.join(f'`{name}`' for name in names)}, used as PyTorch's {call},"
+    elif finding.wording.foreign:
+        call = f"The equivalent of PyTorch's {call}"
     text = f"{call} {_symptom(finding, 160)}"
     if (
         worst
@@ -244,11 +253,13 @@ def _effect(finding: Finding) -> Iterator[str]:
         return
     shapes = ", ".join(f"`{name}` {list(shape)}" for name, shape in effect.shapes)
     if effect.failing:
+        some = f"{effect.failing:,} of {effect.elements:,} elements are"
         result = (
-            f"{effect.failing:,} of {effect.elements:,} elements are further off than rounding"
-            f" explains, by up to {effect.largest_error:.3g} where the right values reach"
-            f" {effect.largest_value:.3g}"
+            f"{some if effect.elements > 1 else 'the result is'} further off than rounding explains"
         )
+        if math.isfinite(effect.largest_error):
+            result += f", by up to {effect.largest_error:.3g} where the right values reach"
+            result += f" {effect.largest_value:.3g}"
     else:
         verbs = {Verdict.CRASH: "crashes", Verdict.ERROR: "raises", Verdict.MEMORY: "does so"}
         result = f"it {verbs.get(effect.verdict, 'fails')} too"
@@ -271,13 +282,19 @@ def _cure(finding: Finding, trigger: Trigger) -> str:
     return _CURES.get(trigger.name) or f"without {_condition(finding, trigger)}"
 
 
+def _is_sure(finding: Finding, trigger: Trigger) -> bool:
+    """An error of float64 is merely within float32's own, and a corrupt heap is noticed by luck."""
+    lucky = finding.kind == Verdict.CRASH and (
+        trigger.name == "values"
+        or (trigger.axis == Axis.VARIANT and "SIGABRT" in finding.comparison.problem)
+    )
+    return not lucky and trigger.key != "dtype=float64"
+
+
 def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
     # Without its tangents, a further derivative does not exist.
     named = ("tangents", "second_tangents") * finding.output.startswith("tangent_")
-    # What is too large an error for float64 is merely within float32's own.
-    cured = (
-        own for own in finding.triggers if own.name not in named and own.key != "dtype=float64"
-    )
+    cured = (own for own in finding.triggers if own.name not in named and _is_sure(finding, own))
     if cures := [_cure(finding, own) for own in cured]:
         yield f"It does not show {_listed(cures, 'or')}."
     yield from (f"It is {edge}." for edge in finding.edges)
@@ -298,6 +315,8 @@ def facts(finding: Finding, others: Sequence[str]) -> Iterator[str]:
         yield "The script was not seen to fail in a fresh process."
     if finding.script and finding.script.cycled:
         yield "The script repeats a few values to stay short, so its numbers are not the title's."
+    elif finding.script and finding.script.varies:
+        yield "The wrong value differs between processes, so the script's is not the title's."
     if finding.composed:
         yield "The framework has no such op, so the script composes it from several calls."
     if kernels := [
