@@ -83,11 +83,18 @@ class Examine:
 
 
 @dataclass(frozen=True)
+class Glance:
+    """At a failure that will be reported unexamined: what else fails on its case."""
+
+    exemplar: Finding
+
+
+@dataclass(frozen=True)
 class Recheck:
     entry: Entry
 
 
-Job = Explore | Examine | Recheck
+Job = Explore | Examine | Glance | Recheck
 
 
 @dataclass(frozen=True)

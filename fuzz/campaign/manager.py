@@ -19,14 +19,14 @@ from ulpfuzz.workers.runner import Clock
 
 from . import jobs
 from .buckets import Buckets, Waiting
-from .jobs import Examine, Explore, Job, Owed, Recheck, Related, Saved, Task, Turn
+from .jobs import Examine, Explore, Glance, Job, Owed, Recheck, Related, Saved, Task, Turn
 from .night import Night
 from .plan import Plan
 from .results import Results
 from .schedule import Schedule
 from .store import Store
 
-_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.27, 0.14, 0.12
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.26, 0.14, 0.12
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
 _DRAIN_SHARE = 0.24
@@ -39,12 +39,12 @@ _RELATED_SHARE, _COMPILER_SHARE, _NAIVE_SHARE = 0.1, 0.1, 0.005
 _OWED_AFTER, _DRAIN_AFTER = 0.75, 0.93
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """No case is started in the last seconds, so that what the others found can be examined."""
-_JOB_SECONDS, _SAVED_AT_ONCE = 0.25, 4
+_JOB_SECONDS, _EXAMINING_SECONDS, _SAVED_AT_ONCE = 0.25, 0.5, 4
 _MOST_WORK = 1 << 17
 """A finding with a larger case is not tried in other ops."""
 _MOST_STAND_INS = 3
 """A job that kills its whole machine must not be tried for ever."""
-_DOING = {Explore: "exploring", Examine: "examining", Recheck: "rechecking"}
+_DOING = {Explore: "exploring", Examine: "examining", Glance: "examining", Recheck: "rechecking"}
 
 
 @dataclass
@@ -117,6 +117,9 @@ class Manager:
                     results.unconfirmed(exemplar.backend, exemplar.case, exemplar.kind)
                 self._buckets.resolve(seat.waiting, self._file(finding) if finding else None)
                 seat.job = Explore(())
+            case jobs.Found(Finding() as finding), Glance():
+                assert seat.waiting is not None
+                seat.waiting.exemplar, seat.job = finding, Explore(())
             case Standing() as standing, Recheck(entry):
                 self._night.settle(entry, standing)
                 self._buckets.reweigh(entry.backend, entry.op)
@@ -208,8 +211,13 @@ class Manager:
         )
         if draining and (tasks := _first_for(crew, self._elsewhere)):
             return self._explore(tasks)
-        if job := self._look(name, seat, grave, mild, routine):
+        unknown = [own for own in self._buckets.in_order(name) if not own.like] if closing else []
+        too_many = len(unknown) * _EXAMINING_SECONDS > length - elapsed
+        if not too_many and (job := self._look(name, seat, grave, mild, routine)):
             return job
+        if unknown:  # Accepted without a glance, its case would bring news when it is replayed.
+            seat.waiting, unknown[-1].taken = unknown[-1], True
+            return Glance(unknown[-1].exemplar)
         if closing:
             return None
         tasks = [crew.tasks.popleft() for _ in range(min(len(crew.tasks), _SAVED_AT_ONCE))]

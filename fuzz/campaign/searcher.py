@@ -7,16 +7,17 @@ from dataclasses import replace
 
 from ulpfuzz.checking import Failure, Outcome, check, failures
 from ulpfuzz.findings.confirming import confirm
+from ulpfuzz.findings.evidence import with_context
 from ulpfuzz.findings.examining import examine, reported
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.rechecking import recheck
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.history import NO_PAST
-from ulpfuzz.workers.runner import Clock, OutOfTime, Runner
+from ulpfuzz.workers.runner import SLOW_COMPILER, Clock, OutOfTime, Runner
 
 from .exploring import Explorer, Send, surviving
-from .jobs import Done, Examine, Explore, Found, Job, Ready, Recheck
+from .jobs import Done, Examine, Explore, Found, Glance, Job, Ready, Recheck
 from .plan import Plan
 from .results import Present
 
@@ -43,6 +44,9 @@ class Searcher:
                 case Examine(exemplar):
                     with surviving(self._send, exemplar.case):
                         self._send(Found(self._examined(job)))
+                case Glance(exemplar):
+                    with surviving(self._send, exemplar.case):
+                        self._send(Found(self._in_context(exemplar)))
                 case Recheck(entry):
                     runner = self._runners[entry.backend.lower()]
                     with surviving(self._send, entry.case):
@@ -65,6 +69,12 @@ class Searcher:
             if other.output != best.output:
                 self._explorer.sight(runner, other, saved=True)
         return finding and replace(finding, saved=job.exemplar.saved)
+
+    def _in_context(self, exemplar: Finding) -> Finding:
+        runner = self._runners[exemplar.backend.lower()]
+        quick = (own for own in self._runners.values() if own.backend.slowness < SLOW_COMPILER)
+        others = [own for own in quick if own is not runner]
+        return with_context(runner, others, exemplar, Judge(exemplar.case, self._max_ulp))
 
     def _again(self, runner: Runner, exemplar: Finding) -> tuple[Failure | None, bool]:
         """The failure with its outputs, and whether it took a fresh worker to get it."""

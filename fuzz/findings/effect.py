@@ -19,7 +19,7 @@ from .causes.cause import Cause
 
 _MOST_ELEMENTS, _MOST_WORK = 1 << 16, 1 << 19
 """Beyond these, the reference takes more than a few hundredths of a second."""
-_LONGEST = 4096
+_LONGEST, _GROWING_SECONDS = 4096, 1.5
 _WORTH_SAYING = 512
 """Fewer elements are no more realistic than the shrunk case."""
 _MANY = 0.01
@@ -83,15 +83,16 @@ def at_larger_size(runner: Runner, failure: Failure, cause: Cause | None) -> Eff
         return None
     if not all(DTYPES[own.dtype].floating for own in case.operands.values() if own.magnitude > 127):
         return None  # Integers would keep their large values.
-    if not DTYPES[case.dtype].floating:
-        return None
+    if not (DTYPES[case.dtype].floating and all(own.size for own in case.inputs.values())):
+        return None  # An empty tensor would grow without limit.
 
     def alike(own: Case) -> Failure | None:
         return _alike(runner, failure, cause, own)
 
     found = alike(_grown(case, bool))
     if found is None and not runner.backend.compiles and alike(case):
-        found = alike(_grown(case, alike))
+        end = runner.clock() + _GROWING_SECONDS
+        found = alike(_grown(case, lambda own: runner.clock() < end and alike(own)))
     if found is None or found.case.size < max(_WORTH_SAYING, 2 * case.size):
         return None
     case, comparison, peak = found.case, found.comparison, 0.0

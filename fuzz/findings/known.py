@@ -167,6 +167,8 @@ class Entry:
 
     def having_shown(self, finding: Finding) -> "Entry":
         """With what its case has shown, where the entry itself does not say."""
+        if self.kind == Verdict.CRASH != finding.kind:
+            return self  # Corrupt memory has another symptom each time.
         seen = Entry.of(self.id, finding)
         named = self if self.cause or not seen.cause else seen
         return replace(
@@ -175,7 +177,7 @@ class Entry:
             subject=named.subject,
             message=self.message or seen.message,
             severity=HIGH if seen.high and self.covers != Scope.TRAIT else self.severity,
-            shown=self.kind != Verdict.CRASH or finding.kind == Verdict.CRASH,
+            shown=True,
         )
 
     @property

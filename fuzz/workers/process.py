@@ -14,6 +14,8 @@ from typing import Any
 
 _POLL = 0.1
 _EXIT_GRACE = 0.2
+_STALL = 30
+"""Seconds for which a message may stand still. With a corrupt heap, a worker may hang anywhere."""
 KILLED = "died of SIGKILL"
 """That comes from outside, as when the system is short of memory, so it is worth another try."""
 
@@ -113,6 +115,7 @@ class Worker:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self.pid = server.fork(theirs)
+        self._socket.settimeout(_STALL)
         self._reader, self._writer = self._socket.makefile("rb"), self._socket.makefile("wb")
         self.alive = True
         self._statm = -1
@@ -125,8 +128,8 @@ class Worker:
         return self.receive(timeout)
 
     def send(self, method: str, *arguments: object) -> None:
-        """If the worker has died, the next `receive` says how."""
-        with self._ending_on_error(), suppress(ConnectionError):
+        """If the worker has died or hangs, the next `receive` says so."""
+        with self._ending_on_error(), suppress(ConnectionError, TimeoutError):
             pickle.dump((method, arguments), self._writer, protocol=5)
             self._writer.flush()
 
@@ -153,7 +156,7 @@ class Worker:
         # A reply that came right behind the last one is in the buffer, where select cannot see it.
         self._socket.setblocking(False)
         buffered = self._reader.peek(1)
-        self._socket.setblocking(True)
+        self._socket.settimeout(_STALL)
         deadline, wait = time.monotonic() + timeout, max(min(_POLL, timeout), 0)
         while not buffered and not select.select([self._socket], [], [], wait)[0]:
             if time.monotonic() > deadline:

@@ -22,7 +22,8 @@ from ulpfuzz.strategies.storage import DENSE
 
 from .process import ForkServer, InternalError, Worker, WorkerDied, WorkerTimedOut
 
-_TIMEOUT, _TRACE_TIMEOUT = 300, 30
+_TIMEOUT, _SMALL_TIMEOUT, _SECONDS_PER_STEP = 300, 30, 1e-5
+"""PyTorch may hang on a drawn case, which must not take the rest of the run."""
 _MOST_BYTES = 3 << 29
 _TRACING, _OPINFO = "ulpfuzz.backends.functions.tracing", "ulpfuzz.backends.functions.opinfo"
 _LATE_MODULES = (_TRACING, "torch._decomp", "torch._dynamo", "scipy.special")
@@ -89,7 +90,7 @@ class PyTorchWorkers:
         given = {k: replace(t) for k, t in inputs.items() if not k.startswith("grad_output")}
         try:
             question = interface, given, dict(params)
-            graph = self._ask(f"{_TRACING}:graph_of", *question, timeout=_TRACE_TIMEOUT)
+            graph = self._ask(f"{_TRACING}:graph_of", *question, timeout=_SMALL_TIMEOUT)
         except (WorkerDied, WorkerTimedOut) as error:
             raise CaseError("", f"the worker that ran its reference {error}") from None
         return replace(graph, traced_on=digest(given.values(), params), retrace=self.trace), inputs
@@ -110,7 +111,7 @@ class PyTorchWorkers:
                 program = next(EAGER.programs(plain := _plain(case), "", Description()))
                 name = "ulpfuzz.backends.sampling.runs:graph_runs"
                 given = [f"{EAGER.prelude}\n{program.source}", dict(program.arguments), plain]
-            timeout = min(seconds, _TIMEOUT)
+            timeout = min(seconds, _TIMEOUT, _SMALL_TIMEOUT + case.work * _SECONDS_PER_STEP)
             return list(self._ask(name, *given, traits, list(numbers), timeout=timeout))
         return [{}] * len(numbers)
 

@@ -1,11 +1,13 @@
 """The loop and its deadline, on a clock that the kernel itself moves."""
 
+import math
 from pathlib import Path
 
 import pytest
 from support import case, kernel_file
 
 from ulpfuzz import Verdict
+from ulpfuzz.campaign import manager
 from ulpfuzz.campaign.local import run_inline
 from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
@@ -103,3 +105,17 @@ def test_examining_takes_only_its_share_and_what_is_left_is_still_reported(tmp_p
     assert 0 < seconds["examining"] / sum(seconds.values()) < 0.3
     left = results.extra["unexamined"]
     assert left and all(own["id"] in results.findings for own in left)
+
+
+def test_an_unexamined_finding_says_what_else_fails_on_its_case(tmp_path, monkeypatch):
+    for name in ("_GRAVE_SHARE", "_MILD_SHARE", "_DRAIN_SHARE", "_SHORT_SECONDS"):
+        monkeypatch.setattr(manager, name, 0)
+    monkeypatch.setattr(manager, "_RESERVED_SHARE", 0.8)
+    monkeypatch.setattr(manager, "_MOST_RESERVED", math.inf)
+    clock, results = Clock(tmp_path, "np.full_like(input, 7)"), Results()
+    other = kernel_file(tmp_path, "def relu(input): return np.full_like(input, 9)", "other")
+    plan = Plan(1, 200 * SECOND, dtypes=["float32"], backends=[clock.backend, other])
+    run_inline(Manager(plan, results, Store(None), clock), clock)
+    own = [finding for finding in results.findings.values() if finding.backend == "mine"]
+    assert own and not any(finding.examined for finding in own)
+    assert all(finding.also_fails[0].startswith("other output") for finding in own)

@@ -123,11 +123,12 @@ def test_the_ceiling_of_a_cause_holds_only_for_its_own_case(folder):
 
 
 @pytest.mark.slow
-def test_a_known_crash_stays_known_when_its_own_case_is_only_wrong(folder):
+@pytest.mark.parametrize("symptom", [SLIGHT, "if input.tolist() == [1.0]: raise KeyError('heap')"])
+def test_a_known_crash_stays_known_when_its_own_case_has_another_symptom(folder, symptom):
     keys = {"kind": "crash", "triggers": ["dtype=float64"]}
     (folder / "known.toml").write_text(entry_by_hand("relu", [1.0], **keys))
     crash = "if input.dtype == np.float64 and input.size > 32: import os; os.abort()"
-    done = night(folder, f"{SLIGHT}\n    {crash}", "--dtypes", "float64", "--cases", 60)
+    done = night(folder, f"{symptom}\n    {crash}", "--dtypes", "float64", "--cases", 60)
     assert done.status == 0
     assert "crash" in [finding["kind"] for finding in done.findings]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import case, command, kernel_file
 
+from ulpfuzz.workers import process
 from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
@@ -39,6 +40,18 @@ def test_a_worker_is_replaced_after_a_fatal_case(tmp_path, value, timeout, verdi
     assert fatal.verdict == verdict
     assert message in fatal.message
     assert after.outputs["output"][0].tolist() == [7]
+
+
+def test_a_worker_that_has_stopped_reading_does_not_stop_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "_STALL", 0.5)
+    large = case("relu", input=[7] * 100_000)  # It does not fit in the socket's buffer.
+    with available([kernel_file(tmp_path, TRAPS)], Limits(0.1)) as (runner,):
+        os.kill(runner._ready_worker().pid, signal.SIGSTOP)
+        (stuck,) = runner.execute(large)
+        monkeypatch.undo()
+        runner.patience = 600
+        (after,) = runner.execute(large)
+    assert (stuck.verdict, after.verdict) == ("hang", None)
 
 
 def test_a_slow_import_comes_before_the_first_call_that_needs_it(tmp_path):
