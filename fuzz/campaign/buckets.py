@@ -59,6 +59,14 @@ class Waiting:
         return self.like is None and (self.signature.grave or self.high)
 
 
+def _look(finding: Finding) -> tuple[object, ...]:
+    # A rounding is `extremal` if any other element of its case is.
+    worst, narrow = finding.comparison.worst, DTYPES[finding.case.dtype].narrow
+    rounds = finding.kind == Verdict.EXTREMAL and worst and worst.error < math.inf
+    kind = Verdict.IMPRECISE if rounds and not finding.glaring else finding.kind
+    return finding.owners, kind, finding.comparison.cause, narrow
+
+
 class Buckets:
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -170,21 +178,23 @@ class Buckets:
         self._results.count(id, bucket.uncounted)
         bucket.uncounted = Hits()
 
-    def _new_trait(self, waiting: Waiting) -> str | None:
-        """One that a mild failure looks like, in another op. An accepted one could hide it."""
+    def _stand_ins(self) -> dict[Waiting, str | None]:
+        """The row that each would count in, were the run to end. None if it would have its own.
 
-        def look(finding: Finding) -> tuple[object, ...]:
-            # A rounding is `extremal` if any other element of its case is.
-            worst, narrow = finding.comparison.worst, DTYPES[finding.case.dtype].narrow
-            rounds = finding.kind == Verdict.EXTREMAL and worst and worst.error < math.inf
-            kind = Verdict.IMPRECISE if rounds and not finding.glaring else finding.kind
-            return finding.owners, kind, finding.comparison.cause, narrow
+        A mild failure may look like a new trait in another op. An accepted one could hide it.
+        """
+        rows, found = self._results.rows, self._results.findings.items()
+        new = [(id, own) for id, own in found if rows[id].status.news and is_trait(own)]
+        traits = {_look(own): id for id, own in reversed(new)}
+        return {
+            own: own.like or (None if own.high else traits.get(_look(own.exemplar)))
+            for own in self.waiting
+        }
 
-        for id, finding in self._results.findings.items() if not waiting.high else ():
-            new = self._results.rows[id].status.news and is_trait(finding)
-            if new and look(finding) == look(waiting.exemplar):
-                return id
-        return None
+    def unknown(self, searcher: str) -> list[Waiting]:
+        """Those that would be reported as they stand, in order."""
+        stand_ins = self._stand_ins()
+        return [own for own in self.in_order(searcher) if not stand_ins[own]]
 
     def close(self) -> list[dict[str, object]]:
         """Report the buckets that there was no time for. Returns a record of each.
@@ -192,11 +202,10 @@ class Buckets:
         One that nothing predicts is a finding as it stands. The others count as hits.
         """
         records = []
-        for own in self.waiting:
+        for own, id in self._stand_ins().items():
             bucket, exemplar = self._buckets[own.signature], own.exemplar
             if own.like and not bucket.uncounted.count:
                 continue
-            id = own.like or self._new_trait(own)
             id = id or self._results.file(replace(exemplar, files=own.write_repro()))
             place = dict(zip(("backend", "op", "output"), exemplar.place, strict=True))
             records.append(

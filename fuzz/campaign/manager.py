@@ -26,7 +26,7 @@ from .results import Results
 from .schedule import Schedule
 from .store import Store
 
-_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.26, 0.14, 0.12
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.27, 0.1, 0.1
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
 _DRAIN_SHARE = 0.24
@@ -39,7 +39,7 @@ _RELATED_SHARE, _COMPILER_SHARE, _NAIVE_SHARE = 0.1, 0.1, 0.005
 _OWED_AFTER, _DRAIN_AFTER = 0.75, 0.93
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """No case is started in the last seconds, so that what the others found can be examined."""
-_JOB_SECONDS, _EXAMINING_SECONDS, _SAVED_AT_ONCE = 0.25, 0.5, 4
+_JOB_SECONDS, _GLANCE_SECONDS, _SAVED_AT_ONCE = 0.25, 0.5, 4
 _MOST_WORK = 1 << 17
 """A finding with a larger case is not tried in other ops."""
 _MOST_STAND_INS = 3
@@ -211,13 +211,14 @@ class Manager:
         )
         if draining and (tasks := _first_for(crew, self._elsewhere)):
             return self._explore(tasks)
-        unknown = [own for own in self._buckets.in_order(name) if not own.like] if closing else []
-        too_many = len(unknown) * _EXAMINING_SECONDS > length - elapsed
-        if not too_many and (job := self._look(name, seat, grave, mild, routine)):
+        unknown = self._buckets.unknown(name) if elapsed > _DRAIN_AFTER * length or closing else []
+        pressed = len(unknown) * _GLANCE_SECONDS > length - elapsed
+        if not pressed and (job := self._look(name, seat, grave, mild, routine)):
             return job
-        if unknown:  # Accepted without a glance, its case would bring news when it is replayed.
-            seat.waiting, unknown[-1].taken = unknown[-1], True
-            return Glance(unknown[-1].exemplar)
+        # Accepted without a glance, a case would bring news when it is replayed.
+        if unknown and (pressed or closing):
+            seat.waiting, unknown[0].taken = unknown[0], True
+            return Glance(unknown[0].exemplar)
         if closing:
             return None
         tasks = [crew.tasks.popleft() for _ in range(min(len(crew.tasks), _SAVED_AT_ONCE))]

@@ -56,10 +56,12 @@ def _paths(
             yield label, backend, _program(runner, backend, feature.undone(), ran.route)
     for own in backend.controls(ran.route, [trigger.name for trigger in triggers]):
         yield own.label, own.settings, _program(runner, own.writer, case, own.route)
-    if DTYPES[case.dtype].floating:
+    needs_its_dtype = any(trigger.name == "dtype" for trigger in triggers)
+    # Another dtype may corrupt the heap as much, and go unnoticed.
+    if DTYPES[case.dtype].floating and (needs_its_dtype or failure.kind != Verdict.CRASH):
         for dtype in ("float64", "float32"):
             wider = DTYPES[dtype].precision > DTYPES[case.dtype].precision
-            if wider or (dtype == "float32" and any(t.name == "dtype" for t in triggers)):
+            if wider or (dtype == "float32" and needs_its_dtype):
                 yield dtype, backend, _in_dtype(runner, failure, dtype)
 
 

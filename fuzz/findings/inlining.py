@@ -141,9 +141,12 @@ def _without_wrappers(code: Code) -> Code:
 
 def _needed(code: Code, output: str) -> Code:
     """The settings, and the statements on which `output` depends. A call may update it in place."""
-    live, modules, kept = {output}, _modules(code), []
+    live, aliases, modules, kept = {output}, {output}, _modules(code), []
     for statement in reversed(code):
-        updates = output in _read(statement) and not isinstance(statement, ast.FunctionDef)
+        reads = aliases.intersection(_read(statement))
+        updates = reads and not isinstance(statement, ast.FunctionDef)
+        if (own := _assigned(statement)) and own[0] in aliases and isinstance(own[1], ast.Name):
+            aliases.add(own[1].id)
         if _written(statement) & live or updates or _is_setting(statement, modules):
             live.update(_read(statement))
             kept.append(statement)

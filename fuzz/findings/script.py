@@ -221,12 +221,14 @@ def written(
         return loop
     if failure.outcome.execution.verdict is not None:
         calls.reverse()
+    case = failure.case
+    updated = [name for name in case.inputs if f"{name}_after" in case.outputs]
     lines: list[str] = []
     done: inlining.Code = []
     for call in calls:
         code = _flat(call.backend, call.program, output)
         code = code if settings else inlining.without_settings(code)
-        rest = inlining.what_differs(done, code, output, failure.case.written)
+        rest = inlining.what_differs(done, code, output, case.written, *updated)
         lines += [""] * bool(done) + inlining.lines(rest)
         lines.append(_print(call.label, failure))
         done = code

@@ -13,7 +13,8 @@ from .trial import Trial
 
 _WHOLE = 256
 """A length that every block up to this size divides."""
-_MOST_WORK, _MOST_SAMPLED_WORK = 1 << 18, 1 << 12
+_MOST_WORK, _MOST_SLOW_WORK = 1 << 18, 1 << 12
+"""The second is for sampled runs and for tangents, whose references take far longer."""
 _SWAMPED = 16
 _MARKS = (4, -0.25)
 """Beside values near 1, each changes a sum, and one changes a maximum or a minimum."""
@@ -21,7 +22,7 @@ _MARKS = (4, -0.25)
 
 def _resized(case: Case, position: int, size: int) -> Case | None:
     growth = size / max(edits.dimensions(case)[position].size, 1)
-    most = _MOST_SAMPLED_WORK if case.snippet else _MOST_WORK
+    most = _MOST_SLOW_WORK if case.snippet or case.tangents else _MOST_WORK
     affordable = growth <= 2 or case.work * growth <= most
     return edits.resized(case, position, size) if affordable else None
 

@@ -47,6 +47,7 @@ def _output(finding: Finding, inline: bool) -> str:
     printed = finding.script.printed if finding.script and inline else finding.printed
     if not printed:
         return "(Run the script, and paste its output here.)"
+    printed = re.sub(r'File "[^"\n]*/site-packages/', 'File ".../site-packages/', printed)
     lines = (line[:4000] for line in printed.strip().split("\n") if line.strip(" ^~"))
     return fenced("\n".join("".join(filter(str.isprintable, line)) for line in lines))
 
@@ -85,7 +86,8 @@ def _draft(finding: Finding, others: Sequence[str], tracker: Tracker, inline: bo
             blocks.append(f"### {heading}\n" + "\n\n".join(filter(None, map(parts.get, content))))
             length += blocks[-1].count("\n") + 2
     # A traceback is never cut, and a short script is worth more than the limit.
-    if length > _MOST_LINES and inline and parts[SCRIPT].count("\n") > _MOST_LINES // 2:
+    statements = sum(map(bool, parts[SCRIPT].split("\n")))
+    if length > _MOST_LINES and inline and statements > _MOST_LINES // 2:
         return _draft(finding, others, tracker, inline=False)
     return "\n\n".join(blocks) + "\n"
 

@@ -27,6 +27,8 @@ _OTHER_ROUTES = {
     "to_mkldnn": "on ordinary tensors",
     "constants": "with the weights as inputs",
     "inputs": "with the weights as constants",
+    "reverse": "in forward mode",
+    **dict.fromkeys(("jvp", "dual"), "in another mode of differentiation"),
 }
 _SAMPLED = "The expected values are those of the plain call on the CPU, with each step in float64."
 _SLOPES = " Where finite differences of that call contradict its gradient, they are used instead."
@@ -166,7 +168,7 @@ def title(finding: Finding) -> str:
     conditions = _listed(_conditions(finding))
     steps = [case.op] if "+" not in case.op else [k.partition(".")[0] for k in case.op.split("+")]
     op = " then ".join(f"`{step}`" for step in _own_names(finding) or steps)
-    op = "a program" if case.snippet and "+" in case.op else op
+    op = "program" if case.snippet and "+" in case.op else op
     parts = [case.dtype, op, place, conditions and f"with {conditions}", _symptom(finding, 80)]
     return " ".join(filter(None, parts))
 
