@@ -67,7 +67,8 @@ def gather(runners: Sequence[Runner], judge: Judge, max_ulp: float | None) -> li
             if comparison.worst is not None:
                 values = run.outputs[name][0]
                 indices = shown_indices(name, values.size, [o for _, o, _ in ran])
-                elements[name] = judge.elements(name, values, runner.traits, indices)
+                own = outcome.judge or judge  # A traced case has got a new one.
+                elements[name] = own.elements(name, values, runner.traits, indices)
         if outcome.verdict.reported and is_gravest and runner.backend.accountable:
             problem = Problem(runner, Failure(outcome, outcome.output), max_ulp)
             diagnosis = diagnose(runner, problem.best)

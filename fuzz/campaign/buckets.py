@@ -46,6 +46,8 @@ class Waiting:
     """The id of a finding or an entry that predicts it."""
     routine: bool = False
     """Whether it is probably nothing new, and can wait for spare time."""
+    doubtful: bool = False
+    """Whether what predicts it would predict any failure of its op."""
     taken: bool = False
 
     @cached_property
@@ -56,7 +58,7 @@ class Waiting:
     @property
     def grave(self) -> bool:
         """Whether it may be a `high` fault that nothing predicts."""
-        return self.like is None and (self.signature.grave or self.high)
+        return self.doubtful or (self.like is None and (self.signature.grave or self.high))
 
 
 def _look(finding: Finding) -> tuple[object, ...]:
@@ -114,6 +116,7 @@ class Buckets:
         own = waiting.signature
         untried = grave and not own.paths <= self._paths[own[:3]]
         waiting.routine = waiting.like is not None and not (exemplar.saved or untried)
+        waiting.doubtful = untried and bool(alike) and not any(f.cause or f.triggers for f in alike)
         return beyond
 
     def add(self, sighting: Sighting, searcher: str) -> None:

@@ -81,6 +81,11 @@ def test_a_slope_is_not_taken_from_a_decomposition(aten):
     assert verdict_of(with_gradients(case)) == "pass"
 
 
+def test_a_detached_result_has_no_slope(aten):
+    case = snippet(aten, "return x.sin(), x.view(x.dtype)", x=[0.5, 1.0])
+    assert verdict_of(with_gradients(case)) == "pass"
+
+
 def test_a_random_function_is_held_to_its_shape_and_dtype(aten):
     judge = Judge(snippet(aten, "return torch.rand_like(x)", x=[1.0, 2.0]))
     results = (np.float32([7, 7]), "float32"), (np.float32([7]), "float32"), (np.ones(2), "float64")

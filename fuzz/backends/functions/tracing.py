@@ -22,7 +22,7 @@ from ..own.running import Pass
 from ..own.subject import REFERENCE, Subject
 from ..own.tensors import as_torch
 from ..own.traced import stand_in, trace
-from ..pytorch.snippets import plain_source, statements
+from ..pytorch.snippets import plain_source, seeded, statements
 from ..sampling.runs import run_of
 from .slopes import corrections
 
@@ -151,5 +151,7 @@ def runs_of(case: Case, traits: frozenset[str], numbers: Sequence[int]) -> list[
     free = [name for name in case.differentiable if name not in interface.structured]
     if any(_NO_SLOPE.search(ast.unparse(own)) for own in statements(case.snippet, case.params)):
         free = []
-    shifts = corrections(subject.reference, {k: tensors[k] for k in inputs}, seeds, free)
+    # A detached result moves with its input, and rightly passes no gradient back.
+    flowing = {name: seeds[name] for name in seeded(case)}
+    shifts = corrections(subject.reference, {k: tensors[k] for k in inputs}, flowing, free)
     return [{name: own + shifts.get(name, 0) for name, own in run.items()} for run in runs]
