@@ -220,9 +220,10 @@ class Entry:
 
     def lists(self, finding: Finding) -> bool:
         """Whether the accepted run had reported this very failure beside one of its findings."""
-        failure = f" {finding.backend} {finding.output} {finding.comparison.judged}"
-        alike = [own for own in self.also_fails if own.endswith(failure) and not self.fixed]
-        return bool(alike) and fingerprint(finding.case) + failure in alike
+        kinds = finding.kind, finding.comparison.judged  # Examining may have regraded it.
+        endings = tuple(f" {finding.backend} {finding.output} {kind}" for kind in kinds)
+        alike = [own for own in self.also_fails if own.endswith(endings) and not self.fixed]
+        return any(own.startswith(fingerprint(finding.case)) for own in alike)
 
     def _describes(self, finding: Finding) -> bool:
         """Going by its kind and its triggers, which may have been written by hand."""

@@ -198,13 +198,16 @@ def test_two_separate_runs_give_one_entry(folder):
     assert (folder / "known.toml").read_bytes() == before
 
 
-@pytest.mark.parametrize("named", [False, True])
-def test_accepting_a_whole_run_accepts_what_its_other_backends_did_on_its_cases(tmp_path, named):
-    backends = [
-        kernel_file(tmp_path, f"def neg(input): return input * {factor}", name)
-        for name, factor in (("first", 2), ("second", 3), ("third", 4))
-    ]
-    save_case(case("neg", input=[1.0]), tmp_path / "case.json")
+@pytest.mark.parametrize(
+    ("named", "result"),
+    [(False, "input.max() * 2"), (True, "input.max() * 2"), (False, "input.sum() / input.size")],
+)
+def test_accepting_a_whole_run_accepts_what_its_other_backends_did_on_its_cases(
+    tmp_path, named, result
+):
+    source = f"def mean(input): return {result}"
+    backends = [kernel_file(tmp_path, source, name) for name in ("first", "second", "third")]
+    save_case(case("mean", dtype="float16", input=[500.0] * 144), tmp_path / "case.json")
     ulpfuzz("replay", "case.json", "--backends", ",".join(backends[:2]), cwd=tmp_path)
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     (first,) = (own for own in summary["findings"] if own["backend"] == "first")
