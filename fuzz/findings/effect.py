@@ -69,7 +69,8 @@ def _alike(runner: Runner, failure: Failure, cause: Cause | None, case: Case) ->
     before, now = failure.comparison.worst, found.comparison.worst
     if before and now:
         few = found.comparison.failures < _MANY * math.prod(case.outputs[failure.output].shape)
-        if few or (math.isfinite(now.error) and not math.isfinite(before.error)):
+        slight = failure.glaring and not found.glaring
+        if few or slight or (math.isfinite(now.error) and not math.isfinite(before.error)):
             return None
     return found if cause is None or fits(runner, found, cause) else None
 

@@ -26,8 +26,15 @@ def _counts(array: Array) -> bool:
     return whole and np.array_equal(array.ravel(), np.arange(array.size))
 
 
+def _by_rows(array: Array) -> bool:
+    """In the indices of a sparse tensor, one row often counts while the others repeat."""
+    return array.ndim == 2 and len(array) <= _FEW and any(map(_counts, array))
+
+
 def numbers_in(array: Array) -> int:
     """How many its literal lists."""
+    if _by_rows(array):
+        return sum(map(numbers_in, array))
     return 0 if _counts(array) else cycle_of(array).size
 
 
@@ -37,6 +44,8 @@ def literal(array: Array) -> str:
         return f"np.zeros({shape}, {dtype})"
     if _counts(array):
         return f"np.arange({array.size}, dtype={dtype}).reshape({shape})"
+    if _by_rows(array):
+        return f"np.stack([{', '.join(map(literal, array))}])"
     numbers = short_numbers(cycle)
     if cycle.size == array.size > _NESTED and array.ndim > 2:
         return f"np.array({listed(numbers)}, {dtype}).reshape({shape})"
