@@ -56,7 +56,7 @@ def profile() -> str:
     The stack of one searching process is sampled for two minutes.
     """
     runs = {
-        "Six ops, `--known shipped`": _sampled(
+        "Six ops, with the shipped list": _sampled(
             Plan(1, time.monotonic() + _SECONDS, None, OPS, DTYPES, EAGER, largest=LARGEST),
             ["shipped"],
         ),

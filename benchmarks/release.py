@@ -117,7 +117,7 @@ def release(seeds: Sequence[int] = _SEEDS) -> str:
         _row(f"finds, of {len(times[0])}", *(sum(map(math.isfinite, own)) for own in times)),
         _row("median seconds to a fault", *map(statistics.median, times)),
         _row("the same, where both find it", *map(statistics.median, zip(*both, strict=True))),
-        _row("graphs on `inductor`", *(run["configs"] for run in graphs)),
+        _row("graphs on inductor", *(run["configs"] for run in graphs)),
         _row("CPU-seconds for the RMS norm", *map(float, norms)),
     ]
     return table(["", _EARLIER, "HEAD", "Ratio"], rows)
