@@ -208,6 +208,11 @@ class Case:
         return self.out if isinstance(self.out, str) else "out"
 
     @property
+    def updated(self) -> list[str]:
+        """The inputs whose final values are outputs too."""
+        return [name for name in self.inputs if f"{name}_after" in self.outputs]
+
+    @property
     def call_forms(self) -> set[str]:
         """What a backend must take, beyond the plain call of the op."""
         forms = {"tangents": self.tangents, "out": self.out, "in_place": self.in_place}

@@ -103,10 +103,13 @@ def _print(label: str, failure: Failure) -> str:
     return f"print('{label}:', {value})" + f"  # expected: {expected}" * (label == ACTUAL)
 
 
+def _line(printed: str, label: str) -> re.Match[str] | None:
+    return re.search(rf"^{re.escape(label)}: (.*)$", printed, re.MULTILINE)
+
+
 def is_right(failure: Failure, printed: str, label: str) -> bool | None:
     """Whether the line with this label has the right result. None if there is no such line."""
-    line = re.search(rf"^{re.escape(label)}: (.*)$", printed, re.MULTILINE)
-    if line is None:
+    if (line := _line(printed, label)) is None:
         return None
     shape, dtype = failure.case.outputs[failure.output]
     if not (shown := _shown(failure)):
@@ -129,7 +132,7 @@ def is_right(failure: Failure, printed: str, label: str) -> bool | None:
 
 def prints_another(failure: Failure, printed: str) -> bool:
     """Whether the failing call's line lacks the worker's wrong value."""
-    line, worst = re.search(rf"^{ACTUAL}: (.*)$", printed, re.MULTILINE), failure.comparison.worst
+    line, worst = _line(printed, ACTUAL), failure.comparison.worst
     if line is None or worst is None:
         return False
     numbers = [float(word) for word in _NUMBER.findall(line[1])]
@@ -222,13 +225,12 @@ def written(
     if failure.outcome.execution.verdict is not None:
         calls.reverse()
     case = failure.case
-    updated = [name for name in case.inputs if f"{name}_after" in case.outputs]
     lines: list[str] = []
     done: inlining.Code = []
     for call in calls:
         code = _flat(call.backend, call.program, output)
         code = code if settings else inlining.without_settings(code)
-        rest = inlining.what_differs(done, code, output, case.written, *updated)
+        rest = inlining.what_differs(done, code, output, case.written, *case.updated)
         lines += [""] * bool(done) + inlining.lines(rest)
         lines.append(_print(call.label, failure))
         done = code

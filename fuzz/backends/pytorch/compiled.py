@@ -172,7 +172,7 @@ class Compiled(PyTorch):
             own, forward = partial(packing.named, member), forward_inputs(case)
             flowing = snippets.seeded(case) if case.snippet else case.cotangents
             wanted = case.differentiable if flowing else []
-            changed = [name for name in forward if f"{name}_after" in case.outputs]
+            changed = [name for name in forward if name in case.updated]
             kept = {f"{name}_after" for name in changed} | {"running_mean", "running_var"}
             returned = [name for name in case.signature.outputs if name not in kept]
             texts.append(function(own("forward"), forward, self._as_member(case, returned)))

@@ -146,7 +146,7 @@ def overwritten(case: Case) -> list[str]:
     """The inputs that the snippet, in the form that its case asks for, may write to."""
     first = forward_inputs(case)[0] if case.params[IN_PLACE] else ""
     written = case.inputs if case.snippet and case.snippet.random else (first, case.params[OUT])
-    return [name for name in case.inputs if name in written or f"{name}_after" in case.outputs]
+    return [name for name in case.inputs if name in written or name in case.updated]
 
 
 def _earlier_calls(case: Case, scalars: Sequence[str], wanted: Collection[str]) -> Iterator[str]:
@@ -184,7 +184,7 @@ def called(case: Case, wanted: Collection[str]) -> tuple[str, list[str]]:
     passed += [literal(params[name]) for name in scalars]
     lines = list(_earlier_calls(case, scalars, wanted)) if params[AGAIN] else []
     lines += unpacking(snippet.results, f"function({', '.join(passed)})")
-    lines += [f"{name}_after = {name}" for name in inputs if f"{name}_after" in case.outputs]
+    lines += [f"{name}_after = {name}" for name in inputs if name in case.updated]
     return function("function", [*inputs, *scalars], _lines(code, interface, params)), lines
 
 
