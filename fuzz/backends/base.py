@@ -190,6 +190,8 @@ class Backend(ABC):
     """Whether its tracker asks for a result in float64 beside the eager one."""
     takes_bytes = True
     """Whether it gets 8-bit dtypes without being asked."""
+    takes_strides = True
+    """Whether a tensor's layout reaches it."""
     has_threads = False
     """Whether a case's `threads` reaches it."""
     has_deterministic_mode = False

@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,6 +29,7 @@ from .jobs import (
     Broke,
     Explore,
     Explored,
+    Lane,
     Owed,
     Related,
     Reply,
@@ -42,7 +43,7 @@ from .owed import batches_for, owed
 from .packs import Member, Pack
 from .plan import Plan
 from .results import Hits
-from .sources import Sources, kernels_of
+from .sources import kernels_of, sources_by_lane
 from .tally import Tally
 
 _LARGE = 1 << 17
@@ -80,43 +81,52 @@ def distinct_failures(outcomes: Sequence[Outcome]) -> list[Failure]:
     return list(distinct.values())
 
 
-def _takes(runner: Runner, snippet: Case, origin: Origin) -> bool:
-    """A drawn program is worth the time only of a backend that fuses its steps."""
-    drawn = "+" in snippet.op and origin == Origin.DRAWN
-    return runner.backend.takes_snippets(CHAIN if drawn else snippet.op)
+def _takes(runner: Runner, batch: Batch) -> bool:
+    """A drawn graph or program is worth the time only of a backend that fuses its steps."""
+    case, backend = batch.cases[0], runner.backend
+    if case.snippet:
+        drawn = "+" in case.op and batch.origin == Origin.DRAWN
+        return backend.takes_snippets(CHAIN if drawn else case.op)
+    if case.of_kernel:
+        return batch.aimed_at in ("", backend.name) and case.op in runner.description.kernels
+    return backend.fuses or not case.spec.graph or batch.origin in (Origin.SAVED, Origin.DERIVED)
 
 
 class Explorer:
     def __init__(self, plan: Plan, runners: Sequence[Runner], send: Send, clock: Clock) -> None:
         self._plan, self._runners, self._send, self._clock = plan, runners, send, clock
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
-        self.sources = Sources(plan, runners, self._accountable, lambda text: send(Warned(text)))
+        self._lanes = sources_by_lane(plan, runners, lambda text: send(Warned(text)))
+        self._sources = {runner: own for own in self._lanes.values() for runner in own.runners}
         self._packs = {runner: Pack(runner) for runner in runners}
         self._appetite = Appetite()
         self.pasts: OrderedDict[Case, Past] = OrderedDict()
         """What the worker had run before each of the latest exemplars."""
         self._seen: dict[Signature, tuple[Hits, int]] = {}
         """With the size of the smallest exemplar."""
-        self._job, self._tally, self._slow = Explore(()), Tally(), Counter[str]()
+        self._job, self._tally = Explore(()), Tally()
+
+    @property
+    def cells(self) -> dict[Lane, dict[str, int]]:
+        return {
+            lane: {name: len(source.cells) for name, source in sources.by_name.items()}
+            for lane, sources in self._lanes.items()
+        }
 
     def owed(self) -> Tally:
-        parts = (
-            owed(runner, self.sources.stream, self.sources.kernels) for runner in self._runners
-        )
+        parts = (owed(runner, own.stream, own.kernels) for runner, own in self._sources.items())
         return Tally(asked=set().union(*parts))
 
     def explore(self, job: Explore) -> None:
         """Raises `OutOfTime`, but only after all that it has seen is sent."""
         for task in job.tasks:
-            self._job, self._tally, self._slow, start = job, Tally(), Counter(), self._clock()
+            self._job, self._tally, start = job, Tally(), self._clock()
             try:
                 self._perform(task)
             except OutOfTime:
-                self._send(Explored(self._tally, self._clock() - start, self._slow))
+                self._send(Explored(self._tally, self._clock() - start))
                 raise
-            self._send(Explored(self._tally, self._clock() - start, self._slow))
-            left = {name: own - self._slow[name] for name, own in job.allowance.items()}
-            job = replace(job, allowance=left)
+            self._send(Explored(self._tally, self._clock() - start))
 
     def _named(self, names: Sequence[str]) -> list[Runner]:
         return [runner for runner in self._runners if runner.backend.name in names]
@@ -125,7 +135,7 @@ class Explorer:
         match task:
             case Turn():
                 end = self._clock() + _TURN_SECONDS
-                for batch in self.sources.batches(task):
+                for batch in self._lanes[task.lane].batches(task):
                     self._take_turn(batch, task)
                     if task.cases is None and self._clock() >= end:
                         break
@@ -142,71 +152,57 @@ class Explorer:
             case Owed(backend, op, part):
                 runners = self._named([backend])
                 kernels = kernels_of(replace(self._plan, ops=[op]), runners)
-                for batch in self.sources.small(
-                    batches_for(op, part, self.sources.stream, kernels)
-                ):
+                sources = self._sources[runners[0]]
+                for batch in sources.small(batches_for(op, part, sources.stream, kernels)):
                     if (backend, op, part) in self._tally.judged:
                         break
                     self._run(batch, runners)
 
-    def _due(self, batch: Batch) -> list[Runner]:
-        """`--cases` promises that every backend runs every case."""
+    def _due(self, batch: Batch, lane: Lane) -> list[Runner]:
+        runners = self._named(lane.backends)
         if self._plan.cases:
-            return list(self._runners)
+            return runners
         if batch.aimed_at:
             return self._named([batch.aimed_at])
-        runners = self._accountable
-        if not batch.rare:
-            allowed, names = self._job.allowance, (runner.backend.name for runner in self._runners)
-            runners = self._named([n for n in names if self._slow[n] < allowed.get(n, math.inf)])
         return [runner for runner in runners if self._appetite.may_take(runner, batch.cases[0])]
 
     def _take_turn(self, batch: Batch, turn: Turn) -> None:
-        case, paced = batch.cases[0], not (self._plan.cases or batch.rare)
-        if case.snippet and not any(_takes(r, case, batch.origin) for r in self._due(batch)):
+        case, due = batch.cases[0], self._due(batch, turn.lane)
+        if not any(_takes(r, batch) for r in due) and (case.snippet or not self._plan.cases):
             return
         random = turn.source in ("drawn", "kernels") and batch.origin == Origin.DRAWN
-        due = self._due(batch)
-        packing = [] if self._plan.cases else [r for r in due if self._packs[r].takes(case)]
-        alone = [runner for runner in due if runner not in packing]
-        checked = self._run(batch, alone, paced, random) if alone or not packing else {}
-        self._tally.explored += len(batch.cases) * bool(checked)
-        for runner in packing:
+        if not self._plan.cases and (pack := self._packs[due[0]]).takes(case):
             cases = [*batch.cases, *self._more(batch, turn, _PACKED_VALUE_SETS)]
-            if self._packs[runner].add(Member(cases, len(batch.cases) * bool(alone), random)):
-                self._run_pack(runner, paced)
+            if pack.add(Member(cases, random)):
+                self._run_pack(due[0])
+            return
+        checked = self._run(batch, due, random)
+        self._tally.explored += len(batch.cases) * bool(checked)
         ran = [runner for runner, outcomes in checked.items() if outcomes[0].comparisons]
-        compiled = [runner for runner in ran if runner.backend.compiles]
-        if compiled and paced and (more := self._more(batch, turn, _COMPILED_VALUE_SETS)):
-            self._run(Batch(more), compiled, paced)
+        compiled = [runner for runner in ran if runner.backend.compiles and not self._plan.cases]
+        if compiled and (more := self._more(batch, turn, _COMPILED_VALUE_SETS)):
+            self._run(Batch(more), compiled)
         # What was compiled for any shape must also be right for those that it has not seen.
         dynamic = [runner for runner in ran if runner.backend.varies_shapes]
         for extra in _OTHER_SIZES if dynamic and case.work < _LARGE else ():
             if (other := edits.longer(case, extra)) and other.size <= self._plan.largest:
-                self._run(Batch([other]), dynamic, paced)
+                self._run(Batch([other]), dynamic)
 
     def _more(self, batch: Batch, turn: Turn, most: int) -> list[Case]:
         """More values cost a compiler nothing, but it compiles anew for each count of entries."""
-        case, stream = batch.cases[0], self.sources.stream
+        case, stream = batch.cases[0], self._lanes[turn.lane].stream
         count = affordable(case, most, _COMPILED_WORK) - len(batch.cases)
         if count <= 0 or has_sparse(case) or case.traced:
             return []
         rng = stream.random(f"more {turn.source} {case.config}", turn.number)
         return [stream.revalued(case, rng) for _ in range(count)]
 
-    @contextmanager
-    def _charging(self, runner: Runner, paced: bool) -> Iterator[None]:
-        before, name = self._clock(), runner.backend.name
-        yield
-        if paced and name in self._job.allowance:
-            self._slow[name] += self._clock() - before  # type: ignore[assignment]
-
-    def _run_pack(self, runner: Runner, paced: bool) -> None:
+    def _run_pack(self, runner: Runner) -> None:
         """A failure counts only if it recurs alone, unless one like it has."""
-        with self._charging(runner, paced), surviving(self._send, None):
+        with surviving(self._send, None):
             for member, judges, outcomes in self._packs[runner].screened(self._plan.max_ulp):
-                self._tally.count_case(judges[0].case, len(judges) - member.counted)
-                self._tally.explored += len(judges) - member.counted
+                self._tally.count_case(judges[0].case, len(judges))
+                self._tally.explored += len(judges)
                 failed = distinct_failures(outcomes or ())
                 new = any(self._signature(runner, own) not in self._seen for own in failed)
                 if outcomes is None or new:
@@ -221,17 +217,11 @@ class Explorer:
         return left > elements * _SECONDS_PER_ELEMENT + case.work * _SECONDS_PER_STEP
 
     def _run(
-        self, batch: Batch, runners: Sequence[Runner], paced: bool = False, random: bool = False
+        self, batch: Batch, runners: Sequence[Runner], random: bool = False
     ) -> dict[Runner, list[Outcome]]:
         """Check as much of a batch as there is time for. Returns the last outcomes."""
         first, checked = batch.cases[0], {}
-        if first.snippet:
-            runners = [runner for runner in runners if _takes(runner, first, batch.origin)]
-        elif first.of_kernel:
-            runners = [r for r in runners if batch.aimed_at in ("", r.backend.name)]
-            runners = [r for r in runners if first.op in r.description.kernels]
-        elif first.spec.graph and batch.origin not in (Origin.SAVED, Origin.DERIVED):
-            runners = [runner for runner in runners if runner.backend.fuses]
+        runners = [runner for runner in runners if _takes(runner, batch)]
         step = 1 if first.work > _LARGE else len(batch.cases)
         for start in range(0, len(batch.cases), step):
             if not self._has_time_for(first):
@@ -245,9 +235,8 @@ class Explorer:
                     cases, self._plan.max_ulp
                 )
                 for runner in runners:
-                    with self._charging(runner, paced):
-                        checked[runner] = self._check(runner, judges)
-                        self._count(runner, checked[runner], batch.origin, random)
+                    checked[runner] = self._check(runner, judges)
+                    self._count(runner, checked[runner], batch.origin, random)
         for outcomes in checked.values():
             batch.on_result(outcomes[0].verdict == Verdict.UNSUPPORTED)
         return checked

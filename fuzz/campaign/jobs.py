@@ -4,7 +4,7 @@ A searcher starts with `Ready`. It answers a job with any number of replies, and
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ulpfuzz.findings.examining import Prior
 from ulpfuzz.findings.finding import Finding
@@ -18,9 +18,20 @@ from .tally import Tally
 
 
 @dataclass(frozen=True)
+class Lane:
+    """Backends that run the same drawn cases, at their own pace."""
+
+    backends: tuple[str, ...]
+    weight: float
+    """Its share of the exploring, beside the other lanes."""
+    slowness: int
+
+
+@dataclass(frozen=True)
 class Turn:
     """Cases that one source draws, as a function of the seed and this number."""
 
+    lane: Lane
     source: str
     number: int
     cases: int | None
@@ -59,8 +70,6 @@ Task = Turn | Saved | Related | Owed
 @dataclass(frozen=True)
 class Explore:
     tasks: Sequence[Task]
-    allowance: Mapping[str, float] = field(default_factory=dict)
-    """The seconds that each slow backend may take. It sits out the batches after that."""
     hanging: frozenset[tuple[str, str]] = frozenset()
     """The backends and ops that are known to hang, and get little patience."""
 
@@ -100,8 +109,8 @@ Job = Explore | Examine | Glance | Recheck
 @dataclass(frozen=True)
 class Ready:
     backends: Mapping[str, Present]
-    cells: Mapping[str, int]
-    """By source, the turns of its first round."""
+    cells: Mapping[Lane, Mapping[str, int]]
+    """By lane and source, the turns of its first round."""
     tally: Tally
     """It has what the run owes the user's own kernels."""
 
@@ -112,8 +121,6 @@ class Explored:
 
     tally: Tally
     seconds: float
-    slow_seconds: Mapping[str, float]
-    """The part of them that counts against each allowance."""
 
 
 @dataclass(frozen=True)

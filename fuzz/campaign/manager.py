@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ulpfuzz.backends.definition import Choice
 from ulpfuzz.findings.causes import HIGH
@@ -19,7 +19,7 @@ from ulpfuzz.workers.runner import Clock
 
 from . import jobs
 from .buckets import Buckets, Waiting
-from .jobs import Examine, Explore, Glance, Job, Owed, Recheck, Related, Saved, Task, Turn
+from .jobs import Examine, Explore, Glance, Job, Lane, Owed, Recheck, Related, Saved, Task, Turn
 from .night import Night
 from .plan import Plan
 from .results import Results
@@ -35,7 +35,7 @@ _HEAD_START = 0.25
 """Of the run. Most faults come early, so the share may be spent that far ahead."""
 _SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
 """A short run may spend more, since one finding takes seconds."""
-_RELATED_SHARE, _COMPILER_SHARE, _NAIVE_SHARE = 0.1, 0.1, 0.005
+_RELATED_SHARE = 0.1
 _OWED_AFTER, _DRAIN_AFTER = 0.75, 0.93
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """No case is started in the last seconds, so that what the others found can be examined."""
@@ -53,7 +53,15 @@ class _Crew:
 
     tasks: deque[Task]
     backends: Sequence[str] = ()
-    schedule: Schedule | None = None
+    schedules: dict[Lane, Schedule] = field(default_factory=dict)
+
+    @property
+    def unfinished(self) -> list[Schedule]:
+        return [schedule for schedule in self.schedules.values() if not schedule.finished]
+
+    def turns(self) -> list[Task]:
+        behind = min(self.unfinished, key=lambda schedule: schedule.progress, default=None)
+        return [*behind.turns(_JOB_SECONDS)] if behind else []
 
 
 @dataclass
@@ -81,8 +89,8 @@ class Manager:
         self._warnings: set[str] = set()
         self._start: float | None = None
         self.spent = dict.fromkeys(_DOING.values(), 0.0)
-        self._aside: dict[str, float] = {}
-        """The seconds of exploring that have their own shares: slow backends, and related cases."""
+        self._on_related = 0.0
+        """The seconds of exploring that went to them."""
 
     def join(self, name: str, backends: Sequence[Choice] | None) -> None:
         """A searcher is starting."""
@@ -104,7 +112,8 @@ class Manager:
                 results.tally.add(tally)
                 seat.ready, crew = True, seat.crew
                 crew.backends = list(backends)
-                crew.schedule = crew.schedule or self._night.schedule(crew.backends, cells)
+                for lane in (lane for lane in cells if lane not in crew.schedules):
+                    crew.schedules[lane] = self._night.schedule(lane, cells[lane])
                 self._start = self._clock() if self._start is None else self._start
             case jobs.Sighting() as sighting, _:
                 self._buckets.add(sighting, name)
@@ -137,15 +146,12 @@ class Manager:
 
     def _count(self, crew: _Crew, task: Task, explored: jobs.Explored) -> None:
         self.results.tally.add(explored.tally)
-        related = {"related": explored.seconds} if isinstance(task, Related) else {}
-        for name, seconds in (*explored.slow_seconds.items(), *related.items()):
-            self._aside[name] = self._aside.get(name, 0) + seconds
-        if isinstance(task, Related) and task.signature:
-            self._night.revisited(task.signature)
-        if isinstance(task, Turn) and crew.schedule:
-            crew.schedule.charge(
-                task.source, explored.seconds - sum(explored.slow_seconds.values())
-            )
+        if isinstance(task, Related):
+            self._on_related += explored.seconds
+            if task.signature:
+                self._night.revisited(task.signature)
+        elif isinstance(task, Turn):
+            crew.schedules[task.lane].charge(task.source, explored.seconds)
 
     def _file(self, finding: Finding) -> str:
         id = self.results.file(finding)
@@ -193,22 +199,20 @@ class Manager:
         if any(seat.job for seat in self._seats.values()):
             return False
         absent = [seat for seat in self._seats.values() if not seat.ready]
-        return self._over or not any(seat.losses or not seat.crew.schedule for seat in absent)
+        return self._over or not any(seat.losses or not seat.crew.backends for seat in absent)
 
     def _next(self, name: str, seat: _Seat) -> Job | None:
-        assert self._start is not None and seat.crew.schedule is not None
+        assert self._start is not None
         crew, elapsed = seat.crew, self._clock() - self._start
         length = (self.plan.deadline or math.inf) - self._start
         closing = elapsed > length - min(_RESERVED_SHARE * length, _MOST_RESERVED)
-        explored = seat.crew.schedule.finished and not crew.tasks
+        explored = not (crew.unfinished or crew.tasks)
         if explored or length == math.inf:
             grave = mild = routine = True
         else:
             grave, mild, routine = self._within_share(elapsed, length)
         draining = explored or length == math.inf or elapsed > _DRAIN_AFTER * length
-        time_for_related = self._aside.get("related", 0) <= _RELATED_SHARE * sum(
-            self.spent.values()
-        )
+        time_for_related = self._on_related <= _RELATED_SHARE * sum(self.spent.values())
         if draining and (tasks := _first_for(crew, self._elsewhere)):
             return self._explore(tasks)
         unknown = self._buckets.unknown(name) if elapsed > _DRAIN_AFTER * length or closing else []
@@ -227,7 +231,7 @@ class Manager:
         exploring = any(isinstance(other.job, Explore) for other in self._seats.values())
         if not tasks and (elapsed > _OWED_AFTER * length or (explored and not exploring)):
             tasks = self._owed(crew)
-        tasks = tasks or [*seat.crew.schedule.turns(_JOB_SECONDS)]
+        tasks = tasks or crew.turns()
         return self._explore(tasks) if tasks else None
 
     def _within_share(self, elapsed: float, length: float) -> tuple[bool, bool, bool]:
@@ -280,18 +284,9 @@ class Manager:
         return []
 
     def _explore(self, tasks: Sequence[Task]) -> Explore:
-        """A backend that compiles, or is only there for comparison, must not hold up the others."""
-        backends, total = self.results.backends, sum(self.spent.values())
-        judged = [name for name in backends if backends[name].accountable] or list(backends)
-        fast = [name for name in judged if not backends[name].compiles] or judged
-        shares = {name: _NAIVE_SHARE for name in backends if name not in judged}
-        shares |= {n: _COMPILER_SHARE / (len(judged) - len(fast)) for n in judged if n not in fast}
-        allowance = {
-            name: own * (total + 1) - self._aside.get(name, 0) for name, own in shares.items()
-        }
         findings = self.results.findings.values()
         hanging = frozenset((f.backend, f.case.op) for f in findings if f.kind == Verdict.HANG)
-        return Explore(tasks, allowance, hanging)
+        return Explore(tasks, hanging)
 
     @property
     def doing(self) -> str:

@@ -15,7 +15,7 @@ from ulpfuzz.strategies.draw import selects
 from ulpfuzz.strategies.errors import CaseError
 
 from .buckets import Waiting
-from .jobs import Related
+from .jobs import Lane, Related
 from .plan import Plan
 from .results import Hits, Results, now
 from .schedule import Schedule
@@ -49,11 +49,11 @@ class Night:
         self._kept: set[str] = set()
         self._due = 0.0
 
-    def schedule(self, backends: Sequence[str], cells: Mapping[str, int]) -> Schedule:
+    def schedule(self, lane: Lane, cells: Mapping[str, int]) -> Schedule:
         """It goes on from the last run with these backends, ops and dtypes."""
-        scope = self._scope + json.dumps(backends)
+        scope = self._scope + json.dumps(lane.backends)
         taken = self._cursors.get(scope, {"turns": {}})["turns"]
-        self._schedules[scope] = Schedule(self._plan, cells, taken)
+        self._schedules[scope] = Schedule(self._plan, lane, cells, taken)
         return self._schedules[scope]
 
     def rechecks(self) -> list[Entry]:

@@ -15,8 +15,6 @@ _MOST_MEMBERS, _MOST_WORK = 16, 1 << 17
 class Member:
     cases: Sequence[Case]
     """One config."""
-    counted: int
-    """Those of the cases that another backend has run already."""
     random: bool
 
 

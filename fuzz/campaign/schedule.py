@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .jobs import Turn
+from .jobs import Lane, Turn
 from .plan import Plan
 
 
@@ -45,12 +45,17 @@ _SMOOTHING = 8
 class Schedule:
     """Under `--cases` its order never depends on a clock, so shards divide it without a gap."""
 
-    def __init__(self, plan: Plan, cells: Mapping[str, int], taken: Mapping[str, int]) -> None:
+    def __init__(
+        self, plan: Plan, lane: Lane, cells: Mapping[str, int], taken: Mapping[str, int]
+    ) -> None:
         """`taken` are the turns that each source has had in earlier runs."""
-        self._plan, self._cells, self._left = plan, cells, plan.cases
+        self._plan, self._lane, self._cells, self._left = plan, lane, cells, plan.cases
         self.taken = Counter(taken)
         self._due = {name: share.start for name, share in SHARES.items() if cells.get(name)}
-        self._cost = {name: share.seconds for name, share in SHARES.items()}
+        slowness = 1 if plan.cases else lane.slowness
+        self._cost = {name: share.seconds * slowness for name, share in SHARES.items()}
+        self.progress = 0.0
+        """Its seconds so far, over its lane's weight. The lane that is furthest behind is next."""
 
     @property
     def finished(self) -> bool:
@@ -61,6 +66,7 @@ class Schedule:
             surprise = seconds - self._cost[source]
             self._due[source] += surprise / self._share(source)
             self._cost[source] += surprise / _SMOOTHING
+            self.progress += surprise / self._lane.weight
 
     def _share(self, source: str) -> float:
         share, cells = SHARES[source], self._cells[source]
@@ -78,7 +84,8 @@ class Schedule:
             if number % self._plan.shards == self._plan.shard:
                 cases = min(share.cases, self._left or share.cases)
                 open_ended = self._left is None and share.endless and number >= cells
-                turns.append(Turn(name, number, None if open_ended else cases))
+                turns.append(Turn(self._lane, name, number, None if open_ended else cases))
+                self.progress += self._cost[name] / self._lane.weight
                 seconds -= self._cost[name]
             if self._left is not None:
                 self._left -= share.cases

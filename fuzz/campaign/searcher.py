@@ -32,8 +32,7 @@ class Searcher:
         for runner in runners:
             runner.clock, runner.deadline = clock, plan.deadline or runner.deadline
         backends = {runner.backend.name: Present.of(runner) for runner in runners}
-        cells = {name: len(source.cells) for name, source in self._explorer.sources.by_name.items()}
-        send(Ready(backends, cells, self._explorer.owed()))
+        send(Ready(backends, self._explorer.cells, self._explorer.owed()))
 
     def perform(self, job: Job) -> None:
         start, runners = self._clock(), list(self._runners.values())

@@ -1,4 +1,4 @@
-"""The sources of cases for one run, and the batches of a turn."""
+"""The lanes of a run, the sources of cases for each, and the batches of a turn."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,12 +20,14 @@ from ulpfuzz.strategies.menu import chosen
 from ulpfuzz.workers.pytorch import NoOpInfo, PyTorchWorkers
 from ulpfuzz.workers.runner import BackendMissing, Runner
 
-from .jobs import Turn
+from .jobs import Lane, Turn
 from .plan import Plan
 
 _TIMED_VALUE_SETS, _COUNTED_VALUE_SETS = 6, 2
 """A further set of values takes far less time than a new config, but counts as a whole case."""
 _MOST_MISSES = 2000
+_COMPILER_WEIGHT, _COMPARISON_WEIGHT = 1 / 3, 1 / 100
+"""Beside the eager backends together: of each that compiles, and of one that is never at fault."""
 
 
 def _taken(menu: Mapping[str, list[str]], runners: Sequence[Runner]) -> dict[str, list[str]]:
@@ -76,15 +78,41 @@ def _for_pytorch(plan: Plan, stream: Stream, runners: Sequence[Runner]) -> tuple
     return Functions(stream, _taken(functions, runners), pytorch, fuses), programs
 
 
+def _lanes(plan: Plan, runners: Sequence[Runner]) -> Iterator[tuple[float, list[Runner]]]:
+    """A backend that compiles, or is only there for comparison, must not hold up the others.
+
+    But `--cases` promises that every backend runs every case.
+    """
+    eager = [r for r in runners if plan.cases or (r.backend.accountable and not r.backend.compiles)]
+    if eager:
+        yield 1, eager
+    for runner in (runner for runner in runners if runner not in eager):
+        yield _COMPILER_WEIGHT if runner.backend.accountable else _COMPARISON_WEIGHT, [runner]
+
+
+def sources_by_lane(
+    plan: Plan, runners: Sequence[Runner], warn: Callable[[str], None]
+) -> "dict[Lane, Sources]":
+    stream, found = _stream(plan, runners), dict[Lane, Sources]()
+    judged = [runner for runner in runners if runner.backend.accountable] or runners
+    for weight, own in _lanes(plan, runners):
+        names = tuple(runner.backend.name for runner in own)
+        lane = Lane(names, weight, min(runner.backend.slowness for runner in own))
+        branch = stream.branch(names[0]) if found else stream
+        found[lane] = Sources(plan, branch, own, [r for r in own if r in judged], warn)
+    return found
+
+
 class Sources:
     def __init__(
         self,
         plan: Plan,
+        stream: Stream,
         runners: Sequence[Runner],
         judged: Sequence[Runner],
         warn: Callable[[str], None],
     ) -> None:
-        stream = self.stream = _stream(plan, runners)
+        self.stream, self.runners = stream, runners
         self._plan, self.kernels, self._misses = plan, kernels_of(plan, runners), 0
         aims = {r.backend.name: r.backend.aim_here(r.description) for r in runners}
         corpus = [case for case in plan.corpus if not case.traced]
@@ -92,11 +120,13 @@ class Sources:
             stream, corpus, _COUNTED_VALUE_SETS if plan.cases else _TIMED_VALUE_SETS
         )
         self._warn, self._has_opinfo = warn, True
+        self.by_name: dict[str, Source] = {"drawn": self._drawn}
+        if not judged:
+            return
         functions, programs = _for_pytorch(plan, stream, judged)
-        self.by_name: Mapping[str, Source] = {
+        self.by_name |= {
             "functions": functions,
             "programs": programs,
-            "drawn": self._drawn,
             "calls": Calls(stream, {form for r in judged for form in r.backend.call_forms}),
             "aimed": Aimed(stream, {name: aim for name, aim in aims.items() if aim}),
             "kernels": self.kernels,
@@ -104,8 +134,9 @@ class Sources:
             "production": rounds.ProductionRound(stream),
             "values": rounds.ValueRound(stream),
             "storage": rounds.StorageRound(stream),
-            "layouts": rounds.LayoutRound(stream),
         }
+        if any(runner.backend.takes_strides for runner in judged):
+            self.by_name["layouts"] = rounds.LayoutRound(stream)
 
     def small(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Those within `--largest`. Raises `UsageError` if there seem to be none."""

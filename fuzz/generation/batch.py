@@ -34,8 +34,6 @@ class Batch:
 
     cases: Sequence[Case]
     origin: Origin = Origin.DRAWN
-    rare: bool = False
-    """Whether a run is unlikely to meet its like again, so that no slow backend may skip it."""
     aimed_at: str = ""
     """The backend that it was drawn for. A timed run spares the others."""
     on_result: Callable[[bool], None] = lambda refused: None

@@ -176,7 +176,7 @@ class LongRound(Round):
         ]
         constants = {name: np.array([rng.choice(_INEXACT)]) for name in case.operands}
         cases = filter(None, [edits.with_numbers(drawn[0], constants), *drawn])
-        yield Batch(list(cases), rare=True)
+        yield Batch(list(cases))
 
 
 class ProductionRound(Round):
@@ -230,7 +230,7 @@ class ValueRound(Round):
         # Where the result is undefined, only a crash can show. One such case is enough for that.
         judges = [judge for judge in judges if judge not in undefined]
         judges += rng.sample(undefined, min(len(undefined), 1))
-        yield Batch([judge.case for judge in judges], rare=number < len(self.cells), judges=judges)
+        yield Batch([judge.case for judge in judges], judges=judges)
         if flat := _flat(case):
             flat = edits.with_gradients(flat) if len(flat.inputs) > 1 else flat
             apart = [with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART]

@@ -1,5 +1,6 @@
 """The cases of a run: a function of the seed and a config's number, whoever draws it."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -82,7 +83,7 @@ class Stream:
         Unless `dtypes` are given, it has the 8-bit ones only with `bytes_unasked`. No case that
         the run explores may have more than `largest` input elements.
         """
-        self._seed, self._sample, self.largest = seed, _sampler(), largest
+        self._seed, self._sample, self.largest = str(seed), _sampler(), largest
         self._first_seed = seed if first_seed is None else first_seed
         self._menu = {} if empty else select(ops, dtypes)
         if not (dtypes or bytes_unasked):
@@ -90,6 +91,12 @@ class Stream:
         weights = self._weights = cell_weights(self._menu)
         self.cells, self._cumulative = list(weights), list(itertools.accumulate(weights.values()))
         self._cells_of = {op: [(op, dtype) for dtype in own] for op, own in self._menu.items()}
+
+    def branch(self, name: str) -> "Stream":
+        """One that draws other cases of the same ops."""
+        other = copy.copy(self)
+        other._seed = f"{self._seed}/{name}"
+        return other
 
     @property
     def usual_cells(self) -> list[Cell]:

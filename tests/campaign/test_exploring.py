@@ -60,7 +60,7 @@ def test_a_pack_gives_each_member_the_results_that_it_gets_alone():
     with available(["inductor"], Limits()) as (runner,):
         pack = Pack(runner)
         assert not pack.takes(replace(second, threads=2))
-        assert [pack.add(Member(cases, 0, False)) for cases in batches] == [False, True]
+        assert [pack.add(Member(cases, False)) for cases in batches] == [False, True]
         screened = [outcomes for _, _, outcomes in pack.screened(None)]
         (alone,) = check_batch(runner, [Judge(second)])
     assert [[own.verdict for own in outcomes] for outcomes in screened] == [["pass"] * 2, ["pass"]]

@@ -43,6 +43,7 @@ class Jax(Backend):
     refusals = ("^NotImplementedError", r"^\w+: UNIMPLEMENTED", "does not accept dtype bool")
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True
+    takes_strides = False
     call_forms, tangent_routes = frozenset({"tangents"}), (JVP, REVERSE)
     slowness = 6
 

@@ -39,6 +39,7 @@ class Onnx(Backend):
     imports = "import numpy as np\nimport onnx"
     modules: tuple[str, ...] = ("onnx",)
     has_threads = fuses = True
+    takes_strides = False
     traits = frozenset({"other_conventions"})
     routes = ("inputs", "constants")
     route_labels = {"inputs": "weights as inputs", "constants": "weights as initializers"}

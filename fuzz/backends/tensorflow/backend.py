@@ -35,6 +35,7 @@ class TensorFlow(Backend):
     modules = ("tensorflow",)
     traits = frozenset({"flush_subnormals", "other_conventions"})
     has_deterministic_mode = True
+    takes_strides = False
     slowness = 2
     refusals = (
         r"Could not find device for node|not in the list of allowed values",
