@@ -85,11 +85,14 @@ _RULES: dict[str, Callable[[Case, int], _Rule | None]] = {
 
 
 def may_stack(case: Case) -> bool:
-    """Whether its op has a rule, and it is a plain call on dense floats of one dtype."""
+    """Whether its op has a rule, and it is a plain call on floats of one dtype.
+
+    A stack is dense, which only narrows the budget of a sparse case.
+    """
     if case.spec.family not in _RULES or case.tangents or case.signature.only_pytorch:
         return False
     tensors = case.inputs.values()
-    plain = all(t.size and t.dtype == case.dtype and not t.storage.sparse for t in tensors)
+    plain = all(t.size and t.dtype == case.dtype for t in tensors)
     return plain and DTYPES[case.dtype].has_gradient
 
 

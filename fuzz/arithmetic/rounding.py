@@ -399,6 +399,8 @@ class Rounding(Arithmetic):
         return np.where(np.isfinite(size), size, 0) if self._unusual else size
 
     def _whole(self, x: Bounded) -> bool:
+        if STACKED in self._traits:
+            return False
         exact = x.radius is EXACT or x.radius.max(initial=0) <= self._negligible
         return bool(exact and (x.value == np.rint(x.value)).all())
 
@@ -419,6 +421,9 @@ class Rounding(Arithmetic):
         own = reach * self._growth(terms) + np.where(reach > 0, terms * self._tiny, 0)
         if final and not self.fused and not fractional.any():
             own = np.where(size < 1 / self._unit, 0, own)
+        elif final and STACKED in self._traits:
+            # Some sets of values may be whole. Any sum that could be theirs is held to be exact.
+            own = np.where((size == np.rint(size)) & (size < 1 / self._unit), 0, own)
         result = self._noted(np.asarray(value), np.asarray(carried + own), size)
         if not self._unusual:
             return result

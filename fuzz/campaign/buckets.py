@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
 
 from ulpfuzz.findings.causes import HIGH
@@ -23,6 +24,16 @@ _GRAVE, _COMPILING = 32, 5
 """How many mild failures a grave one is worth, and how many eager runs a compiled one costs."""
 _SMALL = 1 << 13
 """The work at which a case's size starts to count."""
+
+
+class Stake(IntEnum):
+    """What examining a failure may bring."""
+
+    ROUTINE = 1
+    """Probably nothing new."""
+    MILD = 2
+    GRAVE = 3
+    """A `high` fault that nothing predicts."""
 
 
 @dataclass
@@ -56,9 +67,10 @@ class Waiting:
         return severity(self.exemplar) == HIGH
 
     @property
-    def grave(self) -> bool:
-        """Whether it may be a `high` fault that nothing predicts."""
-        return self.doubtful or (self.like is None and (self.signature.grave or self.high))
+    def stake(self) -> Stake:
+        if self.doubtful or (self.like is None and (self.signature.grave or self.high)):
+            return Stake.GRAVE
+        return Stake.ROUTINE if self.routine else Stake.MILD
 
 
 def _look(finding: Finding) -> tuple[object, ...]:
@@ -149,7 +161,7 @@ class Buckets:
             return (
                 own.routine,
                 bool(exemplar.base),
-                cost * (1 + tries) / (_GRAVE if own.grave else 1),
+                cost * (1 + tries) / (_GRAVE if own.stake == Stake.GRAVE else 1),
             )
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)

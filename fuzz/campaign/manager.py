@@ -18,7 +18,7 @@ from ulpfuzz.strategies.draw import selects
 from ulpfuzz.workers.runner import Clock
 
 from . import jobs
-from .buckets import Buckets, Waiting
+from .buckets import Buckets, Stake, Waiting
 from .jobs import Examine, Explore, Glance, Job, Lane, Owed, Recheck, Related, Saved, Task, Turn
 from .night import Night
 from .plan import Plan
@@ -26,13 +26,11 @@ from .results import Results
 from .schedule import Schedule
 from .store import Store
 
-_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.275, 0.1, 0.1
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.275, 0.23, 0.1
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
-_DRAIN_SHARE = 0.24
-"""At the end, the last two get what the first has left."""
-_HEAD_START = 0.25
-"""Of the run. Most faults come early, so the share may be spent that far ahead."""
+_GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05
+"""Of the run. Most faults come early, so a share may be spent that far ahead."""
 _SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
 """A short run may spend more, since one finding takes seconds."""
 _RELATED_SHARE = 0.1
@@ -207,17 +205,14 @@ class Manager:
         length = (self.plan.deadline or math.inf) - self._start
         closing = elapsed > length - min(_RESERVED_SHARE * length, _MOST_RESERVED)
         explored = not (crew.unfinished or crew.tasks)
-        if explored or length == math.inf:
-            grave = mild = routine = True
-        else:
-            grave, mild, routine = self._within_share(elapsed, length)
+        worth = Stake.ROUTINE if explored or length == math.inf else self._worth(elapsed, length)
         draining = explored or length == math.inf or elapsed > _DRAIN_AFTER * length
         time_for_related = self._on_related <= _RELATED_SHARE * sum(self.spent.values())
         if draining and (tasks := _first_for(crew, self._elsewhere)):
             return self._explore(tasks)
         unknown = self._buckets.unknown(name) if elapsed > _DRAIN_AFTER * length or closing else []
         pressed = len(unknown) * _GLANCE_SECONDS > length - elapsed
-        if not pressed and (job := self._look(name, seat, grave, mild, routine)):
+        if worth and not pressed and (job := self._look(name, seat, worth)):
             return job
         # Accepted without a glance, a case would bring news when it is replayed.
         if unknown and (pressed or closing):
@@ -234,18 +229,22 @@ class Manager:
         tasks = tasks or crew.turns()
         return self._explore(tasks) if tasks else None
 
-    def _within_share(self, elapsed: float, length: float) -> tuple[bool, bool, bool]:
-        """Whether there is time to look at what may be grave, mild, and routine."""
+    def _worth(self, elapsed: float, length: float) -> Stake | None:
+        """The least stake for which there is time now, if any."""
         seats = len(self._seats)
         spent = (self.spent["examining"] + self.spent["rechecking"]) / seats
-        ahead = min(elapsed + _HEAD_START * length, length)
+        if spent <= _ROUTINE_SHARE * elapsed:
+            return Stake.ROUTINE
         least = min(_SHORT_SECONDS / seats, _SHORT_SHARE * length)
-        mild, routine = _MILD_SHARE * ahead, _ROUTINE_SHARE * elapsed
-        if elapsed > _DRAIN_AFTER * length:
-            mild = routine = _DRAIN_SHARE * length
-        return spent < max(_GRAVE_SHARE * ahead, least), spent < max(mild, least), spent <= routine
+        for stake, share, ahead in (
+            (Stake.MILD, _MILD_SHARE, _MILD_HEAD_START),
+            (Stake.GRAVE, _GRAVE_SHARE, _GRAVE_HEAD_START),
+        ):
+            if spent < max(share * min(elapsed + ahead * length, length), least):
+                return stake
+        return None
 
-    def _look(self, name: str, seat: _Seat, grave: bool, mild: bool, routine: bool) -> Job | None:
+    def _look(self, name: str, seat: _Seat, worth: Stake) -> Job | None:
         """Examine or recheck. Where both are routine, they get the same time."""
         present = {backend.lower() for backend in seat.crew.backends}
         self._rechecks = [entry for entry in self._rechecks if self._night.wants(entry)]
@@ -253,11 +252,13 @@ class Manager:
         if entries and self.plan.deadline is None:
             return self._recheck(entries[0])
         running = [s.job.entry for s in self._seats.values() if isinstance(s.job, Recheck)]
-        for waiting in self._buckets.in_order(name) if grave else ():
-            if not (mild or waiting.grave):
+        # Rechecks get a quarter of the share, however much that is mild there is to examine.
+        starved = worth <= Stake.MILD and self.spent["rechecking"] <= self.spent["examining"] / 3
+        behind = entries and self.spent["rechecking"] <= self.spent["examining"]
+        for waiting in self._buckets.in_order(name):
+            if waiting.stake < worth or (behind and waiting.stake == Stake.ROUTINE):
                 continue
-            behind = entries and self.spent["rechecking"] <= self.spent["examining"]
-            if waiting.routine and (behind or not routine):
+            if entries and starved and waiting.stake == Stake.MILD:
                 break
             # What its kernel's known faults do tonight decides what this failure is.
             if entry := next((entry for entry in entries if _bears_on(entry, waiting)), None):
@@ -266,9 +267,9 @@ class Manager:
                 seat.waiting, waiting.taken, exemplar = waiting, True, waiting.exemplar
                 prior = self.results.prior(exemplar.backend, exemplar.case.op)
                 return Examine(exemplar, prior)
-        # Rechecks get a third of the share, however much there is to examine.
-        starved = mild and self.spent["rechecking"] <= self.spent["examining"] / 2
-        return self._recheck(entries[0]) if entries and (routine or starved) else None
+        return (
+            self._recheck(entries[0]) if entries and (starved or worth == Stake.ROUTINE) else None
+        )
 
     def _recheck(self, entry: Entry) -> Recheck:
         self._rechecks = [other for other in self._rechecks if other is not entry]

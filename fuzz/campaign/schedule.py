@@ -86,7 +86,7 @@ class Schedule:
                 open_ended = self._left is None and share.endless and number >= cells
                 turns.append(Turn(self._lane, name, number, None if open_ended else cases))
                 self.progress += self._cost[name] / self._lane.weight
-                seconds -= self._cost[name]
+                seconds -= seconds if open_ended else self._cost[name]
             if self._left is not None:
                 self._left -= share.cases
         return turns

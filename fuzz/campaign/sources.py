@@ -23,7 +23,7 @@ from ulpfuzz.workers.runner import BackendMissing, Runner
 from .jobs import Lane, Turn
 from .plan import Plan
 
-_TIMED_VALUE_SETS, _COUNTED_VALUE_SETS = 6, 2
+_TIMED_VALUE_SETS, _COUNTED_VALUE_SETS = 8, 2
 """A further set of values takes far less time than a new config, but counts as a whole case."""
 _MOST_MISSES = 2000
 _COMPILER_WEIGHT, _COMPARISON_WEIGHT = 1 / 3, 1 / 100

@@ -1,10 +1,11 @@
 """Running cases on a backend and judging what comes back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from types import MappingProxyType
 
 import numpy as np
 
@@ -41,6 +42,10 @@ __all__ = [
     "taken_together",
 ]
 
+Passes = Mapping[str, Comparison]
+"""The outputs of an execution that have passed with their batch."""
+
+_NONE: Passes = MappingProxyType({})
 _STEADY = Verdict.PASS, Verdict.ADVISORY, Verdict.IMPRECISE
 _WORTH_OVERLAPPING = 1 << 16
 _EXACT_TERMS = 24
@@ -73,9 +78,17 @@ def outcomes_of(
 ) -> list[Outcome]:
     """Typical error belongs to the config, so it is judged on one set of values."""
     typical = next((judge for judge in judges if may_be_random(judge.case)), judges[0])
+    # The first set of values has run by every route.
+    by_route = [{run.route: run.outputs for run in routes} for routes in executions]
+    passes = {
+        route: Judge.passes(judges, [own.get(route, {}) for own in by_route], runner.traits)
+        for route in by_route[0]
+    }
     return [
-        gravest([_repeated(runner, judge, execution, judge is typical) for execution in routes])
-        for judge, routes in zip(judges, executions, strict=True)
+        gravest(
+            [_repeated(runner, judge, run, judge is typical, passes[run.route][n]) for run in runs]
+        )
+        for n, (judge, runs) in enumerate(zip(judges, executions, strict=True))
     ]
 
 
@@ -93,9 +106,11 @@ def differing(first: Execution, second: Execution) -> list[str]:
     ]
 
 
-def _repeated(runner: Runner, judge: Judge, first: Execution, together: bool = True) -> Outcome:
+def _repeated(
+    runner: Runner, judge: Judge, first: Execution, together: bool = True, passes: Passes = _NONE
+) -> Outcome:
     """The gravest of the case's repeats."""
-    case, outcome = judge.case, judged(runner, judge, first, together=together)
+    case, outcome = judge.case, judged(runner, judge, first, together=together, passes=passes)
     if case.repeats == 1:
         return outcome
     varied: dict[str, None] = {}
@@ -121,7 +136,12 @@ def _repeated(runner: Runner, judge: Judge, first: Execution, together: bool = T
 
 
 def judged(
-    runner: Runner, judge: Judge, execution: Execution, retry: bool = True, together: bool = True
+    runner: Runner,
+    judge: Judge,
+    execution: Execution,
+    retry: bool = True,
+    together: bool = True,
+    passes: Passes = _NONE,
 ) -> Outcome:
     """`retry` allows further runs, and `together` those that test an output as a whole."""
     case, judge.sampler = judge.case, runner.sample
@@ -133,7 +153,7 @@ def judged(
     for name in (
         name for name in {**case.outputs, **execution.outputs} if name in execution.outputs
     ):
-        found = judge.compare(name, *execution.outputs[name], runner.traits)
+        found = passes.get(name) or judge.compare(name, *execution.outputs[name], runner.traits)
         if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow and not case.traced:
             with suppress(OutOfTime):
                 if _miscounts(runner, countable(case, name, execution.route), name):

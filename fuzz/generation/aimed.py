@@ -6,12 +6,13 @@ from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.ops import OPS
 
 from .batch import Batch
+from .drawn import affordable
 from .stream import Cell, Stream
 
 _EXTRA_TURNS = 1
 """For an op whose sizes choose among many kernels."""
 _TRIES = 24
-_VALUE_SETS = 2
+_VALUE_SETS, _MOST_WORK = 4, 1 << 15
 """A library's faults depend on the geometry far more than on the values."""
 
 
@@ -41,4 +42,5 @@ class Aimed:
                 if cases := list(filter(None, map(aim.fit, drawn))):
                     break
             for case in cases or [stream.draw(rng, cell, aim=aim)]:
-                yield Batch(stream.value_sets(case, rng, _VALUE_SETS), aimed_at=backend)
+                count = affordable(case, _VALUE_SETS, _MOST_WORK)
+                yield Batch(stream.value_sets(case, rng, count), aimed_at=backend)

@@ -12,11 +12,14 @@ from .stream import Cell, Stream
 _MUTATED_SHARE = 0.2
 _MOST_WORK = 1 << 13
 """For each set of values that a config gets."""
+_OF_TANGENTS = 8
+"""Their reference takes about so many times as long."""
 
 
 def affordable(case: Case, most: int, work: int) -> int:
     """How many sets of values, from 1 to `most`, a config gets for that much work."""
-    return max(min(most, work // max(case.size + case.work // 16, 1)), 1)
+    cost = (case.size + case.work // 16) * (_OF_TANGENTS if case.tangents else 1)
+    return max(min(most, work // max(cost, 1)), 1)
 
 
 class Drawn:

@@ -1,7 +1,7 @@
 """Comparing a backend's output with the reference, and naming the verdict."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +24,7 @@ from ulpfuzz.strategies.edits import needed_for
 from ulpfuzz.strategies.graph import UNDECIDED_SHARE
 
 from . import eager, typical
-from .batch import Batch
+from .batch import Batch, Results
 from .expected import Expected, arithmetic_for, evaluate, working_dtype
 from .grading import grade
 from .measuring import Errors, joined, measure, measure_output, signs_of_zeros, summarise
@@ -57,18 +57,33 @@ class Judge:
         self._evaluated: dict[tuple[frozenset[str], bool], tuple[Arithmetic, Expected]] = {}
         self._targets: dict[tuple[str, frozenset[str]], Target | None] = {}
         self._alone: dict[str, Judge] = {}
-        self._in_batch: Callable[[str], Target | None] = lambda name: None
+        self._batch: tuple[Batch, int] | None = None
+        """With the case's position."""
 
     @classmethod
     def of_batch(cls, cases: Sequence[Case], max_ulp: float | None = None) -> "list[Judge]":
         """For cases that differ only in their values, and so can share an evaluation."""
         judges, batch = [cls(case, max_ulp) for case in cases], Batch(cases)
         for position, judge in enumerate(judges) if max_ulp is None else ():
-            judge._in_batch = partial(batch.target, position)
+            judge._batch = batch, position
         return judges
 
-    def _shared(self, name: str, traits: frozenset[str]) -> Target | None:
-        return self._in_batch(name) if traits <= _SELDOM_NEEDED else None
+    @staticmethod
+    def passes(
+        judges: "Sequence[Judge]", results: Sequence[Results], traits: frozenset[str]
+    ) -> list[dict[str, Comparison]]:
+        """For each of the judges of a batch, the outputs that one look at all shows to pass."""
+        own = [judge._batch for judge in judges if judge._batch]
+        if len(own) < len(judges) or not (any(results) and traits <= _SELDOM_NEEDED):
+            return [{} for _ in judges]
+        positions = [position for _, position in own]
+        with np.errstate(all="ignore"):
+            found = own[0][0].passes(dict(zip(positions, results, strict=True)))
+        return [found[position] for position in positions]
+
+    def _shared(self, name: str, traits: frozenset[str]) -> tuple[Target, int] | None:
+        shares = self._batch and traits <= _SELDOM_NEEDED
+        return self._batch[0].target(self._batch[1], name) if self._batch and shares else None
 
     def prepare(self, traits: frozenset[str]) -> None:
         """Evaluate the reference now, as while a worker runs the case."""
@@ -101,7 +116,7 @@ class Judge:
     def undefined(self) -> bool:
         """Whether any result at all would be right."""
         with np.errstate(all="ignore"):
-            if self._in_batch("output"):
+            if self._shared("output", frozenset()):
                 return False
             outputs = self._expected(frozenset(), False)[1].values()
             usual = (x.usual if isinstance(x, Choice) else x for x in outputs)
@@ -126,8 +141,6 @@ class Judge:
         if not actual.size or (self.case.snippet and self.case.snippet.random):
             return Comparison(Verdict.PASS, trivial=True)
         with np.errstate(all="ignore"):
-            if passed := self._passed_in_batch(name, actual, traits):
-                return passed
             found = self._clear_pass(name, actual, traits) if actual.size <= _HELD_WHOLE else None
             if (
                 found is None
@@ -221,16 +234,6 @@ class Judge:
                 map(signs_of_zeros, self._blocks(name, actual, self._usual(traits), False)),
             )
 
-    def _passed_in_batch(
-        self, name: str, actual: Array, traits: frozenset[str]
-    ) -> Comparison | None:
-        """Only where no advisory can be due either."""
-        if (target := self._shared(name, traits)) is None:
-            return None
-        values = portable(actual).ravel()
-        flipped = self.case.spec.signed_zeros and target.flips_a_zero(values)
-        return None if flipped else target.passed(values)
-
     def _clear_pass(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
         """None says nothing: the output then takes the long way."""
         own = self._usual(traits)
@@ -242,7 +245,7 @@ class Judge:
             plain = isinstance(expected, Bounded) and dtype.floating and self.max_ulp is None
             self._targets[name, own] = Target.of(self.case, name, expected) if plain else None  # type: ignore[arg-type]
         target = self._targets[name, own]
-        return target.passed(portable(actual).ravel()) if target else None
+        return target.passed(portable(actual).reshape(1, -1))[0] if target else None
 
     def together(self, name: str, actual: Array, traits: frozenset[str]) -> Comparison | None:
         """The tests of typical error, on an output of the right shape. None where none applies."""
@@ -252,8 +255,8 @@ class Judge:
         if actual.size < typical.FEWEST or not applies or name.startswith("tangent_"):
             return None
         with np.errstate(all="ignore"):
-            if target := self._shared(name, traits):
-                errors = target.errors(portable(actual).ravel())
+            if shared := self._shared(name, traits):
+                errors = shared[0].errors(shared[1], portable(actual).ravel())
                 return typical.together(errors, dtype, partial(self._predicted, name, traits))
             if isinstance(self._expected(own := self._usual(traits), False)[1][name], Choice):
                 return None
@@ -268,7 +271,7 @@ class Judge:
     ) -> Comparison | None:
         target = self._targets.get((name, usual)) if actual.size <= BLOCK else None
         errors = (
-            target.errors(portable(actual).ravel())
+            target.errors(0, portable(actual).ravel())
             if target
             else next(self._by_radius(name, actual, usual, False))[0]
         )

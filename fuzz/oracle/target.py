@@ -1,6 +1,7 @@
-"""The common case of judging, in a few steps: an output that is plainly within its budget."""
+"""The common case of judging, in a few steps: outputs that are plainly within their budgets."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,82 +21,80 @@ _PLENTY = 16
 
 @dataclass(eq=False)
 class Target:
-    """What all backends' results for one output are held to."""
+    """What all backends' results for one output are held to, with a row for each set of values."""
 
     exact: Array
     ulp: Array
     budget: Array
     unit: float
-    trivial: bool = False
+    judged: list[bool]
+    """For each row, whether every budget is narrow enough to judge by. No other row can pass."""
+    trivial: list[bool]
+    special: Array | None = None
+    """Where it must hold an infinity or a NaN, or may hold anything."""
     scale: Scale | None = None
     """Of a graph, whose budget may be wide."""
-    special: Array | None = None
-    """The positions that must hold an infinity or a NaN, or may hold anything."""
-    _last: tuple[bytes, Comparison] | None = None
 
     @classmethod
     def of(cls, case: Case, name: str, expected: Bounded) -> "Target | None":
-        """None unless every element would be judged. A graph's must also be finite."""
-        exact, dtype = expected.value.ravel(), DTYPES[case.outputs[name].dtype]
-        radius = expected.radius.ravel()
-        if not case.spec.graph and (plain := cls.of_rows(exact[None], radius[None], dtype)[0]):
-            return plain
-        ulp, largest = spacing(exact, dtype), _greatest(np.abs(exact))
-        budget = budget_of(radius, ulp, dtype)
-        scale = Scale(case, name, exact, ulp, row_length(expected.shape))
-        if not largest + _greatest(budget) < np.inf or scale.unjudged(budget).any():
+        """With one row. None unless every element would be judged. A graph's must be finite."""
+        dtype = DTYPES[case.outputs[name].dtype]
+        own = cls.of_rows(expected.value.reshape(1, -1), expected.radius.reshape(1, -1), dtype)
+        if own.judged[0] and not case.spec.graph:
+            return own
+        scale = Scale(case, name, own.exact[0], own.ulp[0], row_length(expected.shape))
+        if own.special is not None or scale.unjudged(own.budget[0]).any():
             return None
-        return cls(
-            exact, ulp, budget, dtype.unit, bool(largest == 0), scale if case.spec.graph else None
-        )
+        own.judged, own.scale = [True], scale if case.spec.graph else None
+        return own
 
     @classmethod
-    def of_rows(cls, exact: Array, radius: Array, dtype: DType) -> "list[Target | None]":
-        """For each row of a single op's output in which every budget is plainly narrow enough."""
+    def of_rows(cls, exact: Array, radius: Array, dtype: DType) -> "Target":
+        """For a single op."""
         ulp, sizes = spacing(exact, dtype), np.abs(exact)
         budget = doubt = budget_of(radius, ulp, dtype)
-        special = None
-        if not _greatest(sizes, None) + _greatest(budget, None) < np.inf:
-            special = ~(sizes + budget < np.inf)
+        special, largest, widest = None, _greatest(sizes, 1), _greatest(budget, 1)
+        defined: Any = True
+        if not _greatest(largest + widest) < np.inf:
+            special, counts = ~(sizes + budget < np.inf), budget < np.inf
+            largest, defined = _greatest(np.where(counts, sizes, 0), 1), counts.any(1)
             sizes, doubt = np.where(special, 0, sizes), np.where(special, 0, budget)
-        above = (sizes > 2 * _greatest(doubt, 1, keepdims=True)) & (exact > MASKING)
-        plain = np.add.reduce(above, 1) * _PLENTY > exact.shape[1]
-        found: list[Target | None] = [None] * len(exact)
-        for row in np.flatnonzero(plain).tolist():
-            own = (
-                None if special is None or not special[row].any() else np.flatnonzero(special[row])
-            )
-            found[row] = cls(exact[row], ulp[row], budget[row], dtype.unit, special=own)
-        return found
+            widest = _greatest(doubt, 1)
+        above = (sizes > 2 * widest[:, None]) & (exact > MASKING)
+        judged = (np.add.reduce(above, 1) * _PLENTY > exact.shape[1]).tolist()
+        if not all(judged):
+            sharp = (doubt <= np.maximum(sizes / 2, 2 * ulp)).all(1) & defined
+            judged = (sharp | judged).tolist()
+        return cls(exact, ulp, budget, dtype.unit, judged, (largest == 0).tolist(), special)
 
-    def flips_a_zero(self, actual: Array) -> bool:
-        return bool(((actual == 0) & (np.signbit(actual) != np.signbit(self.exact))).any())
-
-    def errors(self, actual: Array) -> Errors:
+    def errors(self, row: int, actual: Array) -> Errors:
         """Without their excess."""
-        return Errors(0, self.exact, actual, self.budget, self.ulp, np.zeros(0), self.unit)
+        return Errors(
+            0, self.exact[row], actual, self.budget[row], self.ulp[row], np.zeros(0), self.unit
+        )
 
-    def passed(self, actual: Array) -> Comparison | None:
-        bits = actual.tobytes()
-        if self._last and self._last[0] == bits:  # Routes and backends often agree.
-            return self._last[1]
+    def passed(self, actual: Array, signed_zeros: bool = False) -> list[Comparison | None]:
+        """None says nothing of a row, which must then take the long way."""
         errors = np.abs(actual - self.exact)
         excess = errors / self.budget
-        if (special := self.special) is not None:
-            due, given = self.exact[special], actual[special]
-            same = (given == due) | ((given != given) & (due != due))
-            if (~same & (self.budget[special] < np.inf)).any():
-                return None
-            errors[special] = excess[special] = 0
-        if not excess[at := int(excess.argmax())] <= 1:
-            return None
-        if self.scale and self.scale.in_question(errors, self.budget):
-            return None
-        exact, value = float(self.exact[at]), float(actual[at])
-        worst = Element(at, exact, value, float(self.budget[at]), float(self.ulp[at]), self.unit)
-        largest = float(_greatest(errors))
-        found = Comparison(
-            Verdict.PASS, float(excess[at]), worst, trivial=self.trivial, largest_error=largest
-        )
-        self._last = bits, found
+        if self.special is not None:
+            same = (actual == self.exact) | ((actual != actual) & (self.exact != self.exact))
+            right = self.special & (same | ~(self.budget < np.inf))
+            errors[right] = excess[right] = 0
+        if signed_zeros:
+            excess[(actual == 0) & (np.signbit(actual) != np.signbit(self.exact))] = np.inf
+        found: list[Comparison | None] = []
+        worst = zip(excess.argmax(1).tolist(), _greatest(errors, 1).tolist(), strict=True)
+        for row, (at, largest) in enumerate(worst):
+            clear = self.judged[row] and excess[row, at] <= 1
+            if not clear or (self.scale and self.scale.in_question(errors[0], self.budget[0])):
+                found.append(None)
+                continue
+            exact, value, budget, ulp, most = (
+                float(own[row, at]) for own in (self.exact, actual, self.budget, self.ulp, excess)
+            )
+            element, trivial = Element(at, exact, value, budget, ulp, self.unit), self.trivial[row]
+            found.append(
+                Comparison(Verdict.PASS, most, element, trivial=trivial, largest_error=largest)
+            )
         return found

@@ -30,6 +30,37 @@ _PR_SET_PDEATHSIG = 1
 _PROGRAMS_KEPT = 8
 """Compiled programs hold memory: one JAX process that kept them all grew to gigabytes."""
 _FILE_CLOCK_TICK_NS = 10_000_000
+_LARGE_BYTES, _BYTES_KEPT = 1 << 17, 1 << 24
+"""An array of the first size fills a socket's buffer. Shared memory shrinks past the second."""
+
+
+class SharedMemory:
+    """A file in memory, through which the large arrays of pickles pass in order."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor, self._place = descriptor, 0
+
+    def rewind(self, spent: bool = False) -> None:
+        """Both ends do so before a request, and before its replies. `spent` if all was read."""
+        if spent and self._place > _BYTES_KEPT:
+            os.ftruncate(self.descriptor, 0)
+        self._place = 0
+
+    def put(self, buffer: pickle.PickleBuffer) -> bool:
+        """True if it must go in the pickle, as when a limit on file sizes leaves no room here."""
+        if (size := buffer.raw().nbytes) >= _LARGE_BYTES:
+            with contextlib.suppress(OSError):
+                record = size.to_bytes(8, "big"), buffer.raw()
+                if os.pwritev(self.descriptor, record, self._place) == 8 + size:
+                    self._place += 8 + size
+                    return False
+        return True
+
+    def __iter__(self) -> Iterator[bytearray]:
+        while True:
+            buffer = bytearray(int.from_bytes(os.pread(self.descriptor, 8, self._place), "big"))
+            self._place += 8 + os.preadv(self.descriptor, [buffer], self._place + 8)
+            yield buffer
 
 
 class _Worker:
@@ -102,7 +133,8 @@ class _Worker:
                 results = self._compiled(source)(**arguments)
                 outputs = {name: self._probe["export"](value) for name, value in results.items()}
         except (Exception, SystemExit) as error:
-            in_program = traceback.extract_tb(error.__traceback__)[-1].filename
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            in_program = frame.f_code.co_filename
             if isinstance(error, NameError | SyntaxError) and in_program in ("<string>", __file__):
                 raise
             return {"raised": type(error).__name__, "message": str(error)}
@@ -155,12 +187,14 @@ def _replies(method: Callable[..., object], arguments: tuple[object, ...]) -> It
         yield {"bug": traceback.format_exc()}
 
 
-def _serve(channel: socket.socket) -> None:
+def _serve(channel: socket.socket, shared: SharedMemory) -> None:
     worker, stream = _Worker(), channel.makefile("rwb")
     while True:
-        method, arguments = pickle.load(stream)
+        shared.rewind()
+        method, arguments = pickle.load(stream, buffers=shared)
+        shared.rewind(spent=True)
         for reply in _replies(getattr(worker, method), arguments):
-            pickle.dump(reply, stream, protocol=5)
+            pickle.dump(reply, stream, protocol=5, buffer_callback=shared.put)
             stream.flush()
         arguments = reply = None  # They may be gigabytes.
 
@@ -187,8 +221,9 @@ def _load(modules: list[str]) -> None:
 
 
 def main() -> None:
-    """Each request is 8 bytes: 0 with a socket to fork a worker, or a worker's id to end it.
+    """Each request is 8 bytes: a worker's id to end it, or 0 to fork one.
 
+    The latter comes with the worker's socket and its shared memory.
     Minus a length is followed by that much text, which names further modules. It has no answer.
     """
     control = socket.socket(fileno=int(sys.argv[1]))
@@ -198,7 +233,7 @@ def main() -> None:
     _load(sys.argv[2:])
     workers: set[int] = set()
     try:
-        while (request := socket.recv_fds(control, 8, 1))[0]:
+        while (request := socket.recv_fds(control, 8, 2))[0]:
             if (pid := int.from_bytes(request[0], "big", signed=True)) < 0:
                 _load(control.recv(-pid, socket.MSG_WAITALL).decode().split())
                 continue
@@ -211,10 +246,11 @@ def main() -> None:
                         os.setpgid(0, 0)
                         _die_with_parent()
                         control.close()
-                        _serve(socket.socket(fileno=request[1][0]))
+                        _serve(socket.socket(fileno=request[1][0]), SharedMemory(request[1][1]))
                     finally:
                         os._exit(0)
-                os.close(request[1][0])
+                for descriptor in request[1]:
+                    os.close(descriptor)
                 workers.add(answer)
             control.sendall(answer.to_bytes(8, "big", signed=True))
     finally:

@@ -6,11 +6,14 @@ import select
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from .child import SharedMemory
 
 _POLL = 0.1
 _EXIT_GRACE = 0.2
@@ -74,11 +77,11 @@ class ForkServer:
             with suppress(OSError):
                 self._control.sendall((-len(text)).to_bytes(8, signed=True) + text)
 
-    def fork(self, channel: socket.socket) -> int:
+    def fork(self, channel: socket.socket, shared: SharedMemory) -> int:
         if self._process.poll() == -signal.SIGKILL:  # The system was short of memory.
             self._control.close()
             self._start()
-        pid = self._ask(0, [channel.fileno()])
+        pid = self._ask(0, [channel.fileno(), shared.descriptor])
         self._parents[pid] = self._process
         return pid
 
@@ -109,12 +112,20 @@ def describe_exit(status: int) -> str:
     return f"died of signal {-status}"
 
 
+def _file_in_memory() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("ulpfuzz")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 class Worker:
     def __init__(self, server: ForkServer, memory_limit: int) -> None:
         self._server, self._memory_limit = server, memory_limit
         self._socket, theirs = socket.socketpair()
+        self._shared = SharedMemory(_file_in_memory())
         with theirs:
-            self.pid = server.fork(theirs)
+            self.pid = server.fork(theirs, self._shared)
         self._socket.settimeout(_STALL)
         self._reader, self._writer = self._socket.makefile("rb"), self._socket.makefile("wb")
         self.alive = True
@@ -130,14 +141,16 @@ class Worker:
     def send(self, method: str, *arguments: object) -> None:
         """If the worker has died or hangs, the next `receive` says so."""
         with self._ending_on_error(), suppress(ConnectionError, TimeoutError):
-            pickle.dump((method, arguments), self._writer, protocol=5)
+            self._shared.rewind(spent=True)
+            pickle.dump((method, arguments), self._writer, 5, buffer_callback=self._shared.put)
+            self._shared.rewind()
             self._writer.flush()
 
     def receive(self, timeout: float) -> dict[str, Any]:
         """The next reply."""
         with self._ending_on_error():
             self._await_reply(timeout)
-            reply: dict[str, Any] = pickle.load(self._reader)
+            reply: dict[str, Any] = pickle.load(self._reader, buffers=self._shared)
         if "bug" in reply:
             raise InternalError(reply["bug"])
         return reply
@@ -183,5 +196,6 @@ class Worker:
             self._writer.close()
         with suppress(OSError):
             os.close(self._statm)
+        os.close(self._shared.descriptor)
         self._socket.close()
         return status

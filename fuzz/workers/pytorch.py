@@ -22,8 +22,8 @@ from ulpfuzz.strategies.storage import DENSE
 
 from .process import ForkServer, InternalError, Worker, WorkerDied, WorkerTimedOut
 
-_TIMEOUT, _SMALL_TIMEOUT, _SECONDS_PER_STEP = 300, 30, 1e-5
-"""PyTorch may hang on a drawn case, which must not take the rest of the run."""
+_TIMEOUT, _SMALL_TIMEOUT, _SECONDS_PER_STEP = 300, 10, 1e-5
+"""A drawn case must not take the rest of the run. `zeta` counts up from any negative operand."""
 _MOST_BYTES = 3 << 29
 _TRACING, _OPINFO = "ulpfuzz.backends.functions.tracing", "ulpfuzz.backends.functions.opinfo"
 _LATE_MODULES = (_TRACING, "torch._decomp", "torch._dynamo", "scipy.special")
@@ -31,6 +31,11 @@ _LATE_MODULES = (_TRACING, "torch._decomp", "torch._dynamo", "scipy.special")
 
 class NoOpInfo(Exception):
     pass
+
+
+def _import(name: str) -> dict[str, Any]:
+    resolve_name(name)
+    return {}
 
 
 def _answered(name: str, *arguments: object) -> dict[str, Any]:
@@ -64,6 +69,8 @@ class PyTorchWorkers:
             if name.startswith((_TRACING, _OPINFO)):  # A varied argument may crash a worker.
                 server.load(_LATE_MODULES)
             worker = self._workers[key] = Worker(server, self._memory_limit)
+            # Its imports must not count against a small case's time.
+            worker.call("apply", _import, name, timeout=_TIMEOUT)
         reply = worker.call("apply", _answered, name, *arguments, timeout=timeout)
         if "error" in reply:
             raise reply["error"]

@@ -25,8 +25,8 @@ def shared_targets(op, configs, seed):
         for position, own in enumerate(cases):
             judge = Judge(own)
             for name in own.outputs:
-                if target := batch.target(position, name):
-                    yield judge, name, target
+                if shared := batch.target(position, name):
+                    yield judge, name, shared[0].errors(shared[1], np.zeros(0))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -47,9 +47,12 @@ def test_a_shared_budget_is_no_wider_than_that_of_the_case_alone(family):
 
 def verdicts(cases, results):
     judges = Judge.of_batch(cases)
+    outputs = [{"output": (np.array(result, np.float32), "float32")} for result in results]
+    passes = Judge.passes(judges, outputs, frozenset())
+    assert any(passes)
     return [
-        judge.compare("output", np.array(result, np.float32), "float32", frozenset()).verdict
-        for judge, result in zip(judges, results, strict=True)
+        (passed.get("output") or judge.compare("output", *own["output"], frozenset())).verdict
+        for judge, own, passed in zip(judges, outputs, passes, strict=True)
     ]
 
 

@@ -22,6 +22,8 @@ _ENUMS = {
 _FLAGS = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
 _OF_THE_SESSION = (*_FLAGS, "use_deterministic_compute", "inter_op_num_threads")
 _UNOPTIMISED = {"graph_optimization_level": "ORT_DISABLE_ALL"}
+_NO_SPINNING = 'options.add_session_config_entry("session.intra_op.allow_spinning", "0")'
+"""An idle thread would spin for milliseconds, which is longer than most cases take."""
 _SESSION = re.compile(r"session = ort\.InferenceSession.*")
 _INLINED = """\
 import onnx.inliner
@@ -113,7 +115,8 @@ class OnnxRuntime(Onnx):
 
     def session(self, case: Case) -> list[str]:
         threads = f"options.intra_op_num_threads = {case.threads}"
-        return ["options = ort.SessionOptions()", threads, *self._lines]
+        idle = [_NO_SPINNING] * (case.threads > 1)
+        return ["options = ort.SessionOptions()", threads, *idle, *self._lines]
 
     def call(self, feeds: Mapping[str, str]) -> str:
         named = ", ".join(f'"{name}": {value}' for name, value in feeds.items())

@@ -20,6 +20,7 @@ _DTYPES = (
     *("int64", "int32", "uint8", "int8", "bool"),
 )
 _FALLBACK = re.compile(r"(?i)fall\w* ?back.* cpu")
+_TO_CPU = "aten::_to_cpu"
 _BUILDING = re.compile(
     r"aten::(to|full|empty\w*|copy_|as_strided|slice|expand|detach_?|lift_fresh)$"
 )
@@ -184,7 +185,7 @@ def _onednn_log(kernels: list[str]) -> Iterator[None]:
 
 def _fallbacks(events: list[Any]) -> Iterator[str]:
     """The passes in which PyTorch's fallback has copied an op's inputs to the CPU."""
-    for event in (event for event in events if event.name == "aten::_to_cpu"):
+    for event in (event for event in events if event.name == _TO_CPU):
         callers = []
         while event := event.cpu_parent:
             callers.append(event.name)
@@ -199,13 +200,14 @@ def _profiled(kernels: list[str]) -> Iterator[None]:
     with warnings.catch_warnings(record=True) as warned, torch.autograd.profiler.profile() as own:
         warnings.simplefilter("always")
         yield
-    names = dict.fromkeys(event.name for event in own.function_events)
+    # `function_events` would take longer to build than a small call takes to run.
+    names = dict.fromkeys(event.name() for event in own.kineto_results.events())
     kernels += [name for name in names if any(library in name for library in _LIBRARIES)]
     if any("Call CompiledFxGraph" in name for name in names):
         kernels.append("inductor")
     elif any(name.startswith("Torch-Compiled Region") for name in names):
         kernels.append("compiled")
-    LOG.extend(_fallbacks(own.function_events))
+    LOG.extend(_fallbacks(own.function_events) if _TO_CPU in names else ())
     if not LOG and any(_FALLBACK.search(str(warning.message)) for warning in warned):
         LOG.append("CPU forward")
 
