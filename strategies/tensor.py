@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,8 @@ from .values import Recipe
 
 MAX_RANK = 16
 _ALIGNMENT = 64
+_PART = 1 << 16
+"""Elements that are widened at a time, which then stay in the processor's cache."""
 _OF_VALUES = frozenset({"array", "magnitude", "contents"})
 
 
@@ -74,8 +77,11 @@ class Tensor:
             raise CaseError("dtype", unknown("dtype", own, DTYPES))
         require(str(values.layout) == "torch.strided", "storage", "expected a dense torch tensor")
         plain = values.detach().resolve_neg().cpu()
-        plain = plain.float() if own in DTYPES and DTYPES[own].foreign else plain
-        array = plain.numpy().astype(DTYPES[own].numpy if own in DTYPES else np.float64)
+        if own in DTYPES and DTYPES[own].foreign:  # NumPy can take only its bits.
+            integers = getattr(sys.modules["torch"], f"int{8 * plain.element_size()}")
+            array = plain.view(integers).numpy().view(DTYPES[own].numpy)
+        else:
+            array = np.asarray(plain.numpy(), DTYPES[own].numpy if own in DTYPES else np.float64)
         # Only the offset's alignment can matter to a kernel.
         offset = values.storage_offset() % _ALIGNMENT
         return cls(dtype or own, shape, array, tuple(values.stride()), offset)
@@ -130,8 +136,10 @@ class Tensor:
     def magnitude(self) -> float:
         """The largest absolute value: NaN or infinite if any value is."""
         values = self.array if isinstance(self.data, Recipe) else self.data[: self.size]
-        values = portable(values)
-        return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+        flat = values.reshape(-1)
+        parts = (portable(flat[start : start + _PART]) for start in range(0, flat.size, _PART))
+        peaks = [max(float(part.max()), -float(part.min())) for part in parts]
+        return math.nan if any(map(math.isnan, peaks)) else max([0.0, *peaks])
 
     def with_values(self, values: Array) -> "Tensor":
         """Other values, perhaps of another shape of the same rank, laid out in the same way."""

@@ -45,5 +45,5 @@ def refused_but_valid(aten, case):
         lines = [f"{k} = torch.zeros({list(t.shape)}, dtype=torch.{t.dtype})" for k, t in tensors]
         lines += [aten.backend.call(case, ""), "return {}"]
         program = Program("def run():\n    " + "\n    ".join(lines), {})
-        if aten._repeat(case, replace(run, program=program)).verdict != "error":
+        if aten.repeat(case, replace(run, program=program)).verdict != "error":
             yield label

@@ -47,8 +47,8 @@ def damage() -> list[tuple[str, str]]:
             now, before = memory.detach().cpu().double(), before.double()
             same = writable or now.shape != before.shape or now.isclose(before, 0, 0, True).all()
             found += [] if same else [("overwritten_input", name)]
-        elif (changed := memory != before).any():
-            start, shape, strides, size = place
+        elif not (memory.equal(before) if hasattr(memory, "equal") else (memory == before).all()):
+            (start, shape, strides, size), changed = place, memory != before
             changed = changed.cpu().numpy() if hasattr(changed, "cpu") else changed
             inside = np.lib.stride_tricks.as_strided(changed[start:], (*shape, size), (*strides, 1))
             found += [("overwritten_input", name)] * bool(inside.any() and not writable)

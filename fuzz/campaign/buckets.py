@@ -20,8 +20,9 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from .jobs import Sighting
 from .results import Hits, Results
 
-_GRAVE, _COMPILING = 32, 5
-"""How many mild failures a grave one is worth, and how many eager runs a compiled one costs."""
+_GRAVE, _UNEXPLAINED, _COMPILING = 32, 8, 5
+"""How many mild failures a grave one is worth, how many one that would be reported as it stands,
+and how many eager runs a compiled one costs."""
 _SMALL = 1 << 13
 """The work at which a case's size starts to count."""
 
@@ -58,7 +59,7 @@ class Waiting:
     routine: bool = False
     """Whether it is probably nothing new, and can wait for spare time."""
     doubtful: bool = False
-    """Whether what predicts it would predict any failure of its op."""
+    """Whether it is grave, and what predicts it would predict any failure of its op."""
     taken: bool = False
 
     @cached_property
@@ -81,13 +82,19 @@ def _look(finding: Finding) -> tuple[object, ...]:
     return finding.owners, kind, finding.comparison.cause, narrow
 
 
+def _place(own: Signature) -> tuple[str, str, str]:
+    return own.backend, kernel_of(own.op), own.output
+
+
 class Buckets:
     def __init__(self, results: Results) -> None:
         self._results = results
         self._buckets: defaultdict[Signature, _Bucket] = defaultdict(_Bucket)
         self._tries: Counter[tuple[str, ...]] = Counter()
         self._paths: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-        """Both are of the exemplars that were examined, by backend, op and output."""
+        """Both are of the exemplars that were examined, by backend, kernel and output."""
+        self._traits: dict[tuple[object, ...], str] = {}
+        """The rows of the new traits, by their looks."""
         self.waiting: list[Waiting] = []
 
     def _faults(self, exemplar: Finding) -> Iterator[Entry]:
@@ -125,10 +132,14 @@ class Buckets:
         if looked and not beyond:
             waiting.like = looked
         # A fault that needs no flag or layout would otherwise hide each one that does.
-        own = waiting.signature
-        untried = grave and not own.paths <= self._paths[own[:3]]
+        own, place = waiting.signature, _place(waiting.signature)
+        untried = grave and not own.paths <= self._paths[place]
+        # A trait would hide a sum that is kept in 16 bits, in another output of the same op.
+        traits = all(fault.covers == Scope.TRAIT and not fault.reason for fault in alike)
+        untried |= traits and not self._tries[place]
         waiting.routine = waiting.like is not None and not (exemplar.saved or untried)
-        waiting.doubtful = untried and bool(alike) and not any(f.cause or f.triggers for f in alike)
+        vague = bool(alike) and not any(fault.cause or fault.triggers for fault in alike)
+        waiting.doubtful = grave and vague and not looked
         return beyond
 
     def add(self, sighting: Sighting, searcher: str) -> None:
@@ -155,14 +166,12 @@ class Buckets:
         """What may be new and the backend's own comes first; then the gravest and least tried."""
 
         def urgency(own: Waiting) -> tuple[bool, bool, float]:
-            exemplar, tries = own.exemplar, self._tries[own.signature[:3]]
+            exemplar, tries = own.exemplar, self._tries[_place(own.signature)]
             slow = self._results.backends[exemplar.backend].compiles
             cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
-            return (
-                own.routine,
-                bool(exemplar.base),
-                cost * (1 + tries) / (_GRAVE if own.stake == Stake.GRAVE else 1),
-            )
+            mild = 1 if self._stand_in(own) else _UNEXPLAINED
+            worth = _GRAVE if own.stake == Stake.GRAVE else mild
+            return own.stake == Stake.ROUTINE, bool(exemplar.base), cost * (1 + tries) / worth
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
         return sorted(free, key=urgency)
@@ -170,8 +179,8 @@ class Buckets:
     def resolve(self, waiting: Waiting, id: str | None) -> None:
         """An exemplar has been examined. It has no row if it did not recur."""
         self.waiting.remove(waiting)
-        self._tries[waiting.signature[:3]] += 1
-        self._paths[waiting.signature[:3]] |= waiting.signature.paths
+        self._tries[place := _place(waiting.signature)] += 1
+        self._paths[place] |= waiting.signature.paths
         bucket = self._buckets[waiting.signature]
         if id is None:
             return
@@ -181,6 +190,9 @@ class Buckets:
 
     def reweigh(self, backend: str, op: str) -> None:
         """More is known of this op's faults, which may change what its failures look like."""
+        rows, found = self._results.rows, self._results.findings.items()
+        new = [(id, own) for id, own in found if rows[id].status.news and is_trait(own)]
+        self._traits = {_look(own): id for id, own in reversed(new)}
         for own in self.waiting:
             exemplar = own.exemplar
             same_kernel = kernel_of(exemplar.case.op) == kernel_of(op)
@@ -193,23 +205,16 @@ class Buckets:
         self._results.count(id, bucket.uncounted)
         bucket.uncounted = Hits()
 
-    def _stand_ins(self) -> dict[Waiting, str | None]:
-        """The row that each would count in, were the run to end. None if it would have its own.
+    def _stand_in(self, own: Waiting) -> str | None:
+        """The row that it would count in, were the run to end. None if it would have its own.
 
         A mild failure may look like a new trait in another op. An accepted one could hide it.
         """
-        rows, found = self._results.rows, self._results.findings.items()
-        new = [(id, own) for id, own in found if rows[id].status.news and is_trait(own)]
-        traits = {_look(own): id for id, own in reversed(new)}
-        return {
-            own: own.like or (None if own.high else traits.get(_look(own.exemplar)))
-            for own in self.waiting
-        }
+        return own.like or (None if own.high else self._traits.get(_look(own.exemplar)))
 
     def unknown(self, searcher: str) -> list[Waiting]:
         """Those that would be reported as they stand, in order."""
-        stand_ins = self._stand_ins()
-        return [own for own in self.in_order(searcher) if not stand_ins[own]]
+        return [own for own in self.in_order(searcher) if not self._stand_in(own)]
 
     def close(self) -> list[dict[str, object]]:
         """Report the buckets that there was no time for. Returns a record of each.
@@ -217,8 +222,8 @@ class Buckets:
         One that nothing predicts is a finding as it stands. The others count as hits.
         """
         records = []
-        for own, id in self._stand_ins().items():
-            bucket, exemplar = self._buckets[own.signature], own.exemplar
+        for own in self.waiting:
+            bucket, exemplar, id = self._buckets[own.signature], own.exemplar, self._stand_in(own)
             if own.like and not bucket.uncounted.count:
                 continue
             id = id or self._results.file(replace(exemplar, files=own.write_repro()))

@@ -252,7 +252,7 @@ class Results:
                 own.is_case_of(finding) and own.is_in_place_of(finding)
                 for own in self.entries.values()
             ):
-                note = "it failed so on a case of this entry, when that was accepted"
+                note = "it failed so on this very case when the entry was accepted"
                 found.append(
                     (
                         Standing(Status.FLAKY if finding.flaky else Status.KNOWN, note, finding),

@@ -9,12 +9,24 @@ from ulpfuzz.files.folder import read_summary
 from ulpfuzz.files.knownfile import SHIPPED
 from ulpfuzz.files.locking import exclusive
 from ulpfuzz.files.settings import Settings
+from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.known import Scope, Status
+from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
 from ulpfuzz.report.summary import Record
 from ulpfuzz.strategies.errors import UsageError, shown, unknown
 
 from .harness import CLEAN
+
+
+def _mild_sort(row: Record) -> tuple[object, ...] | None:
+    """What a new finding that is not `high` shares with others for which one entry will do."""
+    if row["status"] != Status.NEW or "reason" in row or row.get("severity", HIGH) == HIGH:
+        return None
+    own = row["backend"], row["severity"], bool(row.get("base_fails")), row.get("covers")
+    if row.get("covers") == Scope.KERNEL and row["cause"]:
+        return *own, row["cause"], row.get("subject"), row["kind"] == Verdict.ADVISORY
+    return own if row.get("covers") == Scope.CASE else None
 
 
 def _chosen(findings: Sequence[Record], ids: Sequence[str] | None) -> Iterator[list[Record]]:
@@ -25,18 +37,20 @@ def _chosen(findings: Sequence[Record], ids: Sequence[str] | None) -> Iterator[l
     groups: defaultdict[str, list[Record]] = defaultdict(list)
     for finding in findings:
         groups[finding.get("group", finding["id"])].append(finding)
-    for rows in groups.values():
+    parts: defaultdict[object, list[Record]] = defaultdict(list)
+    for name, rows in groups.items():
         if ids and not any(row["id"] in ids for row in rows):
             continue
+        sorts = {None} if ids else set(map(_mild_sort, rows))
+        shared = sorts.pop() if len(sorts) == 1 else None
         # Each entry that the run has consulted is raised by itself. So is each row of an earlier
         # release, whose groups were not one fault each.
-        parts: defaultdict[str | None, list[Record]] = defaultdict(list)
         for row in rows:
             whole = row.get("covers") in (Scope.KERNEL, Scope.TRAIT)
-            parts[row.get("entry") if whole else row["id"]].append(row)
-        for part in parts.values():
-            if ids or part[0]["status"] in (Status.NEW, Status.WORSE, Status.FIXED):
-                yield part
+            parts[shared or (name, row.get("entry") if whole else row["id"])].append(row)
+    for part in parts.values():
+        if ids or part[0]["status"] in (Status.NEW, Status.WORSE, Status.FIXED):
+            yield part
 
 
 def accept(

@@ -56,7 +56,7 @@ class KnownList:
         remarks: Mapping[str, str],
         amend: bool,
     ) -> str:
-        """Make one entry cover the rows of a group. Returns what was done.
+        """Make one entry cover these rows. Returns what was done.
 
         `remarks` are a reason and a url. They replace an entry's own only if `amend` is set, as
         it is when the user has named the findings.
@@ -81,6 +81,7 @@ class KnownList:
         }
         for entry, table in self._held:
             twin = _is_twin(entry, lead, facts, case) and not entry.lapse(version)
+            twin = twin and _has_all(entry, rows, facts)
             if twin and (entry.id not in consulted or entry.case == case):
                 return "updated" if _update(table, amends) else "unchanged"
         self._add(lead, facts | {"case": self._stored(lead["id"], case)}, remarks)
@@ -89,9 +90,13 @@ class KnownList:
     def _also_failing(self, run: Path, rows: Sequence[Record]) -> list[str]:
         """Without these, replaying the accepted cases on every backend would bring news."""
         found = []
-        for row in (row for row in rows if row.get("also_fails")):
-            case = load_case(run / row["case"], max_elements=self._max_elements)
-            found += [f"{fingerprint(case)} {failure}" for failure in row["also_fails"]]
+        for row in rows:
+            failures = [*row.get("also_fails", ())]
+            if row is not rows[0] and row.get("covers") == Scope.CASE:
+                failures.append(f"{row['backend']} {row['output']} {row['kind']}")
+            if failures:
+                case = load_case(run / row["case"], max_elements=self._max_elements)
+                found += [f"{fingerprint(case)} {failure}" for failure in failures]
         return found
 
     def _stored(self, id: str, case: Case) -> str:
@@ -160,20 +165,29 @@ def _is_twin(entry: Entry, found: Record, facts: Record, case: Case) -> bool:
     return alike and entry.reaches(found["backend"], found["op"], found["output"])
 
 
+def _has_all(twin: Entry, rows: Sequence[Record], facts: Record) -> bool:
+    """Whether it covers the further rows too."""
+    if twin.covers == Scope.CASE:
+        return len(rows) == 1 or set(facts["also_fails"] or ()) <= set(twin.also_fails)
+    return all(twin.reaches(row["backend"], row["op"]) for row in rows)
+
+
 def _facts(rows: Sequence[Record], case: Case, version: str) -> dict[str, Any]:
     """The keys that describe a group's fault as it is now. None stands for no such key."""
     lead, release = rows[0], release_of(version)
     trait = lead.get("covers") == Scope.TRAIT
+    several = lead.get("covers") == Scope.KERNEL and len({row["group"] for row in rows}) > 1
+    ops = {row["op"] for row in rows if several or (trait and "+" not in row["op"])}
     return {
         **{key: lead.get(key) for key in ("op", "output", "covers", "kind", "triggers")},
         "versions": release and f">={release}",
         **{key: lead.get(key) for key in ("cause", "subject", "severity")},
         "message": message_of(lead["kind"], lead.get("problem", "")) or None,
-        "ops": sorted({row["op"] for row in rows if "+" not in row["op"]}) if trait else None,
+        "ops": sorted(ops) if ops or trait else None,
         "spoils": sorted({cell for row in rows for cell in row.get("spoils", ())}) or None,
         **_ceilings(lead, case),
         **dict.fromkeys(("min_size", "max_failing", "max_share", "max_rate")),
-        **({} if trait else _limits(rows)),
+        **({} if trait or several else _limits(rows)),
         "base_fails": lead.get("base_fails") or None,
         "kernels": lead["kernels"] or None,
         "route": lead["route"],

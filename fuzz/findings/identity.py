@@ -110,7 +110,9 @@ def nature(
         return cause, subject or ""
     if kind == Verdict.ERROR:
         return "raises", message
-    keys = canonical(triggers) - VARIANT_TRIGGERS
+    # One formula gives a second derivative, whether forward mode follows backward or itself.
+    keys = frozenset(k.replace("second_tangents", "tangents") for k in canonical(triggers))
+    keys -= VARIANT_TRIGGERS
     always = {key for key in keys if key == "gradients" or key.startswith("dtype=")}
     arguments = keys - always - {"size", "values"}
     firmest = paths(keys) or arguments or keys & {"size"} or keys & {"values"}

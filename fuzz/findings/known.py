@@ -49,7 +49,7 @@ class Scope(StrEnum):
     CASE = "case"
     OUTPUT = "output"
     KERNEL = "kernel"
-    """In each rank of its op, and in each output."""
+    """In each rank and output of its op, and of its further `ops`."""
     TRAIT = "trait"
     """In every op of its backend."""
 
@@ -188,7 +188,8 @@ class Entry:
         if backend.lower() != self.backend.lower():
             return False
         if self.covers == Scope.KERNEL:
-            return kernel_of(op, self.kind) == kernel_of(self.op, self.kind)
+            own = (kernel_of(name, self.kind) for name in (self.op, *self.ops))
+            return kernel_of(op, self.kind) in own
         return self.covers == Scope.TRAIT or (op == self.op and output in (None, self.output))
 
     def bears_on(self, backend: str, base: str, op: str, output: str | None = None) -> bool:

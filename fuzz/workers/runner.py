@@ -9,14 +9,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN, EAGER, gpu, guard, packing
+from ulpfuzz.backends import BUILT_IN, guard, packing
 from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import CaseError, UsageError
-from ulpfuzz.strategies.tensor import Tensor
 
+from .blame import Blame
 from .execution import Execution, raising
 from .history import History
 from .process import KILLED, ForkServer, Worker, WorkerDied, WorkerTimedOut
@@ -40,9 +40,6 @@ _NOT_TAKEN = {
     "in_place": "it has no forms in place",
     "only_pytorch": "only PyTorch defines this edge case",
 }
-
-_ONE = Tensor.of([1], "float32")
-_NEGATION = Case("neg", {"input": _ONE}, grad_output=_ONE, tangents={"input": _ONE})
 
 Clock = Callable[[], float]
 """Returns the time in seconds."""
@@ -95,7 +92,7 @@ class Runner:
         self._worker: Worker | None = None
         self._history = History()
         self._related, self._kin = related, dict[str, Runner]()
-        self._forward_modes: dict[str, bool] = {}
+        self._blame = Blame(self)
         self._start_memory, self._has_late_modules = 0, False
         self.clock: Clock = time.monotonic
         self.deadline = float("inf")
@@ -180,7 +177,7 @@ class Runner:
             raise OutOfTime
         return runs
 
-    def _beside(self, backend: Backend) -> "Runner | None":
+    def beside(self, backend: Backend) -> "Runner | None":
         """Its runner, on this one's clock, if it works here."""
         if self._related is None:
             return None
@@ -190,15 +187,21 @@ class Runner:
         other.clock, other.deadline, other.patience = self.clock, self.deadline, self.patience
         return None if other.description.missing else other
 
+    def twin(self, backend: Backend) -> "Runner":
+        """For this backend with other settings. The caller ends its worker."""
+        other = Runner(backend, self._server, self._limits)
+        other.clock, other.deadline, other.description = self.clock, self.deadline, self.description
+        return other
+
     def contrast(self) -> "Runner | None":
         contrast = self.backend.contrast
-        return self._beside(type(self.backend)(contrast.row)) if contrast else None
+        return self.beside(type(self.backend)(contrast.row)) if contrast else None
 
     def bases(self, compiling: bool) -> "list[Runner]":
         """One that takes seconds for a config counts only if `compiling` is allowed."""
         backends = [BUILT_IN[name] for name in self.backend.bases]
         quick = (own for own in backends if compiling or own.slowness < SLOW_COMPILER)
-        return list(filter(None, map(self._beside, quick)))
+        return list(filter(None, map(self.beside, quick)))
 
     @property
     def environment(self) -> str:
@@ -361,7 +364,7 @@ class Runner:
         for case, program in zip(attempt.cases.values(), programs, strict=True):
             run = self._reply(worker, case, attempt.route, program, runs[0] if runs else None)
             if run.verdict is not None:
-                return [*runs, self._examined(case, run)]
+                return [*runs, self._blame.settled(case, run)]
             if self.backend.names_its_kernels and not (runs or run.kernels):
                 return [run]
             runs.append(run)
@@ -395,81 +398,12 @@ class Runner:
         )
         return run(outputs=reply["outputs"], kernels=kernels, log=log, damage=reply["damage"])
 
-    def _repeat(self, case: Case, earlier: Execution) -> Execution:
+    def repeat(self, case: Case, earlier: Execution) -> Execution:
+        """Its program once more, with no regard to whose fault an exception is."""
         assert earlier.program is not None
         worker = self._ready_worker()
         self._run(worker, [[earlier.program]])
         return self._reply(worker, case, earlier.route, earlier.program)
-
-    def _examined(self, case: Case, run: Execution) -> Execution:
-        """An execution that gave no outputs, as `UNSUPPORTED` if the backend is not at fault."""
-        killed = run.verdict == Verdict.CRASH and KILLED in run.message and not case.after
-        if killed or self._out_of_gpu_memory(run):
-            self.refresh()  # Frameworks keep the memory of earlier cases.
-            run = self._repeat(case, run)
-        if run.verdict is None:
-            return run
-        if self._refused(case, run):
-            # A `Kernel` has wrapped the user's own exception in that one.
-            message = run.message.removeprefix("NotImplementedError: " * case.of_kernel)
-            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
-        if self.description.gpu:
-            self.refresh()  # After an illegal access, every later call of that process fails.
-        if self._out_of_gpu_memory(run):
-            message = f"the GPU has too little memory: {run.message}"
-            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
-        if case.tangents and self.backend.bases and not self._has_forward_mode(run.route):
-            message = f"it fails so on any op that is given tangents: {run.message}"
-            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
-        if self._fails_without_library(case, run):
-            message = f"it fails without {self.backend.name} too: {run.message}"
-            return replace(run, verdict=Verdict.UNSUPPORTED, message=message)
-        return run
-
-    def _has_forward_mode(self, route: str) -> bool:
-        if route not in self._forward_modes:
-            program = next(self.backend.programs(_NEGATION, route, self.description))
-            run = self._repeat(_NEGATION, Execution(route, program=program))
-            self._forward_modes[route] = run.verdict is None
-        return self._forward_modes[route]
-
-    def _out_of_gpu_memory(self, run: Execution) -> bool:
-        raised = run.verdict == Verdict.ERROR
-        return raised and self.description.gpu and gpu.is_out_of_memory(run.message)
-
-    def _refused(self, case: Case, run: Execution) -> bool:
-        assert run.program is not None
-        if run.verdict != Verdict.ERROR:
-            return False
-        if self.description.gpu and gpu.is_refusal(run.message):
-            return True
-        if self.description.gpu and gpu.is_device_error(run.message):
-            return False
-        return self.backend.refuses(run.message, case, run.program) or self._invalid(case, run)
-
-    def _invalid(self, case: Case, run: Execution) -> bool:
-        """Nothing declares which layouts and forms a snippet may have, so eager PyTorch decides."""
-        if not case.snippet or "INTERNAL ASSERT" in run.message or run.program is None:
-            return False
-        if self.backend.name == EAGER.name or (eager := self._beside(EAGER)) is None:
-            return True
-        programs = EAGER.programs(case, "", eager.description)
-        same = next(own for own in programs if own.arguments.keys() == run.program.arguments.keys())
-        return eager._repeat(case, Execution("", program=same)).verdict is not None
-
-    def _fails_without_library(self, case: Case, run: Execution) -> bool:
-        if (backend := self.backend.without_library(case, run.route)) is None:
-            return False
-        control = Runner(backend, self._server, self._limits)
-        control.clock, control.deadline = self.clock, self.deadline
-        control.description = self.description
-        try:
-            other = control._repeat(case, run)
-        finally:
-            control.refresh()
-        # Corrupt memory ends a process by one signal or another.
-        same_cause = other.message == run.message or run.verdict != Verdict.ERROR
-        return other.verdict == run.verdict and same_cause
 
     def _proven(self, case: Case, run: Execution) -> Execution:
         """The execution with only those outputs that the backend's own library computed."""
@@ -530,8 +464,8 @@ class Runner:
 
     def execute_again(self, case: Case, earlier: Execution) -> Execution:
         """Run the program of an earlier execution of the case once more."""
-        run = self._repeat(case, earlier)
-        return self._proven(case, run if run.verdict is None else self._examined(case, run))
+        run = self.repeat(case, earlier)
+        return self._proven(case, run if run.verdict is None else self._blame.settled(case, run))
 
     def run_script(self, path: Path, timeout: float) -> tuple[Verdict, str]:
         """Run a repro in a process of its own. `WRONG` stands for its own exit status of 1."""

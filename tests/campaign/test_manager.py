@@ -109,7 +109,7 @@ def test_examining_takes_only_its_share_and_what_is_left_is_still_reported(tmp_p
 
 def test_an_unexamined_finding_says_what_else_fails_on_its_case(tmp_path, monkeypatch):
     for name in ("_GRAVE_SHARE", "_MILD_SHARE", "_ROUTINE_SHARE", "_SHORT_SECONDS"):
-        monkeypatch.setattr(manager, name, 0)
+        monkeypatch.setattr(manager, name, -1)
     monkeypatch.setattr(manager, "_RESERVED_SHARE", 0.8)
     monkeypatch.setattr(manager, "_MOST_RESERVED", math.inf)
     clock, results = Clock(tmp_path, "np.full_like(input, 7)"), Results()

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ulpfuzz.strategies.dtypes import Array, portable
+from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.tensor import Tensor
 
@@ -12,7 +12,8 @@ from .memory import dtype_name
 
 def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
     """On the CPU. It is contiguous unless it is to be `laid_out`."""
-    values = torch.tensor(portable(tensor.array), dtype=getattr(torch, tensor.dtype), device="cpu")
+    bits = tensor.array.view(f"i{tensor.array.itemsize}")  # PyTorch cannot read ml_dtypes.
+    values = torch.tensor(bits, device="cpu").view(getattr(torch, tensor.dtype))
     if not laid_out or tensor.layout == "contiguous":
         return values
     view = values.new_full([tensor.span], JUNK).as_strided(
