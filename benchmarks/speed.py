@@ -14,9 +14,10 @@ _SECONDS = 90
 def speed() -> str:
     """Speed beside the baseline
 
-    ulpfuzz runs the baseline's ops and dtypes on `aten`, `mkldnn` and `onnxruntime`, and then with
-    `jax` too, with one worker, `--largest 8192` and `--known shipped`. Every process's CPU time
-    counts, and start-up does not. Unlike the baseline's, many of its cases have gradients.
+    ulpfuzz runs the baseline's ops and dtypes on `aten`, `mkldnn` and `onnxruntime`, then with
+    `jax` too, and then on `jax` alone, where nearly all of the baseline's time goes. It has one
+    worker, `--largest 8192` and `--known shipped`. Every process's CPU time counts, and start-up
+    does not. Unlike the baseline's, many of its cases have gradients.
     """
     rows = []
     for jax in (False, True):
@@ -33,7 +34,13 @@ def speed() -> str:
             ["cases on JAX"] if jax else ["cases", "configs"], theirs, ours, strict=False
         ):
             rows.append([what, f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}"])
-        if not jax:
+        if jax:
+            alone = measure(["jax"], 1, _SECONDS, known=["shipped"], largest=LARGEST)
+            before, now = theirs[0], alone.per_cpu_second("jax")
+            rows.append(
+                ["cases on JAX alone", f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}"]
+            )
+        else:
             sizes = statistics.mean(found.sizes), own.summary["elements"] / own.summary["cases"]
             shares = found.in_backends / found.seconds, own.rate("in_backends")
             rows.append(["mean input elements", *(f"{size:,.0f}" for size in sizes), ""])

@@ -54,6 +54,18 @@ _LONG_SUM, _SHORT_ROW = 4096, 32
 _greatest = np.maximum.reduce
 
 
+def _positive(radius: Array) -> bool:
+    return bool(np.minimum.reduce(radius, None, initial=1) > 0)
+
+
+def _plus(own: Array, other: Array) -> Array:
+    """In the memory of `own`, if the sum fits there."""
+    if own.dtype == other.dtype and own.shape == other.shape:
+        own += other
+        return own
+    return own + other
+
+
 def _fast_error(function: Function, x: Array, value: Array) -> Array:
     """An exponential scales its operand first. A logarithm or sine is only absolutely accurate."""
     share = _FAST_RELATIVE.get(function.name, 0) + function.exponential * np.abs(x) * 2.0**-22
@@ -125,22 +137,26 @@ class Rounding(Arithmetic):
         """Whether a finite value has exceeded the working precision's range."""
 
     def _noted(self, value: Array, radius: Array, size: Array) -> Bounded:
-        self._note(size, _greatest(size, None, initial=0) + _greatest(radius, None, initial=0))
+        widest = 0 if radius is EXACT else _greatest(radius, None, initial=0)
+        self._note(size, _greatest(size, None, initial=0) + widest)
         return Bounded(value, radius, self)
 
-    def _note(self, size: Array, reach: float) -> None:
-        """`reach` is at least the largest of `size` and its radius together."""
+    def _note(self, value: Array, reach: float) -> None:
+        """`reach` is at least the largest size of `value` and its radius together."""
         if not reach <= self._largest:
-            self._unusual = True
+            self._unusual, size = True, np.abs(value)
             self.overflowed |= bool(((size > self._largest) & (size < np.inf)).any())
 
     def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
-        size, exact = np.abs(value), carried is EXACT
-        radius = size + 0 if exact else size + carried
-        self._note(size, _greatest(radius, None, initial=0) * 2)
+        """It works in place where it can, since new arrays push the others out of the cache."""
+        radius, exact = np.abs(value), carried is EXACT
+        if not exact:
+            radius = _plus(radius, carried)
+        self._note(value, _greatest(radius, None, initial=0) * 2)
         radius *= self._unit * roundings
         # `1 - mask` must be exactly 0, or its product with the lowest number could be anything.
-        radius += self._tiny * roundings * (radius > 0 if self._own_kernel else 1)
+        zeros = self._own_kernel and not _positive(radius)
+        radius += self._tiny * roundings * (radius > 0 if zeros else 1)
         if not exact:
             radius += carried
         result = Bounded(np.asarray(value), np.asarray(radius), self)
@@ -176,7 +192,7 @@ class Rounding(Arithmetic):
         return self._noted(value, radius, np.abs(value))
 
     def rounded(self, x: Bounded) -> Bounded:
-        if x.radius is not EXACT and x.radius.all():
+        if x.radius is not EXACT and (_positive(x.radius) or x.radius.all()):
             return self._rounded_either_way(x)
         certain = np.array(np.broadcast_to(x.radius == 0, x.shape))
         values = x.value[certain]
@@ -193,15 +209,15 @@ class Rounding(Arithmetic):
         """A user's kernel rounds to nearest. A compiler may round twice, as `stored` allows."""
         if not self._own_kernel:
             return self.stored(x)
-        size, largest = np.abs(x.value), self._storage.largest
-        reach = size + x.radius
-        self._note(size, peak := _greatest(reach, None, initial=0))
-        radius = reach * self._storage.unit
+        radius, largest = _plus(np.abs(x.value), x.radius), self._storage.largest
+        self._note(x.value, peak := _greatest(radius, None, initial=0))
+        within = peak <= largest or radius <= largest
+        radius *= self._storage.unit
         radius += x.radius
         radius += max(self._storage.smallest_subnormal / 2, self._tiny)
         if not peak <= largest:
             self._unusual = True
-            radius = np.where(reach <= largest, radius, np.where(size < np.inf, np.inf, x.radius))
+            radius = np.where(within, radius, np.where(np.isfinite(x.value), np.inf, x.radius))
         return Bounded(x.value, np.asarray(radius), self)
 
     def relative(self, x: Bounded, share: float) -> Bounded:
@@ -280,14 +296,17 @@ class Rounding(Arithmetic):
         return pointwise(Bounded.widened)(result, slack)
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
-        return self._step(a.value + b.value, self._radius(a) + self._radius(b))
+        ra, rb = self._radius(a), self._radius(b)
+        return self._step(a.value + b.value, ra if rb is EXACT else rb if ra is EXACT else ra + rb)
 
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
         ra, rb, carried = self._radius(a), self._radius(b), EXACT
         if ra is not EXACT:
-            carried = self._scaled(ra, np.abs(b.value) + rb)
+            size = np.abs(b.value)
+            carried = self._scaled(ra, size if rb is EXACT else _plus(size, rb))
         if rb is not EXACT:
-            carried = carried + self._scaled(rb, np.abs(a.value))
+            own = self._scaled(rb, np.abs(a.value))
+            carried = own if ra is EXACT else _plus(own, carried)
         return self._step(a.value * b.value, carried)
 
     def divide(self, a: Bounded, b: Bounded) -> Bounded:

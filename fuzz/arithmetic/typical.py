@@ -23,6 +23,8 @@ _MANY = 64
 
 def _in_quadrature(a: Array, b: Array) -> Array:
     """`np.hypot` is ten times slower, and a reference's dtype has room for the squares."""
+    if a is EXACT or b is EXACT:
+        return b if a is EXACT else a
     return np.asarray(np.sqrt(np.square(a) + np.square(b)))
 
 
@@ -67,9 +69,11 @@ class Typical(Rounding):
 
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
         together = np.add if a.value is b.value else _in_quadrature
-        return self._operation(
-            a.value * b.value, together(a.radius * np.abs(b.value), b.radius * np.abs(a.value))
+        parts = (
+            x.radius if x.radius is EXACT else x.radius * np.abs(other.value)
+            for x, other in ((a, b), (b, a))
         )
+        return self._operation(a.value * b.value, together(*parts))
 
     def tally(self, x: Bounded, add_up: Linear) -> list[Array]:
         carried = EXACT if x.radius is EXACT else add_up(np.square(x.radius))

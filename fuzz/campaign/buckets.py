@@ -21,8 +21,8 @@ from .jobs import Sighting
 from .results import Hits, Results
 
 _GRAVE, _UNEXPLAINED, _COMPILING = 32, 8, 5
-"""How many mild failures a grave one is worth, how many one that would be reported as it stands,
-and how many eager runs a compiled one costs."""
+"""How many rare and mild failures a grave one is worth, how many one that would be reported as it
+stands, and how many eager runs a compiled one costs."""
 _SMALL = 1 << 13
 """The work at which a case's size starts to count."""
 
@@ -163,13 +163,17 @@ class Buckets:
             self.waiting[self.waiting.index(old)] = smaller
 
     def in_order(self, searcher: str) -> list[Waiting]:
-        """What may be new and the backend's own comes first; then the gravest and least tried."""
+        """What may be new and the backend's own comes first; then the gravest and least tried.
+
+        Of the mild ones, the commoner come first.
+        """
 
         def urgency(own: Waiting) -> tuple[bool, bool, float]:
             exemplar, tries = own.exemplar, self._tries[_place(own.signature)]
             slow = self._results.backends[exemplar.backend].compiles
             cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
-            mild = 1 if self._stand_in(own) else _UNEXPLAINED
+            common = min(self._buckets[own.signature].hits.bit_length(), _UNEXPLAINED)
+            mild = common if self._stand_in(own) else _UNEXPLAINED
             worth = _GRAVE if own.stake == Stake.GRAVE else mild
             return own.stake == Stake.ROUTINE, bool(exemplar.base), cost * (1 + tries) / worth
 

@@ -26,7 +26,7 @@ from .results import Results
 from .schedule import Schedule
 from .store import Store
 
-_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.275, 0.25, 0.1
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.275, 0.26, 0.1
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
 _GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05

@@ -1,4 +1,4 @@
-"""What a run draws and sends: its size limit, what a library turns down, and packs."""
+"""What a run draws and sends: its size limit, its lanes, what a library turns down, and packs."""
 
 from dataclasses import replace
 
@@ -7,6 +7,9 @@ from support import case, cycle, kernel_file, ulpfuzz
 
 from ulpfuzz.campaign.appetite import Appetite
 from ulpfuzz.campaign.packs import Member, Pack
+from ulpfuzz.campaign.plan import Plan
+from ulpfuzz.campaign.schedule import Schedule
+from ulpfuzz.campaign.sources import sources_by_lane
 from ulpfuzz.checking import check_batch
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
@@ -37,6 +40,23 @@ def test_a_limit_that_no_case_meets_is_refused(tmp_path):
     done = ulpfuzz("run", *options, "--largest", 1, cwd=tmp_path)
     assert done.status == 2
     assert "--largest 1" in done.stderr
+
+
+def test_a_compiler_gets_a_quarter_of_the_time_however_slow_it_is():
+    with available(["naive", "aten", "jax", "onnxruntime"], Limits()) as runners:
+        lanes = sources_by_lane(plan := Plan(1, ops=["relu"]), runners, print)
+        (counted,) = sources_by_lane(Plan(1, cases=9), runners, print)
+    assert [lane.backends for lane in lanes] == [("aten", "onnxruntime"), ("naive",), ("jax",)]
+    assert len(counted.backends) == len(runners)
+    assert len({own.stream.config(0)[0] for own in lanes.values()}) == len(lanes)
+    schedules = {lane: Schedule(plan, lane, {"drawn": 1}, {}) for lane in lanes}
+    seconds, spent = dict(zip(lanes, (0.01, 0.1, 5), strict=True)), dict.fromkeys(lanes, 0)
+    while sum(spent.values()) < 200:
+        lane = min(lanes, key=lambda lane: schedules[lane].progress)
+        for turn in schedules[lane].turns(0.25):
+            schedules[lane].charge(turn.source, seconds[lane])
+            spent[lane] += seconds[lane]
+    assert [own / 200 for own in spent.values()] == pytest.approx([0.74, 0.01, 0.25], abs=0.03)
 
 
 def test_a_library_is_seldom_sent_what_it_has_kept_refusing():

@@ -185,3 +185,41 @@ def test_a_kernel_with_unusual_names_is_known_once_it_is_accepted(tmp_path):
     assert [(f["op"], f["output"], f["status"]) for f in done.findings] == [
         ("größe", "grad_X", "known")
     ]
+
+
+LOSING = """
+def relu(input): return np.fmax(input, input.dtype.type(0))
+def abs(input): return np.fmax(np.abs(input), input.dtype.type(0))
+def neg(input): return {}
+"""
+
+
+def replayed(folder, source, *ops):
+    for op in ops:
+        save_case(case(op, input=[float("nan"), 2]), folder / f"{op}.json")
+    (folder / "known.toml").touch()
+    options = "--backends", kernel_file(folder, source), "--known", "known.toml"
+    return ulpfuzz("replay", *(f"{op}.json" for op in ops), *options, cwd=folder)
+
+
+def test_a_mild_cause_in_several_kernels_takes_one_entry_that_covers_no_other(known, tmp_path):
+    source = LOSING.format("np.fmax(-input, input.dtype.type(-9))")
+    first = replayed(tmp_path, source, "relu", "abs")
+    assert len({finding["group"] for finding in first.findings}) == 2
+    (entry,) = accepted(first.out, known)
+    assert (entry.cause, entry.ops) == ("lost_nan", ("abs", "relu"))
+    assert accepted(first.out, known) == [entry]
+    again = replayed(tmp_path, source, "relu", "abs", "neg")
+    statuses = {finding["op"]: finding["status"] for finding in again.findings}
+    assert statuses == {"relu": "known", "abs": "known", "neg": "new"}
+
+
+def test_mild_findings_that_were_not_examined_take_one_entry_for_their_own_cases(known, tmp_path):
+    source = LOSING.format("-input")
+    summary = (first := replayed(tmp_path, source, "relu", "abs")).summary
+    for finding in summary["findings"]:
+        finding |= {"covers": "case", "examined": False, "cause": None, "triggers": []}
+    (first.out / "summary.json").write_text(json.dumps(summary))
+    (entry,) = accepted(first.out, known)
+    assert accepted(first.out, known) == [entry]
+    assert replayed(tmp_path, source, "relu", "abs").statuses == ["known", "known"]

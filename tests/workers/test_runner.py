@@ -1,17 +1,20 @@
 """Workers end when they must, and the next case gets a new one."""
 
 import json
+import math
 import os
+import resource
 import signal
 import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import case, command, kernel_file
 
-from ulpfuzz.workers import process
+from ulpfuzz.workers import child, process
 from ulpfuzz.workers.runner import Limits
 from ulpfuzz.workers.starting import available
 
@@ -44,6 +47,7 @@ def test_a_worker_is_replaced_after_a_fatal_case(tmp_path, value, timeout, verdi
 
 def test_a_worker_that_has_stopped_reading_does_not_stop_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "_STALL", 0.5)
+    monkeypatch.setattr(child, "_LARGE_BYTES", math.inf)
     large = case("relu", input=[7] * 100_000)  # It does not fit in the socket's buffer.
     with available([kernel_file(tmp_path, TRAPS)], Limits(0.1)) as (runner,):
         os.kill(runner._ready_worker().pid, signal.SIGSTOP)
@@ -52,6 +56,26 @@ def test_a_worker_that_has_stopped_reading_does_not_stop_the_run(tmp_path, monke
         runner.patience = 600
         (after,) = runner.execute(large)
     assert (stuck.verdict, after.verdict) == ("hang", None)
+
+
+@pytest.mark.parametrize("room", [resource.RLIM_INFINITY, 500_000, 0])
+def test_large_arrays_arrive_whole_however_much_shared_memory_there_is(tmp_path, room):
+    source = "def sub(input, other, alpha): return input - other"
+    values = np.random.default_rng(0).normal(size=(3, 2, 70_000)).astype(np.float32)
+    cases = [case("sub", input=first, other=second) for first, second in values]
+    backend, limits = kernel_file(tmp_path, source), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with available([backend], Limits()) as (runner,):
+            runs = [*runner.execute_batch(cases), *runner.execute_batch(cases[::-1])]
+            shared = os.fstat(runner._ready_worker()._shared.descriptor).st_size
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    expected = values[:, 0] - values[:, 1]
+    assert np.array_equal(
+        [run.outputs["output"][0] for (run,) in runs], [*expected, *expected[::-1]]
+    )
+    assert (shared > values.nbytes) == (room == resource.RLIM_INFINITY)
 
 
 def test_a_slow_import_comes_before_the_first_call_that_needs_it(tmp_path):
