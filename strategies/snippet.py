@@ -39,7 +39,7 @@ _TAKEN = (
     rf"F|np|torch|function|inner|compiled|run|each|guard_\w+|_.*|(grad|tangent)_.*|{'|'.join(FORMS)}"
     rf"|(output|constant)(_\d+)?|step_\d.*|.*(_after|{VIEW})"
 )
-RESULTS = ("tensor", "complex", "sparse", "number")
+RESULTS = ("tensor", "complex", "sparse", "sparse complex", "number")
 DETACHED = " detached"
 """After one of those, for a result from which no gradient flows."""
 

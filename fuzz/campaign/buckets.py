@@ -67,6 +67,10 @@ class Waiting:
         """Whether it would be reported so, were it never examined."""
         return severity(self.exemplar) == HIGH
 
+    @cached_property
+    def look(self) -> tuple[object, ...]:
+        return _look(self.exemplar)
+
     @property
     def stake(self) -> Stake:
         if self.doubtful or (self.like is None and (self.signature.grave or self.high)):
@@ -79,11 +83,14 @@ def _look(finding: Finding) -> tuple[object, ...]:
     worst, narrow = finding.comparison.worst, DTYPES[finding.case.dtype].narrow
     rounds = finding.kind == Verdict.EXTREMAL and worst and worst.error < math.inf
     kind = Verdict.IMPRECISE if rounds and not finding.glaring else finding.kind
-    return finding.owners, kind, finding.comparison.cause, narrow
+    # No way of computing explains what becomes of a NaN or an infinity in the input.
+    finite = all(math.isfinite(tensor.magnitude) for tensor in finding.case.read.values())
+    special = kind == Verdict.EXTREMAL and not finite
+    return finding.owners, kind, finding.comparison.cause, narrow, special
 
 
-def _place(own: Signature) -> tuple[str, str, str]:
-    return own.backend, kernel_of(own.op), own.output
+def _place(own: Signature) -> tuple[str, ...]:
+    return own.backend, kernel_of(own.op), own.output, own.width
 
 
 class Buckets:
@@ -92,7 +99,7 @@ class Buckets:
         self._buckets: defaultdict[Signature, _Bucket] = defaultdict(_Bucket)
         self._tries: Counter[tuple[str, ...]] = Counter()
         self._paths: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
-        """Both are of the exemplars that were examined, by backend, kernel and output."""
+        """Both are of the exemplars that were examined, by backend, kernel, output and width."""
         self._traits: dict[tuple[object, ...], str] = {}
         """The rows of the new traits, by their looks."""
         self.waiting: list[Waiting] = []
@@ -134,7 +141,7 @@ class Buckets:
         # A fault that needs no flag or layout would otherwise hide each one that does.
         own, place = waiting.signature, _place(waiting.signature)
         untried = grave and not own.paths <= self._paths[place]
-        # A trait would hide a sum that is kept in 16 bits, in another output of the same op.
+        # A trait would hide a sum that is kept in 16 bits, in another output or dtype of its op.
         traits = all(fault.covers == Scope.TRAIT and not fault.reason for fault in alike)
         untried |= traits and not self._tries[place]
         waiting.routine = waiting.like is not None and not (exemplar.saved or untried)
@@ -214,7 +221,7 @@ class Buckets:
 
         A mild failure may look like a new trait in another op. An accepted one could hide it.
         """
-        return own.like or (None if own.high else self._traits.get(_look(own.exemplar)))
+        return own.like or (None if own.high else self._traits.get(own.look))
 
     def unknown(self, searcher: str) -> list[Waiting]:
         """Those that would be reported as they stand, in order."""

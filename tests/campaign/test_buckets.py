@@ -19,6 +19,12 @@ KERNELS = """
 def neg(input):
     return input * input + 5
 
+def relu(input):
+    return np.fmax(input, input.dtype.type(0))
+
+def hypot(input, other):
+    return np.sqrt(input * input + other * other)
+
 def silu(input):
     return input / (1 + np.exp(-input))
 
@@ -64,3 +70,10 @@ def test_a_new_trait_does_not_predict_another_output_of_its_op(run):
     values = edits.with_normal_values(case("silu", input=cycle((999,), [0], "float16")), 0)
     assert is_trait(run.examines(values))
     assert run.sees(edits.with_gradients(values), "grad_input")[0].stake == Stake.MILD
+
+
+def test_a_lost_nan_is_not_taken_for_another_ops_overflow(run):
+    finding = run.examines(case("hypot", input=[3e25], other=[4e25]))
+    assert is_trait(finding) and finding.kind == "extremal"
+    waiting, _ = run.sees(case("relu", input=[float("nan"), 1]))
+    assert run.buckets.unknown("") == [waiting]

@@ -10,9 +10,14 @@ import torch.nn.functional as F
 from frameworks import bfloat16, gradient, needs_fault, off_by, one_thread
 from support import KERNELS, case, cycle, kernel_file
 
-from ulpfuzz import check, shrink
+from ulpfuzz import check, checking, shrink
+from ulpfuzz.checking import Failure
+from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.generation.stream import Stream
+from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
+from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.starting import available
 
 BACKEND = str(KERNELS / "causes.py")
 CAUSES = {
@@ -205,3 +210,14 @@ def test_a_cause_is_not_named_unless_its_control_tells_it_from_other_faults(tmp_
     source, problem = CONTROLS[name]
     small = shrink(problem, kernel_file(tmp_path, source), seconds=0)
     assert small.cause not in ("narrow_accumulator", "flushed_subnormals", "ignored_parameter")
+
+
+def test_a_nan_from_an_overflow_is_not_put_down_to_a_narrow_sum():
+    x, weight = (torch.tensor([own], dtype=torch.float16, requires_grad=True) for own in (0.0, 1.0))
+    F.layer_norm(x, [1], weight, eps=1e-12).sum().backward()
+    needs_fault(weight.grad.isnan().all(), "layer norm keeps its scale in float16")
+    params = {"normalized_shape": [1], "eps": 1e-12}
+    own = case("layer_norm", "float16", grad=[1], params=params, input=[0], weight=[1])
+    with available(["aten"], Limits()) as (runner,):
+        failure = Failure(checking.check(runner, Judge(own))[0], "grad_weight")
+        assert diagnose(runner, failure).cause.name == "intermediate_overflow"

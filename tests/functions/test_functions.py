@@ -175,3 +175,10 @@ def test_without_opinfo_a_run_goes_on_unless_it_was_asked_for(tmp_path):
     assert (asked.status, unasked.status) == (3, 0)
     for done in (asked, unasked):
         assert (done.stdout + done.stderr).count("OpInfo cannot be imported") == 1
+
+
+def test_a_sparse_result_of_complex_numbers_is_read_as_pairs(aten):
+    line = "return input.detach().to_sparse()"
+    own = snippet(aten, line, complex=("input",), input=[[1, 2], [0, 0]])
+    assert own.outputs["output"].shape == (2, 2)
+    assert verdict_of(own) == "pass"

@@ -62,7 +62,8 @@ def _kinds(result: Any) -> Any:
         return None if result is None else f"number{DETACHED}"
     require(result.numel() <= _MOST_ELEMENTS, "", "its result is too large")
     kind = "complex" if result.is_complex() else "tensor"
-    kind = kind if result.layout == torch.strided else "sparse"
+    if result.layout != torch.strided:
+        kind = "sparse complex" if result.is_complex() else "sparse"
     return kind if result.requires_grad else kind + DETACHED
 
 

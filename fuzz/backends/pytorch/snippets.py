@@ -37,6 +37,7 @@ _AS_REAL = {
     "tensor": "{}",
     "complex": "torch.view_as_real({}.resolve_conj())",
     "sparse": "{}.to_dense()",
+    "sparse complex": "torch.view_as_real({}.to_dense().resolve_conj())",
     "number": "torch.tensor({0}, dtype=torch.float64 if isinstance({0}, float) else None)",
 }
 _EARLIER = (3, 2)

@@ -166,7 +166,9 @@ def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
         return next(filter(None, parts), None)
 
     drifts = trial.dtype.floating and trial.within("long_sums", sharply=True)
-    if trial.dtype.floating and not drifts and trial.within(f"sums:{narrow}"):
+    # Once a step may overflow, the bound of a narrow sum excuses any result.
+    finite = trial.dtype.floating and np.isfinite(trial.actual).all()
+    if finite and not drifts and trial.within(f"sums:{narrow}"):
         yield Hypothesis(confirm)
         yield Hypothesis(confirm_of_parts, PARTIAL_SUMS)
 
