@@ -84,8 +84,8 @@ def _look(finding: Finding) -> tuple[object, ...]:
     rounds = finding.kind == Verdict.EXTREMAL and worst and worst.error < math.inf
     kind = Verdict.IMPRECISE if rounds and not finding.glaring else finding.kind
     # No way of computing explains what becomes of a NaN or an infinity in the input.
-    finite = all(math.isfinite(tensor.magnitude) for tensor in finding.case.read.values())
-    special = kind == Verdict.EXTREMAL and not finite
+    peaks = (tensor.magnitude for tensor in finding.case.read.values())
+    special = kind == Verdict.EXTREMAL and not all(map(math.isfinite, peaks))
     return finding.owners, kind, finding.comparison.cause, narrow, special
 
 

@@ -88,7 +88,7 @@ class Manager:
         self._start: float | None = None
         self.spent = dict.fromkeys(_DOING.values(), 0.0)
         self._on_related = 0.0
-        """The seconds of exploring that went to them."""
+        """The seconds of exploring that related cases have taken."""
 
     def join(self, name: str, backends: Sequence[Choice] | None) -> None:
         """A searcher is starting."""
@@ -252,7 +252,7 @@ class Manager:
         if entries and self.plan.deadline is None:
             return self._recheck(entries[0])
         running = [s.job.entry for s in self._seats.values() if isinstance(s.job, Recheck)]
-        # Rechecks get a quarter of the share, however much that is mild there is to examine.
+        # Rechecks get a quarter of the share, however many mild failures wait.
         starved = worth <= Stake.MILD and self.spent["rechecking"] <= self.spent["examining"] / 3
         behind = entries and self.spent["rechecking"] <= self.spent["examining"]
         for waiting in self._buckets.in_order(name):
@@ -267,9 +267,8 @@ class Manager:
                 seat.waiting, waiting.taken, exemplar = waiting, True, waiting.exemplar
                 prior = self.results.prior(exemplar.backend, exemplar.case.op)
                 return Examine(exemplar, prior)
-        return (
-            self._recheck(entries[0]) if entries and (starved or worth == Stake.ROUTINE) else None
-        )
+        due = starved or worth == Stake.ROUTINE
+        return self._recheck(entries[0]) if entries and due else None
 
     def _recheck(self, entry: Entry) -> Recheck:
         self._rechecks = [other for other in self._rechecks if other is not entry]

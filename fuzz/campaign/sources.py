@@ -26,8 +26,8 @@ from .plan import Plan
 _TIMED_VALUE_SETS, _COUNTED_VALUE_SETS = 8, 2
 """A further set of values takes far less time than a new config, but counts as a whole case."""
 _MOST_MISSES = 2000
-_COMPILER_WEIGHT, _COMPARISON_WEIGHT = 1 / 3, 1 / 100
-"""Beside the eager backends together: of each that compiles, and of one that is never at fault."""
+_COMPILER_WEIGHT, _IDLE_WEIGHT = 1 / 3, 1 / 100
+"""Beside the eager backends together: of each that compiles, and of one that can find nothing."""
 
 
 def _taken(menu: Mapping[str, list[str]], runners: Sequence[Runner]) -> dict[str, list[str]]:
@@ -35,13 +35,18 @@ def _taken(menu: Mapping[str, list[str]], runners: Sequence[Runner]) -> dict[str
     return {name: dtypes for name, dtypes in menu.items() if any(own(name) for own in takes)}
 
 
-def _stream(plan: Plan, runners: Sequence[Runner]) -> Stream:
-    """It draws only ops that some backend may run."""
+def _runnable(plan: Plan, runners: Sequence[Runner]) -> tuple[list[str], bool]:
+    """Our own ops of the plan that some of them may run, and whether they may run any others."""
     judged = [runner for runner in runners if runner.backend.accountable]
     runnable = {op for runner in judged for op in runner.backend.ops(runner.description)}
     own, functions = plan.menus
-    ops = [op for op in own if op in runnable]
     others = _taken(functions, judged) or any(runner.description.kernels for runner in runners)
+    return [op for op in own if op in runnable], bool(others)
+
+
+def _stream(plan: Plan, runners: Sequence[Runner]) -> Stream:
+    """It draws only ops that some backend may run."""
+    own, (ops, others) = plan.menus[0], _runnable(plan, runners)
     if not own or (others and not ops):
         return Stream(plan.seed, None, None, empty=True, first_seed=plan.first_seed)
     # A kernel file that was written for six dtypes is given no others unless it is asked.
@@ -78,28 +83,27 @@ def _for_pytorch(plan: Plan, stream: Stream, runners: Sequence[Runner]) -> tuple
     return Functions(stream, _taken(functions, runners), pytorch, fuses), programs
 
 
-def _lanes(plan: Plan, runners: Sequence[Runner]) -> Iterator[tuple[float, list[Runner]]]:
+def _lanes(plan: Plan, runners: Sequence[Runner]) -> list[list[Runner]]:
     """A backend that compiles, or is only there for comparison, must not hold up the others.
 
     But `--cases` promises that every backend runs every case.
     """
     eager = [r for r in runners if plan.cases or (r.backend.accountable and not r.backend.compiles)]
-    if eager:
-        yield 1, eager
-    for runner in (runner for runner in runners if runner not in eager):
-        yield _COMPILER_WEIGHT if runner.backend.accountable else _COMPARISON_WEIGHT, [runner]
+    return [eager] * bool(eager) + [[runner] for runner in runners if runner not in eager]
 
 
 def sources_by_lane(
     plan: Plan, runners: Sequence[Runner], warn: Callable[[str], None]
 ) -> "dict[Lane, Sources]":
-    stream, found = _stream(plan, runners), dict[Lane, Sources]()
-    judged = [runner for runner in runners if runner.backend.accountable] or runners
-    for weight, own in _lanes(plan, runners):
-        names = tuple(runner.backend.name for runner in own)
-        lane = Lane(names, weight, min(runner.backend.slowness for runner in own))
-        branch = stream.branch(names[0]) if found else stream
-        found[lane] = Sources(plan, branch, own, [r for r in own if r in judged], warn)
+    judged, found = [r for r in runners if r.backend.accountable] or runners, dict[Lane, Sources]()
+    for own in _lanes(plan, runners):
+        backends, busy = [runner.backend for runner in own], any(_runnable(plan, own))
+        weight = _COMPILER_WEIGHT if all(backend.compiles for backend in backends) else 1
+        names, slowness = tuple(b.name for b in backends), min(b.slowness for b in backends)
+        stream = _stream(plan, own if busy else runners)
+        stream = stream.branch(names[0]) if found else stream
+        sources = Sources(plan, stream, own, [r for r in own if r in judged], warn)
+        found[Lane(names, weight if busy else _IDLE_WEIGHT, slowness)] = sources
     return found
 
 

@@ -59,6 +59,15 @@ def test_a_compiler_gets_a_quarter_of_the_time_however_slow_it_is():
     assert [own / 200 for own in spent.values()] == pytest.approx([0.74, 0.01, 0.25], abs=0.03)
 
 
+def test_a_lane_draws_only_its_own_ops_and_gets_next_to_no_time_without_any():
+    with available(["mkldnn", "jax"], Limits()) as runners:
+        both = sources_by_lane(Plan(1, ops=["conv2d", "erfinv"]), runners, print)
+        library, compiler = sources_by_lane(Plan(1, ops=["erfinv"]), runners, print)
+    drawn = [{op for op, _ in sources.stream.cells} for sources in both.values()]
+    assert drawn == [{"conv2d"}, {"conv2d", "erfinv"}]
+    assert library.weight < compiler.weight / 10
+
+
 def test_a_library_is_seldom_sent_what_it_has_kept_refusing():
     refused = case("softmax", params={"dim": 0}, input=[1.0, 2.0])
     other = edits.with_dtype(refused, "float64")
