@@ -128,6 +128,8 @@ class Worker:
             self.pid = server.fork(theirs, self._shared)
         self._socket.settimeout(_STALL)
         self._reader, self._writer = self._socket.makefile("rb"), self._socket.makefile("wb")
+        self._poll = select.poll()  # `select.select` takes no descriptor above 1,023.
+        self._poll.register(self._socket, select.POLLIN)
         self.alive = True
         self._statm = -1
         with suppress(OSError):
@@ -166,12 +168,12 @@ class Worker:
             raise
 
     def _await_reply(self, timeout: float) -> None:
-        # A reply that came right behind the last one is in the buffer, where select cannot see it.
+        # A reply that came right behind the last one is in the buffer, where a poll cannot see it.
         self._socket.setblocking(False)
         buffered = self._reader.peek(1)
         self._socket.settimeout(_STALL)
         deadline, wait = time.monotonic() + timeout, max(min(_POLL, timeout), 0)
-        while not buffered and not select.select([self._socket], [], [], wait)[0]:
+        while not buffered and not self._poll.poll(wait * 1000):
             if time.monotonic() > deadline:
                 raise WorkerTimedOut(f"gave no answer in {timeout:.3g} s")
             if self.memory > self._memory_limit:

@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,6 +77,19 @@ def test_large_arrays_arrive_whole_however_much_shared_memory_there_is(tmp_path,
         [run.outputs["output"][0] for (run,) in runs], [*expected, *expected[::-1]]
     )
     assert (shared > values.nbytes) == (room == resource.RLIM_INFINITY)
+
+
+def test_a_process_may_have_many_files_open_and_a_worker_leaves_none(tmp_path):
+    backend, limits = kernel_file(tmp_path, TRAPS), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+    with ExitStack() as stack:
+        for _ in range(1024):
+            stack.enter_context(open(os.devnull))
+        before = set(os.listdir("/proc/self/fd"))
+        with available([backend], Limits()) as (runner,):
+            runs = [runner.execute(case("relu", input=[value]))[0] for value in (1, 7)]
+        assert set(os.listdir("/proc/self/fd")) <= before
+    assert [run.verdict for run in runs] == ["crash", None]
 
 
 def test_a_slow_import_comes_before_the_first_call_that_needs_it(tmp_path):
