@@ -19,7 +19,7 @@ class Scaled(Runner):
     changed = False
 
     def __init__(self, aten):
-        self.aten = aten
+        self.aten, self.description = aten, aten.description  # Or it would start its own worker.
 
     def __getattr__(self, name):
         return getattr(self.aten, name)

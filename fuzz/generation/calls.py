@@ -135,5 +135,5 @@ class Calls:
                 case = form(config, rng) if dense and 0 < config.work < _MOST_WORK else None
             if case:
                 usual = [with_values(case, k, rng.getrandbits(32), size) for k, size in _ORDINARY]
-                yield Batch([*usual, *stream.value_sets(case, rng, _FURTHER + 1)[1:]])
+                yield Batch([*usual, *(stream.revalued(case, rng) for _ in range(_FURTHER))])
                 return

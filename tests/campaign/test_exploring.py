@@ -1,6 +1,7 @@
 """What a run draws and sends: its size limit, its lanes, what a library turns down, and packs."""
 
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 from support import case, cycle, kernel_file, ulpfuzz
@@ -11,6 +12,7 @@ from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.schedule import Schedule
 from ulpfuzz.campaign.sources import sources_by_lane
 from ulpfuzz.checking import check_batch
+from ulpfuzz.generation import stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
 from ulpfuzz.workers.runner import Limits
@@ -66,6 +68,16 @@ def test_a_lane_draws_only_its_own_ops_and_gets_next_to_no_time_without_any():
     drawn = [{op for op, _ in sources.stream.cells} for sources in both.values()]
     assert drawn == [{"conv2d"}, {"conv2d", "erfinv"}]
     assert library.weight < compiler.weight / 10
+
+
+def test_the_cases_of_a_batch_have_one_config_in_the_deterministic_mode_too(monkeypatch):
+    monkeypatch.setattr(stream, "_DETERMINISTIC_SHARE", 1)
+    plan = Plan(1, ops=["mish", "softmax"], largest=300)
+    with available(["mkldnn"], Limits()) as runners:
+        (sources,) = sources_by_lane(plan, runners, print).values()
+    for name, source in sources.by_name.items():
+        for batch in islice(source.batches(0), 3) if source.cells else ():
+            assert len({own.config for own in batch.cases}) == 1, name
 
 
 def test_a_library_is_seldom_sent_what_it_has_kept_refusing():
