@@ -26,7 +26,8 @@ _UNCONFIRMED_SAVED, _UNCONFIRMED_LISTED = 20, 1000
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+    """A run is stored under its start, and two may start within a millisecond."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 def free_name(name: str, taken: Container[str]) -> str:
