@@ -187,7 +187,7 @@ def _facts(rows: Sequence[Record], case: Case, version: str) -> dict[str, Any]:
         "spoils": sorted({cell for row in rows for cell in row.get("spoils", ())}) or None,
         **_ceilings(lead, case),
         **dict.fromkeys(("min_size", "max_failing", "max_share", "max_rate")),
-        **({} if trait or several else _limits(rows)),
+        **({} if trait else _limits(rows)),
         "base_fails": lead.get("base_fails") or None,
         "kernels": lead["kernels"] or None,
         "route": lead["route"],
