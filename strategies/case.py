@@ -14,6 +14,7 @@ from .dtypes import DTYPES, Array
 from .errors import CaseError, require, shown, unknown
 from .functions import COMPLEX
 from .graph import SAMPLED, Graph, Inputs, Interface, Node, Params, Retrace, digest, value_name
+from .layouts import Layout
 from .ops.chain import op_named
 from .ops.graph import Step, cotangent_names, graph_op, resolve
 from .ops.spec import Op, Output, Signature
@@ -344,15 +345,26 @@ class Case:
         return fields | {"inputs": MappingProxyType(tensors)}
 
     def with_recipes(self, recipes: Mapping[str, Recipe]) -> "Case":
-        """New values for some tensors. What follows from the config is kept, not checked again."""
+        """New values for some tensors."""
         tensors = {
             k: t.with_recipe(recipes[k]) if k in recipes else t for k, t in self.tensors.items()
         }
-        if self.traced:
-            return self.with_tensors(tensors)
+        return self.with_tensors(tensors) if self.traced else self._unchecked(tensors)
+
+    def laid_out(self, layouts: Mapping[str, Layout]) -> "Case":
+        """Other layouts for some dense tensors of a single op, as `Tensor.laid_out` takes them."""
+        tensors = self.tensors.items()
+        copy = self._unchecked(
+            {k: t.laid_out(*layouts[k]) if k in layouts else t for k, t in tensors}
+        )
+        vars(copy).pop("config", None)
+        return copy
+
+    def _unchecked(self, tensors: dict[str, Tensor]) -> "Case":
+        """With tensors of the same shapes and dtypes. What follows from those is kept."""
         copy = object.__new__(Case)
         vars(copy).update(vars(self), **self._fields(tensors))
-        vars(copy).pop("steps", None)  # They hold the old values.
+        vars(copy).pop("steps", None)  # They hold the old tensors.
         return copy
 
     def check_size(self, limit: int) -> None:

@@ -11,6 +11,9 @@ JUNK = 113
 KINDS = ("contiguous", "sliced", "channels_last", "permuted", "offset", "broadcast", "irregular")
 """From the plainest."""
 
+Layout = tuple[Shape, int]
+"""Strides and an offset."""
+
 
 def in_order(shape: Shape, order: Sequence[int], step: int = 1, gap: int = 0) -> Shape:
     """Strides for axes laid out in `order`, outermost first.
@@ -87,8 +90,8 @@ def refit(shape: Shape, strides: Shape, new_shape: Shape) -> Shape:
     return tuple(result)
 
 
-def draw_layout(draw: Choices, shape: Shape, unusual: bool = False) -> tuple[Shape, int]:
-    """Strides and an offset. Unless `unusual` is asked for, about half are contiguous."""
+def draw_layout(draw: Choices, shape: Shape, unusual: bool = False) -> Layout:
+    """Unless `unusual` is asked for, about half are contiguous."""
     rank, plain = len(shape), contiguous(shape)
     idle = ("contiguous", *(("channels_last", "permuted") if rank < 2 else ())) if unusual else ()
     choice = draw.weighted({kind: w for kind, w in _WEIGHTS.items() if kind not in idle})

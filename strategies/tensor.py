@@ -92,6 +92,12 @@ class Tensor:
         vars(copy).update({k: v for k, v in vars(self).items() if k not in _OF_VALUES}, data=recipe)
         return copy
 
+    def laid_out(self, strides: Shape, offset: int) -> "Tensor":
+        """The same values, which are not expanded again. Neither layout may be a broadcast."""
+        copy = Tensor(self.dtype, self.shape, self.data, strides, offset)
+        vars(copy)["array"] = self.array
+        return copy
+
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)

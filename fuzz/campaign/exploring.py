@@ -3,7 +3,7 @@
 import math
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,12 +15,14 @@ from ulpfuzz.findings.identity import Signature, signature
 from ulpfuzz.findings.inheriting import failing_base
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
+from ulpfuzz.generation.relaid import relaid
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.strategies.values import Recipe
 from ulpfuzz.workers.history import Past
 from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 
@@ -52,7 +54,7 @@ _SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 """What a large case may cost, reference included. It is not started without that much time left."""
 _TURN_SECONDS = 0.2
 _COMPILED_VALUE_SETS, _PACKED_VALUE_SETS, _COMPILED_WORK = 64, 16, 1 << 16
-_OTHER_SIZES = (1, 5, 16)
+_OTHER_SIZES, _RELAID_VALUE_SETS = (1, 5, 16), 2
 _PASTS = 64
 """Each keeps the arrays of a worker's recent calls alive."""
 
@@ -79,6 +81,13 @@ def distinct_failures(outcomes: Sequence[Outcome]) -> list[Failure]:
         for failure in failures(outcome):
             distinct.setdefault((failure.output, failure.kind, failure.glaring), failure)
     return list(distinct.values())
+
+
+def _tells(outcome: Outcome) -> bool:
+    """Whether it passes, on values that would show an element out of its place."""
+    first = next(iter(outcome.case.inputs.values())).data
+    varied = not (isinstance(first, Recipe) and first.distribution == "constant")
+    return outcome.verdict == Verdict.PASS and varied and not outcome.of("output").trivial
 
 
 def _takes(runner: Runner, batch: Batch) -> bool:
@@ -187,6 +196,28 @@ class Explorer:
         for extra in _OTHER_SIZES if dynamic and case.work < _LARGE else ():
             if (other := edits.longer(case, extra)) and other.size <= self._plan.largest:
                 self._run(Batch([other]), dynamic)
+        if turn.cases is None and case.work <= _LARGE:
+            self._in_other_layouts(checked, turn)
+
+    def _in_other_layouts(self, checked: Mapping[Runner, Sequence[Outcome]], turn: Turn) -> None:
+        """On values that have passed, so that a failure says something about its layout."""
+        runners = [
+            runner
+            for runner, outcomes in checked.items()
+            if runner.takes_strides and runner.backend.accountable and not runner.backend.compiles
+            if outcomes[0].comparisons
+        ]
+        sets = zip(*(checked[runner] for runner in runners), strict=True)
+        judges = [own[0].judge for own in sets if own[0].judge and all(map(_tells, own))]
+        if not judges:
+            return
+        rng = self._lanes[turn.lane].stream.random(f"layouts {judges[0].case.config}", turn.number)
+        for batch in relaid(judges[:_RELAID_VALUE_SETS], rng):
+            checked = self._run(batch, runners)
+            self._tally.explored += len(batch.cases) * bool(checked)
+            # A kernel that refuses one unusual layout mostly refuses them all.
+            if not (runners := [runner for runner, own in checked.items() if own[0].comparisons]):
+                return
 
     def _more(self, batch: Batch, turn: Turn, most: int) -> list[Case]:
         """More values cost a compiler nothing, but it compiles anew for each count of entries."""

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ulpfuzz.strategies.ops import OPS
+
 from .jobs import Lane, Turn
 from .plan import Plan
 
@@ -38,6 +40,8 @@ SHARES = {
     "storage": Share(cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
     "layouts": Share(cases=6, seconds=0.06, first_round=0.08, later=0.02, start=3),
 }
+_OF_NAMESAKES = 1 / 4
+"""Scales the functions' share in a run that names only our own ops, which the others draw too."""
 _SMOOTHING = 8
 """A source's cost is about the mean of so many turns."""
 
@@ -71,7 +75,10 @@ class Schedule:
     def _share(self, source: str) -> float:
         share, cells = SHARES[source], self._cells[source]
         hurried = share.first_round / min(cells / share.hurried_below, 1)
-        return hurried if self.taken[source] < cells else share.later
+        ops = self._plan.ops
+        namesakes = source == "functions" and ops and all(op in OPS for op in ops)
+        later = share.later * (_OF_NAMESAKES if namesakes else 1)
+        return hurried if self.taken[source] < cells else later
 
     def turns(self, seconds: float) -> list[Turn]:
         """The next of this shard's turns, for about that long."""

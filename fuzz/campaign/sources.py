@@ -139,7 +139,7 @@ class Sources:
             "values": rounds.ValueRound(stream),
             "storage": rounds.StorageRound(stream),
         }
-        if any(runner.backend.takes_strides for runner in judged):
+        if any(runner.takes_strides for runner in judged):
             self.by_name["layouts"] = rounds.LayoutRound(stream)
 
     def small(self, batches: Iterable[Batch]) -> Iterator[Batch]:

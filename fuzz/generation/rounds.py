@@ -13,7 +13,7 @@ import numpy as np
 
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.typical import FEWEST
-from ulpfuzz.strategies import edits, layouts
+from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
 from ulpfuzz.strategies.dtypes import DTYPES
@@ -24,6 +24,7 @@ from ulpfuzz.strategies.tensor import Tensor
 from ulpfuzz.strategies.values import Recipe
 
 from .batch import Batch
+from .relaid import with_gaps
 from .stream import Cell, Stream
 
 _TRIES, _CANDIDATES = 30, 6
@@ -279,8 +280,6 @@ class LayoutRound(Round):
             return
         case = edits.with_gradients(case)
         packed = {k: replace(t, strides=None, offset=0) for k, t in case.tensors.items()}
-        for name, tensor in packed.items():
-            if tensor.size > 1:
-                sliced = replace(tensor, strides=layouts.contiguous(tensor.shape, step=2))
-                own = case.with_tensors(packed | {name: sliced})
-                yield Batch([with_values(own, "integers", rng.getrandbits(32))])
+        yield from with_gaps(
+            with_values(case.with_tensors(packed), "integers", rng.getrandbits(32))
+        )

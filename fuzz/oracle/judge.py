@@ -1,7 +1,8 @@
 """Comparing a backend's output with the reference, and naming the verdict."""
 
+import copy
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +23,7 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
 from ulpfuzz.strategies.edits import needed_for
 from ulpfuzz.strategies.graph import UNDECIDED_SHARE
+from ulpfuzz.strategies.layouts import Layout
 
 from . import eager, typical
 from .batch import Batch, Results
@@ -67,6 +69,12 @@ class Judge:
         for position, judge in enumerate(judges) if max_ulp is None else ():
             judge._batch = batch, position
         return judges
+
+    def laid_out(self, layouts: Mapping[str, Layout]) -> "Judge":
+        """For `Case.laid_out`. No reference depends on a layout, so the two share theirs."""
+        twin = copy.copy(self)
+        twin.case, twin._alone = self.case.laid_out(layouts), {}
+        return twin
 
     @staticmethod
     def passes(

@@ -13,6 +13,7 @@ import importlib
 import inspect
 import io
 import os
+import pathlib
 import pickle
 import resource
 import runpy
@@ -32,6 +33,8 @@ _PROGRAMS_KEPT = 8
 _FILE_CLOCK_TICK_NS = 10_000_000
 _LARGE_BYTES, _BYTES_KEPT = 1 << 17, 1 << 24
 """An array of the first size fills a socket's buffer. Shared memory shrinks past the second."""
+_INHERITED: set[str] = set()
+"""The modules that the server has imported."""
 
 
 class SharedMemory:
@@ -63,6 +66,18 @@ class SharedMemory:
             yield buffer
 
 
+@functools.cache
+def _code_of(path: str) -> types.CodeType:
+    return compile(pathlib.Path(path).read_bytes(), path, "exec")
+
+
+def _globals_of(path: str) -> dict[str, Any]:
+    """Run one of our own files, which the server has usually compiled."""
+    names: dict[str, Any] = {"__name__": "program"}
+    exec(_code_of(path), names)
+    return names
+
+
 class _Worker:
     def __init__(self) -> None:
         self._probe: dict[str, Any] = {}
@@ -74,7 +89,7 @@ class _Worker:
         self._fills: list[str] = []
         self._pattern, self._guarding = "", True
         self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
-        self._inherited, self._started = set(sys.modules), time.time_ns()
+        self._started = time.time_ns()
 
     def start(self, probe: str, option: str, prelude: str, guard: str, fills: list[str]) -> object:
         try:
@@ -84,8 +99,8 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return {"missing": "".join(traceback.format_exception_only(error)).strip()}
         # The probe imports the framework, which the prelude has now shown to be here.
-        self._probe, self._option = runpy.run_path(probe), option
-        self._guard, self._fills = runpy.run_path(guard), fills
+        self._probe, self._option = _globals_of(probe), option
+        self._guard, self._fills = _globals_of(guard), fills
         return self._probe["describe"](option, self._prelude)
 
     def _compile(self, source: str) -> Callable[..., Any]:
@@ -143,7 +158,7 @@ class _Worker:
 
     def outdated(self) -> object:
         """Whether the file of a module that this worker imported has changed since it started."""
-        own = (sys.modules.get(name) for name in set(sys.modules) - self._inherited)
+        own = (sys.modules.get(name) for name in set(sys.modules) - _INHERITED)
         changes = []
         for module in own:
             with contextlib.suppress(KeyError, TypeError, OSError):
@@ -157,7 +172,7 @@ class _Worker:
         return function(*arguments)
 
     def environment(self, probe: str) -> object:
-        return {"text": runpy.run_path(probe).get("environment", str)()}
+        return {"text": _globals_of(probe).get("environment", str)()}
 
     def script(self, path: str) -> object:
         """Run a file as `python path` would, and return its exit status and its output."""
@@ -214,9 +229,11 @@ def _end(pid: int) -> int:
 
 
 def _load(modules: list[str]) -> None:
-    for module in modules:
+    """A path stands for a file that workers will run."""
+    for name in modules:
         with contextlib.suppress(Exception):  # The worker's own import says what is wrong.
-            importlib.import_module(module)
+            (_code_of if os.path.isabs(name) else importlib.import_module)(name)
+    _INHERITED.update(sys.modules)
     gc.freeze()  # Or each worker's first collection would copy the framework's whole heap.
 
 

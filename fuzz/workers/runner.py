@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ulpfuzz.backends import BUILT_IN, guard, packing
-from ulpfuzz.backends.base import Backend, Description, Program, Unsupported
+from ulpfuzz.backends.base import STRIDES, Backend, Description, Program, Unsupported
 from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
@@ -133,6 +133,11 @@ class Runner:
     @cached_property
     def traits(self) -> frozenset[str]:
         return self.backend.traits | self.description.traits
+
+    @property
+    def takes_strides(self) -> bool:
+        """Whether a tensor's layout reaches its kernels."""
+        return self.backend.takes_strides and STRIDES not in self.description.lacks
 
     @cached_property
     def references(self) -> dict[str, Reference]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from ulpfuzz.backends import DEFAULT, resolve
+from ulpfuzz.backends import DEFAULT, guard, resolve
 from ulpfuzz.backends.base import Backend
 from ulpfuzz.backends.definition import Choice
 
@@ -25,7 +25,8 @@ def started(
     def server_for(backend: Backend, interpreter: str = sys.executable) -> ForkServer:
         variables = backend.import_environment
         if (key := (interpreter, backend.modules, *variables.items())) not in servers:
-            servers[key] = ForkServer(backend.modules, interpreter, **variables)
+            loaded = *backend.modules, str(backend.probe), guard.__file__
+            servers[key] = ForkServer(loaded, interpreter, **variables)
         return servers[key]
 
     def runner_for(interpreter: str, backend: Backend) -> Runner:
