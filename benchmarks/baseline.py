@@ -164,7 +164,7 @@ class Survey:
     """By backend: the op and the number of each case that `assert_close` refused."""
 
 
-def survey(backends: Mapping[str, Backend], examples: int) -> Survey:
+def survey(backends: Mapping[str, Backend], examples: int, number: int = 0) -> Survey:
     """Compare each backend with PyTorch's own kernels, on this many cases of each op and dtype."""
     torch.set_num_threads(1)
     ort.set_default_logger_severity(4)
@@ -198,6 +198,6 @@ def survey(backends: Mapping[str, Backend], examples: int) -> Survey:
     )
     for op in OPS:
         for dtype in DTYPES:
-            seed(0)(chosen(given(st.just(op), cases(op, dtype))(check)))()
+            seed(number)(chosen(given(st.just(op), cases(op, dtype))(check)))()
     found.seconds = time.process_time() - start
     return found

@@ -1,48 +1,70 @@
 """Cases and configs for each CPU-second, beside the baseline."""
 
+import itertools
 import statistics
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 from ulpfuzz.report.markdown import table
 
 from . import baseline
-from .campaign import measure
+from .campaign import Measured, measure
 from .scope import EAGER, LARGEST
 
-_SECONDS = 90
+_SHORT, _LONG = 90, 300
+
+
+def _side_by_side(names: Sequence[str], seconds: int) -> tuple[list[baseline.Survey], Measured]:
+    """A machine's speed drifts, so the baseline runs over and over for as long as ulpfuzz does."""
+    backends = {"mkldnn": baseline.pytorch, "onnxruntime": baseline.onnxruntime}
+    backends |= {"jax": baseline.jitted} if "jax" in names else {}
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        own = pool.submit(measure, names, 1, seconds, known=["shipped"], largest=LARGEST)
+        seeds = itertools.takewhile(lambda _: not own.done(), itertools.count())
+        surveys = [baseline.survey(backends, 8 if "jax" in names else 100, seed) for seed in seeds]
+    return surveys, own.result()
+
+
+def _rate(surveys: Sequence[baseline.Survey], count: Callable[[baseline.Survey], float]) -> float:
+    return sum(map(count, surveys)) / sum(survey.seconds for survey in surveys)
+
+
+def _row(what: str, theirs: float, ours: float) -> list[str]:
+    return [what, f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.2f}"]
+
+
+def _counts(surveys: Sequence[baseline.Survey], own: Measured, when: str) -> list[list[str]]:
+    return [
+        _row(f"cases{when}", _rate(surveys, lambda s: len(s.sizes)), own.rate("cases")),
+        _row(f"configs{when}", _rate(surveys, lambda s: len(s.configs)), own.rate("configs")),
+    ]
 
 
 def speed() -> str:
     """Speed beside the baseline
 
-    ulpfuzz runs the baseline's ops and dtypes on `aten`, `mkldnn` and `onnxruntime`, then with
-    `jax` too, and then on `jax` alone, where nearly all of the baseline's time goes. It has one
-    worker, `--largest 8192` and `--known shipped`. Every process's CPU time counts, and start-up
-    does not. Unlike the baseline's, many of its cases have gradients.
+    ulpfuzz runs the baseline's ops and dtypes on `aten`, `mkldnn` and `onnxruntime` for five
+    minutes, while the baseline runs on another core. It has one worker, `--largest 8192` and
+    `--known shipped`. Every process's CPU time counts, and start-up does not. Unlike the
+    baseline, it has gradients in many cases, and examines what fails. Not every case runs on
+    every backend, so the results that are compared have a row too. The runs with `jax` take 90
+    seconds. Nearly all of the baseline's time then goes to JAX, and about a fifth of ours.
     """
-    rows = []
-    for jax in (False, True):
-        backends = {"mkldnn": baseline.pytorch, "onnxruntime": baseline.onnxruntime}
-        found = baseline.survey(
-            backends | {"jax": baseline.jitted} if jax else backends, 8 if jax else 100
-        )
-        cases = found.compared["jax"] if jax else len(found.sizes)
-        theirs = cases / found.seconds, len(found.configs) / found.seconds
-        names = (*EAGER, "jax") if jax else EAGER
-        own = measure(names, 1, _SECONDS, known=["shipped"], largest=LARGEST)
-        ours = own.per_cpu_second("jax") if jax else own.rate("cases"), own.rate("configs")
-        for what, before, now in zip(
-            ["cases on JAX"] if jax else ["cases", "configs"], theirs, ours, strict=False
-        ):
-            rows.append([what, f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}"])
-        if jax:
-            alone = measure(["jax"], 1, _SECONDS, known=["shipped"], largest=LARGEST)
-            before, now = theirs[0], alone.per_cpu_second("jax")
-            rows.append(
-                ["cases on JAX alone", f"{before:.1f}", f"{now:.1f}", f"{now / before:.2f}"]
-            )
-        else:
-            sizes = statistics.mean(found.sizes), own.summary["elements"] / own.summary["cases"]
-            shares = found.in_backends / found.seconds, own.rate("in_backends")
-            rows.append(["mean input elements", *(f"{size:,.0f}" for size in sizes), ""])
-            rows.append(["CPU in backends", *(f"{share:.0%}" for share in shares), ""])
+    surveys, own = _side_by_side(EAGER, _LONG)
+    compared = _rate(surveys, lambda survey: sum(survey.compared.values()))
+    sizes = [size for survey in surveys for size in survey.sizes]
+    means = statistics.mean(sizes), own.summary["elements"] / own.summary["cases"]
+    shares = _rate(surveys, lambda survey: survey.in_backends), own.rate("in_backends")
+    rows = [
+        *_counts(surveys, own, ""),
+        _row("results compared", compared, own.per_cpu_second(*EAGER)),
+        ["mean input elements", *(f"{size:,.0f}" for size in means), ""],
+        ["CPU in backends", *(f"{share:.0%}" for share in shares), ""],
+        *_counts(*_side_by_side(EAGER, _SHORT), f", in a run of {_SHORT} seconds"),
+    ]
+    for what, names in (("beside the three others", (*EAGER, "jax")), ("alone", ["jax"])):
+        surveys, own = _side_by_side(names, _SHORT)
+        theirs = _rate(surveys, lambda survey: survey.compared["jax"])
+        rows.append(_row(f"cases on JAX, {what}", theirs, own.per_cpu_second("jax")))
     return table(["For each CPU-second", "Baseline", "ulpfuzz", "Ratio"], rows)

@@ -54,7 +54,7 @@ _SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 """What a large case may cost, reference included. It is not started without that much time left."""
 _TURN_SECONDS = 0.2
 _COMPILED_VALUE_SETS, _PACKED_VALUE_SETS, _COMPILED_WORK = 64, 16, 1 << 16
-_OTHER_SIZES, _RELAID_VALUE_SETS = (1, 5, 16), 2
+_OTHER_SIZES, _RELAID_VALUE_SETS = (1, 5, 16), 4
 _PASTS = 64
 """Each keeps the arrays of a worker's recent calls alive."""
 
@@ -196,7 +196,7 @@ class Explorer:
         for extra in _OTHER_SIZES if dynamic and case.work < _LARGE else ():
             if (other := edits.longer(case, extra)) and other.size <= self._plan.largest:
                 self._run(Batch([other]), dynamic)
-        if turn.cases is None and case.work <= _LARGE:
+        if not self._plan.cases and case.work <= _LARGE:
             self._in_other_layouts(checked, turn)
 
     def _in_other_layouts(self, checked: Mapping[Runner, Sequence[Outcome]], turn: Turn) -> None:
@@ -212,7 +212,7 @@ class Explorer:
         if not judges:
             return
         rng = self._lanes[turn.lane].stream.random(f"layouts {judges[0].case.config}", turn.number)
-        for batch in relaid(judges[:_RELAID_VALUE_SETS], rng):
+        for batch in relaid(rng.sample(judges, min(len(judges), _RELAID_VALUE_SETS)), rng):
             checked = self._run(batch, runners)
             self._tally.explored += len(batch.cases) * bool(checked)
             # A kernel that refuses one unusual layout mostly refuses them all.

@@ -139,7 +139,8 @@ class Sources:
             "values": rounds.ValueRound(stream),
             "storage": rounds.StorageRound(stream),
         }
-        if any(runner.takes_strides for runner in judged):
+        # A timed run tries the configs of every source in other layouts.
+        if plan.cases and any(runner.takes_strides for runner in judged):
             self.by_name["layouts"] = rounds.LayoutRound(stream)
 
     def small(self, batches: Iterable[Batch]) -> Iterator[Batch]:
