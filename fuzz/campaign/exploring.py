@@ -15,14 +15,13 @@ from ulpfuzz.findings.identity import Signature, signature
 from ulpfuzz.findings.inheriting import failing_base
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
-from ulpfuzz.generation.relaid import relaid
+from ulpfuzz.generation.twins import twins
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.strategies.values import Recipe
 from ulpfuzz.workers.history import Past
 from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
 
@@ -42,7 +41,7 @@ from .jobs import (
     Warned,
 )
 from .owed import batches_for, owed
-from .packs import Member, Pack
+from .packs import Member, Packs
 from .plan import Plan
 from .results import Hits
 from .sources import kernels_of, sources_by_lane
@@ -54,7 +53,7 @@ _SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 """What a large case may cost, reference included. It is not started without that much time left."""
 _TURN_SECONDS = 0.2
 _COMPILED_VALUE_SETS, _PACKED_VALUE_SETS, _COMPILED_WORK = 64, 16, 1 << 16
-_OTHER_SIZES, _RELAID_VALUE_SETS = (1, 5, 16), 4
+_OTHER_SIZES = (1, 5, 16)
 _PASTS = 64
 """Each keeps the arrays of a worker's recent calls alive."""
 
@@ -83,13 +82,6 @@ def distinct_failures(outcomes: Sequence[Outcome]) -> list[Failure]:
     return list(distinct.values())
 
 
-def _tells(outcome: Outcome) -> bool:
-    """Whether it passes, on values that would show an element out of its place."""
-    first = next(iter(outcome.case.inputs.values())).data
-    varied = not (isinstance(first, Recipe) and first.distribution == "constant")
-    return outcome.verdict == Verdict.PASS and varied and not outcome.of("output").trivial
-
-
 def _takes(runner: Runner, batch: Batch) -> bool:
     """A drawn graph or program is worth the time only of a backend that fuses its steps."""
     case, backend = batch.cases[0], runner.backend
@@ -107,7 +99,7 @@ class Explorer:
         self._accountable = [r for r in runners if r.backend.accountable] or list(runners)
         self._lanes = sources_by_lane(plan, runners, lambda text: send(Warned(text)))
         self._sources = {runner: own for own in self._lanes.values() for runner in own.runners}
-        self._packs = {runner: Pack(runner) for runner in runners}
+        self._packs = {runner: Packs(runner) for runner in runners}
         self._appetite = Appetite()
         self.pasts: OrderedDict[Case, Past] = OrderedDict()
         """What the worker had run before each of the latest exemplars."""
@@ -180,10 +172,9 @@ class Explorer:
         if not any(_takes(r, batch) for r in due) and (case.snippet or not self._plan.cases):
             return
         random = turn.source in ("drawn", "kernels") and batch.origin == Origin.DRAWN
-        if not self._plan.cases and (pack := self._packs[due[0]]).takes(case):
+        if not self._plan.cases and self._packs[due[0]].takes(case):
             cases = [*batch.cases, *self._more(batch, turn, _PACKED_VALUE_SETS)]
-            if pack.add(Member(cases, random)):
-                self._run_pack(due[0])
+            self._pack(due[0], Member(cases, random))
             return
         checked = self._run(batch, due, random)
         self._tally.explored += len(batch.cases) * bool(checked)
@@ -197,26 +188,26 @@ class Explorer:
             if (other := edits.longer(case, extra)) and other.size <= self._plan.largest:
                 self._run(Batch([other]), dynamic)
         if not self._plan.cases and case.work <= _LARGE:
-            self._in_other_layouts(checked, turn)
+            self._run_twins({runner: checked[runner] for runner in ran}, turn)
 
-    def _in_other_layouts(self, checked: Mapping[Runner, Sequence[Outcome]], turn: Turn) -> None:
-        """On values that have passed, so that a failure says something about its layout."""
-        runners = [
-            runner
-            for runner, outcomes in checked.items()
-            if runner.takes_strides and runner.backend.accountable and not runner.backend.compiles
-            if outcomes[0].comparisons
-        ]
-        sets = zip(*(checked[runner] for runner in runners), strict=True)
-        judges = [own[0].judge for own in sets if own[0].judge and all(map(_tells, own))]
-        if not judges:
+    def _run_twins(self, ran: Mapping[Runner, Sequence[Outcome]], turn: Turn) -> None:
+        """For a compiler, a twin would cost what any other config does."""
+        eager = (r for r in ran if r.backend.accountable and not r.backend.compiles)
+        if not (runners := [runner for runner in eager if runner.takes_strides]):
             return
-        rng = self._lanes[turn.lane].stream.random(f"layouts {judges[0].case.config}", turn.number)
-        for batch in relaid(rng.sample(judges, min(len(judges), _RELAID_VALUE_SETS)), rng):
-            checked = self._run(batch, runners)
+        config = ran[runners[0]][0].case.config
+        rng = self._lanes[turn.lane].stream.random(f"twins {config}", turn.number)
+
+        def taking(case: Case) -> list[Runner]:
+            return [runner for runner in runners if not case.written or runner.offers(case)]
+
+        for batch in twins([ran[runner] for runner in runners], lambda c: bool(taking(c)), rng):
+            checked = self._run(batch, taking(case := batch.cases[0]))
             self._tally.explored += len(batch.cases) * bool(checked)
             # A kernel that refuses one unusual layout mostly refuses them all.
-            if not (runners := [runner for runner, own in checked.items() if own[0].comparisons]):
+            if not case.written:
+                runners = [runner for runner, own in checked.items() if own[0].comparisons]
+            if not runners:
                 return
 
     def _more(self, batch: Batch, turn: Turn, most: int) -> list[Case]:
@@ -228,10 +219,10 @@ class Explorer:
         rng = stream.random(f"more {turn.source} {case.config}", turn.number)
         return [stream.revalued(case, rng) for _ in range(count)]
 
-    def _run_pack(self, runner: Runner) -> None:
+    def _pack(self, runner: Runner, added: Member) -> None:
         """A failure counts only if it recurs alone, unless one like it has."""
         with surviving(self._send, None):
-            for member, judges, outcomes in self._packs[runner].screened(self._plan.max_ulp):
+            for member, judges, outcomes in self._packs[runner].add(added, self._plan.max_ulp):
                 self._tally.count_case(judges[0].case, len(judges))
                 self._tally.explored += len(judges)
                 failed = distinct_failures(outcomes or ())

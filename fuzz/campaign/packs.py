@@ -1,6 +1,7 @@
 """Screening several configs in one compile, which takes far less time than one compile each."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ulpfuzz.checking import Outcome, outcomes_of
@@ -22,25 +23,25 @@ Screened = tuple[Member, list[Judge], list[Outcome] | None]
 """A member has no outcomes if it must be run alone."""
 
 
-class Pack:
+class Packs:
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._members = runner, list[Member]()
-        self._room = 2
+        self._runner = runner
+        self._members: defaultdict[Hashable, list[Member]] = defaultdict(list)
+        self._room: defaultdict[Hashable, int] = defaultdict(lambda: 2)
         """It grows, so that a short run has results too."""
 
     def takes(self, case: Case) -> bool:
-        return not case.of_kernel and case.work <= _MOST_WORK and self._runner.backend.packs(case)
+        small = not case.of_kernel and case.work <= _MOST_WORK
+        return small and self._runner.backend.pack_for(case) is not None
 
-    def add(self, member: Member) -> bool:
-        """Whether the pack is now full."""
-        self._members.append(member)
-        return len(self._members) >= self._room
-
-    def screened(self, max_ulp: float | None) -> Iterator[Screened]:
-        """Run the pack, and empty it."""
-        members, self._members = self._members, []
-        self._room = min(2 * self._room, _MOST_MEMBERS)
-        return self._screened(members, max_ulp)
+    def add(self, member: Member, max_ulp: float | None) -> Iterator[Screened]:
+        """If that fills its pack, the pack runs."""
+        key = self._runner.backend.pack_for(member.cases[0])
+        self._members[key].append(member)
+        if len(self._members[key]) >= self._room[key]:
+            self._room[key] = min(2 * self._room[key], _MOST_MEMBERS)
+            return self._screened(self._members.pop(key), max_ulp)
+        return iter(())
 
     def _screened(self, members: Sequence[Member], max_ulp: float | None) -> Iterator[Screened]:
         """A pack that raises or crashes is halved, until the member at fault is alone."""

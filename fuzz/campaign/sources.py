@@ -139,7 +139,7 @@ class Sources:
             "values": rounds.ValueRound(stream),
             "storage": rounds.StorageRound(stream),
         }
-        # A timed run tries the configs of every source in other layouts.
+        # In a timed run, the configs of every source have twins in other layouts.
         if plan.cases and any(runner.takes_strides for runner in judged):
             self.by_name["layouts"] = rounds.LayoutRound(stream)
 

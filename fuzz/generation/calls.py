@@ -48,14 +48,14 @@ def _with_tangents(case: Case, rng: Random) -> Case | None:
     return replace(edits.with_gradients(case), tangents=direction(), second_tangents=direction())
 
 
-def _with_out(case: Case, rng: Random) -> Case:
+def with_out(case: Case, rng: Random) -> Case:
     shape, dtype = case.outputs["output"]
     if (names := may_be_out(case)) and rng.random() < 0.25:
         return replace(case, grad_output=None, out=rng.choice(names))
     return replace(case, grad_output=None, out=_laid_out(dtype, shape, rng, 85))
 
 
-def _in_place(case: Case, rng: Random) -> Case:
+def in_place(case: Case, rng: Random) -> Case:
     return replace(case, in_place=True)
 
 
@@ -99,8 +99,8 @@ Form = Callable[[Case, Random], Case | None]
 _FORMS: dict[Form, tuple[str, Callable[[str], bool]]] = {
     # In 16 bits, a derivative that is composed of many ops only shows their roundings.
     _with_tangents: ("tangents", lambda dtype: dtype in ("float32", "float64")),
-    _with_out: ("out", lambda dtype: True),
-    _in_place: ("in_place", lambda dtype: True),
+    with_out: ("out", lambda dtype: True),
+    in_place: ("in_place", lambda dtype: True),
     _at_an_edge: ("only_pytorch", lambda dtype: dtype in FLOATS),
     _with_an_extreme_scalar: ("", lambda dtype: True),
     _in_8_bits: ("", lambda dtype: DTYPES[dtype].byte),

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +23,6 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, portable
 from ulpfuzz.strategies.edits import needed_for
 from ulpfuzz.strategies.graph import UNDECIDED_SHARE
-from ulpfuzz.strategies.layouts import Layout
 
 from . import eager, typical
 from .batch import Batch, Results
@@ -70,10 +69,12 @@ class Judge:
             judge._batch = batch, position
         return judges
 
-    def laid_out(self, layouts: Mapping[str, Layout]) -> "Judge":
-        """For `Case.laid_out`. No reference depends on a layout, so the two share theirs."""
+    def of_twin(self, case: Case) -> "Judge":
+        """For these values in other layouts or another call form, on which no reference depends."""
         twin = copy.copy(self)
-        twin.case, twin._alone = self.case.laid_out(layouts), {}
+        twin.case, twin._alone = case, {}
+        if case.outputs != self.case.outputs:  # What it adds would lack the gradients.
+            twin._evaluated = dict(self._evaluated)
         return twin
 
     @staticmethod

@@ -313,6 +313,12 @@ class Runner:
             attempts, meanwhile = self._send(attempts, found, meanwhile), None
         return [[found[n, route] for route in routes if (n, route) in found] for n in batch]
 
+    def offers(self, case: Case) -> bool:
+        """Whether it has a program for the case. The framework may still refuse that."""
+        with suppress(Unsupported):
+            return bool(self._programs(_Attempt(self.routes(case)[0], {0: case})))
+        return False
+
     def _programs(self, attempt: _Attempt) -> list[Program]:
         """The attempt's program, on each case's values. Raises `Unsupported`."""
         first, *others = attempt.cases.values()
@@ -439,7 +445,7 @@ class Runner:
         return [*pending, replace(attempt, cases=unreached)]
 
     def execute_pack(self, batches: Sequence[Sequence[Case]]) -> list[list[Execution]] | None:
-        """Run batches that the backend `packs` as one program. None if anything goes wrong.
+        """Run batches that share a pack of the backend as one program. None if anything goes wrong.
 
         Each case's execution has the program that would run it alone.
         """

@@ -1,13 +1,16 @@
 """What a run draws and sends: its size limit, its lanes, what a library turns down, and packs."""
 
+import time
 from dataclasses import replace
 from itertools import islice
 
 import pytest
-from support import case, cycle, kernel_file, ulpfuzz
+from support import case, cycle, kernel_file, snippet, ulpfuzz
 
 from ulpfuzz.campaign.appetite import Appetite
-from ulpfuzz.campaign.packs import Member, Pack
+from ulpfuzz.campaign.exploring import Explorer
+from ulpfuzz.campaign.jobs import Explore, Turn
+from ulpfuzz.campaign.packs import Member, Packs
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.schedule import Schedule
 from ulpfuzz.campaign.sources import sources_by_lane
@@ -80,6 +83,23 @@ def test_the_cases_of_a_batch_have_one_config_in_the_deterministic_mode_too(monk
             assert len({own.config for own in batch.cases}) == 1, name
 
 
+def explored(backends, source, **options):
+    """What one turn of a source on `exp` has covered."""
+    replies = []
+    with available(backends, Limits()) as runners:
+        plan = Plan(1, ops=["exp"], dtypes=["float32"], **options)
+        explorer = Explorer(plan, runners, replies.append, time.monotonic)
+        explorer.explore(Explore([Turn(next(iter(explorer.cells)), source, 0, 8)]))
+    return replies[-1].tally
+
+
+def test_a_timed_run_gives_twins_only_to_a_backend_that_sees_their_layouts():
+    timed, counted = (explored(["aten", "onnxruntime"], "drawn", cases=n) for n in (None, 8))
+    assert timed.configs >= counted.configs + 3
+    assert timed.backends["aten"]["compared"] == timed.cases > counted.cases == 8
+    assert timed.backends["onnxruntime"]["compared"] <= 8
+
+
 def test_a_library_is_seldom_sent_what_it_has_kept_refusing():
     refused = case("softmax", params={"dim": 0}, input=[1.0, 2.0])
     other = edits.with_dtype(refused, "float64")
@@ -94,16 +114,24 @@ def test_a_library_is_seldom_sent_what_it_has_kept_refusing():
 
 
 @pytest.mark.slow
-def test_a_pack_gives_each_member_the_results_that_it_gets_alone():
+def test_a_pack_gives_each_member_the_results_that_it_gets_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     first = edits.with_gradients(case("tanh", input=cycle((3, 5), [0.5, -1, 2])))
-    second = case("add+relu", input=cycle((4,), [1, -2]), other=cycle((4,), [3, 1, -1]))
-    batches = [[first, edits.with_normal_values(first, 1)], [second]]
-    with available(["inductor"], Limits()) as (runner,):
-        pack = Pack(runner)
-        assert not pack.takes(replace(second, threads=2))
-        assert [pack.add(Member(cases, False)) for cases in batches] == [False, True]
-        screened = [outcomes for _, _, outcomes in pack.screened(None)]
+    with available(["inductor", "aten"], Limits()) as (runner, aten):
+        # Each product ends one C++ kernel, and another follows it.
+        lines = "return ((x.sin() @ x).cos() @ x).tanh()"
+        second = snippet(aten, lines, x=cycle((4, 4), [1, -2, 0.5]))
+        batches, packs = [[first, edits.with_normal_values(first, 1)], [second]], Packs(runner)
+        assert not list(packs.add(Member([replace(first, threads=2)], False), None))
+        waiting, full = (list(packs.add(Member(cases, False), None)) for cases in batches)
+        libraries = list(tmp_path.rglob("*.main.cpp"))
         (alone,) = check_batch(runner, [Judge(second)])
+    screened = [outcomes for _, _, outcomes in full]
+    assert not waiting
     assert [[own.verdict for own in outcomes] for outcomes in screened] == [["pass"] * 2, ["pass"]]
     assert list(screened[0][1].comparisons) == ["output", "grad_input"]
-    assert screened[1][0].execution.program.source == alone.execution.program.source
+    packed = screened[1][0].execution
+    assert packed.program.source == alone.execution.program.source
+    assert (packed.outputs["output"][0] == alone.execution.outputs["output"][0]).all()
+    kernels = [path.read_text().count("static void kernel_") for path in libraries]
+    assert sorted(filter(None, kernels)) == [1, 3], "a library for each pass"

@@ -2,16 +2,14 @@
 
 import copy
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.strategies.snippet import AGAIN
+from ulpfuzz.strategies.snippet import AGAIN, TRANSFORM
 
-from .. import packing
 from ..base import (
     Contrast,
     Control,
@@ -26,9 +24,10 @@ from ..base import (
     unless,
 )
 from ..definition import Definition
-from . import devices, proof, quantised, snippets, tensors
+from . import devices, proof, quantised, snippets
 from .backend import TRACKER, PyTorch
 from .graph import statements
+from .pack import pack_source
 
 _INDUCTOR, _OF_COMPILE = "inductor", ("dynamic", "mode")
 """The default compiler, and the options that `torch.compile` takes for itself."""
@@ -148,63 +147,24 @@ class Compiled(PyTorch):
         definition, lines = snippets.called(case, ())
         return [*definition.splitlines(), *lines, f"return ({', '.join(returned)})"]
 
-    def packs(self, case: Case) -> bool:
+    def pack_for(self, case: Case) -> Hashable | None:
         if (self.row.compiler, self.device, self.routes) != (_INDUCTOR, "cpu", ("",)):
-            return False
-        settings = case.threads > 1 or case.deterministic or self.varies_shapes
-        if settings or case.call_forms or has_sparse(case) or case.op in quantised.CALLS:
-            return False
+            return None
+        unusual = case.deterministic or case.call_forms or has_sparse(case)
+        if unusual or self.varies_shapes or case.op in quantised.CALLS:
+            return None
         if case.snippet:  # A function may need what cannot be compiled, which fails a whole pack.
-            return "+" in case.op and not case.changed_params.keys() & case.snippet.choices(
-                case.inputs
-            )
+            forms = case.changed_params.keys() & case.snippet.choices(case.inputs)
+            # If it were called again, one member's recompile would hide another's stale code.
+            return case.threads if "+" in case.op and forms <= {TRANSFORM} else None
         try:
             self.call(case, "")
         except Unsupported:
-            return False
-        return True
+            return None
+        return case.threads
 
     def packed(self, cases: Sequence[Case]) -> Program:
-        """The forward passes are compiled as one function, and so are the backward passes."""
-        texts, arguments, built, inputs, calls, results = [], [], [], [], [], []
-        outputs, seeds, leaves = [], [], []
-        for member, case in enumerate(cases):
-            own, forward = partial(packing.named, member), forward_inputs(case)
-            flowing = snippets.seeded(case) if case.snippet else case.cotangents
-            wanted = case.differentiable if flowing else []
-            changed = [name for name in forward if name in case.updated]
-            kept = {f"{name}_after" for name in changed} | {"running_mean", "running_var"}
-            returned = [name for name in case.signature.outputs if name not in kept]
-            texts.append(function(own("forward"), forward, self._as_member(case, returned)))
-            for name in dict.fromkeys([*forward, *flowing.values()]):
-                tensor = case.tensors[name]
-                plain = tensors.build(own(name), tensor, self.device, densify=False)
-                watched = tensors.guarded(
-                    own(name), tensor, plain, name in (*case.outputs, *changed)
-                )
-                built.append(f"{own(name)} = {watched}{'.requires_grad_()' * (name in wanted)}")
-                arguments.append(own(name))
-            built += [f"{own(name)}_after = {own(name)}" for name in changed]
-            inputs += [own(name) for name in forward]
-            calls.append(f"{own('forward')}({', '.join(map(own, forward))})")
-            results.append(f"({', '.join(map(own, returned))})")
-            outputs += [own(name) for name in case.outputs]
-            seeds += [f"({own(output)}, {own(seed)})" for output, seed in flowing.items()]
-            leaves += [(own(name), own(f"grad_{name}")) for name in wanted]
-        lines = [f"[{', '.join(results)}] = compiled({', '.join(inputs)})"]
-        if leaves:
-            given, gradients = (", ".join(names) for names in zip(*leaves, strict=True))
-            lines += [
-                f"pairs = [{', '.join(seeds)}]",
-                "seeded, seeds = zip(*(pair for pair in pairs if pair[0].requires_grad))",
-                f"leaves = [{given}]",
-                "found = torch.autograd.grad(seeded, leaves, seeds, materialize_grads=True)",
-                f"[{gradients}] = found",
-            ]
-        compiled = function("compiled", inputs, [f"return [{', '.join(calls)}]"])
-        run = ["torch.set_num_threads(1)", *built, *lines, f"return {by_name(outputs)}"]
-        texts += [self._decorator + compiled, function("run", arguments, run)]
-        return Program("\n".join(texts), {})
+        return Program(pack_source(cases, self._as_member, self._decorator), {})
 
     def proven(
         self, case: Case, outputs: Collection[str], kernels: Sequence[str], log: Sequence[str]
