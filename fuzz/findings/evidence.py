@@ -22,7 +22,7 @@ from .confirming import FLAKY_REPEATS, impatient
 from .control import run_files, shown
 from .effect import at_larger_size
 from .finding import Finding, Witness
-from .harm import unmeasured_harm
+from .harm import suspected_harm
 from .inheriting import with_base
 from .repro import Files, repro_files
 from .script import plain_script
@@ -97,7 +97,7 @@ def as_it_stands(runner: Runner, failure: Failure, base: str = "") -> Finding:
         as_finding(runner, failure, None, shrunk=False, scripted=False),
         examined=False,
         base=base,
-        harm=unmeasured_harm(failure, runner.traits),
+        harm=suspected_harm(failure, runner.traits),
     )
 
 

@@ -147,6 +147,16 @@ def unmeasured_harm(failure: Failure, traits: frozenset[str]) -> str:
     return ""
 
 
+def suspected_harm(failure: Failure, traits: frozenset[str]) -> str:
+    """Of a drawn case. A sum that is far longer than ordinary ones must be gross to count.
+
+    At such a length, any sum that is taken in order drifts beyond its budget.
+    """
+    long = failure.kind == Verdict.IMPRECISE and edits.extents(failure.case)[0] > _MOST_ELEMENTS
+    drifts = long and _damage(failure, traits).overall < _GROSS
+    return evident_harm(failure, traits) if drifts else unmeasured_harm(failure, traits)
+
+
 def _on_normal_values(runner: Runner, failure: Failure, case: Case, seed: int) -> Failure | None:
     """The failure's output in another case. None if that proves nothing."""
     with_values = (

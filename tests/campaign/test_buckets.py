@@ -25,6 +25,9 @@ def relu(input):
 def hypot(input, other):
     return np.sqrt(input * input + other * other)
 
+def sum(input, dim, keepdim):
+    return np.cumsum(input)[-1]
+
 def silu(input):
     return input / (1 + np.exp(-input))
 
@@ -77,3 +80,9 @@ def test_a_lost_nan_is_not_taken_for_another_ops_overflow(run):
     assert is_trait(finding) and finding.kind == "extremal"
     waiting, _ = run.sees(case("relu", input=[float("nan"), 1]))
     assert run.buckets.unknown("") == [waiting]
+
+
+@pytest.mark.parametrize("dtype, stake", [("float32", Stake.MILD), ("float16", Stake.GRAVE)])
+def test_a_long_sum_that_only_drifts_waits_for_one_that_stalls(run, dtype, stake):
+    waiting, failure = run.sees(case("sum", input=cycle((1 << 18,), [0.1], dtype)))
+    assert (failure.kind, waiting.stake) == ("imprecise", stake)
