@@ -19,6 +19,7 @@ ON_REQUEST = (
     "overhead",
     "growth",
     "value_sets",
+    "echoes",
     "night",
     "cluster",
 )

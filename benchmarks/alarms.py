@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.report import words
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))

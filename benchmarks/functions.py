@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from ulpfuzz.strategies.menu import chosen
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))

@@ -21,10 +21,10 @@ _PLACES = {
     "examining": {"_examined"},
     "signatures, and the manager": {"sight", "take", "hand_out"},
     "the reference": {"evaluate"},
-    "drawing": {"batches", "_more"},
+    "drawing": {"batches", "_more", "echoes"},
     "workers, and messages to them": {"send", "receive"},
     "writing programs and inputs": {"execute_batch"},
-    "judging": {"judged"},
+    "judging": {"outcomes_of", "judged"},
 }
 """A sample counts for the first of these that has a function on the stack."""
 

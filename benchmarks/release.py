@@ -13,13 +13,15 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import numpy as np
+
 from ulpfuzz.files.knownfile import load_known
 from ulpfuzz.findings.known import Entry, Scope
 from ulpfuzz.report.markdown import table
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 _EARLIER = "326c70b"
-_SEEDS, _SECONDS, _FAULTS = (31, 32), 300, 20
+_SEEDS, _SECONDS, _FAULTS, _REPEATS = (31, 32), 300, 20, 3
 _RMS_NORM = """
 import time, torch, ulpfuzz
 
@@ -32,6 +34,9 @@ for rows in (2, 4096):  # The first call pays for the imports.
     tensors = [torch.randn(own, dtype=torch.bfloat16, requires_grad=True) for own in shapes]
     start = time.process_time()
     ulpfuzz.assert_matches(lambda x, weight: rms_norm(x, weight), rms_norm, *tensors)
+print(time.process_time() - start)
+seed, start = torch.ones_like(tensors[0]), time.process_time()
+torch.autograd.grad(rms_norm(*tensors), tensors, seed)
 print(time.process_time() - start)
 """
 
@@ -69,6 +74,10 @@ def _runs(folders: Sequence[Path], seed: int, options: str = "") -> list[Summary
     return [json.loads((folder / "out/summary.json").read_text()) for folder in folders]
 
 
+def _rms_norm(folders: Sequence[Path]) -> list[list[float]]:
+    return [list(map(float, text.split())) for text in _side_by_side(folders, "-c", _RMS_NORM)]
+
+
 def _chosen(backends: Sequence[str]) -> list[Entry]:
     """Shipped faults that have a cause, by which the findings of any release can be matched."""
     entries = load_known(["shipped"], MAX_ELEMENTS)
@@ -100,12 +109,12 @@ def release(seeds: Sequence[int] = _SEEDS) -> str:
 
     Both revisions run side by side with one worker each, for five minutes on each of two seeds.
     The faults are 20 of the shipped list, chosen by a seed. The RMS norm is `assert_matches` on
-    4,096 by 4,096 values of bfloat16, with gradients.
+    4,096 by 4,096 values of bfloat16, with gradients, as the median of three runs.
     """
     with _exported() as folders:
         sides = list(zip(*(_runs(folders, seed) for seed in seeds), strict=True))
         graphs = _runs(folders, seeds[0], "--ops chain --backends inductor")
-        norms = _side_by_side(folders, "-c", _RMS_NORM)
+        norms = [_rms_norm(folders) for _ in range(_REPEATS)]
     faults = _chosen(list(sides[0][0]["backends"]))
     times = [[_found_after(fault, run) for fault in faults for run in side] for side in sides]
     both = [pair for pair in zip(*times, strict=True) if max(pair) < math.inf]
@@ -118,6 +127,7 @@ def release(seeds: Sequence[int] = _SEEDS) -> str:
         _row("median seconds to a fault", *map(statistics.median, times)),
         _row("the same, where both find it", *map(statistics.median, zip(*both, strict=True))),
         _row("graphs on inductor", *(run["configs"] for run in graphs)),
-        _row("CPU-seconds for the RMS norm", *map(float, norms)),
+        _row("CPU-seconds for the RMS norm", *np.median(norms, 0)[:, 0]),
+        _row("those of one plain call, with gradients", *np.median(norms, 0)[:, 1]),
     ]
     return table(["", _EARLIER, "HEAD", "Ratio"], rows)

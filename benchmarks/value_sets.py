@@ -11,7 +11,7 @@ from ulpfuzz.findings.identity import signature
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report.markdown import table
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 from .scope import EAGER

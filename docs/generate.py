@@ -13,7 +13,7 @@ from ulpfuzz.strategies import functions
 from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.functions import Function
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 ROOT = Path(__file__).parent.parent

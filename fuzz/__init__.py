@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .testing.coverage import Fuzzed
     from .testing.kernel import Kernel, assert_matches
     from .testing.mismatch import Mismatch
-    from .workers.runner import BackendMissing
+    from .workers.keeper import BackendMissing
 
 __all__ = [
     "BackendMissing",
@@ -46,7 +46,7 @@ if not TYPE_CHECKING:
         # Imported on first use, so that `ulpfuzz --help` need not load NumPy.
         if name not in __all__:
             raise AttributeError(f"module 'ulpfuzz' has no attribute {name!r}")
-        modules = "strategies", "oracle.verdict", "workers.runner", "api", "models.testing"
+        modules = "strategies", "oracle.verdict", "workers.keeper", "api", "models.testing"
         for module in _FOR_KERNELS.get(name, modules):
             if hasattr(home := import_module(f"ulpfuzz.{module}"), name):
                 return getattr(home, name)

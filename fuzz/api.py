@@ -20,7 +20,8 @@ from .oracle.verdict import Verdict
 from .report import words
 from .strategies.case import Case
 from .strategies.errors import UsageError
-from .workers.runner import Limits, Runner
+from .workers.keeper import Limits
+from .workers.runner import Runner
 from .workers.starting import available
 
 _workers = ExitStack()

@@ -19,8 +19,8 @@ from ulpfuzz.backends.definition import Choice
 from ulpfuzz.findings.evidence import MACHINE
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.device import fit_to_gpu
+from ulpfuzz.workers.keeper import BackendMissing, Limits
 from ulpfuzz.workers.process import InternalError
-from ulpfuzz.workers.runner import BackendMissing, Limits
 from ulpfuzz.workers.starting import started
 
 from .jobs import Done, Ready

@@ -13,7 +13,8 @@ from ulpfuzz.findings.inheriting import failing_base
 from ulpfuzz.findings.rechecking import recheck
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.workers.runner import OutOfTime, Runner
+from ulpfuzz.workers.keeper import OutOfTime
+from ulpfuzz.workers.runner import Runner
 
 from .results import Hits, Present, Results
 

@@ -15,7 +15,7 @@ from ulpfuzz.findings.identity import Signature, signature
 from ulpfuzz.findings.inheriting import failing_base
 from ulpfuzz.generation.batch import Batch, Origin
 from ulpfuzz.generation.drawn import affordable
-from ulpfuzz.generation.twins import twins
+from ulpfuzz.generation.echoes import echoes
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies import edits
@@ -23,7 +23,8 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.workers.history import Past
-from ulpfuzz.workers.runner import BackendMissing, Clock, OutOfTime, Runner
+from ulpfuzz.workers.keeper import BackendMissing, Clock, OutOfTime
+from ulpfuzz.workers.runner import Runner
 
 from .appetite import Appetite
 from .jobs import (
@@ -188,20 +189,20 @@ class Explorer:
             if (other := edits.longer(case, extra)) and other.size <= self._plan.largest:
                 self._run(Batch([other]), dynamic)
         if not self._plan.cases and case.work <= _LARGE:
-            self._run_twins({runner: checked[runner] for runner in ran}, turn)
+            self._run_echoes({runner: checked[runner] for runner in ran}, turn)
 
-    def _run_twins(self, ran: Mapping[Runner, Sequence[Outcome]], turn: Turn) -> None:
-        """For a compiler, a twin would cost what any other config does."""
+    def _run_echoes(self, ran: Mapping[Runner, Sequence[Outcome]], turn: Turn) -> None:
+        """For a compiler, an echo would cost what any other config does."""
         eager = (r for r in ran if r.backend.accountable and not r.backend.compiles)
         if not (runners := [runner for runner in eager if runner.takes_strides]):
             return
         config = ran[runners[0]][0].case.config
-        rng = self._lanes[turn.lane].stream.random(f"twins {config}", turn.number)
+        rng = self._lanes[turn.lane].stream.random(f"echoes {config}", turn.number)
 
         def taking(case: Case) -> list[Runner]:
             return [runner for runner in runners if not case.written or runner.offers(case)]
 
-        for batch in twins([ran[runner] for runner in runners], lambda c: bool(taking(c)), rng):
+        for batch in echoes([ran[runner] for runner in runners], lambda c: bool(taking(c)), rng):
             checked = self._run(batch, taking(case := batch.cases[0]))
             self._tally.explored += len(batch.cases) * bool(checked)
             # A kernel that refuses one unusual layout mostly refuses them all.

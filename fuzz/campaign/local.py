@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
+from ulpfuzz.workers.keeper import Clock
 from ulpfuzz.workers.process import KILLED, InternalError
-from ulpfuzz.workers.runner import Clock
 from ulpfuzz.workers.starting import available
 
 from .jobs import Job

@@ -15,7 +15,7 @@ from ulpfuzz.findings.severity import severity
 from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.draw import selects
-from ulpfuzz.workers.runner import Clock
+from ulpfuzz.workers.keeper import Clock
 
 from . import jobs
 from .buckets import Buckets, Stake, Waiting

@@ -8,7 +8,7 @@ from ulpfuzz.backends import kernel_names
 from ulpfuzz.backends.definition import Choice
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.menu import joined, select_all
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 
 
 @dataclass(frozen=True)

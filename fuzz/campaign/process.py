@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection
 
 from ulpfuzz.arithmetic.heap import keep_freed_memory
 from ulpfuzz.strategies.errors import UsageError
+from ulpfuzz.workers.keeper import BackendMissing
 from ulpfuzz.workers.process import InternalError, describe_exit
-from ulpfuzz.workers.runner import BackendMissing
 from ulpfuzz.workers.starting import available
 
 from .plan import Plan

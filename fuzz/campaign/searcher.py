@@ -14,7 +14,8 @@ from ulpfuzz.findings.rechecking import recheck
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.history import NO_PAST
-from ulpfuzz.workers.runner import SLOW_COMPILER, Clock, OutOfTime, Runner
+from ulpfuzz.workers.keeper import Clock, OutOfTime
+from ulpfuzz.workers.runner import SLOW_COMPILER, Runner
 
 from .exploring import Explorer, Send, surviving
 from .jobs import Done, Examine, Explore, Found, Glance, Job, Ready, Recheck

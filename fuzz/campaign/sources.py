@@ -17,8 +17,9 @@ from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.menu import chosen
+from ulpfuzz.workers.keeper import BackendMissing
 from ulpfuzz.workers.pytorch import NoOpInfo, PyTorchWorkers
-from ulpfuzz.workers.runner import BackendMissing, Runner
+from ulpfuzz.workers.runner import Runner
 
 from .jobs import Lane, Turn
 from .plan import Plan
@@ -139,7 +140,7 @@ class Sources:
             "values": rounds.ValueRound(stream),
             "storage": rounds.StorageRound(stream),
         }
-        # In a timed run, the configs of every source have twins in other layouts.
+        # In a timed run, the configs of every source have echoes in other layouts.
         if plan.cases and any(runner.takes_strides for runner in judged):
             self.by_name["layouts"] = rounds.LayoutRound(stream)
 

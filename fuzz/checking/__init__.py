@@ -18,7 +18,8 @@ from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.values import Recipe
 from ulpfuzz.workers.execution import Execution
-from ulpfuzz.workers.runner import OutOfTime, Runner
+from ulpfuzz.workers.keeper import OutOfTime
+from ulpfuzz.workers.runner import Runner
 
 from .batches import against_fewer_rows
 from .fresh import confirms, suspicion

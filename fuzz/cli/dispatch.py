@@ -14,7 +14,7 @@ def dispatch(command: str, given: dict[str, Any], **extra: Any) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from ulpfuzz.files.settings import SHARED, settings_for
     from ulpfuzz.strategies.errors import UsageError
-    from ulpfuzz.workers.runner import BackendMissing
+    from ulpfuzz.workers.keeper import BackendMissing
 
     arguments = {name: value for name, value in given.items() if name not in SHARED} | extra
     try:

@@ -25,8 +25,9 @@ from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.draw import select, selects
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.files import write_whole
+from ulpfuzz.workers.keeper import BackendMissing
 from ulpfuzz.workers.process import InternalError
-from ulpfuzz.workers.runner import BackendMissing, Runner
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import available
 
 from .harness import Harness

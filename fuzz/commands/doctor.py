@@ -16,7 +16,8 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report import terminal, words
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.tensor import Tensor
-from ulpfuzz.workers.runner import Limits, Runner
+from ulpfuzz.workers.keeper import Limits
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import started
 
 from .harness import CLEAN, INCOMPLETE

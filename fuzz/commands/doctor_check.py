@@ -32,7 +32,8 @@ from ulpfuzz.report.summary import result_entry
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.casefile import load_case
 from ulpfuzz.workers.device import gpu_driver
-from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner
+from ulpfuzz.workers.keeper import BackendMissing, OutOfTime
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import started
 
 from .doctor import machine

@@ -19,7 +19,8 @@ from ulpfuzz.report import groups, terminal, words
 from ulpfuzz.report.summary import Record, fails, summary_of
 from ulpfuzz.strategies.case import MAX_ELEMENTS, Case
 from ulpfuzz.strategies.errors import CaseError, UsageError
-from ulpfuzz.workers.runner import BackendMissing, Runner
+from ulpfuzz.workers.keeper import BackendMissing
+from ulpfuzz.workers.runner import Runner
 
 CLEAN, FINDINGS, BAD_INPUT, INCOMPLETE = range(4)
 

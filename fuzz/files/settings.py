@@ -15,7 +15,7 @@ from ulpfuzz.strategies.case import MAX_ELEMENTS
 from ulpfuzz.strategies.errors import UsageError, unknown
 from ulpfuzz.strategies.files import decode
 from ulpfuzz.strategies.menu import joined, select_all, spelt
-from ulpfuzz.workers.runner import MEMORY_GIB, TIMEOUT, Limits
+from ulpfuzz.workers.keeper import MEMORY_GIB, TIMEOUT, Limits
 
 from .definitions import definitions_of, require_files
 from .folder import make_folder

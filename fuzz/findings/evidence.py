@@ -15,7 +15,8 @@ from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import Axis, Trigger
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.workers.execution import Execution
-from ulpfuzz.workers.runner import SLOW_COMPILER, OutOfTime, Runner
+from ulpfuzz.workers.keeper import OutOfTime
+from ulpfuzz.workers.runner import SLOW_COMPILER, Runner
 
 from .causes import LOW
 from .confirming import FLAKY_REPEATS, impatient

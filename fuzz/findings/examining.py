@@ -11,7 +11,8 @@ from ulpfuzz.shrinking.edges import edges
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.shrinking.shrinker import shrink
 from ulpfuzz.strategies import edits
-from ulpfuzz.workers.runner import SLOW_COMPILER, OutOfTime, Runner
+from ulpfuzz.workers.keeper import OutOfTime
+from ulpfuzz.workers.runner import SLOW_COMPILER, Runner
 
 from .causes import HIGH, SHARED, Diagnosis, diagnose, fits, vaguer
 from .causes.cause import Cause

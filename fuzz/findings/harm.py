@@ -25,7 +25,8 @@ from ulpfuzz.strategies.draw import LONGEST, draw_case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.errors import UsageError
 from ulpfuzz.strategies.storage import DENSE
-from ulpfuzz.workers.runner import OutOfTime, Runner
+from ulpfuzz.workers.keeper import OutOfTime
+from ulpfuzz.workers.runner import Runner
 
 from .causes import HIGH, SHARED, fits
 from .causes.cause import Cause

@@ -6,7 +6,8 @@ from dataclasses import replace
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.workers.runner import BackendMissing, OutOfTime, Runner
+from ulpfuzz.workers.keeper import BackendMissing, OutOfTime
+from ulpfuzz.workers.runner import Runner
 
 from .finding import Finding
 from .identity import message_of

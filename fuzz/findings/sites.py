@@ -11,7 +11,7 @@ from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.dtypes import Array
-from ulpfuzz.workers.runner import OutOfTime
+from ulpfuzz.workers.keeper import OutOfTime
 
 from .finding import Finding
 from .identity import key

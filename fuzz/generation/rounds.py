@@ -24,8 +24,8 @@ from ulpfuzz.strategies.tensor import Tensor
 from ulpfuzz.strategies.values import Recipe
 
 from .batch import Batch
+from .echoes import with_gaps
 from .stream import Cell, Stream
-from .twins import with_gaps
 
 _TRIES, _CANDIDATES = 30, 6
 _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ulpfuzz.strategies.errors import UsageError, shown
-from ulpfuzz.workers.runner import MEMORY_GIB
+from ulpfuzz.workers.keeper import MEMORY_GIB
 
 from . import snapshotfile
 from .inputs import parse

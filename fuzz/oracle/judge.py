@@ -69,13 +69,13 @@ class Judge:
             judge._batch = batch, position
         return judges
 
-    def of_twin(self, case: Case) -> "Judge":
+    def of_echo(self, case: Case) -> "Judge":
         """For these values in other layouts or another call form, on which no reference depends."""
-        twin = copy.copy(self)
-        twin.case, twin._alone = case, {}
+        echo = copy.copy(self)
+        echo.case, echo._alone = case, {}
         if case.outputs != self.case.outputs:  # What it adds would lack the gradients.
-            twin._evaluated = dict(self._evaluated)
-        return twin
+            echo._evaluated = dict(self._evaluated)
+        return echo
 
     @staticmethod
     def passes(

@@ -28,7 +28,8 @@ from ulpfuzz.strategies.errors import CaseError, UsageError
 from ulpfuzz.strategies.graph import digest
 from ulpfuzz.strategies.tensor import Tensor
 from ulpfuzz.workers.inprocess import InProcess, attempt
-from ulpfuzz.workers.runner import OutOfTime, Runner
+from ulpfuzz.workers.keeper import OutOfTime
+from ulpfuzz.workers.runner import Runner
 
 from .mismatch import lines_of, mismatch
 

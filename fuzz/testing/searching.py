@@ -22,7 +22,7 @@ from ulpfuzz.shrinking.features import Axis
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.errors import CaseError, UsageError
 from ulpfuzz.workers.inprocess import InProcess
-from ulpfuzz.workers.runner import OutOfTime
+from ulpfuzz.workers.keeper import OutOfTime
 
 from . import plugin
 from .coverage import Coverage, Fuzzed

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ulpfuzz.backends.definition import Choice
 
-from .runner import Limits
+from .keeper import Limits
 from .starting import available
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")

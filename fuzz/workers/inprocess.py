@@ -18,8 +18,9 @@ from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.errors import UsageError
 
 from .execution import Execution, raising
+from .keeper import OutOfTime
 from .reference import Reference
-from .runner import OutOfTime, Runner
+from .runner import Runner
 
 
 def attempt(

@@ -1,16 +1,14 @@
-"""Running cases on one backend, in a worker that is replaced when it dies or grows."""
+"""Running cases on one backend: which programs go to its worker, and what comes of them."""
 
 import itertools
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
-from ulpfuzz.backends import BUILT_IN, guard, packing
-from ulpfuzz.backends.base import STRIDES, Backend, Description, Program, Unsupported
+from ulpfuzz.backends import BUILT_IN, packing
+from ulpfuzz.backends.base import STRIDES, Backend, Program, Unsupported
 from ulpfuzz.oracle.runs import Run
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.case import Case
@@ -18,46 +16,19 @@ from ulpfuzz.strategies.errors import CaseError, UsageError
 
 from .blame import Blame
 from .execution import Execution, raising
-from .history import History
-from .process import KILLED, ForkServer, Worker, WorkerDied, WorkerTimedOut
+from .keeper import START_TIMEOUT, Keeper, Limits, OutOfTime
+from .process import ForkServer, Worker, WorkerDied, WorkerTimedOut
 from .pytorch import PyTorchWorkers
 from .reference import Reference
 
-TIMEOUT = 5.0
-MEMORY_GIB = 8.0
 SLOW_COMPILER = 10
 """The `slowness` from which one more config takes seconds."""
-_START_TIMEOUT = 300
-_ENVIRONMENT_TIMEOUT = 30
-_SECONDS_PER_STEP, _MOST_FOR_STEPS = 5e-6, 3600
-"""Slow is not hung: a kernel written as Python loops takes about a fifth of this."""
-_GROWTH = 1 << 29
-"""A worker is replaced once it holds this many more bytes than it started with."""
-
 _NOT_TAKEN = {
     "tangents": "it has no forward mode",
     "out": "it takes no `out`",
     "in_place": "it has no forms in place",
     "only_pytorch": "only PyTorch defines this edge case",
 }
-
-Clock = Callable[[], float]
-"""Returns the time in seconds."""
-
-
-class BackendMissing(RuntimeError):
-    """A backend that was asked for cannot run on this machine."""
-
-
-class OutOfTime(Exception):
-    """The run's time ended before a worker could answer, which says nothing about the case."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    timeout: float = TIMEOUT
-    """Seconds before a small case counts as hung. Large cases and compilers get more."""
-    memory_gib: float = MEMORY_GIB
 
 
 @dataclass(frozen=True)
@@ -75,7 +46,7 @@ _Found = dict[tuple[int, str], Execution]
 """By position in the batch, and route."""
 
 
-class Runner:
+class Runner(Keeper):
     pattern = "junk"
     """What new memory is filled with, where the backend allows. The other one is "zero"."""
 
@@ -88,47 +59,10 @@ class Runner:
         related: "Callable[[Backend], Runner] | None" = None,
     ) -> None:
         """`related` starts a runner for another backend, in the same interpreter."""
-        self.backend, self._server, self._limits, self.pytorch = backend, server, limits, pytorch
-        self._worker: Worker | None = None
-        self._history = History()
+        super().__init__(backend, server, limits)
+        self.pytorch = pytorch
         self._related, self._kin = related, dict[str, Runner]()
         self._blame = Blame(self)
-        self._start_memory, self._has_late_modules = 0, False
-        self.clock: Clock = time.monotonic
-        self.deadline = float("inf")
-        """On that clock. A call that passes it raises `OutOfTime`."""
-        self.patience = 1.0
-        """Scales the time limit. Lowered while a known hang is being shrunk."""
-
-    def _new_worker(self) -> Worker:
-        return Worker(self._server, int(self._limits.memory_gib * 2**30))
-
-    def _start(self) -> Description:
-        backend, self._worker, self._history = self.backend, self._new_worker(), History()
-        arguments = (
-            str(backend.probe),
-            backend.option,
-            backend.prelude,
-            guard.__file__,
-            backend.fills,
-        )
-        try:
-            found = self._call(self._worker, _START_TIMEOUT, "start", *arguments)
-        except (WorkerDied, WorkerTimedOut) as error:
-            return Description(missing=f"its worker {error} while starting")
-        self._start_memory = self._worker.memory
-        return Description(**found)
-
-    def _started(self) -> Description:
-        found = self._start()
-        return self._start() if KILLED in found.missing else found
-
-    @cached_property
-    def description(self) -> Description:
-        description = self._started()
-        if description.missing:
-            self.refresh()
-        return description
 
     @cached_property
     def traits(self) -> frozenset[str]:
@@ -150,7 +84,7 @@ class Runner:
         def ask(name: str, *question: object) -> Any:
             tracer.clock, tracer.deadline = self.clock, self.deadline
             try:
-                reply = tracer._call(tracer._ready_worker(), _START_TIMEOUT, "ask", name, *question)
+                reply = tracer._call(tracer._ready_worker(), START_TIMEOUT, "ask", name, *question)
             except (WorkerDied, WorkerTimedOut) as error:
                 raise UsageError(f"{name}: the worker that traced its reference {error}") from None
             if (problem := reply.get("error")) is None:
@@ -208,79 +142,10 @@ class Runner:
         quick = (own for own in backends if compiling or own.slowness < SLOW_COMPILER)
         return list(filter(None, map(self.beside, quick)))
 
-    @property
-    def environment(self) -> str:
-        """The framework's own account of itself, as its bug reports ask for it."""
-        known, probe = self._server.environments, str(self.backend.probe)
-        if probe not in known:
-            worker = self._new_worker()
-            try:
-                reply = self._call(worker, _ENVIRONMENT_TIMEOUT, "environment", probe)
-                known[probe] = reply["text"]
-            except (WorkerDied, WorkerTimedOut):
-                known[probe] = ""
-            finally:
-                worker.close()
-        return known[probe]
-
-    @property
-    def outdated(self) -> bool:
-        """Whether a module that the worker has imported was edited since."""
-        return bool(self._call(self._ready_worker(), _START_TIMEOUT, "outdated")["outdated"])
-
-    def refresh(self) -> None:
-        """Run the next case in a process that has run nothing."""
-        if self._worker is not None:
-            self._worker.close()
-        self._worker = None
-
-    def _ready_worker(self) -> Worker:
-        worker = self._worker
-        room = min(_GROWTH, (self._limits.memory_gib * 2**30 - self._start_memory) / 2)
-        if worker and (not worker.alive or worker.memory > self._start_memory + max(room, 0)):
-            self.refresh()
-        if self._worker is None and (missing := self._started().missing):
-            raise BackendMissing(f"{self.backend.name} stopped working: {missing}")
-        assert self._worker is not None
-        return self._worker
-
-    @property
-    def _patience(self) -> float:
-        """After a hang the worker is new, and a GPU loads each kernel when it is first called."""
-        return max(self.patience, 1) if self.description.gpu else self.patience
-
-    def timeout(self, case: Case) -> float:
-        base = self._limits.timeout * self.backend.slowness
-        return base * self._patience + min(case.work * _SECONDS_PER_STEP, _MOST_FOR_STEPS)
-
-    def _receive(self, worker: Worker, timeout: float) -> dict[str, Any]:
-        left = self.deadline - self.clock()
-        if left <= 0:
-            worker.close()  # Its reply would be taken for the next call's.
-            raise OutOfTime
-        try:
-            return worker.receive(min(timeout, left))
-        except WorkerTimedOut:
-            if left < timeout:
-                raise OutOfTime from None
-            raise
-
-    def _call(self, worker: Worker, timeout: float, method: str, *arguments: object) -> Any:
-        worker.send(method, *arguments)
-        return self._receive(worker, timeout)
-
     def routes(self, case: Case) -> tuple[str, ...]:
         """The route that the case names, or else every route."""
         every = (case.tangents and self.backend.tangent_routes) or self.backend.routes
         return (case.route,) if case.route and case.route in every else every
-
-    def _load_for(self, cases: Sequence[Case]) -> None:
-        """Move to a worker that has the slow imports. During a call they would look like a hang."""
-        late = any(case.tangents or case.deterministic for case in cases)
-        if late and not self._has_late_modules and self.description.late_modules:
-            self._server.load(self.description.late_modules)
-            self._has_late_modules = True
-            self.refresh()
 
     def execute(self, case: Case) -> list[Execution]:
         """An execution for each route."""
@@ -477,17 +342,3 @@ class Runner:
         """Run the program of an earlier execution of the case once more."""
         run = self.repeat(case, earlier)
         return self._proven(case, run if run.verdict is None else self._blame.settled(case, run))
-
-    def run_script(self, path: Path, timeout: float) -> tuple[Verdict, str]:
-        """Run a repro in a process of its own. `WRONG` stands for its own exit status of 1."""
-        worker = self._new_worker()
-        try:
-            reply = self._call(worker, timeout, "script", str(path))
-        except WorkerDied as error:
-            return Verdict.CRASH, str(error)
-        except WorkerTimedOut as error:
-            return Verdict.HANG, str(error)
-        finally:
-            worker.close()
-        verdict = {0: Verdict.PASS, 1: Verdict.WRONG}.get(reply["status"], Verdict.ERROR)
-        return verdict, str(reply["printed"])

@@ -9,9 +9,10 @@ from ulpfuzz.backends import DEFAULT, guard, resolve
 from ulpfuzz.backends.base import Backend
 from ulpfuzz.backends.definition import Choice
 
+from .keeper import BackendMissing, Limits
 from .process import ForkServer, InternalError
 from .pytorch import PyTorchWorkers
-from .runner import BackendMissing, Limits, Runner
+from .runner import Runner
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from support import case, cycle, drawn, kernel_file
 from ulpfuzz.analyses.forms import check_form, forms
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import Storage
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 GROUPED = case(

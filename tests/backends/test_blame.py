@@ -21,7 +21,7 @@ from ulpfuzz.oracle.expected import arithmetic_for, evaluate
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available, started
 
 

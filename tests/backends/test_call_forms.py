@@ -15,7 +15,7 @@ from ulpfuzz.generation.calls import Calls
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 ONES = Tensor.of([1, 1], "float32")

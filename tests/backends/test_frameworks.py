@@ -18,7 +18,7 @@ from ulpfuzz.findings.identity import kernel_of
 from ulpfuzz.strategies import Storage
 from ulpfuzz.strategies.draw import with_values
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 SHIPPED = {

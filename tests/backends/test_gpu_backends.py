@@ -11,8 +11,9 @@ from ulpfuzz import check
 from ulpfuzz.backends import BUILT_IN
 from ulpfuzz.backends.base import Description, Program, Unsupported
 from ulpfuzz.strategies import Storage
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.process import ForkServer
-from ulpfuzz.workers.runner import Limits, Runner
+from ulpfuzz.workers.runner import Runner
 from ulpfuzz.workers.starting import started
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from ulpfuzz import BackendMissing
 from ulpfuzz.backends.installs import overwrites
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 

@@ -12,7 +12,7 @@ from ulpfuzz import Case, CaseError, UsageError, check, checking, save_case
 from ulpfuzz.checking import gravest_of
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.shrinking.problem import Problem
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 POOL = case("avg_pool2d", "bfloat16", params={"kernel_size": 2}, input=np.ones((1, 2, 2)))

@@ -12,7 +12,7 @@ from ulpfuzz.findings.examining import Prior, examine
 from ulpfuzz.findings.identity import is_trait, signature
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 KERNELS = """

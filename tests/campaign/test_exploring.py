@@ -18,7 +18,7 @@ from ulpfuzz.checking import check_batch
 from ulpfuzz.generation import stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 LOGGING = """
@@ -93,7 +93,7 @@ def explored(backends, source, **options):
     return replies[-1].tally
 
 
-def test_a_timed_run_gives_twins_only_to_a_backend_that_sees_their_layouts():
+def test_a_timed_run_gives_echoes_only_to_a_backend_that_sees_their_layouts():
     timed, counted = (explored(["aten", "onnxruntime"], "drawn", cases=n) for n in (None, 8))
     assert timed.configs >= counted.configs + 3
     assert timed.backends["aten"]["compared"] == timed.cases > counted.cases == 8

@@ -25,7 +25,7 @@ from ulpfuzz.files.corpus import shipped
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.ops import FAMILIES
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import started
 
 EASY = [load_case(path) for path in sorted((shipped() / "easy").iterdir())]

@@ -16,7 +16,7 @@ from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 BACKEND = str(KERNELS / "causes.py")

@@ -15,7 +15,7 @@ from ulpfuzz.report.summary import fails
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.ops import OPS
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 PAST_THE_END = """

@@ -11,7 +11,7 @@ from support import case, cycle, kernel_file
 from ulpfuzz.campaign.direct import Direct
 from ulpfuzz.campaign.results import Results
 from ulpfuzz.findings.identity import group
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 ROUNDED_TWICE = {

@@ -10,7 +10,7 @@ from support import KERNELS, case, kernel_file, run_without_ulpfuzz, ulpfuzz
 from ulpfuzz import Case, Tensor, UsageError, check, save_case, shrink
 from ulpfuzz.backends.base import Program
 from ulpfuzz.strategies.values import Recipe
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 PLANTED = KERNELS / "within_budget.py"

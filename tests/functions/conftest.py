@@ -1,6 +1,6 @@
 import pytest
 
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 

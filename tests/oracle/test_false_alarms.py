@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from rounded_once import WIDENED, judged
 
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 

@@ -10,7 +10,7 @@ from ulpfuzz import Case, Tensor, check, load_case
 from ulpfuzz.checking import judged
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.values import Recipe
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 LAYERS = "matmul+tanh+matmul+tanh+matmul+tanh+matmul"

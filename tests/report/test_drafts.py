@@ -21,7 +21,7 @@ from ulpfuzz.findings.standard import in_the_standard
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.report.draft import drafts, with_version
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 OUR_WORDS = re.compile(r"\b(trigger|ceiling|route|extremal|budget|verdict|witness)", re.IGNORECASE)

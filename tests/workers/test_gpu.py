@@ -10,7 +10,7 @@ from ulpfuzz.backends.kernel_file.backend import KernelFile
 from ulpfuzz.checking import check as check_on
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.workers import device
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available, started
 
 ONE = case("neg", input=[1])

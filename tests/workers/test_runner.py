@@ -16,7 +16,7 @@ import pytest
 from support import case, command, kernel_file
 
 from ulpfuzz.workers import child, process
-from ulpfuzz.workers.runner import Limits
+from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 TRAPS = """

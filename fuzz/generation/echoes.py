@@ -1,4 +1,4 @@
-"""A config's twins: its values in other layouts and call forms.
+"""A config's echoes: its values in other layouts and call forms.
 
 They need neither a draw nor another evaluation of the reference.
 """
@@ -35,7 +35,7 @@ def _movable(case: Case) -> list[str]:
 
 
 def _changed(judges: Sequence[Judge], change: Callable[[Case], Case]) -> Batch:
-    own = [judge.of_twin(change(judge.case)) for judge in judges]
+    own = [judge.of_echo(change(judge.case)) for judge in judges]
     return Batch([judge.case for judge in own], judges=own)
 
 
@@ -56,10 +56,10 @@ def with_gaps(case: Case) -> Iterator[Batch]:
         yield _one_odd(judges, name, (layouts.contiguous(case.tensors[name].shape, 2), 0), False)
 
 
-def _in_other_layouts(judges: Sequence[Judge], rng: Random) -> Iterator[Batch]:
+def _in_other_layouts(judges: Sequence[Judge], rng: Random, tries: int) -> Iterator[Batch]:
     case = judges[0].case
     names, seen = _movable(case), {case.config}
-    for name in islice(cycle(rng.sample(names, len(names))), _LAYOUTS):
+    for name in islice(cycle(rng.sample(names, len(names))), tries):
         shape = case.tensors[name].shape
         layout = layouts.draw_layout(Choices(rng.randint, 0), shape, unusual=True)
         if layouts.distinct_shape(shape, layout[0]) == shape:
@@ -84,12 +84,16 @@ def _tells(outcome: Outcome) -> bool:
     return outcome.verdict == Verdict.PASS and varied and not outcome.of("output").trivial
 
 
-def twins(
-    checked: Sequence[Sequence[Outcome]], offered: Callable[[Case], bool], rng: Random
+def echoes(
+    checked: Sequence[Sequence[Outcome]],
+    offered: Callable[[Case], bool],
+    rng: Random,
+    tries: int = _LAYOUTS,
 ) -> Iterator[Batch]:
     """Of a batch, from each backend's outcomes. A call form must be `offered` by some backend.
 
     They have only values that have passed, so a failure says something about what has changed.
+    A layout is drawn in each of so many `tries`.
     """
     sets = zip(*checked, strict=True)
     judges = [own[0].judge for own in sets if own[0].judge and all(map(_tells, own))]
@@ -100,4 +104,4 @@ def twins(
         with suppress(CaseError):
             if offered(first := form(judges[0].case, rng)):
                 yield _in_form_of(judges, first)
-    yield from _in_other_layouts(judges, rng)
+    yield from _in_other_layouts(judges, rng, tries)
