@@ -178,3 +178,20 @@ def test_what_no_judge_can_follow_is_named(reference, named):
     with pytest.raises(UsageError, match=named):
         assert_matches(reference, reference, *arguments(torch.float32))
     assert TABLE[0] == -1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+@pytest.mark.parametrize(
+    "reference, wrapping",
+    [
+        (lambda x, n: torch.add(x, n, alpha=100), lambda x, n: x + n * 100),
+        (lambda x, n: torch.sub(x, n, alpha=100), lambda x, n: x - n * 100),
+        (lambda x, n: torch.rsub(n, x, alpha=100), lambda x, n: x - n * 100),
+        (lambda x, n: x * (0.5 - n), lambda x, n: x * (0.5 + -n)),
+    ],
+)
+def test_an_integer_is_promoted_before_it_is_scaled_or_negated(dtype, reference, wrapping):
+    x, n = torch.tensor([1.5, -2, 3]), torch.tensor([3, 128, 7]).to(dtype)
+    assert_matches(reference, reference, x, n)
+    with pytest.raises(Mismatch):
+        assert_matches(wrapping, reference, x, n)

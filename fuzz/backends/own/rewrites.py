@@ -22,9 +22,20 @@ def _power(self: Any, exponent: Any) -> Any:
     return roots[exponent](self) if exponent in roots else NotImplemented
 
 
+def _promoted(operand: Any, beside: Any) -> Any:
+    """PyTorch converts both operands first. A step in the narrower dtype might overflow."""
+    is_tensor = isinstance(operand, Tensor)
+    return operand.to(torch.result_type(operand, beside)) if is_tensor else operand
+
+
 def _scaled(sign: int, self: Any, other: Any, alpha: float) -> Any:
     """PyTorch rounds the product, and `alpha` too."""
-    return NotImplemented if alpha == 1 else self + other * (sign * alpha)
+    return NotImplemented if alpha == 1 else self + _promoted(other, self) * (sign * alpha)
+
+
+def _subtracted(self: Tensor, other: Any, alpha: float) -> Any:
+    self = _promoted(self, other)
+    return -(self if alpha == 1 else self * alpha) + other
 
 
 def _clamp(self: Tensor, min: Any = None, max: Any = None) -> Tensor:
@@ -112,7 +123,7 @@ BEFORE: dict[str, Callable[..., Any]] = {
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),
     **dict.fromkeys(("clamp_min", "clamp_max"), _clamp),
-    "rsub": lambda self, other, alpha: -(self if alpha == 1 else self * alpha) + other,
+    "rsub": _subtracted,
     "masked_fill": lambda self, mask, value: torch.where(
         mask, self.new_empty(()).fill_(value), self
     ),
