@@ -19,7 +19,7 @@ from ulpfuzz.workers.starting import available
 
 from .scope import EAGER, LARGEST
 
-_COUNTS, _CONFIGS, _MOST_WORK, _SHUFFLES = (0, 2, 4, 6, 8, 12), 8000, 1 << 16, 50
+_COUNTS, _CONFIGS, _MOST_WORK, _SHUFFLES = (0, 1, 2, 3, 4, 6, 8), 8000, 1 << 16, 50
 
 
 class _Step(NamedTuple):

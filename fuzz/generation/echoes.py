@@ -6,7 +6,8 @@ They need neither a draw nor another evaluation of the reference.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle, islice
+from functools import partial
+from itertools import chain, cycle, islice
 from random import Random
 
 from ulpfuzz.checking import Outcome
@@ -22,7 +23,8 @@ from ulpfuzz.strategies.values import Recipe
 from .batch import Batch
 from .calls import in_place, with_out
 
-_LAYOUTS = 3
+_ECHOES = 3
+"""With more, a run finds fewer distinct failures in its time."""
 _VALUE_SETS = 4
 """Gaps take a kernel off its vector loop, and the other loop has its own faults of values."""
 _CHANNELS_LAST_SHARE = 0.4
@@ -69,12 +71,19 @@ def _in_other_layouts(judges: Sequence[Judge], rng: Random, tries: int) -> Itera
                 yield batch
 
 
-def _in_form_of(judges: Sequence[Judge], first: Case) -> Batch:
-    def alike(case: Case) -> Case:
-        seed = first.grad_output and case.grad_output
-        return replace(case, grad_output=seed, out=first.out, in_place=first.in_place)
+def _called_like(first: Case, case: Case) -> Case:
+    seed = None if first.grad_output is None else case.grad_output
+    return replace(case, grad_output=seed, out=first.out, in_place=first.in_place)
 
-    return _changed(judges, alike)
+
+def _in_another_form(
+    judges: Sequence[Judge], offered: Callable[[Case], bool], rng: Random
+) -> list[Batch]:
+    for form in () if judges[0].case.call_forms else rng.sample((with_out, in_place), 2):
+        with suppress(CaseError):
+            if offered(first := form(judges[0].case, rng)):
+                return [_changed(judges, partial(_called_like, first))]
+    return []
 
 
 def _tells(outcome: Outcome) -> bool:
@@ -88,20 +97,16 @@ def echoes(
     checked: Sequence[Sequence[Outcome]],
     offered: Callable[[Case], bool],
     rng: Random,
-    tries: int = _LAYOUTS,
+    most: int = _ECHOES,
 ) -> Iterator[Batch]:
     """Of a batch, from each backend's outcomes. A call form must be `offered` by some backend.
 
     They have only values that have passed, so a failure says something about what has changed.
-    A layout is drawn in each of so many `tries`.
     """
     sets = zip(*checked, strict=True)
     judges = [own[0].judge for own in sets if own[0].judge and all(map(_tells, own))]
     if not (judges and _movable(judges[0].case)):
         return
     judges = rng.sample(judges, min(len(judges), _VALUE_SETS))
-    for form in () if judges[0].case.call_forms else (with_out, in_place):
-        with suppress(CaseError):
-            if offered(first := form(judges[0].case, rng)):
-                yield _in_form_of(judges, first)
-    yield from _in_other_layouts(judges, rng, tries)
+    laid_out = _in_other_layouts(judges, rng, 2 * most)
+    yield from islice(chain(_in_another_form(judges, offered, rng), laid_out), most)
