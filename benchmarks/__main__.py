@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference" / "figures.md"
-ON_THE_PAGE = ("accuracy", "deep", "functions", "speed", "profile", "release")
+ON_THE_PAGE = ("accuracy", "deep", "functions", "profile", "speed", "release")
 ON_REQUEST = (
     "alarms",
     "kernels",
