@@ -57,6 +57,11 @@ def _survey(runners: Sequence[Runner]) -> Iterator[list[_Step]]:
 
 
 def echoes() -> str:
+    """Echoes of a drawn config
+
+    Failures are distinct if their backend, op, output or gravity differs. Each row has the same
+    time, and is the mean of many orders of the configs.
+    """
     with available(EAGER, Limits()) as runners:
         configs, rng, rows = list(_survey(runners)), Random(0), []
     seconds = sum(steps[0].seconds for steps in configs) / 2

@@ -23,7 +23,7 @@ from ulpfuzz.strategies.values import Recipe
 from .batch import Batch
 from .calls import in_place, with_out
 
-_ECHOES = 3
+_ECHOES = 2
 """With more, a run finds fewer distinct failures in its time."""
 _VALUE_SETS = 4
 """Gaps take a kernel off its vector loop, and the other loop has its own faults of values."""

@@ -95,7 +95,7 @@ def explored(backends, source, **options):
 
 def test_a_timed_run_gives_echoes_only_to_a_backend_that_sees_their_layouts():
     timed, counted = (explored(["aten", "onnxruntime"], "drawn", cases=n) for n in (None, 8))
-    assert timed.configs >= counted.configs + 3
+    assert timed.configs >= counted.configs + 2
     assert timed.backends["aten"]["compared"] == timed.cases > counted.cases == 8
     assert timed.backends["onnxruntime"]["compared"] <= 8
 

@@ -40,14 +40,14 @@ def test_an_echo_is_judged_as_its_saved_case_would_be(aten):
             shared, alone = check_batch(aten, batch.judges), check_batch(aten, [*map(Judge, saved)])
             assert [own.verdict for own in shared] == [own.verdict for own in alone]
             forms, count = forms | saved[0].call_forms, count + 1
-    assert count > 100 and {"out", "in_place"} <= forms
+    assert count > 80 and {"out", "in_place"} <= forms
 
 
 def test_echoes_evaluate_no_reference_again(aten, monkeypatch):
     base = edits.with_gradients(case("add", input=cycle((3, 4), [1, 2, 5]), other=cycle((4,), [3])))
     batches = echoes_of(aten, [base])
     monkeypatch.setattr(judging, "evaluate", None)
-    assert len(batches) >= 3
+    assert len(batches) == 2
     assert {own.verdict for b in batches for own in check_batch(aten, b.judges)} == {"pass"}
 
 
