@@ -2,7 +2,6 @@
 
 import math
 import traceback
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +21,7 @@ from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.errors import UsageError
-from ulpfuzz.workers.history import Past
+from ulpfuzz.workers.history import Pasts
 from ulpfuzz.workers.keeper import BackendMissing, Clock, OutOfTime
 from ulpfuzz.workers.runner import Runner
 
@@ -55,8 +54,6 @@ _SECONDS_PER_ELEMENT, _SECONDS_PER_STEP = 3e-6, 1e-7
 _TURN_SECONDS = 0.2
 _COMPILED_VALUE_SETS, _PACKED_VALUE_SETS, _COMPILED_WORK = 64, 16, 1 << 16
 _OTHER_SIZES = (1, 5, 16)
-_PASTS = 64
-"""Each keeps the arrays of a worker's recent calls alive."""
 
 Send = Callable[[Reply], None]
 
@@ -102,8 +99,7 @@ class Explorer:
         self._sources = {runner: own for own in self._lanes.values() for runner in own.runners}
         self._packs = {runner: Packs(runner) for runner in runners}
         self._appetite = Appetite()
-        self.pasts: OrderedDict[Case, Past] = OrderedDict()
-        """What the worker had run before each of the latest exemplars."""
+        self.pasts = Pasts()
         self._seen: dict[Signature, tuple[Hits, int]] = {}
         """With the size of the smallest exemplar."""
         self._job, self._tally = Explore(()), Tally()
@@ -309,8 +305,6 @@ class Explorer:
             exemplar = replace(as_it_stands(runner, failure, own.base), saved=saved)
             sighting = Sighting(own, hits, exemplar, repro_writer(runner, failure))
             if failure.kind.rank <= Verdict.ERROR.rank:
-                self.pasts[exemplar.case] = failure.outcome.execution.past
-            while len(self.pasts) > _PASTS:
-                self.pasts.popitem(last=False)
+                self.pasts.keep(exemplar.case, failure.outcome.execution.past)
         self._seen[own] = before + hits, smallest
         self._send(sighting)

@@ -13,7 +13,6 @@ from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.rechecking import recheck
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.workers.execution import Execution
-from ulpfuzz.workers.history import NO_PAST
 from ulpfuzz.workers.keeper import Clock, OutOfTime
 from ulpfuzz.workers.runner import SLOW_COMPILER, Runner
 
@@ -79,7 +78,7 @@ class Searcher:
     def _again(self, runner: Runner, exemplar: Finding) -> tuple[Failure | None, bool]:
         """The failure with its outputs, and whether it took a fresh worker to get it."""
         case, output = exemplar.case, exemplar.output
-        seen = Execution(exemplar.route, past=self._explorer.pasts.pop(case, NO_PAST))
+        seen = Execution(exemplar.route, past=self._explorer.pasts.take(case))
         # Only wrong values can be diagnosed, which often saves the fresh worker.
         for outcome in (
             check(runner, Judge(case, self._max_ulp)) if exemplar.comparison.worst else ()

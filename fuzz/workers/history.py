@@ -1,5 +1,6 @@
 """The calls that a worker has made, kept in case a failure depends on them."""
 
+from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 from ulpfuzz.strategies.case import Case
@@ -7,6 +8,8 @@ from ulpfuzz.strategies.case import Case
 _MOST_CALLS = 4096
 _MOST_ELEMENTS = 1 << 22
 """The cases keep their arrays alive."""
+_MOST_STRETCHES = 24
+"""Each holds about 10 MB."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,22 @@ class History:
         self._calls.append((case, route))
         self._elements += case.size
         return Past(self._calls, len(self._calls) - 1)
+
+
+class Pasts:
+    """What a worker had run before each of the latest failures, until that is examined.
+
+    Failures that come together share one stretch of its history. Later in a run they come apart,
+    so the limit is on the stretches.
+    """
+
+    def __init__(self) -> None:
+        self._pasts: OrderedDict[Case, Past] = OrderedDict()
+
+    def keep(self, case: Case, past: Past) -> None:
+        self._pasts[case] = past
+        while len({id(own._calls) for own in self._pasts.values()}) > _MOST_STRETCHES:
+            self._pasts.popitem(last=False)
+
+    def take(self, case: Case) -> Past:
+        return self._pasts.pop(case, NO_PAST)

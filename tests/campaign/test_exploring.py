@@ -9,7 +9,7 @@ from support import case, cycle, kernel_file, snippet, ulpfuzz
 
 from ulpfuzz.campaign.appetite import Appetite
 from ulpfuzz.campaign.exploring import Explorer
-from ulpfuzz.campaign.jobs import Explore, Turn
+from ulpfuzz.campaign.jobs import Explore, Lane, Turn
 from ulpfuzz.campaign.packs import Member, Packs
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.schedule import Schedule
@@ -135,3 +135,15 @@ def test_a_pack_gives_each_member_the_results_that_it_gets_alone(tmp_path, monke
     assert (packed.outputs["output"][0] == alone.execution.outputs["output"][0]).all()
     kernels = [path.read_text().count("static void kernel_") for path in libraries]
     assert sorted(filter(None, kernels)) == [1, 3], "a library for each pass"
+
+
+def test_a_run_of_our_own_ops_gives_their_namesakes_little_time():
+    def share(*ops):
+        cells = {"drawn": 1, "functions": 1}
+        schedule = Schedule(Plan(1, ops=ops), Lane(("aten",), 1, 1), cells, {})
+        for _ in range(2000):
+            for turn in schedule.turns(0.25):
+                schedule.charge(turn.source, 0.1)
+        return schedule.taken["functions"] / schedule.taken["drawn"]
+
+    assert share("softmax") == pytest.approx(share("softmax", "linalg.svd") / 4, rel=0.1)
