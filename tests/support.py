@@ -125,5 +125,6 @@ def snippet(aten, *lines, op=None, params=None, dtype="float32", complex=(), **i
     """A case of these lines of PyTorch. `aten` is that backend's runner."""
     tensors = {k: v if isinstance(v, Tensor) else Tensor.of(v, dtype) for k, v in inputs.items()}
     code = Snippet(lines, complex)
-    interface = Interface({}, {}, tuple(tensors), (), like_eager=False, snippet=code)
+    floats = tuple(k for k, t in tensors.items() if DTYPES[t.dtype].has_gradient)
+    interface = Interface({}, {}, floats, (), like_eager=False, snippet=code)
     return snippet_case(op or code.name, interface, tensors, params or {}, aten.pytorch.trace)

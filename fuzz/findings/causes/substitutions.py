@@ -1,6 +1,7 @@
 """Causes by which a kernel gives the right result for another case than the one it was given."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -11,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.ops.params import REQUIRED
 from ulpfuzz.strategies.tensor import Tensor
@@ -59,10 +61,13 @@ def _memory(tensor: Tensor) -> Array:
     return memory[: tensor.size]
 
 
-def _read_as_contiguous(names: Sequence[str], case: Case) -> Case:
+def _read_as_contiguous(names: Sequence[str], case: Case) -> Case | None:
+    """None if a traced reference refuses it, as when the gaps hold no valid index."""
     tensors = {name: case.tensors[name] for name in names}
     read = {k: replace(t, data=_memory(t), strides=None, offset=0) for k, t in tensors.items()}
-    return case.with_tensors(read).with_valid_values()
+    with suppress(CaseError):
+        return case.with_tensors(read).with_valid_values()
+    return None
 
 
 def _written_as_contiguous(trial: Trial) -> bool:
