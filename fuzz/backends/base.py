@@ -8,7 +8,7 @@ import inspect
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
@@ -297,9 +297,9 @@ class Backend(ABC):
         """Whether it may run a snippet of this function, or of `CHAIN`."""
         return False
 
-    def pack_for(self, case: Case) -> Hashable | None:
-        """Cases with one key may be `packed` together. None if that would save no time."""
-        return None
+    def packs(self, case: Case) -> bool:
+        """Whether compiling the case together with others saves time, and `packed` takes it."""
+        return False
 
     def packed(self, cases: Sequence[Case]) -> Program:
         """One program for all, in which `packing.named` gives each argument and output its name."""

@@ -1,7 +1,7 @@
 """Screening several configs in one compile, which takes far less time than one compile each."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ulpfuzz.checking import Outcome, outcomes_of
@@ -26,22 +26,22 @@ Screened = tuple[Member, list[Judge], list[Outcome] | None]
 class Packs:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._members: defaultdict[Hashable, list[Member]] = defaultdict(list)
-        self._room: defaultdict[Hashable, int] = defaultdict(lambda: 2)
+        self._members: defaultdict[int, list[Member]] = defaultdict(list)
+        """By their count of threads, of which one program has only one."""
+        self._room: defaultdict[int, int] = defaultdict(lambda: 2)
         """It grows, so that a short run has results too."""
 
     def takes(self, case: Case) -> bool:
-        small = not case.of_kernel and case.work <= _MOST_WORK
-        return small and self._runner.backend.pack_for(case) is not None
+        return not case.of_kernel and case.work <= _MOST_WORK and self._runner.backend.packs(case)
 
     def add(self, member: Member, max_ulp: float | None) -> Iterator[Screened]:
         """If that fills its pack, the pack runs."""
-        key = self._runner.backend.pack_for(member.cases[0])
-        self._members[key].append(member)
-        if len(self._members[key]) >= self._room[key]:
-            self._room[key] = min(2 * self._room[key], _MOST_MEMBERS)
-            return self._screened(self._members.pop(key), max_ulp)
-        return iter(())
+        threads = member.cases[0].threads
+        self._members[threads].append(member)
+        if len(self._members[threads]) < self._room[threads]:
+            return iter(())
+        self._room[threads] = min(2 * self._room[threads], _MOST_MEMBERS)
+        return self._screened(self._members.pop(threads), max_ulp)
 
     def _screened(self, members: Sequence[Member], max_ulp: float | None) -> Iterator[Screened]:
         """A pack that raises or crashes is halved, until the member at fault is alone."""

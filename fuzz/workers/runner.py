@@ -310,7 +310,7 @@ class Runner(Keeper):
         return [*pending, replace(attempt, cases=unreached)]
 
     def execute_pack(self, batches: Sequence[Sequence[Case]]) -> list[list[Execution]] | None:
-        """Run batches that share a pack of the backend as one program. None if anything goes wrong.
+        """Run batches that the backend `packs` as one program. None if anything goes wrong.
 
         Each case's execution has the program that would run it alone.
         """

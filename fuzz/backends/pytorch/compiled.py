@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -147,21 +147,21 @@ class Compiled(PyTorch):
         definition, lines = snippets.called(case, ())
         return [*definition.splitlines(), *lines, f"return ({', '.join(returned)})"]
 
-    def pack_for(self, case: Case) -> Hashable | None:
+    def packs(self, case: Case) -> bool:
         if (self.row.compiler, self.device, self.routes) != (_INDUCTOR, "cpu", ("",)):
-            return None
+            return False
         unusual = case.deterministic or case.call_forms or has_sparse(case)
         if unusual or self.varies_shapes or case.op in quantised.CALLS:
-            return None
+            return False
         if case.snippet:  # A function may need what cannot be compiled, which fails a whole pack.
             forms = case.changed_params.keys() & case.snippet.choices(case.inputs)
             # If it were called again, one member's recompile would hide another's stale code.
-            return case.threads if "+" in case.op and forms <= {TRANSFORM} else None
+            return "+" in case.op and forms <= {TRANSFORM}
         try:
             self.call(case, "")
         except Unsupported:
-            return None
-        return case.threads
+            return False
+        return True
 
     def packed(self, cases: Sequence[Case]) -> Program:
         return Program(pack_source(cases, self._as_member, self._decorator), {})
