@@ -69,7 +69,9 @@ def _watched(
             memory.append(megabytes(family := _family(roots)))
             earlier, cpu = cpu, cpu_seconds(family)
             spent += max(cpu - earlier, 0)  # The time of a killed searcher's children drops out.
-            seen |= {f["id"] for f in _summary(out)["findings"] if f["status"] == "new"}
+            # Examining may yet put any other finding into another row.
+            examined = (f for f in _summary(out)["findings"] if f.get("examined"))
+            seen |= {f["id"] for f in examined if f["status"] == "new"}
             if into > (kills + 0.5) * stretch / 3 and (own := next(turns)()):
                 with suppress(psutil.Error):
                     rng.choice(own).kill()

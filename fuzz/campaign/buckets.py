@@ -2,39 +2,25 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
-from functools import cached_property
 
-from ulpfuzz.findings.causes import HIGH
 from ulpfuzz.findings.finding import Finding
-from ulpfuzz.findings.identity import Signature, is_trait, kernel_of
+from ulpfuzz.findings.identity import Signature, group, is_trait, kernel_of
 from ulpfuzz.findings.known import Entry, Scope, Status
-from ulpfuzz.findings.repro import Files
-from ulpfuzz.findings.severity import severity
-from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.draw import CHAIN
-from ulpfuzz.strategies.dtypes import DTYPES
 
 from .jobs import Sighting
 from .results import Hits, Results
+from .waiting import Stake, Waiting, look_of
 
 _GRAVE, _UNEXPLAINED, _COMPILING = 32, 8, 5
 """How many rare and mild failures a grave one is worth, how many one that would be reported as it
 stands, and how many eager runs a compiled one costs."""
+_DIAGNOSES = 8
+"""So many take about as long as examining one failure."""
 _SMALL = 1 << 13
 """The work at which a case's size starts to count."""
-
-
-class Stake(IntEnum):
-    """What examining a failure may bring."""
-
-    ROUTINE = 1
-    """Probably nothing new."""
-    MILD = 2
-    GRAVE = 3
-    """A `high` fault that nothing predicts."""
 
 
 @dataclass
@@ -47,61 +33,20 @@ class _Bucket:
     uncounted: Hits = field(default_factory=Hits)
 
 
-@dataclass(eq=False)
-class Waiting:
-    signature: Signature
-    exemplar: Finding
-    write_repro: Callable[[], Files]
-    searcher: str
-    """It saw the failure, and knows what its worker had run before."""
-    like: str | None = None
-    """The id of a finding or an entry that predicts it."""
-    routine: bool = False
-    """Whether it is probably nothing new, and can wait for spare time."""
-    doubtful: bool = False
-    """Whether it is grave, and what predicts it would predict any failure of its op."""
-    taken: bool = False
-
-    @cached_property
-    def high(self) -> bool:
-        """Whether it would be reported so, were it never examined."""
-        return severity(self.exemplar) == HIGH
-
-    @cached_property
-    def look(self) -> tuple[object, ...]:
-        return _look(self.exemplar)
-
-    @property
-    def stake(self) -> Stake:
-        if self.doubtful or (self.like is None and (self.signature.grave or self.high)):
-            return Stake.GRAVE
-        return Stake.ROUTINE if self.routine else Stake.MILD
-
-
-def _look(finding: Finding) -> tuple[object, ...]:
-    # A rounding is `extremal` if any other element of its case is.
-    worst, narrow = finding.comparison.worst, DTYPES[finding.case.dtype].narrow
-    rounds = finding.kind == Verdict.EXTREMAL and worst and worst.error < math.inf
-    kind = Verdict.IMPRECISE if rounds and not finding.glaring else finding.kind
-    # No way of computing explains what becomes of a NaN or an infinity in the input.
-    peaks = (tensor.magnitude for tensor in finding.case.read.values())
-    special = kind == Verdict.EXTREMAL and not all(map(math.isfinite, peaks))
-    return finding.owners, kind, finding.comparison.cause, narrow, special
-
-
 def _place(own: Signature) -> tuple[str, ...]:
     return own.backend, kernel_of(own.op), own.output, own.width
 
 
 class Buckets:
-    def __init__(self, results: Results) -> None:
-        self._results = results
+    def __init__(self, results: Results, timed: bool) -> None:
+        """Unless the run is `timed`, every failure is examined in full."""
+        self._results, self._timed = results, timed
         self._buckets: defaultdict[Signature, _Bucket] = defaultdict(_Bucket)
         self._tries: Counter[tuple[str, ...]] = Counter()
         self._paths: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
         """Both are of the exemplars that were examined, by backend, kernel, output and width."""
-        self._traits: dict[tuple[object, ...], str] = {}
-        """The rows of the new traits, by their looks."""
+        self._traits: dict[object, str] = {}
+        """The rows of the new traits, by their looks and by their groups."""
         self.waiting: list[Waiting] = []
 
     def _faults(self, exemplar: Finding) -> Iterator[Entry]:
@@ -123,30 +68,52 @@ class Buckets:
             if entry.covers == Scope.TRAIT or rows[entry.id].status != Status.FIXED:
                 yield entry
 
+    def _alike(self, waiting: Waiting) -> Iterator[Entry]:
+        """The faults that may be its own. Once its cause is known, that decides."""
+        exemplar = waiting.exemplar
+        for fault in self._faults(exemplar):
+            if exemplar.cause:
+                # If it has a row, only a better example can stand in for it.
+                enough = (fault.high or not waiting.high) and (fault.shrunk or not waiting.row)
+                if enough and fault.is_fault_of(exemplar):
+                    yield fault
+            elif exemplar.tried and fault.cause and not (fault.triggers or fault.reason):
+                continue  # It has nothing but a cause to go by, which this failure lacks.
+            elif fault.resembles(
+                exemplar, exemplar.backend, exemplar.base, waiting.signature.grave
+            ):
+                yield fault
+
+    def _is_untried(self, waiting: Waiting, alike: Sequence[Entry]) -> bool:
+        """Whether the faults that predict it could well hide another."""
+        own, place = waiting.signature, _place(waiting.signature)
+        if waiting.exemplar.cause:  # Only a row shows how much of an op a trait spoils.
+            return is_trait(waiting.exemplar) and not self._results.has_row(waiting.exemplar)
+        # A fault that needs no flag or layout would otherwise hide each one that does.
+        if own.grave and not own.paths <= self._paths[place]:
+            return True
+        # A trait would hide a sum that is kept in 16 bits, in another output or dtype of its op.
+        traits = all(fault.covers == Scope.TRAIT and not fault.reason for fault in alike)
+        return traits and not self._tries[place]
+
     def _weigh(self, waiting: Waiting) -> bool:
         """Note what predicts it. True if it looks like an accepted fault, but exceeds that."""
-        exemplar, grave = waiting.exemplar, waiting.signature.grave
-        alike = [
-            f
-            for f in self._faults(exemplar)
-            if f.resembles(exemplar, exemplar.backend, exemplar.base, grave)
-        ]
+        exemplar, alike = waiting.exemplar, list(self._alike(waiting))
         accepted = [fault for fault in alike if fault.reason]
         beyond = bool(accepted) and all(fault.exceeded_by(exemplar) for fault in accepted)
         beyond &= not any(self._results.rows[fault.id].status.news for fault in alike)
         waiting.like = alike[0].id if alike and not beyond else None
-        looked = self._buckets[waiting.signature].row
+        looked = None if exemplar.cause else self._buckets[waiting.signature].row
         if looked and not beyond:
             waiting.like = looked
-        # A fault that needs no flag or layout would otherwise hide each one that does.
-        own, place = waiting.signature, _place(waiting.signature)
-        untried = grave and not own.paths <= self._paths[place]
-        # A trait would hide a sum that is kept in 16 bits, in another output or dtype of its op.
-        traits = all(fault.covers == Scope.TRAIT and not fault.reason for fault in alike)
-        untried |= traits and not self._tries[place]
-        waiting.routine = waiting.like is not None and not (exemplar.saved or untried)
+        predicted = self._stand_in(waiting) if waiting.row else waiting.like
+        waiting.routine = bool(predicted) and not (
+            exemplar.saved or self._is_untried(waiting, alike)
+        )
+        if waiting.routine and (looked or any(fault.triggers for fault in accepted)):
+            waiting.undiagnosed = False
         vague = bool(alike) and not any(fault.cause or fault.triggers for fault in alike)
-        waiting.doubtful = grave and vague and not looked
+        waiting.doubtful = waiting.signature.grave and vague and not looked
         return beyond
 
     def add(self, sighting: Sighting, searcher: str) -> None:
@@ -160,12 +127,15 @@ class Buckets:
         if exemplar is None:
             return
         new = Waiting(sighting.signature, exemplar, sighting.write_repro, searcher)
+        # A drawn graph becomes another op as it shrinks.
+        plain = exemplar.comparison.worst is not None and "+" not in exemplar.case.op
+        new.undiagnosed = self._timed and plain and not exemplar.saved
         rivals = (own for own in self.waiting if own.signature == new.signature)
         old = next((own for own in rivals if not own.exemplar.saved), None)
         # A saved case may be the only example of a second fault.
         if self._weigh(new) or exemplar.saved or (old is None and bucket.hits >= bucket.due):
             self.waiting.append(new)
-        elif old and not old.taken and old.like == new.like:
+        elif old and not (old.taken or old.exemplar.tried) and old.like == new.like:
             smaller = min(old, new, key=lambda own: own.exemplar.case.size)
             self.waiting[self.waiting.index(old)] = smaller
 
@@ -180,12 +150,31 @@ class Buckets:
             slow = self._results.backends[exemplar.backend].compiles
             cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
             common = min(self._buckets[own.signature].hits.bit_length(), _UNEXPLAINED)
-            mild = common if self._stand_in(own) else _UNEXPLAINED
-            worth = _GRAVE if own.stake == Stake.GRAVE else mild
+            mild = (1 if exemplar.cause else common) if self._stand_in(own) else _UNEXPLAINED
+            worth = _GRAVE if own.doubtful or (own.like is None and own.grave) else mild
+            worth *= _DIAGNOSES if own.undiagnosed else 1
             return own.stake == Stake.ROUTINE, bool(exemplar.base), cost * (1 + tries) / worth
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
         return sorted(free, key=urgency)
+
+    def diagnosed(self, waiting: Waiting, exemplar: Finding) -> None:
+        """It waits on. If its cause shows a fault that has no row, it is reported at once."""
+        waiting.exemplar, waiting.undiagnosed, waiting.taken = exemplar, False, False
+        self._weigh(waiting)
+        apart = exemplar.cause and (is_trait(exemplar) or not waiting.like)
+        if apart and not (self._results.has_row(exemplar) or self._results.has_entry(exemplar)):
+            waiting.row = self._report(waiting)
+            self.reweigh(*exemplar.place[:2])
+
+    def glanced(self, waiting: Waiting, exemplar: Finding) -> None:
+        waiting.exemplar = exemplar
+        if waiting.row:
+            self._report(waiting)
+
+    def _report(self, own: Waiting) -> str:
+        """As it stands."""
+        return self._results.file(replace(own.exemplar, files=own.write_repro()), own.row)
 
     def resolve(self, waiting: Waiting, id: str | None) -> None:
         """An exemplar has been examined. It has no row if it did not recur."""
@@ -193,6 +182,9 @@ class Buckets:
         self._tries[place := _place(waiting.signature)] += 1
         self._paths[place] |= waiting.signature.paths
         bucket = self._buckets[waiting.signature]
+        if waiting.row and waiting.row != id:
+            self._results.withdraw(waiting.row)
+            self.reweigh(*waiting.exemplar.place[:2])
         if id is None:
             return
         bucket.row, bucket.due = id, 2 * bucket.hits
@@ -202,14 +194,16 @@ class Buckets:
     def reweigh(self, backend: str, op: str) -> None:
         """More is known of this op's faults, which may change what its failures look like."""
         rows, found = self._results.rows, self._results.findings.items()
-        new = [(id, own) for id, own in found if rows[id].status.news and is_trait(own)]
-        self._traits = {_look(own): id for id, own in reversed(new)}
+        new = [(id, own) for id, own in found if rows[id].status.news and own.examined]
+        traits = [(id, own) for id, own in reversed(new) if is_trait(own)]
+        before = self._traits
+        self._traits = {look: id for id, own in traits for look in (look_of(own), group(own))}
+        added = self._traits.keys() - before.keys()
         for own in self.waiting:
             exemplar = own.exemplar
-            same_kernel = kernel_of(exemplar.case.op) == kernel_of(op)
-            if exemplar.backend.lower() == backend.lower() and (
-                same_kernel or own.signature.op == CHAIN
-            ):
+            near = own.signature.op == CHAIN or kernel_of(exemplar.case.op) == kernel_of(op)
+            near = near or bool(added and own.row and own.look in added)
+            if near and exemplar.backend.lower() == backend.lower():
                 self._weigh(own)
 
     def _count(self, bucket: _Bucket, id: str) -> None:
@@ -225,7 +219,7 @@ class Buckets:
 
     def unknown(self, searcher: str) -> list[Waiting]:
         """Those that would be reported as they stand, in order."""
-        return [own for own in self.in_order(searcher) if not self._stand_in(own)]
+        return [own for own in self.in_order(searcher) if own.row or not self._stand_in(own)]
 
     def close(self) -> list[dict[str, object]]:
         """Report the buckets that there was no time for. Returns a record of each.
@@ -235,9 +229,9 @@ class Buckets:
         records = []
         for own in self.waiting:
             bucket, exemplar, id = self._buckets[own.signature], own.exemplar, self._stand_in(own)
-            if own.like and not bucket.uncounted.count:
+            if own.like and not (own.row or bucket.uncounted.count):
                 continue
-            id = id or self._results.file(replace(exemplar, files=own.write_repro()))
+            id = own.row or id or self._report(own)
             place = dict(zip(("backend", "op", "output"), exemplar.place, strict=True))
             records.append(
                 {**place, "kind": exemplar.kind, "hits": bucket.uncounted.count, "id": id}

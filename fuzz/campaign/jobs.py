@@ -1,4 +1,4 @@
-"""The three jobs that the manager hands to a searcher, and what a searcher sends back.
+"""The jobs that the manager hands to a searcher, and what a searcher sends back.
 
 A searcher starts with `Ready`. It answers a job with any number of replies, and then with `Done`.
 """
@@ -86,6 +86,13 @@ class Sighting:
 
 
 @dataclass(frozen=True)
+class Diagnose:
+    """Only the first step of examining, which shows what the others are worth."""
+
+    exemplar: Finding
+
+
+@dataclass(frozen=True)
 class Examine:
     exemplar: Finding
     prior: Prior
@@ -103,7 +110,7 @@ class Recheck:
     entry: Entry
 
 
-Job = Explore | Examine | Glance | Recheck
+Job = Explore | Diagnose | Examine | Glance | Recheck
 
 
 @dataclass(frozen=True)

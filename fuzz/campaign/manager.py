@@ -18,31 +18,48 @@ from ulpfuzz.strategies.draw import selects
 from ulpfuzz.workers.keeper import Clock
 
 from . import jobs
-from .buckets import Buckets, Stake, Waiting
-from .jobs import Examine, Explore, Glance, Job, Lane, Owed, Recheck, Related, Saved, Task, Turn
+from .buckets import Buckets
+from .jobs import (
+    Diagnose,
+    Examine,
+    Explore,
+    Glance,
+    Job,
+    Lane,
+    Owed,
+    Recheck,
+    Related,
+    Saved,
+    Task,
+    Turn,
+)
 from .night import Night
 from .plan import Plan
 from .results import Results
 from .schedule import Schedule
 from .store import Store
+from .waiting import Stake, Waiting
 
 _GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.275, 0.26, 0.1
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
 _GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05
 """Of the run. Most faults come early, so a share may be spent that far ahead."""
+_CAUSE_SHARE = 0.1
+"""Of the time that is left. It is kept for diagnosing the failures that are still to come."""
 _SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
 """A short run may spend more, since one finding takes seconds."""
 _RELATED_SHARE = 0.1
 _OWED_AFTER, _DRAIN_AFTER = 0.75, 0.93
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
 """No case is started in the last seconds, so that what the others found can be examined."""
-_JOB_SECONDS, _GLANCE_SECONDS, _SAVED_AT_ONCE = 0.25, 0.5, 4
+_JOB_SECONDS, _GLANCE_SECONDS, _SAVED_AT_ONCE = 0.25, 0.1, 4
 _MOST_WORK = 1 << 17
 """A finding with a larger case is not tried in other ops."""
 _MOST_STAND_INS = 3
 """A job that kills its whole machine must not be tried for ever."""
-_DOING = {Explore: "exploring", Examine: "examining", Glance: "examining", Recheck: "rechecking"}
+_DOING: dict[type, str] = {Explore: "exploring", Examine: "examining", Recheck: "rechecking"}
+_DOING |= {Diagnose: "examining", Glance: "examining"}
 
 
 @dataclass
@@ -79,7 +96,10 @@ class Manager:
         night = Night(store, plan, results)
         self.plan = replace(plan, first_seed=night.first_seed)
         self.results, self._night, self._clock, self._menu = results, night, clock, plan.menu
-        self._buckets, self._rechecks = Buckets(results), night.rechecks()
+        self._buckets, self._rechecks = (
+            Buckets(results, plan.deadline is not None),
+            night.rechecks(),
+        )
         self._crews: dict[tuple[Choice, ...], _Crew] = {}
         self._seats: dict[str, _Seat] = {}
         self._elsewhere, self._related = deque[Related](), deque(night.unexamined())
@@ -122,11 +142,19 @@ class Manager:
                 assert seat.waiting is not None
                 if finding is None:
                     results.unconfirmed(exemplar.backend, exemplar.case, exemplar.kind)
-                self._buckets.resolve(seat.waiting, self._file(finding) if finding else None)
+                id = self._file(finding, seat.waiting.row) if finding else None
+                self._buckets.resolve(seat.waiting, id)
+                seat.job = Explore(())
+            case jobs.Found(Finding() as finding), Diagnose():
+                assert seat.waiting is not None
+                self._buckets.diagnosed(seat.waiting, finding)
+                if seat.waiting.row and not seat.waiting.routine:
+                    self._follow_up(finding)
                 seat.job = Explore(())
             case jobs.Found(Finding() as finding), Glance():
                 assert seat.waiting is not None
-                seat.waiting.exemplar, seat.job = finding, Explore(())
+                self._buckets.glanced(seat.waiting, finding)
+                seat.job = Explore(())
             case Standing() as standing, Recheck(entry):
                 self._night.settle(entry, standing)
                 self._buckets.reweigh(entry.backend, entry.op)
@@ -151,8 +179,8 @@ class Manager:
         elif isinstance(task, Turn):
             crew.schedules[task.lane].charge(task.source, explored.seconds)
 
-    def _file(self, finding: Finding) -> str:
-        id = self.results.file(finding)
+    def _file(self, finding: Finding, replacing: str | None) -> str:
+        id = self.results.file(finding, replacing)
         row = self.results.rows[id]
         if finding.files and row.finding and row.finding.case == finding.case and row.status.news:
             self._follow_up(finding)
@@ -240,9 +268,10 @@ class Manager:
             (Stake.MILD, _MILD_SHARE, _MILD_HEAD_START),
             (Stake.GRAVE, _GRAVE_SHARE, _GRAVE_HEAD_START),
         ):
-            if spent < max(share * min(elapsed + ahead * length, length), least):
+            most = share * length - _CAUSE_SHARE * (length - elapsed)
+            if spent < max(min(share * (elapsed + ahead * length), most), least):
                 return stake
-        return None
+        return Stake.CAUSE if spent < _GRAVE_SHARE * length else None
 
     def _look(self, name: str, seat: _Seat, worth: Stake) -> Job | None:
         """Examine or recheck. Where both are routine, they get the same time."""
@@ -265,6 +294,8 @@ class Manager:
                 return self._recheck(entry)
             if not any(_bears_on(entry, waiting) for entry in running):
                 seat.waiting, waiting.taken, exemplar = waiting, True, waiting.exemplar
+                if waiting.undiagnosed:
+                    return Diagnose(exemplar)
                 prior = self.results.prior(exemplar.backend, exemplar.case.op)
                 return Examine(exemplar, prior)
         due = starved or worth == Stake.ROUTINE

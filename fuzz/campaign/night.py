@@ -14,13 +14,13 @@ from ulpfuzz.strategies.casefile import to_text
 from ulpfuzz.strategies.draw import selects
 from ulpfuzz.strategies.errors import CaseError
 
-from .buckets import Waiting
 from .jobs import Lane, Related
 from .plan import Plan
 from .results import Hits, Results, now
 from .schedule import Schedule
 from .store import Record, Store, StoreError, case_of, entry_of, example_of
 from .tally import Cell
+from .waiting import Waiting
 
 _SAVE_SECONDS = 5
 _MOST_KEPT = 1 << 18

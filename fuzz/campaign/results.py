@@ -120,6 +120,9 @@ class Observer:
     def recorded(self, id: str, row: Row, news: bool) -> None:
         """A row has changed. It is `news` the first time that it can fail a build."""
 
+    def withdrawn(self, id: str) -> None:
+        """A row is gone."""
+
     def set_aside(self, reason: str, case: Case) -> str:
         """Keep a case that is no finding, and return where."""
         return ""
@@ -197,7 +200,7 @@ class Results:
             )
 
     def prior(self, backend: str, op: str) -> Prior:
-        own = [found for found in self.findings.values() if found.backend == backend]
+        own = [f for f in self.findings.values() if f.backend == backend and f.examined]
         names = backend, *self.backends[backend].bases
         entries = [e for e in self.entries.values() if any(e.reaches(name, op) for name in names)]
         traits = {
@@ -227,8 +230,23 @@ class Results:
         if not row.finding or (finding and not row.status.news):
             self._record(entry.id, standing, entry)
 
-    def file(self, finding: Finding) -> str:
-        """Give a finding its row, where it is the example if it is the best so far."""
+    def has_row(self, finding: Finding) -> bool:
+        return key(finding) in self._ids
+
+    def has_entry(self, finding: Finding) -> bool:
+        return self._standing(finding)[1] is not None
+
+    def withdraw(self, id: str) -> None:
+        """A failure was reported as it stood, and examining has put it elsewhere."""
+        if (finding := self.rows[id].finding) and not finding.examined:
+            del self.rows[id], self._ids[key(finding)]
+            self.observer.withdrawn(id)
+
+    def file(self, finding: Finding, replacing: str | None = None) -> str:
+        """Give a finding its row, where it is the example if it is the best so far.
+
+        It is always better than the row that it is `replacing`, which has the same failure.
+        """
         standing, entry = self._standing(finding)
         if (id := self._ids.get(key(finding))) is None:
             own = entry and entry.is_in_place_of(finding)
@@ -240,6 +258,7 @@ class Results:
             return id
         # An entry keeps its own case until another one is news.
         better = row.finding and row.status.news and merit(finding) < merit(row.finding)
+        better = better or (id == replacing and row.finding and not row.finding.examined)
         if row.finding is None or (standing.status.news and (better or not row.status.news)):
             row.facts.setdefault("found_after", round(self.age, 1))
             self._record(id, standing, entry)

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from ulpfuzz.checking import Failure, Outcome, check, failures
 from ulpfuzz.findings.confirming import confirm
-from ulpfuzz.findings.evidence import with_context
-from ulpfuzz.findings.examining import examine, reported
+from ulpfuzz.findings.evidence import with_quick_context
+from ulpfuzz.findings.examining import examine, reported, with_diagnosis
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.rechecking import recheck
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.keeper import Clock, OutOfTime
-from ulpfuzz.workers.runner import SLOW_COMPILER, Runner
+from ulpfuzz.workers.runner import Runner
 
 from .exploring import Explorer, Send, surviving
-from .jobs import Done, Examine, Explore, Found, Glance, Job, Ready, Recheck
+from .jobs import Diagnose, Done, Examine, Explore, Found, Glance, Job, Ready, Recheck
 from .plan import Plan
 from .results import Present
 
@@ -40,6 +40,9 @@ class Searcher:
             match job:
                 case Explore():
                     self._explorer.explore(job)
+                case Diagnose(exemplar):
+                    with surviving(self._send, exemplar.case):
+                        self._send(Found(self._diagnosed(exemplar)))
                 case Examine(exemplar):
                     with surviving(self._send, exemplar.case):
                         self._send(Found(self._examined(job)))
@@ -52,12 +55,19 @@ class Searcher:
                         self._send(recheck(entry, runner, runners, self._max_ulp))
         self._send(Done(self._clock() - start))
 
+    def _diagnosed(self, exemplar: Finding) -> Finding:
+        runner = self._runners[exemplar.backend.lower()]
+        failure = self._recurring(runner, exemplar)
+        return with_diagnosis(runner, exemplar, failure) if failure else exemplar
+
     def _examined(self, job: Examine) -> Finding | None:
         runner = self._runners[job.exemplar.backend.lower()]
         failure, fresh = self._again(runner, job.exemplar)
         if failure is None:
             return None
-        if (found := examine(runner, failure, job.prior, self._max_ulp, confirmed=fresh)) is None:
+        seen = None if fresh else job.exemplar
+        found = examine(runner, failure, job.prior, self._max_ulp, confirmed=fresh, seen=seen)
+        if found is None:
             return None
         for crash in found.problem.crashes[:1]:
             self._explorer.sight(runner, crash)
@@ -71,20 +81,22 @@ class Searcher:
 
     def _in_context(self, exemplar: Finding) -> Finding:
         runner = self._runners[exemplar.backend.lower()]
-        quick = (own for own in self._runners.values() if own.backend.slowness < SLOW_COMPILER)
-        others = [own for own in quick if own is not runner]
-        return with_context(runner, others, exemplar, Judge(exemplar.case, self._max_ulp))
+        others = [own for own in self._runners.values() if own is not runner]
+        return with_quick_context(runner, others, exemplar, self._max_ulp)
+
+    def _recurring(self, runner: Runner, exemplar: Finding) -> Failure | None:
+        """In the worker as it is. Only wrong values can be diagnosed, and are tried there."""
+        judge = Judge(exemplar.case, self._max_ulp)
+        outcomes = check(runner, judge) if exemplar.comparison.worst else ()
+        found = (Failure(outcome, exemplar.output) for outcome in outcomes)
+        return next((failure for failure in found if failure.kind == exemplar.kind), None)
 
     def _again(self, runner: Runner, exemplar: Finding) -> tuple[Failure | None, bool]:
         """The failure with its outputs, and whether it took a fresh worker to get it."""
         case, output = exemplar.case, exemplar.output
         seen = Execution(exemplar.route, past=self._explorer.pasts.take(case))
-        # Only wrong values can be diagnosed, which often saves the fresh worker.
-        for outcome in (
-            check(runner, Judge(case, self._max_ulp)) if exemplar.comparison.worst else ()
-        ):
-            if outcome.of(output).verdict == exemplar.kind:
-                execution = replace(outcome.execution, past=seen.past)
-                return Failure(replace(outcome, execution=execution), output), False
+        if again := self._recurring(runner, exemplar):
+            execution = replace(again.outcome.execution, past=seen.past)
+            return Failure(replace(again.outcome, execution=execution), output), False
         failure = Failure(Outcome(case, seen, {output: exemplar.comparison}), output)
         return confirm(runner, failure, self._max_ulp), True

@@ -59,11 +59,16 @@ class Harness(Observer):
 
     def recorded(self, id: str, row: Row, news: bool) -> None:
         if self.folder:
-            self.folder.save(id, row, news)
+            self.folder.save(id, row)
         finding = row.finding if news and self._announces else None
-        if finding and finding.examined and row.facts["group"] not in self._announced:
+        told = row.facts.get("group") in self._announced
+        if finding and (finding.examined or finding.cause) and not told:
             self._announced.add(row.facts["group"])
             terminal.announce(self.console, id, finding)
+
+    def withdrawn(self, id: str) -> None:
+        if self.folder:
+            self.folder.remove(id)
 
     def set_aside(self, reason: str, case: Case) -> str:
         return self.folder.set_aside(reason, case) if self.folder else ""

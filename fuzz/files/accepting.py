@@ -91,7 +91,10 @@ class KnownList:
         """Without these, replaying the accepted cases on every backend would bring news."""
         found = []
         for row in rows:
-            failures = [*row.get("also_fails", ())]
+            failures = [
+                *row.get("also_fails", ()),
+                *(f"untried {n}" for n in row.get("untried", ())),
+            ]
             if row is not rows[0] and row.get("covers") == Scope.CASE:
                 failures.append(f"{row['backend']} {row['output']} {row['kind']}")
             if failures:

@@ -95,6 +95,15 @@ class Folder:
             self._write(folder / name, content)
         self._drafted[id] = (), finding.networks
 
+    def remove_finding(self, id: str) -> None:
+        """Only what this run has written there, and nobody has edited."""
+        folder = self.path / "findings" / id
+        for path in (path for path in folder.glob("*") if path in self._written):
+            if hashlib.sha1(path.read_bytes()).digest() == self._written.pop(path):
+                path.unlink()
+        if not any(folder.glob("*")):
+            folder.rmdir()
+
     def update_drafts(self, findings: Mapping[str, Finding]) -> None:
         """Rewrite those whose group has gained an op, or that have since been seen in a model."""
         groups = {id: _kin(finding) for id, finding in findings.items()}

@@ -49,7 +49,7 @@ class _Sighting:
         # A run has compared its findings with its known list already.
         if record.get("entry", record["id"]) == record["id"] and "reason" in record:
             return (record["id"],)
-        if not record.get("examined", True):
+        if not (record.get("examined", True) or record["cause"]):
             return (record["group"], record["op"])
         message = message_of(record["kind"], record.get("problem", ""))
         cause = record["cause"], record.get("subject")

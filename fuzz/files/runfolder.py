@@ -43,6 +43,7 @@ class RunFolder:
         """New findings also go to `corpus`."""
         self.path, self._results, self._fail_on, self._corpus = path, results, fail_on, corpus
         self._groups: set[str] = set()
+        self._kept: set[str] = set()
         self._stale, self._due = False, 0.0
         with ExitStack() as stack:
             stack.enter_context(locked(path))
@@ -62,7 +63,7 @@ class RunFolder:
         except OSError as error:
             self._results.unwritable, self._results.stopping = f"{self.path}: {error}", True
 
-    def save(self, id: str, row: Row, news: bool) -> None:
+    def save(self, id: str, row: Row) -> None:
         with self._writing():
             if (finding := row.finding) is None:
                 if row.status != Status.NOT_RUN and row.entry and row.entry.case:
@@ -70,18 +71,28 @@ class RunFolder:
                 return
             if finding.files is not None:
                 self._files.write_finding(id, finding)
-            first = row.facts["group"] not in self._groups
-            self._groups.add(row.facts["group"])
-            # The corpus is replayed whole every night, so it gets only one example of a trait.
-            kept = (
-                news and finding.examined and not finding.saved and (first or not is_trait(finding))
-            )
-            if kept and self._corpus is not None:
-                write_beside(self._corpus / f"{id}.json", case_text(finding, self._corpus).encode())
+            first = finding.examined and row.facts["group"] not in self._groups
+            if finding.examined:
+                self._groups.add(row.facts["group"])
+                self._keep(id, row, first)
         self._stale |= row.status.news
-        if first and finding.examined:
+        if first:
             self._due = 0
             self.flush()
+
+    def _keep(self, id: str, row: Row, first: bool) -> None:
+        """The corpus is replayed whole every night, so it gets only one example of a trait."""
+        if self._corpus and row.status.news and id not in self._kept and (finding := row.finding):
+            self._kept.add(id)
+            if not finding.saved and (first or not is_trait(finding)):
+                write_beside(self._corpus / f"{id}.json", case_text(finding, self._corpus).encode())
+
+    def remove(self, id: str) -> None:
+        """The summary must never name a file that is gone."""
+        self._stale, self._due = True, 0
+        self.flush()
+        with self._writing():
+            self._files.remove_finding(id)
 
     def flush(self) -> None:
         """Put the news into the summary, at most once in a while."""

@@ -25,6 +25,7 @@ from .effect import at_larger_size
 from .finding import Finding, Witness
 from .harm import suspected_harm
 from .inheriting import with_base
+from .known import release_of
 from .repro import Files, repro_files
 from .script import plain_script
 from .severity import severity
@@ -50,6 +51,8 @@ def with_evidence(problem: Problem, finding: Finding, others: Sequence[Runner]) 
     if not (brief or finding.base):
         finding = with_base(runner, finding, failure, compiling=True)
     finding = for_its_draft(runner, with_repro(runner, finding, failure), failure, mild, brief)
+    if not example:
+        return with_quick_context(runner, others, finding, problem.max_ulp)
     witnesses = [own for own in others if not mild or own.backend.slowness < SLOW_COMPILER]
     return with_context(runner, witnesses, finding, Judge(problem.case, problem.max_ulp))
 
@@ -218,3 +221,14 @@ def with_context(
             failing += _failing(other, outcomes) if other.backend.accountable else []
     ran = tuple(own for own in witnesses if own.verdict != Verdict.UNSUPPORTED)
     return replace(finding, witnesses=ran, also_fails=tuple(dict.fromkeys(map(" ".join, failing))))
+
+
+def with_quick_context(
+    runner: Runner, others: Sequence[Runner], finding: Finding, max_ulp: float | None
+) -> Finding:
+    """For a case that is not shrunk. There are too many of those to compile each."""
+    spared = {own: release_of(own.description.version) for own in others if own.backend.compiles}
+    eager = [own for own in others if not spared.get(own)]
+    untried = (f"{own.backend.name} {release}" for own, release in spared.items() if release)
+    finding = replace(finding, untried=tuple(untried))
+    return with_context(runner, eager, finding, Judge(finding.case, max_ulp))

@@ -59,6 +59,13 @@ class Examined:
     problem: Problem
 
 
+def with_diagnosis(runner: Runner, seen: Finding, failure: Failure) -> Finding:
+    """The first and by far the quickest step: a failure as it was `seen`, with its cause."""
+    found = diagnose(runner, failure)
+    seen = replace(seen, cause=found.cause, tried=found.tried)
+    return with_harm(runner, replace(seen, harm=""), failure) if found.cause else seen
+
+
 def examine(
     runner: Runner,
     failure: Failure,
@@ -66,10 +73,11 @@ def examine(
     max_ulp: float | None,
     seconds: float | None = None,
     confirmed: bool = False,
+    seen: Finding | None = None,
 ) -> Examined | None:
     """None if it does not recur in a fresh worker. `seconds` are for shrinking, and may be 0.
 
-    Raises `OutOfTime` only before shrinking has begun.
+    It may have been `seen` `with_diagnosis`. Raises `OutOfTime` only before shrinking has begun.
     """
     grave, backend = is_grave(failure, runner.traits), runner.backend.name
     prior = prior.beside(base := failing_base(runner, failure))
@@ -77,10 +85,13 @@ def examine(
     exceeded = [entry for entry in alike if entry.exceeded_by(failure)]
     earlier = [old for old in prior.findings if old.output == failure.output]
     as_it_stands = Problem(runner, failure, max_ulp)
-    if not exceeded and (old := _repeated(runner, failure, prior, grave, seconds != 0)):
+    named, harm = (seen.cause, seen.harm) if seen and seen.cause else (None, "")
+    kin = [old for old in earlier if not named or (old.cause and old.cause.key == named.key)]
+    grave |= bool(harm)
+    if not exceeded and (old := _repeated(runner, failure, kin, prior, grave, seconds != 0)):
         return Examined(old, as_it_stands)
-    diagnosis, harm = diagnose(runner, failure), ""
-    if diagnosis.cause and prior.has_trait(diagnosis.cause, base):
+    diagnosis = Diagnosis(named, seen.tried) if seen and seen.tried else diagnose(runner, failure)
+    if diagnosis.cause and prior.has_trait(diagnosis.cause, base) and not harm:
         finding = described(as_it_stands, diagnosis, shrunk=False, search=False)
         if is_trait(finding):
             return Examined(finding, as_it_stands)
@@ -88,7 +99,7 @@ def examine(
     if (fresh := failure if confirmed else confirm(runner, failure, max_ulp)) is None:
         return None
     if (fresh.case, fresh.kind) != (failure.case, failure.kind):
-        if old := _repeated(runner, fresh, prior, grave, seconds != 0):
+        if old := _repeated(runner, fresh, earlier, prior, grave, seconds != 0):
             return Examined(old, Problem(runner, fresh, max_ulp))
         diagnosis = diagnose(runner, fresh)
     start, problem, whole = runner.clock(), Problem(runner, fresh, max_ulp), False
@@ -119,10 +130,15 @@ def reported(examined: Examined, prior: Prior, runners: Sequence[Runner]) -> Fin
 
 
 def _repeated(
-    runner: Runner, failure: Failure, prior: Prior, grave: bool, shrinks: bool
+    runner: Runner,
+    failure: Failure,
+    earlier: Sequence[Finding],
+    prior: Prior,
+    grave: bool,
+    shrinks: bool,
 ) -> Finding | None:
     """The finding whose case or cause it has, if it would make no better example of that."""
-    for old in (old for old in prior.findings if old.examined and old.output == failure.output):
+    for old in earlier:
         if old.case == failure.case:
             return old
         if old.cause is None:

@@ -52,12 +52,14 @@ class Finding:
     witnesses: tuple[Witness, ...] = ()
     also_fails: tuple[str, ...] = ()
     """Each other backend and output that fails on its case, with the verdict."""
+    untried: tuple[str, ...] = ()
+    """Each compiler that was spared its case, with the release."""
     error_map: tuple[tuple[float, ...], ...] = ()
     """See `Judge.error_map`."""
     log: tuple[str, ...] = ()
     environment: str = ""
     examined: bool = True
-    """False for a failure that is reported as it was first seen."""
+    """False for a failure that is reported as it was first seen. It may have been diagnosed."""
     site: str = ""
     """Where its right value lies, if that alone tells it from another finding."""
     saved: bool = False

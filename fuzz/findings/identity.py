@@ -121,7 +121,7 @@ def nature(
 
 
 def nature_of(finding: Finding) -> tuple[str, ...]:
-    if not finding.examined:
+    if not (finding.examined or finding.cause):
         return "not examined", finding.output, finding.kind.value, severity(finding).value
     message = message_of(finding.kind, finding.comparison.problem)
     triggers = (trigger.key for trigger in finding.triggers)

@@ -209,7 +209,7 @@ class Entry:
         if self.is_case_of(finding) and (self.covers == Scope.CASE or not self.shown):
             return True
         advisory = (self.kind == Verdict.ADVISORY) != (finding.kind == Verdict.ADVISORY)
-        if advisory or not finding.examined:
+        if advisory or not (finding.examined or self.cause):
             return False
         if self.cause:
             named = finding.cause and finding.cause.name == self.cause
@@ -220,9 +220,13 @@ class Entry:
         return self._describes(finding)
 
     def lists(self, finding: Finding) -> bool:
-        """Whether the accepted run had reported this very failure beside one of its findings."""
+        """Whether the accepted run had reported this very failure beside one of its findings.
+
+        Or it would have, had it tried this release of the backend on that case.
+        """
         kinds = finding.kind, finding.comparison.judged  # Examining may have regraded it.
         endings = tuple(f" {finding.backend} {finding.output} {kind}" for kind in kinds)
+        endings += (f" untried {finding.backend} {release_of(finding.version)}",)
         alike = [own for own in self.also_fails if own.endswith(endings) and not self.fixed]
         return any(own.startswith(fingerprint(finding.case)) for own in alike)
 

@@ -61,7 +61,8 @@ def _extreme(finding: Finding) -> bool:
     scalars = [abs(own) for own in finding.case.changed_params.values() if type(own) is float]
     if finding.case.snippet and any(own >= limit or 0 < own < 1 / limit for own in scalars):
         return True
-    return finding.kind == Verdict.EXTREMAL or (unusual and "values" in finding.keys(Axis.DATA))
+    needed = "values" in finding.keys(Axis.DATA) or bool(finding.cause and not finding.examined)
+    return finding.kind == Verdict.EXTREMAL or (unusual and needed)
 
 
 def severity(finding: Finding) -> Severity:

@@ -63,6 +63,11 @@ class Group:
         return [f"{dtype}: {_ops(rows)}" for dtype, rows in self.table.items()]
 
 
+def _bare(finding: Record) -> bool:
+    """Whether there was no time even to find its cause."""
+    return not (finding.get("examined", True) or finding["cause"])
+
+
 def _ops(findings: Sequence[Record]) -> str:
     return ", ".join(sorted({finding["op"] for finding in findings}))
 
@@ -80,14 +85,14 @@ class Section:
 
     @property
     def rows(self) -> list[Group]:
-        return [group for group in self.groups if group.first.get("examined", True)]
+        return [group for group in self.groups if not _bare(group.first)]
 
     @property
     def unexamined(self) -> dict[tuple[str, str, str], list[Record]]:
         """The findings of the other groups, by severity, backend and kind."""
         found = defaultdict(list)
         for finding in (own for group in self.groups for own in group.findings):
-            if not finding.get("examined", True):
+            if _bare(finding):
                 found[finding["severity"], finding["backend"], finding["kind"]].append(finding)
         return found
 

@@ -62,6 +62,7 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "reproduced": finding.reproduced,
         "others": {witness.backend: witness.verdict for witness in finding.witnesses},
         "also_fails": finding.also_fails,
+        "untried": finding.untried,
         "problem": finding.comparison.problem,
         "machine": finding.machine,
         "networks": finding.networks,

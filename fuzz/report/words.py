@@ -76,7 +76,9 @@ def recorded_headline(finding: Mapping[str, Any]) -> str:
 
 
 def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
-    notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}", *finding.get("edges", ())]
+    examined = finding.get("examined", True)
+    notes = [f"triggers: {', '.join(finding['triggers']) or 'none'}"] * examined
+    notes += finding.get("edges", ())
     if finding["hits"]:
         notes += [count(finding["hits"], "hit")]
     if finding.get("repro"):
@@ -88,8 +90,7 @@ def recorded_notes(finding: Mapping[str, Any]) -> list[str]:
         notes += ["its base fails too, on the CPU"] * finding.get("base_fails", False)
         notes += ["it comes and goes"] * finding["flaky"]
         notes += ["the repro was not seen to fail"] * (finding["reproduced"] is False)
-        if not finding.get("examined", True):
-            notes.append("not examined, for lack of time")
+        notes += ["neither confirmed nor shrunk, for lack of time"] * (not examined)
         notes += filter(None, [finding.get("note")])
     return notes + [f"accepted: {finding.get('reason')}"] * ("reason" in finding)
 

@@ -1,14 +1,19 @@
 """A fault that has been examined must not hide another one from being examined."""
 
+import json
+from dataclasses import replace
+
 import pytest
 from support import case, cycle, kernel_file
 
-from ulpfuzz.campaign.buckets import Buckets, Stake
+from ulpfuzz.campaign.buckets import Buckets
 from ulpfuzz.campaign.jobs import Sighting
-from ulpfuzz.campaign.results import Hits, Present, Results
+from ulpfuzz.campaign.results import Hits, Observer, Present, Results
+from ulpfuzz.campaign.waiting import Stake
 from ulpfuzz.checking import Failure, check
-from ulpfuzz.findings.evidence import as_it_stands
-from ulpfuzz.findings.examining import Prior, examine
+from ulpfuzz.files.runfolder import RunFolder
+from ulpfuzz.findings.evidence import as_it_stands, repro_writer
+from ulpfuzz.findings.examining import Prior, examine, reported, with_diagnosis
 from ulpfuzz.findings.identity import is_trait, signature
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies import edits
@@ -37,30 +42,59 @@ def silu_backward(grad_output, input):
 """
 
 
-class Run:
-    def __init__(self, runner):
-        self.runner, self.results = runner, Results()
+class Run(Observer):
+    def __init__(self, runner, path, timed):
+        self.runner, self.results = runner, Results(self)
         self.results.introduce({"mine": Present.of(runner)})
-        self.buckets = Buckets(self.results)
+        self.buckets = Buckets(self.results, timed)
+        self.out, self.corpus = path / "out", path / "corpus"
+        self.out.mkdir()
+        self.folder = RunFolder(self.out, self.results, ["wrong"], self.corpus)
+
+    def recorded(self, id, row, news):
+        self.folder.save(id, row)
+
+    def withdrawn(self, id):
+        self.folder.remove(id)
+
+    @property
+    def findings(self):
+        self.folder.write_reports(complete=False)
+        return json.loads((self.out / "summary.json").read_text())["findings"]
 
     def sees(self, own, output="output"):
         failure = Failure(check(self.runner, Judge(own))[0], output)
         assert failure.failed
         sort = signature("mine", failure, self.runner.traits)
-        self.buckets.add(Sighting(sort, Hits.of(failure), as_it_stands(self.runner, failure)), "")
+        seen = as_it_stands(self.runner, failure), repro_writer(self.runner, failure)
+        self.buckets.add(Sighting(sort, Hits.of(failure), *seen), "")
         return self.buckets.waiting[-1], failure
 
-    def examines(self, own):
+    def diagnoses(self, own):
         waiting, failure = self.sees(own)
-        finding = examine(self.runner, failure, Prior(), None).finding
-        self.buckets.resolve(waiting, self.results.file(finding))
+        assert waiting.stake == Stake.CAUSE
+        self.buckets.diagnosed(waiting, with_diagnosis(self.runner, waiting.exemplar, failure))
+        return waiting, failure
+
+    def finishes(self, waiting, failure, **changes):
+        found = examine(self.runner, failure, Prior(), None, seen=waiting.exemplar)
+        finding = replace(reported(found, Prior(), [self.runner]), **changes)
+        self.buckets.resolve(waiting, self.results.file(finding, waiting.row))
         return finding
+
+    def examines(self, own):
+        return self.finishes(*self.sees(own))
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, request):
     with available([kernel_file(tmp_path, KERNELS)], Limits()) as (runner,):
-        yield Run(runner)
+        yield (own := Run(runner, tmp_path, timed=hasattr(request, "param")))
+    own.folder.close()
+
+
+timed = pytest.mark.parametrize("run", ["timed"], indirect=True)
+STALLING = case("sum", input=cycle((5000,), [1], "float16"))
 
 
 def test_a_fault_without_a_cause_or_a_trigger_predicts_no_other_sort_of_failure(run):
@@ -86,3 +120,47 @@ def test_a_lost_nan_is_not_taken_for_another_ops_overflow(run):
 def test_a_long_sum_that_only_drifts_waits_for_one_that_stalls(run, dtype, stake):
     waiting, failure = run.sees(case("sum", input=cycle((1 << 18,), [0.1], dtype)))
     assert (failure.kind, waiting.stake) == ("imprecise", stake)
+
+
+@timed
+def test_a_fault_is_reported_once_its_cause_is_known_and_shrunk_later(run):
+    waiting, failure = run.diagnoses(STALLING)
+    (early,) = run.findings
+    assert (early["cause"], early["severity"]) == ("narrow_accumulator", "high")
+    assert (run.out / early["repro"]).exists() and not (early["examined"] or run.corpus.exists())
+    assert waiting.stake == Stake.GRAVE
+    run.finishes(waiting, failure)
+    (late,) = run.findings
+    assert (late["id"], late["found_after"]) == (early["id"], early["found_after"])
+    assert late["shrunk"] and late["reproduced"] and late["hits"] == 1
+    assert (run.corpus / f"{late['id']}.json").exists()
+
+
+@timed
+def test_a_second_failure_with_that_cause_is_only_a_hit(run):
+    run.diagnoses(STALLING)
+    second, _ = run.diagnoses(case("sum", input=cycle((3000,), [1.5], "float16", strides=(2,))))
+    assert second.stake == Stake.ROUTINE
+    run.buckets.close()
+    assert [own["hits"] for own in run.findings] == [2]
+
+
+@timed
+def test_a_row_goes_if_examining_finds_another_cause(run):
+    waiting, failure = run.diagnoses(STALLING)
+    (early,) = run.findings
+    (notes := run.out / "findings" / early["id"] / "notes.txt").write_text("mine")
+    run.finishes(waiting, failure, cause=None)
+    (late,) = run.findings
+    assert late["id"] != early["id"] and late["hits"] == 1
+    assert list(notes.parent.iterdir()) == [notes]
+
+
+@timed
+def test_a_trait_gets_a_row_for_each_op_and_only_one_example(run):
+    pair = {name: cycle((999,), [0], "float16") for name in ("input", "other")}
+    run.finishes(*run.diagnoses(edits.with_normal_values(case("hypot", **pair), 0)))
+    waiting, _ = run.diagnoses(edits.with_normal_values(case("silu", input=pair["input"]), 0))
+    assert waiting.stake == Stake.ROUTINE
+    first, second = run.findings
+    assert first["group"] == second["group"] and (first["op"], second["op"]) == ("hypot", "silu")

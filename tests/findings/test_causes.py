@@ -196,6 +196,10 @@ CONTROLS = {
         "    return (1 / (1 + power)).astype(input.dtype)",
         case("sigmoid", "float16", input=[-12]),
     ),
+    "nor does one that loses normal numbers too": (
+        "def silu(input): return input / (1 + np.exp(-input))",
+        case("silu", "float16", input=[-16]),
+    ),
     "a parameter that is read at other sizes is not ignored": (
         "def leaky_relu(input, negative_slope):\n"
         "    slope = negative_slope if input.size > 4 else 0.01\n"

@@ -4,7 +4,10 @@ import json
 import shutil
 import tomllib
 
+import jax
+import numpy as np
 import pytest
+from frameworks import needs_fault
 from support import case, kernel_file, ulpfuzz
 
 from ulpfuzz import save_case
@@ -219,3 +222,26 @@ def test_accepting_a_whole_run_accepts_what_its_other_backends_did_on_its_cases(
     done = ulpfuzz("replay", "case.json", *options, cwd=tmp_path)
     statuses = {own["backend"]: own["status"] for own in done.findings}
     assert statuses == {"first": "known", "second": "new" if named else "known", "third": "new"}
+
+
+@pytest.mark.parametrize("same_release", [True, False])
+def test_a_compiler_that_was_spared_a_case_is_accepted_on_it_in_that_release(
+    tmp_path, same_release
+):
+    source = "def amax(input, dim, keepdim): return input[0] + np.float32(1)"
+    backends = f"{kernel_file(tmp_path, source)},jax"
+    values = np.ones(4096, np.float32)
+    values[-1] = np.nan
+    needs_fault(not np.isnan(jax.jit(jax.numpy.max)(values)), "XLA keeps the NaN of a long maximum")
+    save_case(case("amax", input=values), tmp_path / "case.json")
+    ulpfuzz("replay", "case.json", "--backends", backends, cwd=tmp_path)
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    (mine,) = (own for own in summary["findings"] if own["backend"] == "mine")
+    mine |= {"also_fails": [], "untried": [f"jax {jax.__version__ if same_release else '0.1'}"]}
+    (tmp_path / "out" / "summary.json").write_text(json.dumps(summary | {"findings": [mine]}))
+    ulpfuzz("accept", "out", "--known", "known.toml", cwd=tmp_path)
+    done = ulpfuzz(
+        "replay", "case.json", "--backends", backends, "--known", "known.toml", cwd=tmp_path
+    )
+    statuses = {own["backend"]: own["status"] for own in done.findings}
+    assert statuses == {"mine": "known", "jax": "known" if same_release else "new"}

@@ -194,8 +194,8 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
     def with_subnormals_as(size: float) -> Case | None:
         return _mapped(trial.case, lambda x: np.where(abs(x) < smallest, np.sign(x) * size, x))
 
-    def gives_subnormals() -> bool:
-        """The control. A step that overflows also gives zeros, but only past its own edge."""
+    def has_another_edge() -> bool:
+        """The control. A step that overflows also gives zeros, but from an edge of its own."""
         for factor in np.linspace(1, 0.5, _SCALINGS, endpoint=False):
             inputs = {k: t for k, t in trial.case.operands.items() if k in trial.case.inputs}
             values = {k: edits.numbers(t) * factor for k, t in inputs.items()}
@@ -203,13 +203,15 @@ def flushed_subnormals(trial: Trial) -> Iterator[Hypothesis]:
                 sizes = np.abs(other.errors.actual[trial.failing])
                 if ((sizes > 0) & (sizes < trial.dtype.smallest_normal)).any():
                     return True
+                if _lost(other) and not other.within("flush_subnormals"):
+                    return True
         return False
 
     def confirm() -> str | None:
         results = (trial.actual == 0) & (np.abs(trial.exact) < trial.dtype.smallest_normal)
         inputs = trial.equals(with_subnormals_as(0)) and trial.passes(with_subnormals_as(smallest))
         # A quotient that overflows gives NaN for a subnormal divisor, just as one of zero does.
-        if not (inputs or (results.all() and not gives_subnormals())):
+        if not (inputs or (results.all() and not has_another_edge())):
             return None
         if np.isnan(trial.actual).any():
             return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -21,7 +21,13 @@ from .cause import Hypothesis
 from .trial import Trial
 
 Substitute = Callable[[Case], Case | None]
-_LONGER = 11
+_LONGER, _MOST_WORK = (1, 3, 11), 1 << 20
+
+
+def _longer(case: Case) -> Case | None:
+    """As much longer as is cheap. Eleven more on each of five axes may take half a minute."""
+    grown = (edits.grown(case, extra) for extra in _LONGER)
+    return [None, *takewhile(lambda own: own and own.work <= _MOST_WORK, grown)][-1]
 
 
 def _substituted(
@@ -31,7 +37,7 @@ def _substituted(
         others = [*trial.fresh("normal", "positive", "integers"), *trial.nearby(2)]
         holds = all(other.equals(substitute(other.case)) for other in others)
         # The control. In a tiny config, two different mistakes may well give one result.
-        configs = edits.roomy(trial.case, 3), edits.grown(trial.case, _LONGER)
+        configs = edits.roomy(trial.case, 3), _longer(trial.case)
         larger = (other for own in configs for other in trial.fresh("normal", config=own))
         # Other sizes may well give other strides, but they leave a parameter as it is.
         tested = (other for other in larger if other.fails or (subject and substitute(other.case)))
