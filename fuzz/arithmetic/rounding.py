@@ -164,20 +164,27 @@ class Rounding(Arithmetic):
 
     def _settled(self, x: Bounded, carried: Array) -> Bounded:
         """An infinity or NaN is exact, unless an operand could have been anything."""
-        if not self._unusual:
+        if not self._unusual or (finite := np.isfinite(x.value)).all():
             return x
-        exact = np.where(carried < np.inf, 0, np.inf)
-        return Bounded(x.value, np.where(np.isfinite(x.value), x.radius, exact), self)
+        radius, special = np.array(np.broadcast_to(x.radius, x.shape)), ~finite
+        radius[special] = np.where(np.broadcast_to(carried, x.shape)[special] < np.inf, 0, np.inf)
+        return Bounded(x.value, radius, self)
 
     def _radius(self, x: Bounded) -> Array:
         """The radius of `x` as an operand: unbounded where a kernel may have overflowed."""
         if not self._unusual:
             return x.radius
-        lost = np.isfinite(x.value) & (np.abs(x.value) + x.radius > self._largest)
-        return np.where(lost | np.isnan(x.radius), np.inf, x.radius)
+        size = np.abs(x.value)
+        if x.radius is EXACT:
+            lost = (size > self._largest) & (size < np.inf)
+        else:
+            lost = ((size + x.radius > self._largest) & (size < np.inf)) | np.isnan(x.radius)
+        return np.where(lost, np.inf, x.radius) if lost.any() else x.radius
 
     def _scaled(self, radius: Array, factor: Array) -> Array:
-        return np.where(radius == 0, 0, radius * factor) if self._unusual else radius * factor
+        product = radius * factor
+        undefined = self._unusual and np.isnan(product).any()
+        return np.where(radius == 0, 0, product) if undefined else product
 
     def for_dtype(self, storage: DType) -> Arithmetic:
         inner = (
@@ -414,8 +421,10 @@ class Rounding(Arithmetic):
         return np.asarray(np.expand_dims(total, axes))
 
     def _size(self, x: Bounded) -> Array:
-        size = np.abs(x.value)
-        return np.where(np.isfinite(size), size, 0) if self._unusual else size
+        size = np.asarray(np.abs(x.value))
+        if self._unusual:
+            size[~np.isfinite(size)] = 0
+        return size
 
     def _whole(self, x: Bounded) -> bool:
         if STACKED in self._traits:
@@ -462,15 +471,17 @@ class Rounding(Arithmetic):
         if unit:
             ra, rb = ra + unit * sa, rb + unit * sb
         if self._unusual:
+            whole_a, whole_b = (np.broadcast_to(r, x.shape) for r, x in ((ra, a), (rb, b)))
             pairs = (
-                (np.isinf(ra), np.ones(b.shape)),
-                (np.ones(a.shape), np.isinf(rb)),
-                (ra > 0, ~np.isfinite(b.value)),
-                (~np.isfinite(a.value), rb > 0),
+                (np.isinf(whole_a), np.ones(b.shape, bool)),
+                (np.ones(a.shape, bool), np.isinf(whole_b)),
+                (whole_a > 0, ~np.isfinite(b.value)),
+                (~np.isfinite(a.value), whole_b > 0),
             )
-            hits = sum(product(x.astype(float), y.astype(float), np.matmul) for x, y in pairs)
-            carried = np.where(hits > 0, np.inf, 0)
-            ra, rb = np.where(np.isinf(ra), 0, ra), np.where(np.isinf(rb), 0, rb)
+            for x, y in (pair for pair in pairs if pair[0].any() and pair[1].any()):
+                hits = product(x.astype(float), y.astype(float), np.matmul)
+                carried = np.where(hits > 0, np.inf, carried)
+            ra, rb = (r if r is EXACT else np.where(np.isinf(r), 0, r) for r in (ra, rb))
         if ra is not EXACT:
             carried = carried + product(ra, sb + rb, np.matmul)
         if rb is not EXACT:

@@ -34,8 +34,14 @@ class Typical(Rounding):
     reach = 3
 
     def _beside(self, x: Bounded, bound: Array) -> Bounded:
-        radius = np.broadcast_to(_in_quadrature(x.radius, bound * _UNIFORM), x.shape)
-        return Bounded(x.value, radius, self)
+        """It works in the memory of `bound`, which has the shape of `x`."""
+        own = np.asarray(bound)
+        own *= _UNIFORM
+        if x.radius is not EXACT:
+            own *= own
+            own += np.square(x.radius)
+            np.sqrt(own, out=own)
+        return Bounded(x.value, own, self)
 
     def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
         own = super()._step(value, EXACT, roundings)
@@ -50,9 +56,10 @@ class Typical(Rounding):
     def _kept(self, x: Bounded, roundings: int) -> Bounded:
         if SYSTEMATIC in self._traits and x.value.size >= _MANY:
             return x
-        least = max(self._storage.smallest_subnormal, self._tiny)
-        bound = np.maximum(np.abs(x.value) * self._storage.unit, least)
-        return self._beside(x, bound * math.sqrt(roundings))
+        least = self.dtype(max(self._storage.smallest_subnormal, self._tiny))
+        bound, times = np.asarray(np.abs(x.value)), math.sqrt(roundings)
+        bound *= self._storage.unit * times
+        return self._beside(x, np.maximum(bound, least * times, out=bound))
 
     def stored(self, x: Bounded) -> Bounded:
         return self._kept(x, 2)
