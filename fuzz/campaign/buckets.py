@@ -139,7 +139,7 @@ class Buckets:
             smaller = min(old, new, key=lambda own: own.exemplar.case.size)
             self.waiting[self.waiting.index(old)] = smaller
 
-    def in_order(self, searcher: str) -> list[Waiting]:
+    def in_order(self, searcher: str, least: Stake = Stake.ROUTINE) -> list[Waiting]:
         """What may be new and the backend's own comes first; then the gravest and least tried.
 
         Of the mild ones, the commoner come first.
@@ -156,11 +156,12 @@ class Buckets:
             return own.stake == Stake.ROUTINE, bool(exemplar.base), cost * (1 + tries) / worth
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
-        return sorted(free, key=urgency)
+        return sorted((own for own in free if own.stake >= least), key=urgency)
 
     def diagnosed(self, waiting: Waiting, exemplar: Finding) -> None:
         """It waits on. If its cause shows a fault that has no row, it is reported at once."""
-        waiting.exemplar, waiting.undiagnosed, waiting.taken = exemplar, False, False
+        waiting.becomes(exemplar)
+        waiting.undiagnosed = waiting.taken = False
         self._weigh(waiting)
         apart = exemplar.cause and (is_trait(exemplar) or not waiting.like)
         if apart and not (self._results.has_row(exemplar) or self._results.has_entry(exemplar)):
@@ -168,7 +169,7 @@ class Buckets:
             self.reweigh(*exemplar.place[:2])
 
     def glanced(self, waiting: Waiting, exemplar: Finding) -> None:
-        waiting.exemplar = exemplar
+        waiting.becomes(exemplar)
         if waiting.row:
             self._report(waiting)
 

@@ -284,8 +284,8 @@ class Manager:
         # Rechecks get a quarter of the share, however many mild failures wait.
         starved = worth <= Stake.MILD and self.spent["rechecking"] <= self.spent["examining"] / 3
         behind = entries and self.spent["rechecking"] <= self.spent["examining"]
-        for waiting in self._buckets.in_order(name):
-            if waiting.stake < worth or (behind and waiting.stake == Stake.ROUTINE):
+        for waiting in self._buckets.in_order(name, worth):
+            if behind and waiting.stake == Stake.ROUTINE:
                 continue
             if entries and starved and waiting.stake == Stake.MILD:
                 break

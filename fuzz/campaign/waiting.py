@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ulpfuzz.findings.causes import HIGH
@@ -47,15 +47,17 @@ class Waiting:
     row: str | None = None
     """Where it is reported as it stands, since its cause is known."""
     taken: bool = False
+    high: bool = field(init=False)
+    """Whether it would be reported so, were it never examined."""
+    look: object = field(init=False)
 
-    @property
-    def high(self) -> bool:
-        """Whether it would be reported so, were it never examined."""
-        return severity(self.exemplar) == HIGH
+    def __post_init__(self) -> None:
+        self.becomes(self.exemplar)
 
-    @property
-    def look(self) -> object:
-        return group(self.exemplar) if self.exemplar.cause else look_of(self.exemplar)
+    def becomes(self, exemplar: Finding) -> None:
+        """More is known of the same failure."""
+        self.exemplar, self.high = exemplar, severity(exemplar) == HIGH
+        self.look = group(exemplar) if exemplar.cause else look_of(exemplar)
 
     @property
     def grave(self) -> bool:

@@ -100,7 +100,8 @@ def _search(harness: Harness, settings: Settings, manager: Manager, seconds: flo
 
         def tick() -> bool:
             nonlocal due
-            progress.update(results.tally, list(results.backends), results.news, manager.doing)
+            if progress.due:  # Each message of a searcher brings a tick.
+                progress.update(results.tally, list(results.backends), results.news, manager.doing)
             harness.flush()
             if time.monotonic() > due:
                 harness.write_reports()

@@ -114,10 +114,14 @@ class Progress:
         if self._live:
             self._live.stop()
 
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._shown + (_LIVE_SECONDS if self._live else _LOG_SECONDS)
+
     def update(self, tally: Tally, backends: list[str], groups: int, doing: str = "") -> None:
-        now = time.monotonic()
-        if now < self._shown + (_LIVE_SECONDS if self._live else _LOG_SECONDS):
+        if not self.due:
             return
+        now = time.monotonic()
         self._shown, elapsed = now, now - self._start
         line = f"{elapsed:.0f} s: {tally.cases:,} cases, {words.count(groups, 'group')} to look at"
         line += f"; {doing}" if doing else ""
