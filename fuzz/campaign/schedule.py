@@ -28,17 +28,17 @@ class Share:
 
 
 SHARES = {
-    "drawn": Share(cases=2, seconds=0.025, first_round=0.4, later=0.4, endless=True),
-    "calls": Share(cases=4, seconds=0.05, first_round=0.1, later=0.08, start=0.1, hurried_below=50),
-    "aimed": Share(cases=6, seconds=0.05, first_round=0.27, later=0.27, start=1, endless=True),
-    "kernels": Share(cases=1, seconds=0.03, first_round=0.4, later=0.4),
-    "functions": Share(cases=4, seconds=0.15, first_round=0.25, later=0.2, start=20),
-    "programs": Share(cases=1, seconds=1, first_round=0.9, later=0.9, start=2),
-    "long": Share(cases=3, seconds=0.5, first_round=0.3, later=0.04, start=5),
-    "production": Share(cases=1, seconds=0.05, first_round=0.04, later=0.03, start=0.1),
-    "values": Share(cases=39, seconds=0.25, first_round=0.35, later=0.05, start=2),
-    "storage": Share(cases=15, seconds=0.08, first_round=0.04, later=0.02, start=3),
-    "layouts": Share(cases=6, seconds=0.06, first_round=0.08, later=0.02, start=3),
+    "drawn": Share(cases=2, seconds=0.025, first_round=0.7, later=0.7, endless=True),
+    "calls": Share(cases=4, seconds=0.05, first_round=0.11, later=0.1, start=0.1, hurried_below=50),
+    "aimed": Share(cases=6, seconds=0.05, first_round=0.33, later=0.33, start=0.6, endless=True),
+    "kernels": Share(cases=1, seconds=0.03, first_round=0.7, later=0.7),
+    "functions": Share(cases=4, seconds=0.15, first_round=0.25, later=0.3, start=12),
+    "programs": Share(cases=1, seconds=1, first_round=1.6, later=1.6, start=1.2),
+    "long": Share(cases=3, seconds=0.5, first_round=0.35, later=0.06, start=3),
+    "production": Share(cases=1, seconds=0.05, first_round=0.06, later=0.04, start=0.1),
+    "values": Share(cases=39, seconds=0.25, first_round=0.6, later=0.08, start=1),
+    "storage": Share(cases=15, seconds=0.08, first_round=0.06, later=0.03, start=2),
+    "layouts": Share(cases=6, seconds=0.06, first_round=0.13, later=0.03, start=2),
 }
 _OF_NAMESAKES = 1 / 4
 """Scales the functions' share in a run that names only our own ops, which the others draw too."""

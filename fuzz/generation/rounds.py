@@ -16,7 +16,6 @@ from ulpfuzz.oracle.typical import FEWEST
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import LONG, with_values
-from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.strategies.storage import FORMATS, Storage
@@ -27,15 +26,15 @@ from .batch import Batch
 from .echoes import with_gaps
 from .stream import Cell, Stream
 
-_TRIES, _CANDIDATES = 30, 6
+_DRAWS, _CANDIDATES = (2, 4, 4, 4, 4, 4, 4, 4), 6
 _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
 """Length hurts the wide and the exact dtypes least, and their references cost most."""
 _LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
 """Sums drift when their terms repeat, and a special value gets lost between lanes."""
 _INEXACT = (1.1, 1.3, 1.7)
 """Constants whose sums round at every step. They stay above zero in an integer dtype."""
-_VALUE_ORDER = {"float32": 0, "int64": 0, "float16": 1, "bfloat16": 1}
-"""A short run should meet wrong results before it meets hundreds of 16-bit roundings."""
+_VALUE_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1, "int64": 1}
+"""float16 overflows soonest, and shows most of the faults that bfloat16 would."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
 _BACKGROUNDS = (("normal", 1.0), ("positive", 1024.0), ("positive", -1024.0))
 """The least positive value is an eighth of the scale, so even its exponential leaves float32."""
@@ -112,14 +111,6 @@ def _keeps_rows(case: Case, position: int) -> bool:
     return longer is not None and longer.outputs["output"] != case.outputs["output"]
 
 
-def _one_16_bit_dtype_first(cells: list[Cell]) -> list[Cell]:
-    """The two dtypes share most faults, so no op gets its second before each has had one."""
-    narrow = [cell for cell in cells if DTYPES[cell[1]].narrow]
-    first_dtype = dict(reversed(narrow))
-    in_turn = iter(sorted(narrow, key=lambda cell: cell[1] != first_dtype[cell[0]]))
-    return [next(in_turn) if DTYPES[cell[1]].narrow else cell for cell in cells]
-
-
 def _by_weight(cells: list[Cell], weight_per_turn: int) -> list[Cell]:
     """An op with many configs gets more turns."""
     return [cell for cell in cells for _ in range(math.ceil(OPS[cell[0]].weight / weight_per_turn))]
@@ -148,7 +139,7 @@ class Round(ABC):
         """Dense ones, drawn on demand. There may be none."""
         rng = self._stream.random(f"{type(self).__name__} turn", number)
         cell = self.cells[number % len(self.cells)]
-        drawn = (self._stream.draw(rng, cell, size_class) for _ in range(_TRIES))
+        drawn = (c for n in _DRAWS for c in self._stream.several(rng, cell, n, size_class))
         dense = (c for c in drawn if not any(t.storage.sparse for t in c.inputs.values()))
         return (c for c in dense if c.size <= self._stream.largest and fits(c)), rng
 
@@ -206,7 +197,6 @@ class ValueRound(Round):
         # An op that accumulates has more paths than one config takes.
         again = [(op, dtype) for op, dtype in own if dtype == "float32" and OPS[op].accumulates]
         super().__init__(stream, own + again, _VALUE_ORDER)
-        self.cells = _one_16_bit_dtype_first(self.cells)
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:

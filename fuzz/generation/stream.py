@@ -36,6 +36,7 @@ _DISTRIBUTIONS, _CUMULATIVE = (
     list(itertools.accumulate(VALUE_WEIGHTS.values())),
 )
 _BUFFER = 2048
+"""Random bytes for each case."""
 _MOST_VARIED = 1 << 17
 """Beside the work of a larger config, a draw costs nothing."""
 
@@ -43,25 +44,25 @@ Cell = tuple[str, str]
 """An op, or all graphs, and a dtype."""
 
 
-Build = Callable[[Source], Case]
+Build = Callable[[Source], list[Case]]
 
 
-def _sampler() -> Callable[[Random, Build], Case]:
+def _sampler() -> Callable[[Random, Build, int], list[Case]]:
     from hypothesis import given, settings  # Slow to import, and replaying needs none of it.
 
     builds: list[Build] = []
-    drawn: list[Case] = []
+    drawn: list[list[Case]] = []
 
     # Under @given, most examples are near-copies of the last. Random bytes are independent.
     @settings(database=None, deadline=None)
     @given(strategy_for(lambda source: builds[0](source)))
-    def keep(case: Case) -> None:
-        drawn.append(case)
+    def keep(cases: list[Case]) -> None:
+        drawn.append(cases)
 
-    def sample(rng: Random, build: Build) -> Case:
+    def sample(rng: Random, build: Build, size: int) -> list[Case]:
         builds[:] = [build]
         while not drawn:
-            keep.hypothesis.fuzz_one_input(rng.randbytes(_BUFFER))  # type: ignore[attr-defined]
+            keep.hypothesis.fuzz_one_input(rng.randbytes(size))  # type: ignore[attr-defined]
         return drawn.pop()
 
     return sample
@@ -123,14 +124,24 @@ class Stream:
     def draw(
         self, rng: Random, cell: Cell, size_class: int | None = None, aim: Aim | None = None
     ) -> Case:
-        longest = int(min(LONGEST, self.largest))
+        return self.several(rng, cell, 1, size_class, aim)[0]
 
-        def build(source: Source) -> Case:
-            return draw_case(
-                Choices(source, longest, size_class), *cell, self._menu[cell[0]], aim=aim
-            )
+    def several(
+        self,
+        rng: Random,
+        cell: Cell,
+        count: int,
+        size_class: int | None = None,
+        aim: Aim | None = None,
+    ) -> list[Case]:
+        """As one example, since Hypothesis takes as long to start one as to draw a case."""
+        longest, dtypes = int(min(LONGEST, self.largest)), self._menu[cell[0]]
 
-        return self._sample(rng, build)
+        def build(source: Source) -> list[Case]:
+            choices = Choices(source, longest, size_class)
+            return [draw_case(choices, *cell, dtypes, aim=aim) for _ in range(count)]
+
+        return self._sample(rng, build, _BUFFER * count)
 
     def variants(
         self, rng: Random, cell: Cell, among: Sequence[Cell] = (), aim: Aim | None = None

@@ -54,13 +54,13 @@ def test_an_elementwise_op_meets_rows_that_fill_its_vector_loop():
     assert max(c.inputs["input"].magnitude for c in rows.cases) > 1e30
 
 
-def test_every_op_meets_one_16_bit_dtype_before_any_meets_the_other():
+def test_every_op_meets_float16_before_any_meets_bfloat16():
     cells = ValueRound(Stream(1, None, None)).cells
     narrow = [(op, dtype) for op, dtype in cells if dtype in ("float16", "bfloat16")]
     ops = {op for op, _ in narrow}
     first = narrow[: len(ops)]
     assert {op for op, _ in first} == ops
-    assert {dtype for _, dtype in first} == {"float16", "bfloat16"}
+    assert {dtype for _, dtype in first} == {"float16"}
     assert len(narrow) == 2 * len(ops)
 
 
