@@ -18,7 +18,7 @@ _SECONDS, _INTERVAL = 120, 0.005
 _PLACES = {
     "start-up": {"available", "_load_for"},
     "rechecking": {"recheck"},
-    "examining": {"_examined"},
+    "examining": {"_diagnosed", "_examined", "_in_context"},
     "signatures, and the manager": {"sight", "take", "hand_out"},
     "the reference": {"evaluate"},
     "drawing": {"batches", "_more", "echoes"},

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -60,6 +61,7 @@ def _side_by_side(folders: Sequence[Path], *words: str) -> list[str]:
     """What Python prints in each. Each has an empty cache of compiled code."""
     runs = []
     for folder in folders:
+        shutil.rmtree(folder / "compiled", ignore_errors=True)
         own = {"PYTHONPATH": str(folder), "TORCHINDUCTOR_CACHE_DIR": str(folder / "compiled")}
         line = [sys.executable, *words]
         runs.append(
@@ -78,11 +80,14 @@ def _rms_norm(folders: Sequence[Path]) -> list[list[float]]:
     return [list(map(float, text.split())) for text in _side_by_side(folders, "-c", _RMS_NORM)]
 
 
-def _chosen(backends: Sequence[str]) -> list[Entry]:
+def _shipped(backends: Sequence[str]) -> list[Entry]:
     """Shipped faults that have a cause, by which the findings of any release can be matched."""
     entries = load_known(["shipped"], MAX_ELEMENTS)
-    own = [e for e in entries if e.cause and e.backend in backends and "+" not in e.op]
-    return Random(_SEEDS[0]).sample(own, _FAULTS)
+    return [e for e in entries if e.cause and e.backend in backends and "+" not in e.op]
+
+
+def _chosen(backends: Sequence[str]) -> list[Entry]:
+    return Random(_SEEDS[0]).sample(_shipped(backends), _FAULTS)
 
 
 def _found_after(entry: Entry, summary: Summary) -> float:
@@ -104,29 +109,49 @@ def _row(measure: str, earlier: float, now: float) -> list[str]:
     return [measure, *cells, f"{now / earlier:.2f}" if max(earlier, now) < math.inf else ""]
 
 
+def _finds(
+    what: str, faults: Sequence[Entry], sides: Sequence[Sequence[Summary]]
+) -> list[list[str]]:
+    times = [[_found_after(fault, run) for fault in faults for run in side] for side in sides]
+    either = [pair for pair in zip(*times, strict=True) if min(pair) < math.inf]
+    counts = [sum(map(math.isfinite, own)) for own in times]
+    return [
+        _row(f"{what}: finds, of {len(times[0])}", *counts),
+        _row("median seconds to one", *map(statistics.median, times)),
+        _row("the same, where either finds it", *map(statistics.median, zip(*either, strict=True))),
+        _row(
+            f"seconds until {min(counts)} finds", *(sorted(own)[min(counts) - 1] for own in times)
+        ),
+    ]
+
+
+def _mean(key: str, sides: Sequence[Sequence[Summary]]) -> list[float]:
+    return [statistics.mean(run[key] for run in side) for side in sides]
+
+
 def release(seeds: Sequence[int] = _SEEDS) -> str:
     """Beside the last release
 
     Both revisions run side by side with one worker each, for five minutes on each of two seeds.
-    The faults are 20 of the shipped list, chosen by a seed. The RMS norm is `assert_matches` on
-    4,096 by 4,096 values of bfloat16, with gradients, as the median of three runs.
+    A fault is found once a finding has its backend, its kernel and its cause. A seed has chosen
+    20 faults of the shipped list, and the search was tuned on the others. The RMS norm is
+    `assert_matches` on 4,096 by 4,096 values of bfloat16, with gradients, as the median of three
+    runs.
     """
     with _exported() as folders:
-        sides = list(zip(*(_runs(folders, seed) for seed in seeds), strict=True))
-        graphs = _runs(folders, seeds[0], "--ops chain --backends inductor")
+        sides, graphs = (
+            list(zip(*(_runs(folders, seed, options) for seed in seeds), strict=True))
+            for options in ("", "--ops chain --backends inductor")
+        )
         norms = [_rms_norm(folders) for _ in range(_REPEATS)]
-    faults = _chosen(list(sides[0][0]["backends"]))
-    times = [[_found_after(fault, run) for fault in faults for run in side] for side in sides]
-    both = [pair for pair in zip(*times, strict=True) if max(pair) < math.inf]
+    chosen = _chosen(backends := list(sides[0][0]["backends"]))
+    others = [fault for fault in _shipped(backends) if fault not in chosen]
     rows = [
-        _row(
-            "configs of a default run", *(statistics.median(r["configs"] for r in s) for s in sides)
-        ),
-        _row("its cases", *(statistics.median(r["cases"] for r in s) for s in sides)),
-        _row(f"finds, of {len(times[0])}", *(sum(map(math.isfinite, own)) for own in times)),
-        _row("median seconds to a fault", *map(statistics.median, times)),
-        _row("the same, where both find it", *map(statistics.median, zip(*both, strict=True))),
-        _row("graphs on inductor", *(run["configs"] for run in graphs)),
+        _row("configs of a default run", *_mean("configs", sides)),
+        _row("its cases", *_mean("cases", sides)),
+        *_finds("the chosen faults", chosen, sides),
+        *_finds("the other faults", others, sides),
+        _row("graphs on inductor", *_mean("configs", graphs)),
         _row("CPU-seconds for the RMS norm", *np.median(norms, 0)[:, 0]),
         _row("those of one plain call, with gradients", *np.median(norms, 0)[:, 1]),
     ]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ulpfuzz.findings.finding import Finding
@@ -139,7 +139,7 @@ class Buckets:
             smaller = min(old, new, key=lambda own: own.exemplar.case.size)
             self.waiting[self.waiting.index(old)] = smaller
 
-    def in_order(self, searcher: str, least: Stake = Stake.ROUTINE) -> list[Waiting]:
+    def in_order(self, searcher: str, wanted: Callable[[Waiting], object]) -> list[Waiting]:
         """What may be new and the backend's own comes first; then the gravest and least tried.
 
         Of the mild ones, the commoner come first.
@@ -151,12 +151,16 @@ class Buckets:
             cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
             common = min(self._buckets[own.signature].hits.bit_length(), _UNEXPLAINED)
             mild = (1 if exemplar.cause else common) if self._stand_in(own) else _UNEXPLAINED
-            worth = _GRAVE if own.doubtful or (own.like is None and own.grave) else mild
+            worth = _GRAVE if own.stake == Stake.GRAVE else mild
             worth *= _DIAGNOSES if own.undiagnosed else 1
-            return own.stake == Stake.ROUTINE, bool(exemplar.base), cost * (1 + tries) / worth
+            return (
+                own.stake == Stake.ROUTINE and not own.quick,
+                bool(exemplar.base),
+                cost * (1 + tries) / worth,
+            )
 
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
-        return sorted((own for own in free if own.stake >= least), key=urgency)
+        return sorted(filter(wanted, free), key=urgency)
 
     def diagnosed(self, waiting: Waiting, exemplar: Finding) -> None:
         """It waits on. If its cause shows a fault that has no row, it is reported at once."""
@@ -220,7 +224,7 @@ class Buckets:
 
     def unknown(self, searcher: str) -> list[Waiting]:
         """Those that would be reported as they stand, in order."""
-        return [own for own in self.in_order(searcher) if own.row or not self._stand_in(own)]
+        return self.in_order(searcher, lambda own: own.row or not self._stand_in(own))
 
     def close(self) -> list[dict[str, object]]:
         """Report the buckets that there was no time for. Returns a record of each.

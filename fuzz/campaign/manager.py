@@ -18,6 +18,7 @@ from ulpfuzz.strategies.draw import selects
 from ulpfuzz.workers.keeper import Clock
 
 from . import jobs
+from .allowance import Allowance
 from .buckets import Buckets
 from .jobs import (
     Diagnose,
@@ -40,15 +41,6 @@ from .schedule import Schedule
 from .store import Store
 from .waiting import Stake, Waiting
 
-_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.275, 0.26, 0.1
-"""Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
-for anything else that may be new, and for what is probably nothing new."""
-_GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05
-"""Of the run. Most faults come early, so a share may be spent that far ahead."""
-_CAUSE_SHARE = 0.1
-"""Of the time that is left. It is kept for diagnosing the failures that are still to come."""
-_SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
-"""A short run may spend more, since one finding takes seconds."""
 _RELATED_SHARE = 0.1
 _OWED_AFTER, _DRAIN_AFTER = 0.75, 0.93
 _RESERVED_SHARE, _MOST_RESERVED = 0.04, 10
@@ -84,7 +76,7 @@ class _Seat:
     crew: _Crew
     ready: bool = False
     job: Job | None = None
-    doing: str = ""
+    doing: type = Explore
     waiting: Waiting | None = None
     lost: Job | None = None
     """What its last searcher left undone."""
@@ -109,6 +101,8 @@ class Manager:
         self.spent = dict.fromkeys(_DOING.values(), 0.0)
         self._on_related = 0.0
         """The seconds of exploring that related cases have taken."""
+        self._examining, self._examined = 0.0, 0
+        """The seconds and the count of the jobs that have examined a failure in full."""
 
     def join(self, name: str, backends: Sequence[Choice] | None) -> None:
         """A searcher is starting."""
@@ -165,7 +159,9 @@ class Manager:
                 self._warnings.add(text)
                 results.observer.warned(text)
             case jobs.Done(seconds), _:
-                self.spent[seat.doing] += seconds
+                self.spent[_DOING[seat.doing]] += seconds
+                if seat.doing is Examine:
+                    self._examining, self._examined = self._examining + seconds, self._examined + 1
                 seat.job, seat.losses = None, 0
             case Exception() as error, _:
                 raise error
@@ -212,7 +208,7 @@ class Manager:
         for name, seat in self._seats.items():
             idle = seat.ready and seat.job is None and not self._over
             if idle and (job := seat.lost or self._next(name, seat)):
-                seat.job, seat.lost, seat.doing = job, None, _DOING[type(job)]
+                seat.job, seat.lost, seat.doing = job, None, type(job)
                 yield name, job
 
     @property
@@ -233,14 +229,14 @@ class Manager:
         length = (self.plan.deadline or math.inf) - self._start
         closing = elapsed > length - min(_RESERVED_SHARE * length, _MOST_RESERVED)
         explored = not (crew.unfinished or crew.tasks)
-        worth = Stake.ROUTINE if explored or length == math.inf else self._worth(elapsed, length)
+        allowed = Allowance() if explored or length == math.inf else self._allowed(elapsed, length)
         draining = explored or length == math.inf or elapsed > _DRAIN_AFTER * length
         time_for_related = self._on_related <= _RELATED_SHARE * sum(self.spent.values())
         if draining and (tasks := _first_for(crew, self._elsewhere)):
             return self._explore(tasks)
         unknown = self._buckets.unknown(name) if elapsed > _DRAIN_AFTER * length or closing else []
         pressed = len(unknown) * _GLANCE_SECONDS > length - elapsed
-        if worth and not pressed and (job := self._look(name, seat, worth)):
+        if not pressed and (job := self._look(name, seat, allowed)):
             return job
         # Accepted without a glance, a case would bring news when it is replayed.
         if unknown and (pressed or closing):
@@ -257,23 +253,13 @@ class Manager:
         tasks = tasks or crew.turns()
         return self._explore(tasks) if tasks else None
 
-    def _worth(self, elapsed: float, length: float) -> Stake | None:
-        """The least stake for which there is time now, if any."""
-        seats = len(self._seats)
-        spent = (self.spent["examining"] + self.spent["rechecking"]) / seats
-        if spent <= _ROUTINE_SHARE * elapsed:
-            return Stake.ROUTINE
-        least = min(_SHORT_SECONDS / seats, _SHORT_SHARE * length)
-        for stake, share, ahead in (
-            (Stake.MILD, _MILD_SHARE, _MILD_HEAD_START),
-            (Stake.GRAVE, _GRAVE_SHARE, _GRAVE_HEAD_START),
-        ):
-            most = share * length - _CAUSE_SHARE * (length - elapsed)
-            if spent < max(min(share * (elapsed + ahead * length), most), least):
-                return stake
-        return Stake.CAUSE if spent < _GRAVE_SHARE * length else None
+    def _allowed(self, elapsed: float, length: float) -> Allowance:
+        grave = sum(own.stake == Stake.GRAVE and not own.taken for own in self._buckets.waiting)
+        owed = grave * self._examining / max(self._examined, 1)
+        spent = self.spent["examining"] + self.spent["rechecking"]
+        return Allowance.at(elapsed, length, len(self._seats), spent, owed)
 
-    def _look(self, name: str, seat: _Seat, worth: Stake) -> Job | None:
+    def _look(self, name: str, seat: _Seat, allowed: Allowance) -> Job | None:
         """Examine or recheck. Where both are routine, they get the same time."""
         present = {backend.lower() for backend in seat.crew.backends}
         self._rechecks = [entry for entry in self._rechecks if self._night.wants(entry)]
@@ -282,10 +268,11 @@ class Manager:
             return self._recheck(entries[0])
         running = [s.job.entry for s in self._seats.values() if isinstance(s.job, Recheck)]
         # Rechecks get a quarter of the share, however many mild failures wait.
-        starved = worth <= Stake.MILD and self.spent["rechecking"] <= self.spent["examining"] / 3
+        spare = allowed.examining in (Stake.ROUTINE, Stake.MILD)
+        starved = spare and self.spent["rechecking"] <= self.spent["examining"] / 3
         behind = entries and self.spent["rechecking"] <= self.spent["examining"]
-        for waiting in self._buckets.in_order(name, worth):
-            if behind and waiting.stake == Stake.ROUTINE:
+        for waiting in self._buckets.in_order(name, allowed.covers):
+            if behind and waiting.stake == Stake.ROUTINE and not waiting.quick:
                 continue
             if entries and starved and waiting.stake == Stake.MILD:
                 break
@@ -298,7 +285,7 @@ class Manager:
                     return Diagnose(exemplar)
                 prior = self.results.prior(exemplar.backend, exemplar.case.op)
                 return Examine(exemplar, prior)
-        due = starved or worth == Stake.ROUTINE
+        due = starved or allowed.examining == Stake.ROUTINE
         return self._recheck(entries[0]) if entries and due else None
 
     def _recheck(self, entry: Entry) -> Recheck:
@@ -323,7 +310,7 @@ class Manager:
     def doing(self) -> str:
         """For the progress line."""
         counts = Counter(
-            seat.doing if seat.job else "waiting" if seat.ready else "starting the backends"
+            _DOING[seat.doing] if seat.job else "waiting" if seat.ready else "starting the backends"
             for seat in self._seats.values()
         )
         if any(crew.tasks for crew in self._crews.values()) and counts["exploring"]:

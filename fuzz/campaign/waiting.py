@@ -25,8 +25,6 @@ class Stake(IntEnum):
     MILD = 2
     GRAVE = 3
     """A `high` fault that nothing predicts."""
-    CAUSE = 4
-    """A quick diagnosis, which shows what the rest is worth."""
 
 
 @dataclass(eq=False)
@@ -60,14 +58,14 @@ class Waiting:
         self.look = group(exemplar) if exemplar.cause else look_of(exemplar)
 
     @property
-    def grave(self) -> bool:
-        return (self.signature.grave and not self.exemplar.cause) or self.high
+    def quick(self) -> bool:
+        """Whether a quick diagnosis is due, which shows what the rest is worth."""
+        return self.undiagnosed and self.exemplar.case.work < _QUICK
 
     @property
     def stake(self) -> Stake:
-        if self.undiagnosed and self.exemplar.case.work < _QUICK:
-            return Stake.CAUSE
-        if self.doubtful or (self.like is None and self.grave):
+        grave = self.high or (self.signature.grave and not self.exemplar.cause)
+        if self.doubtful or (self.like is None and grave):
             return Stake.GRAVE
         return Stake.ROUTINE if self.routine else Stake.MILD
 

@@ -72,7 +72,7 @@ class Run(Observer):
 
     def diagnoses(self, own):
         waiting, failure = self.sees(own)
-        assert waiting.stake == Stake.CAUSE
+        assert waiting.quick
         self.buckets.diagnosed(waiting, with_diagnosis(self.runner, waiting.exemplar, failure))
         return waiting, failure
 

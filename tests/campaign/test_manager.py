@@ -7,12 +7,14 @@ import pytest
 from support import case, kernel_file
 
 from ulpfuzz import Verdict
-from ulpfuzz.campaign import manager
+from ulpfuzz.campaign import allowance, manager
+from ulpfuzz.campaign.allowance import Allowance
 from ulpfuzz.campaign.local import run_inline
 from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Results
 from ulpfuzz.campaign.store import Store
+from ulpfuzz.campaign.waiting import Stake
 from ulpfuzz.findings.known import Entry
 
 TICKING = """
@@ -109,7 +111,7 @@ def test_examining_takes_only_its_share_and_what_is_left_is_still_reported(tmp_p
 
 def test_an_unexamined_finding_says_what_else_fails_on_its_case(tmp_path, monkeypatch):
     for name in ("_GRAVE_SHARE", "_MILD_SHARE", "_ROUTINE_SHARE", "_SHORT_SECONDS"):
-        monkeypatch.setattr(manager, name, -1)
+        monkeypatch.setattr(allowance, name, -1)
     monkeypatch.setattr(manager, "_RESERVED_SHARE", 0.8)
     monkeypatch.setattr(manager, "_MOST_RESERVED", math.inf)
     clock, results = Clock(tmp_path, "np.full_like(input, 7)"), Results()
@@ -119,3 +121,17 @@ def test_an_unexamined_finding_says_what_else_fails_on_its_case(tmp_path, monkey
     own = [finding for finding in results.findings.values() if finding.backend == "mine"]
     assert own and not any(finding.examined for finding in own)
     assert all(finding.also_fails[0].startswith("other output") for finding in own)
+
+
+@pytest.mark.parametrize(
+    ("spent", "owed", "expected"),
+    [
+        (40, 0, Allowance(Stake.MILD, Stake.ROUTINE)),
+        (40, 60, Allowance(Stake.GRAVE, Stake.ROUTINE)),
+        (40, 140, Allowance(Stake.GRAVE, Stake.GRAVE)),
+        (120, 10, Allowance(None, Stake.ROUTINE)),
+        (170, 0, Allowance(None, None)),
+    ],
+)
+def test_mild_failures_never_take_the_time_that_grave_ones_are_owed(spent, owed, expected):
+    assert Allowance.at(200, 600, 1, spent, owed) == expected

@@ -1,0 +1,52 @@
+"""What a timed run has time to examine, so that it spends about a quarter of itself on that."""
+
+from dataclasses import dataclass
+
+from .waiting import Stake, Waiting
+
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.27, 0.25, 0.1
+"""Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
+for anything else that may be new, and for what is probably nothing new."""
+_GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05
+"""Of the run. Most faults come early, so a share may be spent that far ahead."""
+_LATE_SHARE = 0.04
+"""Of the time that is left. It is kept for diagnosing the failures that are still to come."""
+_SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
+"""A short run may spend more, since one finding takes seconds."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """By default, there is time for everything."""
+
+    examining: Stake | None = Stake.ROUTINE
+    diagnosing: Stake | None = Stake.ROUTINE
+    """For each, the least stake for which there is time now, if any."""
+
+    @classmethod
+    def at(
+        cls, elapsed: float, length: float, seats: int, spent: float, owed: float
+    ) -> "Allowance":
+        """The `seats` have `spent` these seconds, and waiting grave failures are `owed` those.
+
+        A quick diagnosis may run far ahead of the share, but never takes what is owed.
+        """
+        spent, promised = spent / seats, (spent + owed) / seats
+        if spent <= _ROUTINE_SHARE * elapsed:
+            return cls()
+        short = min(_SHORT_SECONDS / seats, _SHORT_SHARE * length)
+
+        def most(share: float, ahead: float) -> float:
+            whole = share * length - _LATE_SHARE * (length - elapsed)
+            return max(min(share * (elapsed + ahead * length), whole), short)
+
+        if promised < most(_MILD_SHARE, _MILD_HEAD_START):
+            return cls(Stake.MILD)
+        examining = Stake.GRAVE if spent < most(_GRAVE_SHARE, _GRAVE_HEAD_START) else None
+        if promised < _MILD_SHARE * length:
+            return cls(examining)
+        return cls(examining, Stake.GRAVE if spent < _GRAVE_SHARE * length else None)
+
+    def covers(self, waiting: Waiting) -> bool:
+        limits = (self.examining, self.diagnosing) if waiting.quick else (self.examining,)
+        return any(least and waiting.stake >= least for least in limits)
