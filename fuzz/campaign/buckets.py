@@ -179,7 +179,8 @@ class Buckets:
 
     def _report(self, own: Waiting) -> str:
         """As it stands."""
-        return self._results.file(replace(own.exemplar, files=own.write_repro()), own.row)
+        finding = replace(own.exemplar, files=own.write_repro())
+        return self._results.file(finding, again=own.row is not None)
 
     def resolve(self, waiting: Waiting, id: str | None) -> None:
         """An exemplar has been examined. It has no row if it did not recur."""
@@ -236,7 +237,9 @@ class Buckets:
             bucket, exemplar, id = self._buckets[own.signature], own.exemplar, self._stand_in(own)
             if own.like and not (own.row or bucket.uncounted.count):
                 continue
-            id = own.row or id or self._report(own)
+            # A milder example may have taken its row.
+            ousted = own.row and own.high and self._results.findings[own.row].examined
+            id = self._report(own) if ousted else own.row or id or self._report(own)
             place = dict(zip(("backend", "op", "output"), exemplar.place, strict=True))
             records.append(
                 {**place, "kind": exemplar.kind, "hits": bucket.uncounted.count, "id": id}

@@ -136,8 +136,7 @@ class Manager:
                 assert seat.waiting is not None
                 if finding is None:
                     results.unconfirmed(exemplar.backend, exemplar.case, exemplar.kind)
-                id = self._file(finding, seat.waiting.row) if finding else None
-                self._buckets.resolve(seat.waiting, id)
+                self._buckets.resolve(seat.waiting, self._file(finding) if finding else None)
                 seat.job = Explore(())
             case jobs.Found(Finding() as finding), Diagnose():
                 assert seat.waiting is not None
@@ -175,8 +174,8 @@ class Manager:
         elif isinstance(task, Turn):
             crew.schedules[task.lane].charge(task.source, explored.seconds)
 
-    def _file(self, finding: Finding, replacing: str | None) -> str:
-        id = self.results.file(finding, replacing)
+    def _file(self, finding: Finding) -> str:
+        id = self.results.file(finding)
         row = self.results.rows[id]
         if finding.files and row.finding and row.finding.case == finding.case and row.status.news:
             self._follow_up(finding)

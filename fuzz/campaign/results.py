@@ -242,10 +242,10 @@ class Results:
             del self.rows[id], self._ids[key(finding)]
             self.observer.withdrawn(id)
 
-    def file(self, finding: Finding, replacing: str | None = None) -> str:
+    def file(self, finding: Finding, again: bool = False) -> str:
         """Give a finding its row, where it is the example if it is the best so far.
 
-        It is always better than the row that it is `replacing`, which has the same failure.
+        A failure that stands unexamined gives way to an examined one, and to itself `again`.
         """
         standing, entry = self._standing(finding)
         if (id := self._ids.get(key(finding))) is None:
@@ -258,7 +258,9 @@ class Results:
             return id
         # An entry keeps its own case until another one is news.
         better = row.finding and row.status.news and merit(finding) < merit(row.finding)
-        better = better or (id == replacing and row.finding and not row.finding.examined)
+        better = better or (
+            (again or finding.examined) and row.finding and not row.finding.examined
+        )
         if row.finding is None or (standing.status.news and (better or not row.status.news)):
             row.facts.setdefault("found_after", round(self.age, 1))
             self._record(id, standing, entry)

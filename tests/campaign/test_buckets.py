@@ -79,7 +79,7 @@ class Run(Observer):
     def finishes(self, waiting, failure, **changes):
         found = examine(self.runner, failure, Prior(), None, seen=waiting.exemplar)
         finding = replace(reported(found, Prior(), [self.runner]), **changes)
-        self.buckets.resolve(waiting, self.results.file(finding, waiting.row))
+        self.buckets.resolve(waiting, self.results.file(finding))
         return finding
 
     def examines(self, own):
@@ -154,6 +154,16 @@ def test_a_row_goes_if_examining_finds_another_cause(run):
     (late,) = run.findings
     assert late["id"] != early["id"] and late["hits"] == 1
     assert list(notes.parent.iterdir()) == [notes]
+
+
+@timed
+def test_a_milder_example_that_takes_its_row_does_not_hide_a_grave_failure(run):
+    pair = {"input": cycle((9,), [300], "float16"), "other": cycle((9,), [400], "float16")}
+    run.diagnoses(case("hypot", **pair))
+    run.finishes(*run.diagnoses(case("hypot", input=[3e25], other=[4e25])))
+    assert [own["severity"] for own in run.findings] == ["medium"]
+    run.buckets.close()
+    assert [own["severity"] for own in run.findings] == ["high"]
 
 
 @timed
