@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -137,15 +138,22 @@ def _rounds_partial_sums(trial: Trial, case: Case, position: int) -> str | None:
     )
 
 
+def _small(trial: Trial) -> Case:
+    return (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
+
+
+def _has_narrow_parts(trial: Trial) -> str | None:
+    case = _small(trial)
+    parts = (_rounds_partial_sums(trial, case, own) for own in _summed_over(trial, case))
+    return next(filter(None, parts), None)
+
+
 def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
     """On 4,096 terms it is as far off as only a 16-bit sum is. Partial sums are `medium`."""
     narrow = _narrow(trial)
 
-    def small() -> Case:
-        return (trial.case.work > 64 and edits.within(trial.case, 2)) or trial.case
-
     def confirm() -> tuple[str, Case] | None:
-        case = small()
+        case = _small(trial)
         for position in _summed_over(trial, case):
             long, short = _lengthened(case, position), edits.resized(case, position, _SHORT)
             for numbers in _CONSTANTS:
@@ -160,17 +168,12 @@ def narrow_accumulator(trial: Trial) -> Iterator[Hypothesis]:
                     return evidence, found.case
         return None
 
-    def confirm_of_parts() -> str | None:
-        case = small()
-        parts = (_rounds_partial_sums(trial, case, own) for own in _summed_over(trial, case))
-        return next(filter(None, parts), None)
-
     drifts = trial.dtype.floating and trial.within("long_sums", sharply=True)
     # Once a step may overflow, the bound of a narrow sum excuses any result.
     finite = trial.dtype.floating and np.isfinite(trial.actual).all()
-    if finite and not drifts and trial.within(f"sums:{narrow}"):
-        yield Hypothesis(confirm)
-        yield Hypothesis(confirm_of_parts, PARTIAL_SUMS)
+    if finite and (trial.dtype.narrow or not drifts) and trial.within(f"sums:{narrow}"):
+        yield from [Hypothesis(confirm)] * (not drifts)
+        yield Hypothesis(partial(_has_narrow_parts, trial), PARTIAL_SUMS)
 
 
 def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
@@ -182,6 +185,8 @@ def sequential_sum(trial: Trial) -> Iterator[Hypothesis]:
             other.fails for other in trial.fresh("positive")
         )
         steady = steady and all(other.typical for other in trial.fresh("normal"))
+        # A few parts in 16 bits err about as much, but on whole numbers too.
+        steady = steady and not (trial.dtype.narrow and _has_narrow_parts(trial))
         short = edits.within(trial.case, 2) or edits.within(trial.case, 64)
         widest = trial.dtype.name == "float64"
         if steady and trial.passes(short) and (widest or trial.right_in("float64")):
