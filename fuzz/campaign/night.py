@@ -136,8 +136,8 @@ class Night:
             turns = dict(schedule.taken)
             yield "cursors", {"scope": scope, "first_seed": str(self.first_seed), "turns": turns}
         groups: defaultdict[str, list[str]] = defaultdict(list)
-        for id, finding in results.findings.items():
-            groups[results.rows[id].facts["group"]] += [id] if finding.examined else []
+        for id in (id for id, finding in results.findings.items() if finding.examined):
+            groups[results.rows[id].facts["group"]].append(id)
         for name in self._seen.keys() & groups.keys():
             rows = {id: results.rows[id] for id in groups[name]}
             id = min(rows, key=lambda id: merit(results.findings[id]))

@@ -8,7 +8,10 @@ from support import case, cycle, kernel_file
 
 from ulpfuzz.campaign.buckets import Buckets
 from ulpfuzz.campaign.jobs import Sighting
+from ulpfuzz.campaign.night import Night
+from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Hits, Observer, Present, Results
+from ulpfuzz.campaign.store import Store
 from ulpfuzz.campaign.waiting import Stake
 from ulpfuzz.checking import Failure, check
 from ulpfuzz.files.runfolder import RunFolder
@@ -29,6 +32,9 @@ def relu(input):
 
 def hypot(input, other):
     return np.sqrt(input * input + other * other)
+
+def asinh(input):
+    return np.log(input + np.sqrt(input * input + 1))
 
 def sum(input, dim, keepdim):
     return np.cumsum(input)[-1]
@@ -164,6 +170,21 @@ def test_a_milder_example_that_takes_its_row_does_not_hide_a_grave_failure(run):
     assert [own["severity"] for own in run.findings] == ["medium"]
     run.buckets.close()
     assert [own["severity"] for own in run.findings] == ["high"]
+
+
+@timed
+def test_the_history_is_saved_when_a_trait_has_lost_its_only_examined_row(run):
+    store = Store(None)
+    night = Night(store, Plan(1, None), run.results)
+    run.finishes(*run.diagnoses(case("hypot", input=[3e25], other=[4e25])))
+    night.note(id := run.findings[0]["id"])
+    run.diagnoses(case("asinh", input=[3e25]))
+    pair = {"input": cycle((9,), [300], "float16"), "other": cycle((9,), [400], "float16")}
+    run.finishes(*run.diagnoses(case("hypot", **pair)))
+    night.note(id)
+    assert [own["covers"] for own in run.findings] == ["kernel", "trait"]
+    night.close(run.buckets.waiting)
+    assert list(store.read("faults")) == ["mine hypot intermediate_overflow"]
 
 
 @timed
