@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .waiting import Stake, Waiting
 
-_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.27, 0.25, 0.1
+_GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.255, 0.24, 0.1
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
 _GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05
