@@ -17,6 +17,7 @@ from ulpfuzz.findings.known import Status
 from ulpfuzz.findings.severity import by_kind, severity
 from ulpfuzz.oracle.verdict import Comparison, Element, Verdict
 from ulpfuzz.report import summary
+from ulpfuzz.report.groups import is_bare
 from ulpfuzz.report.summary import Record
 from ulpfuzz.shrinking.features import triggers_named
 from ulpfuzz.strategies.casefile import load_case
@@ -49,7 +50,7 @@ class _Sighting:
         # A run has compared its findings with its known list already.
         if record.get("entry", record["id"]) == record["id"] and "reason" in record:
             return (record["id"],)
-        if not (record.get("examined", True) or record["cause"]):
+        if is_bare(record):
             return (record["group"], record["op"])
         message = message_of(record["kind"], record.get("problem", ""))
         cause = record["cause"], record.get("subject")

@@ -63,7 +63,7 @@ class Group:
         return [f"{dtype}: {_ops(rows)}" for dtype, rows in self.table.items()]
 
 
-def _bare(finding: Record) -> bool:
+def is_bare(finding: Record) -> bool:
     """Whether there was no time even to find its cause."""
     return not (finding.get("examined", True) or finding["cause"])
 
@@ -85,14 +85,14 @@ class Section:
 
     @property
     def rows(self) -> list[Group]:
-        return [group for group in self.groups if not _bare(group.first)]
+        return [group for group in self.groups if not is_bare(group.first)]
 
     @property
     def unexamined(self) -> dict[tuple[str, str, str], list[Record]]:
         """The findings of the other groups, by severity, backend and kind."""
         found = defaultdict(list)
         for finding in (own for group in self.groups for own in group.findings):
-            if _bare(finding):
+            if is_bare(finding):
                 found[finding["severity"], finding["backend"], finding["kind"]].append(finding)
         return found
 
