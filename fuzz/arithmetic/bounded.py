@@ -6,7 +6,7 @@ arrays are deferred: elementwise steps and reductions then run a block at a time
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec
@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, Shape
+
+from .fusing import Chain, pays
+from .recording import arrayed
 
 if TYPE_CHECKING:
     from .plain import Arithmetic
@@ -57,8 +60,9 @@ def pointwise(function: Callable[P, "Bounded"]) -> Callable[P, "Bounded"]:
             return function(*args, **kwargs)
         operands = [arg for arg in args if isinstance(arg, Bounded)]
 
-        def compute(index: Index) -> "Bounded":
-            parts: Any = [a.block(index) if isinstance(a, Bounded) else a for a in args]
+        def call(*own: "Bounded") -> "Bounded":
+            given = iter(own)
+            parts: Any = [next(given) if isinstance(a, Bounded) else a for a in args]
             return function(*parts, **kwargs)
 
         def reshaped(new: Shape) -> "Bounded":
@@ -69,9 +73,22 @@ def pointwise(function: Callable[P, "Bounded"]) -> Callable[P, "Bounded"]:
 
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         alone = [operand.shape for operand in operands if operand.shape] == [shape]
-        return Deferred(shape, compute, operands[0].arithmetic, reshaped if alone else None)
+        return Deferred(
+            shape, Step(call, operands), operands[0].arithmetic, reshaped if alone else None
+        )
 
     return apply
+
+
+@dataclass(frozen=True)
+class Step:
+    """An elementwise function, which works on any block of its operands."""
+
+    call: Callable[..., "Bounded"]
+    operands: Sequence["Bounded"]
+
+    def __call__(self, index: Index) -> "Bounded":
+        return self.call(*[operand.block(index) for operand in self.operands])
 
 
 class Bounded:
@@ -84,6 +101,19 @@ class Bounded:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """Those that `rearranged` moves, in its order."""
+        return (self.value,) if self.radius is EXACT else (self.radius, self.value)
+
+    @property
+    def step(self) -> Step | None:
+        """The one that is still to be taken, to get it."""
+        return None
+
+    def fuse(self) -> None:
+        """Say that all of its blocks will be asked for."""
 
     def rearranged(self, move: Callable[[Array], Array]) -> "Bounded":
         """Apply a function that only moves, repeats or drops elements, or pads with zeros."""
@@ -114,16 +144,16 @@ class Bounded:
 
     def exactly(self, value: Array) -> "Bounded":
         """Other values, free of error, in the same arithmetic."""
-        return Bounded(np.asarray(value, self.arithmetic.dtype), EXACT, self.arithmetic)
+        return Bounded(arrayed(value, self.arithmetic.dtype), EXACT, self.arithmetic)
 
     def widened(self, extra: Array) -> "Bounded":
-        radius = np.asarray(self.radius + extra)
+        radius = arrayed(self.radius + extra)
         radius = radius if radius.shape == self.shape else np.broadcast_to(radius, self.shape)
         return Bounded(self.value, radius, self.arithmetic)
 
     @pointwise
     def __neg__(self) -> "Bounded":
-        return Bounded(np.asarray(-self.value, self.arithmetic.dtype), self.radius, self.arithmetic)
+        return Bounded(arrayed(-self.value, self.arithmetic.dtype), self.radius, self.arithmetic)
 
     @pointwise
     def __add__(self, other: "Bounded | float") -> "Bounded":
@@ -199,14 +229,29 @@ class Deferred(Bounded):
         reshaped: Callable[[Shape], Bounded] | None = None,
     ) -> None:
         self.shape, self.arithmetic = shape, arithmetic
-        self._compute, self._reshaped = compute, reshaped
+        self._by_numpy, self._reshaped = compute, reshaped
         self._last: tuple[Index, Bounded] | None = None
         """A value that is used twice is asked for the same block twice in a row."""
+        self._chain: Chain | None = None
+
+    @property
+    def step(self) -> Step | None:
+        own = self._by_numpy
+        return own if isinstance(own, Step) and "value" not in vars(self) else None
+
+    def fuse(self) -> None:
+        if self._chain is None and self.step and pays(math.prod(self.shape)):
+            self._chain = Chain()
+
+    def _compute(self, index: Index) -> Bounded:
+        found = self._chain and self._chain.block(self, index)
+        return Bounded(found[0], found[1], self.arithmetic) if found else self._by_numpy(index)
 
     def __getattr__(self, name: str) -> Array:
         if name not in ("value", "radius"):
             raise AttributeError(name)
         value, radius = np.empty(self.shape, self.arithmetic.dtype), EXACT
+        self.fuse()
         for index in blocks(self.shape):
             part = self._compute(index)
             value[index] = part.value
@@ -233,7 +278,7 @@ class Deferred(Bounded):
                 moved.mapped(change, arithmetic) if isinstance(moved, Deferred) else change(moved)
             )
 
-        return Deferred(self.shape, lambda index: change(self.block(index)), arithmetic, reshaped)
+        return Deferred(self.shape, Step(change, [self]), arithmetic, reshaped)
 
     @property
     def T(self) -> Bounded:
@@ -248,6 +293,7 @@ class Deferred(Bounded):
     def tally(self, axes: Shape) -> list[Array]:
         shape = self.reduced_shape(axes)
         totals: list[Array] = []
+        self.fuse()
         for index in blocks(self.shape):
             parts = self._compute(index).tally(axes)
             totals = totals or [np.zeros(shape, self.arithmetic.dtype) for _ in parts]
@@ -269,6 +315,7 @@ class Deferred(Bounded):
         shape = self.reduced_shape(axes)
         value = np.full(shape, -np.inf, self.arithmetic.dtype)
         radius = np.zeros(shape, self.arithmetic.dtype)
+        self.fuse()
         for index in blocks(self.shape):
             part, own = self.block(index).max(axes), within(shape, index)
             value[own] = np.maximum(value[own], part.value)

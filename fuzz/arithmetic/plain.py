@@ -13,7 +13,8 @@ import numpy as np
 
 from ulpfuzz.strategies.dtypes import Array, DType, Shape, portable
 
-from .bounded import BLOCK, EXACT, HELD_WHOLE, Bounded, Deferred
+from .bounded import BLOCK, EXACT, HELD_WHOLE, Bounded, Deferred, Step
+from .recording import arrayed
 
 Linear = Callable[[Array], Array]
 """Adds up elements of an array."""
@@ -71,12 +72,14 @@ class Arithmetic:
     """Of the dtype in which a correct kernel computes."""
     follows_pytorch = True
     """Whether a number is due where PyTorch documents one, although the formula gives NaN."""
+    unusual = False
+    """Whether a value or radius has left the finite range, so that steps must look for it."""
 
     def __init__(self, dtype: type[Any]) -> None:
         self.dtype = dtype
 
     def _exactly(self, value: Array) -> Bounded:
-        return Bounded(np.asarray(value, self.dtype), EXACT, self)
+        return Bounded(arrayed(value, self.dtype), EXACT, self)
 
     def for_dtype(self, storage: DType) -> "Arithmetic":
         """The same model, for a step of a graph that has this dtype."""
@@ -106,7 +109,8 @@ class Arithmetic:
         def reshaped(shape: Shape) -> Bounded:
             return self.read(values.reshape(shape), prepare)
 
-        return Deferred(values.shape, lambda at: prepare(self.input(values[at])), self, reshaped)
+        step = Step(lambda raw: prepare(self.input(raw.value)), [Bounded(values, EXACT, self)])
+        return Deferred(values.shape, step, self, reshaped)
 
     def input(self, values: Array) -> Bounded:
         return self._exactly(portable(values))

@@ -8,6 +8,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType, Shape, portable
 
 from .bounded import EXACT, Bounded, pointwise
 from .plain import Arithmetic, Bilinear, Fold, Function, Function2, Linear
+from .recording import Symbol, arrayed
 from .traits import (
     ANY_FORM,
     FAST_MATH,
@@ -54,8 +55,9 @@ _LONG_SUM, _SHORT_ROW = 4096, 32
 _greatest = np.maximum.reduce
 
 
-def _positive(radius: Array) -> bool:
-    return bool(np.minimum.reduce(radius, None, initial=1) > 0)
+def _positive(radius: Array | Symbol) -> bool:
+    """False is always safe. It only costs a step, which is next to nothing once it is compiled."""
+    return type(radius) is not Symbol and bool(np.minimum.reduce(radius, None, initial=1) > 0)
 
 
 def _plus(own: Array, other: Array) -> Array:
@@ -131,8 +133,6 @@ class Rounding(Arithmetic):
             "approximate_division" in traits or self._fast
         ) and accurate.name == "float32"
         self._division = _APPROXIMATE_DIVISION if approximate else 1
-        self._unusual = False
-        """Whether a value or radius has left the finite range, so that steps must look for it."""
         self.overflowed = False
         """Whether a finite value has exceeded the working precision's range."""
 
@@ -144,7 +144,7 @@ class Rounding(Arithmetic):
     def _note(self, value: Array, reach: float) -> None:
         """`reach` is at least the largest size of `value` and its radius together."""
         if not reach <= self._largest:
-            self._unusual, size = True, np.abs(value)
+            self.unusual, size = True, np.abs(value)
             self.overflowed |= bool(((size > self._largest) & (size < np.inf)).any())
 
     def _step(self, value: Array, carried: Array, roundings: int = 1) -> Bounded:
@@ -159,12 +159,12 @@ class Rounding(Arithmetic):
         radius += self._tiny * roundings * (radius > 0 if zeros else 1)
         if not exact:
             radius += carried
-        result = Bounded(np.asarray(value), np.asarray(radius), self)
-        return self._settled(result, carried) if self._unusual else result
+        result = Bounded(arrayed(value), arrayed(radius), self)
+        return self._settled(result, carried) if self.unusual else result
 
     def _settled(self, x: Bounded, carried: Array) -> Bounded:
         """An infinity or NaN is exact, unless an operand could have been anything."""
-        if not self._unusual or (finite := np.isfinite(x.value)).all():
+        if not self.unusual or (finite := np.isfinite(x.value)).all():
             return x
         radius, special = np.array(np.broadcast_to(x.radius, x.shape)), ~finite
         radius[special] = np.where(np.broadcast_to(carried, x.shape)[special] < np.inf, 0, np.inf)
@@ -172,7 +172,7 @@ class Rounding(Arithmetic):
 
     def _radius(self, x: Bounded) -> Array:
         """The radius of `x` as an operand: unbounded where a kernel may have overflowed."""
-        if not self._unusual:
+        if not self.unusual:
             return x.radius
         size = np.abs(x.value)
         if x.radius is EXACT:
@@ -183,7 +183,7 @@ class Rounding(Arithmetic):
 
     def _scaled(self, radius: Array, factor: Array) -> Array:
         product = radius * factor
-        undefined = self._unusual and np.isnan(product).any()
+        undefined = self.unusual and np.isnan(product).any()
         return np.where(radius == 0, 0, product) if undefined else product
 
     def for_dtype(self, storage: DType) -> Arithmetic:
@@ -194,13 +194,17 @@ class Rounding(Arithmetic):
         return inner
 
     def adopted(self, x: Bounded) -> Bounded:
-        value = np.asarray(x.value, self.dtype)
-        radius = x.radius if x.radius is EXACT else np.asarray(x.radius, self.dtype)
+        value = arrayed(x.value, self.dtype)
+        radius = x.radius if x.radius is EXACT else arrayed(x.radius, self.dtype)
         return self._noted(value, radius, np.abs(value))
 
     def rounded(self, x: Bounded) -> Bounded:
-        if x.radius is not EXACT and (_positive(x.radius) or x.radius.all()):
-            return self._rounded_either_way(x)
+        if x.radius is not EXACT:
+            if _positive(x.radius):
+                return self._rounded_either_way(x)
+            if not ((certain := x.radius == 0) & (x.value != 0)).any():
+                radius = np.where(certain, 0, self._rounded_either_way(x).radius)
+                return Bounded(x.value, radius, self)
         certain = np.array(np.broadcast_to(x.radius == 0, x.shape))
         values = x.value[certain]
         held = values == 0 if not values.any() else portable(self._storage.round(values)) == values
@@ -223,9 +227,9 @@ class Rounding(Arithmetic):
         radius += x.radius
         radius += max(self._storage.smallest_subnormal / 2, self._tiny)
         if not peak <= largest:
-            self._unusual = True
+            self.unusual = True
             radius = np.where(within, radius, np.where(np.isfinite(x.value), np.inf, x.radius))
-        return Bounded(x.value, np.asarray(radius), self)
+        return Bounded(x.value, arrayed(radius), self)
 
     def relative(self, x: Bounded, share: float) -> Bounded:
         return x.widened(self._size(x) * share)
@@ -234,7 +238,7 @@ class Rounding(Arithmetic):
         return self.relative(x, _EXPONENT * self._unit) if self._own_kernel else x
 
     def input(self, values: Array) -> Bounded:
-        value = np.asarray(portable(values), self.dtype)
+        value = arrayed(portable(values), self.dtype)
         size, radius = np.abs(value), EXACT
         if "flush_subnormals" in self._traits and (dtype := DTYPES[values.dtype.name]).floating:
             subnormal = (size < dtype.smallest_normal) & (size > 0)
@@ -341,7 +345,7 @@ class Rounding(Arithmetic):
 
     def centre(self, x: Bounded, mean: Bounded) -> Bounded:
         folded = (np.abs(x.value) + np.abs(mean.value)) * (_FOLDED_MEAN * self._unit)
-        if self._unusual:
+        if self.unusual:
             folded = np.where(np.isfinite(folded), folded, 0)
         return self._step(x.value - mean.value, self._radius(x) + self._radius(mean) + folded)
 
@@ -371,7 +375,7 @@ class Rounding(Arithmetic):
         if self._fast:
             carried = carried + _fast_error(function, x.value, value)
         result = self._step(np.asarray(value, self.dtype), carried, 2 * ulps)
-        if self._unusual:
+        if self.unusual:
             limit = np.isinf(x.value) & (radius == 0) & (value == 0)
             result = Bounded(result.value, np.where(limit, 0, result.radius), self)
         return (
@@ -421,8 +425,8 @@ class Rounding(Arithmetic):
         return np.asarray(np.expand_dims(total, axes))
 
     def _size(self, x: Bounded) -> Array:
-        size = np.asarray(np.abs(x.value))
-        if self._unusual:
+        size = arrayed(np.abs(x.value))
+        if self.unusual:
             size[~np.isfinite(size)] = 0
         return size
 
@@ -453,7 +457,7 @@ class Rounding(Arithmetic):
             # Some sets of values may be whole. Any sum that could be theirs is held to be exact.
             own = np.where((size == np.rint(size)) & (size < 1 / self._unit), 0, own)
         result = self._noted(np.asarray(value), np.asarray(carried + own), size)
-        if not self._unusual:
+        if not self.unusual:
             return result
         # In some order, a partial sum is as large as the sizes together.
         lost = np.where(reach + own > self._largest, np.inf, 0)
@@ -470,7 +474,7 @@ class Rounding(Arithmetic):
         )
         if unit:
             ra, rb = ra + unit * sa, rb + unit * sb
-        if self._unusual:
+        if self.unusual:
             whole_a, whole_b = (np.broadcast_to(r, x.shape) for r, x in ((ra, a), (rb, b)))
             pairs = (
                 (np.isinf(whole_a), np.ones(b.shape, bool)),

@@ -11,6 +11,7 @@ from ulpfuzz.strategies.dtypes import Array, DType, Shape, portable
 from .bounded import BLOCK, EXACT, Bounded, Choice, Deferred, Index, in_blocks, pointwise
 from .dual import Dual, by_parts, linear, not_smooth, primal, tangent
 from .plain import Bilinear, Fold, Linear
+from .recording import arrayed
 
 _LEAST_STEP = 256
 """Terms of a matrix product that are taken at a time. Fewer would starve BLAS."""
@@ -97,7 +98,7 @@ def choose(x: Bounded, edge: float, up_to: Bounded, above: Bounded, kink: bool =
         x.arithmetic.converted(x.lift(edge)) if math.isfinite(edge) else x.exactly(np.array(edge))
     )
     high, slack = x.value > threshold.value, x.radius * x.arithmetic.reach + threshold.radius
-    value = np.asarray(np.where(high, above.value, up_to.value), x.arithmetic.dtype)
+    value = arrayed(np.where(high, above.value, up_to.value), x.arithmetic.dtype)
     radius = np.where(high, above.radius, up_to.radius)
     if value.dtype.kind == "f":
         doubt = ~(np.abs(x.value - threshold.value) > slack) & (kink | (slack != 0))

@@ -12,6 +12,7 @@ from ulpfuzz.strategies.dtypes import Array
 
 from .bounded import EXACT, Bounded
 from .plain import Bilinear, Linear
+from .recording import arrayed
 from .rounding import FLOAT8_UNIT, TERMS_AT_ONCE, TF32_UNIT, Rounding
 from .traits import OF_FLOAT8, SYSTEMATIC
 
@@ -25,7 +26,7 @@ def _in_quadrature(a: Array, b: Array) -> Array:
     """`np.hypot` is ten times slower, and a reference's dtype has room for the squares."""
     if a is EXACT or b is EXACT:
         return b if a is EXACT else a
-    return np.asarray(np.sqrt(np.square(a) + np.square(b)))
+    return arrayed(np.sqrt(np.square(a) + np.square(b)))
 
 
 class Typical(Rounding):
@@ -35,7 +36,7 @@ class Typical(Rounding):
 
     def _beside(self, x: Bounded, bound: Array) -> Bounded:
         """It works in the memory of `bound`, which has the shape of `x`."""
-        own = np.asarray(bound)
+        own = arrayed(bound)
         own *= _UNIFORM
         if x.radius is not EXACT:
             own *= own
@@ -57,7 +58,7 @@ class Typical(Rounding):
         if SYSTEMATIC in self._traits and x.value.size >= _MANY:
             return x
         least = self.dtype(max(self._storage.smallest_subnormal, self._tiny))
-        bound, times = np.asarray(np.abs(x.value)), math.sqrt(roundings)
+        bound, times = arrayed(np.abs(x.value)), math.sqrt(roundings)
         bound *= self._storage.unit * times
         return self._beside(x, np.maximum(bound, least * times, out=bound))
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 
+from .recording import arrayed
+
 _EXPONENT = np.uint64(0x7FF << 52)
 
 
@@ -13,15 +15,15 @@ def spacing(exact: Array, dtype: DType) -> Array:
         return np.ones(exact.shape)
     size = np.fmin(np.maximum(np.abs(exact), dtype.smallest_normal), dtype.largest)
     if size.dtype == np.float64:  # Its exponent's bits alone are the power of two below it.
-        return np.asarray((size.view(np.uint64) & _EXPONENT).view(np.float64) * (2 * dtype.unit))
+        return arrayed((size.view(np.uint64) & _EXPONENT).view(np.float64) * (2 * dtype.unit))
     return np.asarray(np.ldexp(exact.dtype.type(dtype.unit), np.frexp(size)[1]))
 
 
 def budget_of(radius: Array, ulp: Array, dtype: DType) -> Array:
     """A result anywhere within the radius is still to be rounded, also where the exact one is 0."""
     if dtype.byte:  # There, the reference has done the rounding.
-        return np.asarray(radius + ulp / 4)
-    return np.asarray(radius * (1 + dtype.unit) + ulp)
+        return arrayed(radius + ulp / 4)
+    return arrayed(radius * (1 + dtype.unit) + ulp)
 
 
 def ulp_distance(actual: Array, exact: Array, dtype: DType) -> Array:

@@ -366,10 +366,14 @@ class Judge:
         for block, hull in parts:
             guide = hull if plain is None else next(plain)[1]
             assert guide.scale is not None
-            wide = guide.scale.wide(guide.budget) & (self.case.traced | (guide.budget < np.inf))
-            errors = np.where(block.budget < np.inf, np.abs(guide.actual - guide.exact), np.inf)
-            asked = guide.scale.in_question(np.where(wide, errors, 0), guide.budget)
-            if asked or (wide.any() and block.unjudged > self._undecided * wide.size):
+            wide = guide.scale.wide(guide.budget)
+            wide = wide if self.case.traced else wide & guide.defined
+            if wide.any() and (
+                guide.scale.in_question(
+                    np.where(wide, np.where(block.defined, guide.apart, np.inf), 0), guide.budget
+                )
+                or block.unjudged > self._undecided * wide.size
+            ):
                 own = replace(block, doubt=hull.doubt)
                 block = samples.sharpened(name, own, wide, ceiling, choice=hull is not block)
             yield block
@@ -390,6 +394,7 @@ class Judge:
         actual, start = actual.reshape(expected.shape), 0
         flat = None if ceiling else self.max_ulp
         measured = partial(measure_output, self.case, name, traits.union(self.case.traits), flat)
+        expected.fuse()
         for index in blocks(expected.shape):
             part = portable(np.asarray(actual[index])).ravel()
             block = measured(start, expected.block(index), part)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,14 @@ class Errors:
     @property
     def stretch(self) -> slice:
         return slice(self.start, self.start + self.exact.size)
+
+    @cached_property
+    def apart(self) -> Array:
+        return np.asarray(np.abs(self.actual - self.exact))
+
+    @cached_property
+    def defined(self) -> Array:
+        return self.budget < np.inf
 
     @property
     def unjudged(self) -> int:
@@ -85,7 +94,7 @@ def measure(
         else np.where(defined, max(max_ulp, 0.5) * ulp, np.inf)
     )
     excess = np.abs(actual - exact) / budget
-    if not excess.max() <= 0.5:
+    if not excess.max() < (0.5 if "flush_subnormals" in traits else np.inf):
         size = np.abs(exact)
         right = ~defined | (actual == exact) | (np.isnan(actual) & np.isnan(exact))
         right |= np.isinf(actual) & (np.sign(actual) * exact + radius > dtype.largest)
@@ -106,15 +115,17 @@ def measure_output(
 ) -> Errors:
     """The errors of a block of an output, with what says which of its elements are judged."""
     found = measure(start, expected, actual, DTYPES[case.outputs[name].dtype], traits, max_ulp)
-    # An op's reference is unbounded only by its definition. In a graph, doubt may have grown.
-    grown = case.traced | np.isfinite(found.exact) if case.spec.graph else False
-    doubt = np.where(found.budget < np.inf, found.budget, np.where(grown, np.inf, np.nan))
+    doubt = found.budget
+    if not found.defined.all():
+        # An op's reference is unbounded only by its definition. In a graph, doubt may have grown.
+        grown = case.traced | np.isfinite(found.exact) if case.spec.graph else False
+        doubt = np.where(found.defined, doubt, np.where(grown, np.inf, np.nan))
     if found.exact.dtype == object or max_ulp is not None:
         # Python's integers are exact, and a flat budget is what the user has asked for.
-        return replace(found, doubt=np.where(found.budget < np.inf, 0, np.nan))
+        return replace(found, doubt=np.where(found.defined, 0, np.nan))
     scale = Scale(case, name, found.exact, found.ulp, row_length(expected.shape))
     if not case.spec.graph and scale.unjudged(doubt).any():
-        doubt = scale.settled(doubt, np.abs(actual - found.exact))
+        doubt = scale.settled(doubt, found.apart)
     return replace(found, doubt=doubt, scale=scale)
 
 
@@ -145,17 +156,19 @@ def summarise(parts: Iterable[Errors], may_be_unjudged: float) -> Comparison:
         if block.excess[position] > excess:
             excess, worst = float(block.excess[position]), block.element(position)
             sampled = bool(np.broadcast_to(block.sampled, block.exact.shape)[position])
-        defined = block.budget < np.inf
+        defined, errors = block.defined, block.apart
         if block.excess[position] > 1:
             failing = block.excess > 1
             failures += int(failing.sum())
             small = not block.start and block.exact.size <= SAMPLES
             # Beside the failures, only elements that a plain comparison gets right.
-            plain = defined & (np.abs(block.actual - block.exact) <= block.budget) & small
+            plain = defined & (errors <= block.budget) & small
             for index in np.flatnonzero(failing | plain)[: SAMPLES - len(samples)]:
                 samples[block.start + index] = block.element(index)
-        errors = np.abs(block.actual - block.exact)
-        error = max(error, float(errors.max(initial=0, where=defined & (errors < np.inf))))
+        if not (largest := errors.max()) <= error:
+            if not (largest < np.inf and defined.all()):
+                largest = errors.max(initial=0, where=defined & (errors < np.inf))
+            error = max(error, float(largest))
         nonzero = nonzero or bool(block.exact[defined].any())
         counted += int(np.count_nonzero(np.broadcast_to(block.doubt == block.doubt, defined.shape)))
         unjudged += 0 if failures else block.unjudged

@@ -24,6 +24,7 @@ _SLIGHT = 4
 _MANY = 1 / 16
 _NOISE = 2.0**-20
 """Exact values this far below their budgets are zeros, with what float64 has left of its own."""
+_ALL = slice(None)
 _UNDERFLOW = 8 * DTYPES["float32"].smallest_normal
 
 
@@ -144,8 +145,12 @@ class Scale:
         """Where a budget leaves less than half of the bits, or lets an integer differ."""
         if not DTYPES[self.case.outputs[self.name].dtype].has_gradient:
             return ~(budget < self.ulp / 2)
-        sharp = budget <= np.maximum(self._sharp_share * self.nearby, self._least)
-        return np.asarray(~sharp & ~self._certain(budget))
+        wide = ~(budget <= self._sharp_share * self._own)
+        if (at := np.flatnonzero(wide)).size:
+            own, least = budget[at], self._least(at)
+            sharp = own <= np.maximum(self._sharp_share * self._around[at], least)
+            wide[at] = ~sharp & ~self._certain(own, at)
+        return np.asarray(wide)
 
     def _negligible_share(self, dtype: DType) -> float:
         smooth = DTYPES[self.case.outputs[self.name].dtype].has_gradient
@@ -169,18 +174,17 @@ class Scale:
         large &= self.wide(budget)
         return bool(large.mean() > _MANY or (large & self.wide(errors)).any())
 
-    @cached_property
-    def _least(self) -> Array:
+    def _least(self, at: Array | slice) -> Array:
         """No budget is sharper than its dtype. One at the underflow threshold proves a lot too."""
         dtype = DTYPES[self.case.outputs[self.name].dtype]
         if not dtype.floating:
             return np.zeros(())
         floor = 8 * dtype.smallest_normal if dtype.name == "float64" else _UNDERFLOW
-        return np.asarray(np.maximum(2 * self.ulp, floor))
+        return np.asarray(np.maximum(2 * self.ulp[at], floor))
 
-    def _certain(self, budget: Array) -> Array:
+    def _certain(self, budget: Array, at: Array | slice) -> Array:
         """An infinity or a NaN that the result must be."""
-        return np.asarray(~np.isfinite(self.exact) & (budget < np.inf))
+        return np.asarray(~np.isfinite(self.exact[at]) & (budget < np.inf))
 
     def unjudged(self, doubt: Array) -> Array:
         """Where a doubt is not well below the output's scale. One of NaN does not count."""
@@ -190,8 +194,8 @@ class Scale:
         if large <= _NOISE * np.min(doubt, where=beyond, initial=np.inf):
             # The output is zero, so only the inputs can say what a small error is.
             large = max(large, self._of_inputs)
-        limit = np.maximum(np.maximum(self._own, large) / 2, self._least)
-        return np.asarray((doubt > limit) & ~self._certain(doubt))
+        limit = np.maximum(np.maximum(self._own, large) / 2, self._least(_ALL))
+        return np.asarray((doubt > limit) & ~self._certain(doubt, _ALL))
 
     def settled(self, doubt: Array, errors: Array) -> Array:
         """For a single op, which is never sampled: a result that is all but exact leaves no doubt.

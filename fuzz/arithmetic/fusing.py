@@ -1,0 +1,87 @@
+"""Elementwise steps on very large arrays, as one loop in place of a pass for each NumPy call."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ulpfuzz.strategies.dtypes import Array
+
+from . import compiling
+from .recording import Formula, recorded
+
+if TYPE_CHECKING:
+    from .bounded import Bounded, Index
+
+FUSED_FROM = 1 << 22
+"""Elements. On fewer, compiling takes longer than it saves."""
+
+
+def pays(size: int) -> bool:
+    return size >= FUSED_FROM and compiling.available()
+
+
+def _as_function(
+    steps: "Sequence[Bounded]", leaves: "dict[Bounded, Bounded]"
+) -> tuple[Callable[..., Sequence[Any]], list[Array]]:
+    """The last step's value and radius as a function of the arrays in the leaves' blocks."""
+
+    def function(*arrays: Any) -> Sequence[Any]:
+        given = iter(arrays)
+        known = {x: part.rearranged(lambda _: next(given)) for x, part in leaves.items()}
+        for x in steps:
+            assert x.step
+            known[x] = x.step.call(*(known[operand] for operand in x.step.operands))
+        return known[steps[-1]].value, known[steps[-1]].radius
+
+    return function, [own for part in leaves.values() for own in part.arrays]
+
+
+class Chain:
+    """The steps that lead to a deferred array, as far back as they can be compiled.
+
+    NumPy computes a step that cannot, such as an exponential, and its operands are chains again.
+    """
+
+    def __init__(self) -> None:
+        self._blocks = 0
+        self._formulas: dict[Hashable, tuple[Formula, list[Any]] | None] = {}
+        """By whatever else the steps branch on."""
+        self._earlier: list[Bounded] = []
+        """The steps before the last, which is not held, so that no cycle keeps arrays alive."""
+        self._leaves: list[Bounded] = []
+
+    def _add(self, x: "Bounded", index: "Index", steps: "list[Bounded]") -> None:
+        if x in steps or x in self._leaves:
+            return
+        operands = {own: own.block(index) for own in x.step.operands} if x.step else {}
+        if operands and recorded(*_as_function([x], operands), compiling.knows):
+            for operand in operands:
+                self._add(operand, index, steps)
+            steps.append(x)
+            return
+        self._leaves.append(x)
+        for operand in operands:
+            operand.fuse()
+
+    def block(self, last: "Bounded", index: "Index") -> Sequence[Array] | None:
+        """A value and a radius, or None. Whoever wants only the first block pays for nothing."""
+        self._blocks += 1
+        if self._blocks == 2:
+            steps: list[Bounded] = []
+            self._add(last, index, steps)
+            self._earlier, self._leaves = steps[:-1], self._leaves if steps else []
+        steps = [*self._earlier, last]
+        if len(steps) < 2 or not all(x.step for x in steps):  # One may be held whole by now.
+            return None
+        leaves = {x: x.block(index) for x in self._leaves}
+        function, arrays = _as_function(steps, leaves)
+        state = (
+            tuple(own.dtype for own in arrays),
+            tuple(len(part.arrays) for part in leaves.values()),
+            tuple(x.arithmetic.unusual for x in (*steps, *leaves)),
+        )
+        if state not in self._formulas:
+            self._formulas[state] = recorded(function, arrays, compiling.knows)
+        found = self._formulas[state]
+        if found is None or (results := compiling.run(found[0], arrays)) is None:
+            return None
+        return [results.pop(0) if own is None else own for own in found[1]]
