@@ -34,7 +34,11 @@ def guard_tensor(name: str, tensor: Any, writable: bool = False) -> Any:
     memory = torch.cat([margin := own.new_full([256], 113), own, margin]).view(torch.uint8)
     storage = memory.untyped_storage()[256 * size : -256 * size]
     start, strides = (256 + tensor.storage_offset()) * size, [n * size for n in tensor.stride()]
-    guarded.append((name, writable, memory, memory.clone(), start, tensor.shape, strides, size))
+    if writable and tensor.is_contiguous():  # Only what lies before and after it matters.
+        for part in (memory[:start], memory[start + tensor.nbytes :]):
+            guarded.append((name, writable, part, part.clone(), 0, [0], [size], size))
+    else:
+        guarded.append((name, writable, memory, memory.clone(), start, tensor.shape, strides, size))
     return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 

@@ -23,8 +23,11 @@ class Trace:
     graph: Graph
     indexed: Collection[int]
     """The lengths of the axes that the reference has indexed."""
-    finite: bool
-    """Whether all of its own results were."""
+    outputs: Tensors
+
+    @property
+    def finite(self) -> bool:
+        return all(np.isfinite(exported(tensor)[0]).all() for tensor in self.outputs.values())
 
 
 def stand_in(subject: Subject, outputs: Tensors) -> Graph:
@@ -73,5 +76,4 @@ def trace(subject: Subject, inputs: Inputs, params: Params, follow: bool = True)
         raise UsageError("the reference returned no tensor, and changed none")
     if all(map(torch.numel, tensors.values())) and not any(map(torch.numel, outputs.values())):
         raise CaseError("", "every output of the reference is empty")
-    finite = all(np.isfinite(exported(tensor)[0]).all() for tensor in outputs.values())
-    return Trace(graph, tracer.lowering.indexed, finite)
+    return Trace(graph, tracer.lowering.indexed, outputs)
