@@ -90,15 +90,27 @@ def draw_case(
     aim: Aim | None = None,
 ) -> Case:
     """`allowed` are the dtypes that other inputs may have."""
-    graph = None
     if name == CHAIN:
         name, graph, config = draw_graph(draw, dtype)
         op = graph_op(name, graph) if graph else op_named(name)
-    elif aim and (draw_aimed := OPS[name].draw_aimed):
-        op, config = OPS[name], draw_aimed(draw, aim)
-    else:
-        op, config = OPS[name], OPS[name].draw(draw, dtype)
-    if name == "to":
+        return dressed(draw, op, config, dtype, allowed, gradients, aim, graph)
+    op = OPS[name]
+    config = op.draw_aimed(draw, aim) if aim and op.draw_aimed else op.draw(draw, dtype)
+    return dressed(draw, op, config, dtype, allowed, gradients, aim)
+
+
+def dressed(
+    draw: Choices,
+    op: Op,
+    config: Config,
+    dtype: str,
+    allowed: list[str],
+    gradients: bool = True,
+    aim: Aim | None = None,
+    graph: Graph | None = None,
+) -> Case:
+    """A config with layouts, storage and values, which take most of the time of a draw."""
+    if op.name == "to":
         config = _with_8_bit_target(draw, config, allowed)
     percent = (aim.gradients if aim else _GRADIENT_PERCENT) * gradients
     case = _with_layouts(draw, op, config, dtype, allowed, percent, bool(aim), graph)

@@ -31,6 +31,7 @@ _LONG_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1}
 """Length hurts the wide and the exact dtypes least, and their references cost most."""
 _LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
 """Sums drift when their terms repeat, and a special value gets lost between lanes."""
+_LONG_SIZES = range(6 * LONG + 1)
 _INEXACT = (1.1, 1.3, 1.7)
 """Constants whose sums round at every step. They stay above zero in an integer dtype."""
 _VALUE_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1, "int64": 1}
@@ -58,8 +59,8 @@ _FAR_APART = ("wide", "extreme", "extreme")
 _EQUAL_SCALE = 256
 
 
-def _small(case: Case) -> bool:
-    return case.size in _SMALL and case.work < _MOST_WORK
+def _quick(case: Case) -> bool:
+    return case.work < _MOST_WORK
 
 
 def _several_outputs(case: Case) -> bool:
@@ -134,12 +135,12 @@ class Round(ABC):
     def batches(self, number: int) -> Iterator[Batch]: ...
 
     def _configs(
-        self, number: int, fits: Callable[[Case], bool], size_class: int | None = None
+        self, number: int, sizes: range, fits: Callable[[Case], bool], size_class: int | None = None
     ) -> tuple[Iterator[Case], Random]:
         """Dense ones, drawn on demand. There may be none."""
         rng = self._stream.random(f"{type(self).__name__} turn", number)
         cell = self.cells[number % len(self.cells)]
-        drawn = (c for n in _DRAWS for c in self._stream.several(rng, cell, n, size_class))
+        drawn = (c for n in _DRAWS for c in self._stream.several(rng, cell, n, sizes, size_class))
         dense = (c for c in drawn if not any(t.storage.sparse for t in c.inputs.values()))
         return (c for c in dense if c.size <= self._stream.largest and fits(c)), rng
 
@@ -159,8 +160,12 @@ class LongRound(Round):
         def fits(case: Case) -> bool:
             return edits.extents(case)[0] >= LONG and 0 < case.work <= 6 * LONG
 
-        configs, rng = self._configs(number, fits, LONG)
-        if (case := max(islice(configs, _CANDIDATES), key=_several_outputs, default=None)) is None:
+        configs, rng = self._configs(number, _LONG_SIZES, fits, LONG)
+        case = None
+        for case in islice(configs, _CANDIDATES):
+            if _several_outputs(case):
+                break
+        if case is None:
             return
         drawn = [
             with_values(case, name, rng.getrandbits(32), scale, special)
@@ -183,7 +188,9 @@ class ProductionRound(Round):
         super().__init__(stream, _by_weight(cells, 4), {})
 
     def batches(self, number: int) -> Iterator[Batch]:
-        configs, rng = self._configs(number, lambda case: 0 < case.work < _MOST_WORK)
+        configs, rng = self._configs(
+            number, range(_MOST_WORK), lambda case: 0 < case.work < _MOST_WORK
+        )
         sized = (_at_production_size(case, rng) for case in islice(configs, _CANDIDATES))
         if (case := next(filter(None, sized), None)) is not None:
             yield Batch([edits.with_normal_values(case, rng.getrandbits(28)) or case])
@@ -200,9 +207,9 @@ class ValueRound(Round):
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
-            return _small(case) and (edits.extents(case)[0] > 1 or not case.spec.accumulates)
+            return _quick(case) and (edits.extents(case)[0] > 1 or not case.spec.accumulates)
 
-        configs, rng = self._configs(number, fits)
+        configs, rng = self._configs(number, _SMALL, fits)
         if (case := max(islice(configs, _CANDIDATES), key=_richness, default=None)) is None:
             return
         if number < len(self.cells):
@@ -241,9 +248,9 @@ class StorageRound(Round):
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
-            return _small(case) and max(len(t.shape) for t in case.inputs.values()) in (2, 3)
+            return _quick(case) and max(len(t.shape) for t in case.inputs.values()) in (2, 3)
 
-        configs, rng = self._configs(number, fits)
+        configs, rng = self._configs(number, _SMALL, fits)
         if (case := next(configs, None)) is None:
             return
         names = [name for name in case.spec.sparse_inputs if name in case.inputs]
@@ -265,7 +272,7 @@ class LayoutRound(Round):
         super().__init__(stream, _by_weight(cells, 3), {"float32": 0})
 
     def batches(self, number: int) -> Iterator[Batch]:
-        configs, rng = self._configs(number, _small)
+        configs, rng = self._configs(number, _SMALL, _quick)
         if (case := max(islice(configs, _CANDIDATES // 2), key=_richness, default=None)) is None:
             return
         case = edits.with_gradients(case)

@@ -17,6 +17,7 @@ from ulpfuzz.strategies.draw import (
     VALUE_WEIGHTS,
     cell_weights,
     draw_case,
+    dressed,
     dressed_anew,
     select,
     with_values,
@@ -24,6 +25,7 @@ from ulpfuzz.strategies.draw import (
 )
 from ulpfuzz.strategies.dtypes import USUAL
 from ulpfuzz.strategies.errors import CaseError
+from ulpfuzz.strategies.ops import OPS
 
 VALUE_SETS = 4
 """New values on a known config cost a compiler nothing, and cost no Hypothesis draw."""
@@ -124,24 +126,38 @@ class Stream:
     def draw(
         self, rng: Random, cell: Cell, size_class: int | None = None, aim: Aim | None = None
     ) -> Case:
-        return self.several(rng, cell, 1, size_class, aim)[0]
+        def build(choices: Choices) -> list[Case]:
+            return [draw_case(choices, *cell, self._menu[cell[0]], aim=aim)]
+
+        return self._example(rng, build, 1, size_class)[0]
 
     def several(
+        self, rng: Random, cell: Cell, count: int, sizes: range, size_class: int | None = None
+    ) -> list[Case]:
+        """Those of so many configs of a single op whose count of input elements is among `sizes`.
+
+        They are one example, since Hypothesis takes as long to start one as to draw a case.
+        """
+        op, dtype = OPS[cell[0]], cell[1]
+
+        def build(choices: Choices) -> list[Case]:
+            configs = (op.draw(choices, dtype) for _ in range(count))
+            fitting = (own for own in configs if sum(map(math.prod, own.shapes.values())) in sizes)
+            return [dressed(choices, op, own, dtype, self._menu[op.name]) for own in fitting]
+
+        return self._example(rng, build, count, size_class)
+
+    def _example(
         self,
         rng: Random,
-        cell: Cell,
+        build: Callable[[Choices], list[Case]],
         count: int,
-        size_class: int | None = None,
-        aim: Aim | None = None,
+        size_class: int | None,
     ) -> list[Case]:
-        """As one example, since Hypothesis takes as long to start one as to draw a case."""
-        longest, dtypes = int(min(LONGEST, self.largest)), self._menu[cell[0]]
-
-        def build(source: Source) -> list[Case]:
-            choices = Choices(source, longest, size_class)
-            return [draw_case(choices, *cell, dtypes, aim=aim) for _ in range(count)]
-
-        return self._sample(rng, build, _BUFFER * count)
+        longest = int(min(LONGEST, self.largest))
+        return self._sample(
+            rng, lambda source: build(Choices(source, longest, size_class)), _BUFFER * count
+        )
 
     def variants(
         self, rng: Random, cell: Cell, among: Sequence[Cell] = (), aim: Aim | None = None
