@@ -16,10 +16,11 @@ from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.keeper import Clock, OutOfTime
 from ulpfuzz.workers.runner import Runner
 
-from .exploring import Explorer, Send, surviving
+from .exploring import Explorer
 from .jobs import Diagnose, Done, Examine, Explore, Found, Glance, Job, Ready, Recheck
 from .plan import Plan
 from .results import Present
+from .trying import Send, surviving
 
 
 class Searcher:
@@ -70,13 +71,13 @@ class Searcher:
         if found is None:
             return None
         for crash in found.problem.crashes[:1]:
-            self._explorer.sight(runner, crash)
+            self._explorer.trier.sight(runner, crash)
         finding = reported(found, job.prior, list(self._runners.values()))
         best = found.problem.best
         # A shrunk case may fail in further outputs, which its replay would then show as news.
         for other in failures(best.outcome) if finding and finding.files else ():
             if other.output != best.output:
-                self._explorer.sight(runner, other, saved=True)
+                self._explorer.trier.sight(runner, other, saved=True)
         return finding and replace(finding, saved=job.exemplar.saved)
 
     def _in_context(self, exemplar: Finding) -> Finding:
@@ -94,7 +95,7 @@ class Searcher:
     def _again(self, runner: Runner, exemplar: Finding) -> tuple[Failure | None, bool]:
         """The failure with its outputs, and whether it took a fresh worker to get it."""
         case, output = exemplar.case, exemplar.output
-        seen = Execution(exemplar.route, past=self._explorer.pasts.take(case))
+        seen = Execution(exemplar.route, past=self._explorer.trier.pasts.take(case))
         if again := self._recurring(runner, exemplar):
             execution = replace(again.outcome.execution, past=seen.past)
             return Failure(replace(again.outcome, execution=execution), output), False

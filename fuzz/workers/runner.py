@@ -1,7 +1,7 @@
 """Running cases on one backend: which programs go to its worker, and what comes of them."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -161,22 +161,38 @@ class Runner(Keeper):
     ) -> list[list[Execution]]:
         """The executions of each of some cases that differ only in their values.
 
-        They go to the worker in one message. Another follows only after an exception or a death.
         `meanwhile` is called while the worker is busy.
         """
-        self._load_for(cases)
-        routes, batch = self.routes(cases[0]), dict(enumerate(cases))
-        alike = {n: case for n, case in batch.items() if self.backend.shares_programs(case)}
-        groups = [alike, *({n: case} for n, case in batch.items() if n not in alike)]
-        attempts = []
-        for route in routes:
-            # Where the values are built into the program, a second set costs what a config does.
-            folds = route in self.backend.folding_routes and len(routes) > 1
-            attempts += [_Attempt(route, own) for own in ([{0: cases[0]}] if folds else groups)]
-        found: _Found = {}
+        return self.execute_batches([cases], meanwhile)[0]
+
+    def execute_batches(
+        self, batches: Sequence[Sequence[Case]], meanwhile: Callable[[], None] | None = None
+    ) -> list[list[list[Execution]]]:
+        """They go in one message. Another follows only after an exception or a death."""
+        self._load_for([case for cases in batches for case in cases])
+        positions, found = itertools.count(), _Found()
+        numbered = [{next(positions): case for case in cases} for cases in batches]
+        attempts = [attempt for batch in numbered for attempt in self._attempts(batch)]
         while attempts := [attempt for attempt in attempts if attempt.cases]:
             attempts, meanwhile = self._send(attempts, found, meanwhile), None
-        return [[found[n, route] for route in routes if (n, route) in found] for n in batch]
+        return [
+            [
+                [found[n, route] for route in self.routes(case) if (n, route) in found]
+                for n, case in own.items()
+            ]
+            for own in numbered
+        ]
+
+    def _attempts(self, batch: Mapping[int, Case]) -> Iterator[_Attempt]:
+        alike = {n: case for n, case in batch.items() if self.backend.shares_programs(case)}
+        groups = [alike, *({n: case} for n, case in batch.items() if n not in alike)]
+        first = min(batch)
+        for route in (routes := self.routes(batch[first])):
+            # Where the values are built into the program, a second set costs what a config does.
+            folds = route in self.backend.folding_routes and len(routes) > 1
+            yield from (
+                _Attempt(route, own) for own in ([{first: batch[first]}] if folds else groups)
+            )
 
     def offers(self, case: Case) -> bool:
         """Whether it has a program for the case. The framework may still refuse that."""
@@ -219,8 +235,13 @@ class Runner(Keeper):
             except BaseException:
                 worker.close()  # Its replies would be taken for the next call's.
                 raise
-        for attempt, programs in sent:
-            runs = self._executions(worker, attempt, programs) if worker.alive else []
+        # Blame may call the worker, so it waits until all replies are in.
+        replies = [self._executions(worker, *own) if worker.alive else [] for own in sent]
+        for (attempt, _), runs in zip(sent, replies, strict=True):
+            if self._worker is not worker:  # An earlier call may have spoilt it.
+                runs = []
+            elif runs and runs[-1].verdict is not None:
+                runs[-1] = self._blame.settled([*attempt.cases.values()][len(runs) - 1], runs[-1])
             pending += self._sorted(attempt, runs, found)
         return pending
 
@@ -238,12 +259,13 @@ class Runner(Keeper):
         """Read the replies to an attempt, which end with the first exception or death."""
         runs: list[Execution] = []
         for case, program in zip(attempt.cases.values(), programs, strict=True):
-            run = self._reply(worker, case, attempt.route, program, runs[0] if runs else None)
-            if run.verdict is not None:
-                return [*runs, self._blame.settled(case, run)]
-            if self.backend.names_its_kernels and not (runs or run.kernels):
-                return [run]
-            runs.append(run)
+            runs.append(
+                self._reply(worker, case, attempt.route, program, runs[0] if runs else None)
+            )
+            if runs[-1].verdict is not None or (
+                self.backend.names_its_kernels and not runs[0].kernels
+            ):
+                break
         return runs
 
     def _reply(

@@ -1,12 +1,14 @@
 """What a run draws and sends: its size limit, its lanes, what a library turns down, and packs."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 from itertools import islice
 
 import pytest
 from support import case, cycle, kernel_file, snippet, ulpfuzz
 
+from ulpfuzz.campaign import exploring
 from ulpfuzz.campaign.appetite import Appetite
 from ulpfuzz.campaign.exploring import Explorer
 from ulpfuzz.campaign.jobs import Explore, Lane, Turn
@@ -147,3 +149,23 @@ def test_a_run_of_our_own_ops_gives_their_namesakes_little_time():
         return schedule.taken["functions"] / schedule.taken["drawn"]
 
     assert share("softmax") == pytest.approx(share("softmax", "linalg.svd") / 4, rel=0.1)
+
+
+def test_configs_that_run_together_come_out_as_they_do_one_by_one(monkeypatch):
+    def explored_by(most):
+        monkeypatch.setattr(exploring, "_MOST_TOGETHER", most)
+        replies, plan = [], Plan(1, ops=["softmax", "var", "avg_pool2d", "pow"], largest=2000)
+        explorer = Explorer(plan, runners, replies.append, lambda: 0)
+        explorer.explore(Explore([Turn(next(iter(explorer.cells)), "drawn", 9, 400)]))
+        signatures = Counter(reply.signature for reply in replies[:-1])
+        return replies[-1].tally.backends, signatures
+
+    with available(["aten", "onnxruntime"], Limits()) as runners:
+        sizes, execute = [], runners[0].execute_batches
+        runners[0].execute_batches = lambda own, *rest: (
+            sizes.append(len(own)) or execute(own, *rest)
+        )
+        alone, together = explored_by(1), explored_by(16)
+    assert alone == together
+    assert alone[1]
+    assert max(sizes) > 8

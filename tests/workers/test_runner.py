@@ -137,3 +137,14 @@ def relu(input):
         assert run.wait(60) == status
     assert eventually(lambda: not Path("/proc", (tmp_path / "pid").read_text()).exists())
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["complete"] is False
+
+
+def test_each_batch_of_one_message_gets_its_own_results_whatever_comes_between(tmp_path):
+    source = TRAPS + "    \ndef abs(input): raise ValueError('no')"
+    values = [[7, 8], [9, 1, 10], [11]]
+    batches = [[case("relu", input=[value]) for value in own] for own in values]
+    batches.insert(1, [case("abs", input=[1])])
+    with available([kernel_file(tmp_path, source)], Limits()) as (runner,):
+        found = runner.execute_batches(batches)
+    seen = [[run.verdict or run.outputs["output"][0][0] for (run,) in own] for own in found]
+    assert seen == [[7, 8], ["error"], [9, "crash", 10], [11]]
