@@ -1,69 +1,83 @@
-"""Where a searcher's time goes, by sampling its stack."""
+"""Where the CPU time goes, by sampling the stack of every process."""
 
-import signal
-import time
+import os
+import re
+import subprocess
+import sys
+import tempfile
 from collections import Counter
-from types import FrameType
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from ulpfuzz.campaign.local import run_inline
-from ulpfuzz.campaign.manager import Manager
-from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.store import Store
 from ulpfuzz.report.markdown import table
 
-from .campaign import expecting
+from .release import RMS_NORM
 from .scope import DTYPES, EAGER, LARGEST, OPS
 
-_SECONDS, _INTERVAL = 120, 0.005
-_PLACES = {
-    "start-up": {"available", "_load_for"},
-    "rechecking": {"recheck"},
-    "examining": {"_diagnosed", "_examined", "_in_context"},
-    "signatures, and the manager": {"sight", "take", "hand_out"},
-    "the reference": {"evaluate"},
-    "drawing": {"batches", "_more", "echoes"},
-    "workers, and messages to them": {"send", "receive"},
-    "writing programs and inputs": {"execute_batch"},
-    "judging": {"outcomes_of", "judged"},
+_DEFAULT = "-m ulpfuzz run --workers 1 --time 150s --seed 1"
+_SIX = f"{_DEFAULT} --ops {','.join(OPS)} --dtypes {','.join(DTYPES)} --largest {LARGEST}"
+_RUNS = {
+    "Six ops": f"{_SIX} --known shipped --backends {','.join(EAGER)}".split(),
+    "On JAX alone": f"{_SIX} --known shipped --backends jax".split(),
+    "A default run": _DEFAULT.split(),
+    "The RMS norm": ["-c", RMS_NORM],
 }
-"""A sample counts for the first of these that has a function on the stack."""
+_THEIRS = {
+    "JAX": r"jax\b",
+    "PyTorch and ONNX Runtime": r"(torch|onnx|onnxruntime)\b|(program|__main__):(?!<module>)",
+    "Hypothesis": r"hypothesis\b",
+}
+"""A sample is theirs if the innermost frame that is anybody's is."""
+_IS_OURS = r"ulpfuzz\b|(child|guard|probe)\.py|program:<module>"
+_OURS = {
+    "the reference": r"oracle\.expected:evaluate|arithmetic\.bounded:",
+    "sampled runs": r"backends\.sampling",
+    "writing programs and inputs": r"runner:_programs|matching:_seeds",
+    "messages and workers": r"workers\.process:|child\.py:",
+    "tracing, copying and guarding": r"backends\.own\.|workers\.inprocess",
+    "judging": r"ulpfuzz\.oracle\.",
+    "drawing": r"ulpfuzz\.generation\.",
+    "the rest": "",
+}
+"""One of ours counts for the first of these that is anywhere on its stack."""
 
 
-def _sampled(plan: Plan, known: list[str]) -> Counter[str]:
+def _place(stack: str) -> str | None:
+    """None for an import, and for what is nobody's."""
+    for frame in stack.split() if ":_find_and_load" not in stack else ():
+        if re.match(_IS_OURS, frame):
+            return next(place for place, own in _OURS.items() if re.search(own, stack))
+        if owner := next((name for name, own in _THEIRS.items() if re.match(own, frame)), None):
+            return owner
+    return None
+
+
+def _sampled(words: list[str]) -> Counter[str]:
     spent: Counter[str] = Counter()
-    results, last = expecting(plan, known), time.monotonic()
-
-    def sample(number: int, frame: FrameType | None) -> None:
-        nonlocal last
-        names = set()
-        while frame:
-            names.add(frame.f_code.co_name)
-            frame = frame.f_back
-        place = next((place for place, own in _PLACES.items() if own & names), "the rest")
-        spent[place] += (now := time.monotonic()) - last
-        last = now
-
-    signal.signal(signal.SIGALRM, sample)
-    signal.setitimer(signal.ITIMER_REAL, _INTERVAL, _INTERVAL)
-    run_inline(Manager(plan, results, Store(None)))
-    signal.setitimer(signal.ITIMER_REAL, 0)
+    with tempfile.TemporaryDirectory() as folder:
+        samples = Path(folder, "samples")
+        own = {"PYTHONPATH": str(Path(__file__).with_name("sampler")), "SAMPLES": str(samples)}
+        line = [sys.executable, *words]
+        subprocess.run(line, cwd=folder, env=os.environ | own, stdout=subprocess.DEVNULL)
+        for sample in samples.read_text().splitlines():
+            seconds, _, stack = sample.partition(" ")
+            if place := _place(stack):
+                spent[place] += float(seconds)
     return spent
 
 
 def profile() -> str:
     """Where the time goes
 
-    The stack of one searching process is sampled for two minutes.
+    These are shares of the CPU time of all processes, imports left out. Each run has one worker
+    for 150 seconds, and examining counts for the steps that it takes. NumPy's arithmetic and the
+    system's work count for whoever asked for them. The runs and the RMS norm are those below.
     """
-    runs = {
-        "Six ops, with the shipped list": _sampled(
-            Plan(1, time.monotonic() + _SECONDS, None, OPS, DTYPES, EAGER, largest=LARGEST),
-            ["shipped"],
-        ),
-        "A default run": _sampled(Plan(1, time.monotonic() + _SECONDS), []),
-    }
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(_sampled, _RUNS.values()))
+    groups = {place: [place] for place in (*_THEIRS, *_OURS)} | {"ours, together": [*_OURS]}
     rows = [
-        [place, *(f"{spent[place] / spent.total():.0%}" for spent in runs.values())]
-        for place in (*_PLACES, "the rest")
+        [name, *(f"{sum(spent[own] for own in places) / spent.total():.0%}" for spent in runs)]
+        for name, places in groups.items()
     ]
-    return table(["", *runs], rows)
+    return table(["", *_RUNS], rows)

@@ -23,7 +23,7 @@ from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 _EARLIER = "326c70b"
 _SEEDS, _SECONDS, _FAULTS, _REPEATS = (31, 32), 300, 20, 3
-_RMS_NORM = """
+RMS_NORM = """
 import time, torch, ulpfuzz
 
 def rms_norm(x, weight):
@@ -36,6 +36,8 @@ for rows in (2, 4096):  # The first call pays for the imports.
     start = time.process_time()
     ulpfuzz.assert_matches(lambda x, weight: rms_norm(x, weight), rms_norm, *tensors)
 print(time.process_time() - start)
+"""
+_PLAIN_CALL = """
 seed, start = torch.ones_like(tensors[0]), time.process_time()
 torch.autograd.grad(rms_norm(*tensors), tensors, seed)
 print(time.process_time() - start)
@@ -77,7 +79,10 @@ def _runs(folders: Sequence[Path], seed: int, options: str = "") -> list[Summary
 
 
 def _rms_norm(folders: Sequence[Path]) -> list[list[float]]:
-    return [list(map(float, text.split())) for text in _side_by_side(folders, "-c", _RMS_NORM)]
+    return [
+        list(map(float, text.split()))
+        for text in _side_by_side(folders, "-c", RMS_NORM + _PLAIN_CALL)
+    ]
 
 
 def _shipped(backends: Sequence[str]) -> list[Entry]:
