@@ -1,6 +1,7 @@
 """As much of the GPU backends as a CPU can run: their programs, proofs, refusals and warm-ups."""
 
 import copy
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -39,14 +40,16 @@ def program(name, problem):
 @pytest.fixture(scope="module")
 def on_the_cpu():
     """Gives a runner for a GPU backend's own settings and programs, with tensors on the CPU."""
-    with started([BUILT_IN["aten"]], Limits()) as (aten,):
+    with started([BUILT_IN["aten"]], Limits()) as (aten,), ExitStack() as ends:
         server: ForkServer = aten._server
 
         def runner(name):
             backend = copy.copy(BUILT_IN[name])
             backend.device, backend.option = "cpu", BUILT_IN["aten"].option
             backend.proven = lambda case, outputs, kernels, log: list(outputs)
-            return Runner(backend, server, Limits(timeout=60))
+            own = Runner(backend, server, Limits(timeout=60))
+            ends.callback(own.refresh)
+            return own
 
         yield runner
 

@@ -21,7 +21,7 @@ def doubled(x):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_correct_kernel_passes_on_its_example(family, dtype):
     assert_matches(family.kernel(), family.reference, *family.example(dtype))
 

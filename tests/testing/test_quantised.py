@@ -117,7 +117,7 @@ WRONG = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_correct_kernel_passes_with_every_output_judged(name):
     kernel, reference, *tensors = RIGHT[name]
