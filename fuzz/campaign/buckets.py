@@ -162,10 +162,12 @@ class Buckets:
         free = (own for own in self.waiting if own.searcher == searcher and not own.taken)
         return sorted(filter(wanted, free), key=urgency)
 
-    def diagnosed(self, waiting: Waiting, exemplar: Finding) -> None:
+    def diagnosed(self, waiting: Waiting, exemplar: Finding | None) -> None:
         """It waits on. If its cause shows a fault that has no row, it is reported at once."""
+        waiting.undiagnosed, waiting.taken, waiting.slow = False, False, exemplar is None
+        if exemplar is None:
+            return
         waiting.becomes(exemplar)
-        waiting.undiagnosed = waiting.taken = False
         self._weigh(waiting)
         apart = exemplar.cause and (is_trait(exemplar) or not waiting.like)
         if apart and not (self._results.has_row(exemplar) or self._results.has_entry(exemplar)):

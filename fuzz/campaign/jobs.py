@@ -133,7 +133,7 @@ class Explored:
 @dataclass(frozen=True)
 class Found:
     finding: Finding | None
-    """None if the failure did not recur."""
+    """None if the failure did not recur, or if its diagnosis was given up as too slow."""
 
 
 @dataclass(frozen=True)

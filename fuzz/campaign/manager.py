@@ -138,10 +138,10 @@ class Manager:
                     results.unconfirmed(exemplar.backend, exemplar.case, exemplar.kind)
                 self._buckets.resolve(seat.waiting, self._file(finding) if finding else None)
                 seat.job = Explore(())
-            case jobs.Found(Finding() as finding), Diagnose():
+            case jobs.Found(finding), Diagnose():
                 assert seat.waiting is not None
                 self._buckets.diagnosed(seat.waiting, finding)
-                if seat.waiting.row and not seat.waiting.routine:
+                if finding and seat.waiting.row and not seat.waiting.routine:
                     self._follow_up(finding)
                 seat.job = Explore(())
             case jobs.Found(Finding() as finding), Glance():

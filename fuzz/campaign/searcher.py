@@ -22,6 +22,9 @@ from .plan import Plan
 from .results import Present
 from .trying import Send, surviving
 
+_DIAGNOSIS_SECONDS, _DIAGNOSIS_SHARE = 2, 0.01
+"""One gets so many seconds more than its backend's `slowness`, or that share of the time left."""
+
 
 class Searcher:
     def __init__(
@@ -56,10 +59,20 @@ class Searcher:
                         self._send(recheck(entry, runner, runners, self._max_ulp))
         self._send(Done(self._clock() - start))
 
-    def _diagnosed(self, exemplar: Finding) -> Finding:
-        runner = self._runners[exemplar.backend.lower()]
-        failure = self._recurring(runner, exemplar)
-        return with_diagnosis(runner, exemplar, failure) if failure else exemplar
+    def _diagnosed(self, exemplar: Finding) -> Finding | None:
+        """One whose every experiment takes seconds would use up the time of hundreds."""
+        runner, now = self._runners[exemplar.backend.lower()], self._clock()
+        end, least = runner.deadline, _DIAGNOSIS_SECONDS + runner.backend.slowness
+        runner.deadline = min(end, now + max(least, _DIAGNOSIS_SHARE * (end - now)))
+        try:
+            with suppress(OutOfTime):
+                failure = self._recurring(runner, exemplar)
+                found = with_diagnosis(runner, exemplar, failure) if failure else exemplar
+                if self._clock() < runner.deadline:  # Or some experiment may have been cut short.
+                    return found
+            return None
+        finally:
+            runner.deadline = end
 
     def _examined(self, job: Examine) -> Finding | None:
         runner = self._runners[job.exemplar.backend.lower()]

@@ -42,6 +42,8 @@ class Waiting:
     """Whether it is grave, and what predicts it would predict any failure of its op."""
     undiagnosed: bool = False
     """Whether its diagnosis is due, as a job of its own."""
+    slow: bool = False
+    """Whether that was given up. It then waits as if one step less were at stake."""
     row: str | None = None
     """Where it is reported as it stands, since its cause is known."""
     taken: bool = False
@@ -66,8 +68,8 @@ class Waiting:
     def stake(self) -> Stake:
         grave = self.high or (self.signature.grave and not self.exemplar.cause)
         if self.doubtful or (self.like is None and grave):
-            return Stake.GRAVE
-        return Stake.ROUTINE if self.routine else Stake.MILD
+            return Stake.MILD if self.slow else Stake.GRAVE
+        return Stake.ROUTINE if self.routine or self.slow else Stake.MILD
 
 
 def look_of(finding: Finding) -> tuple[object, ...]:

@@ -129,6 +129,18 @@ def test_a_long_sum_that_only_drifts_waits_for_one_that_stalls(run, dtype, stake
 
 
 @timed
+def test_a_failure_too_slow_to_diagnose_waits_behind_the_others_and_is_still_reported(run):
+    slow, _ = run.sees(case("neg", input=[1, 2, 3]))
+    other, _ = run.sees(STALLING)
+    assert slow.stake == other.stake == Stake.GRAVE
+    run.buckets.diagnosed(slow, None)
+    assert slow.stake == Stake.MILD
+    assert run.buckets.in_order("", bool) == [other, slow]
+    run.buckets.close()
+    assert {own["op"]: own["severity"] for own in run.findings} == {"neg": "high", "sum": "high"}
+
+
+@timed
 def test_a_fault_is_reported_once_its_cause_is_known_and_shrunk_later(run):
     waiting, failure = run.diagnoses(STALLING)
     (early,) = run.findings

@@ -9,13 +9,20 @@ from support import case, kernel_file
 from ulpfuzz import Verdict
 from ulpfuzz.campaign import allowance, manager
 from ulpfuzz.campaign.allowance import Allowance
+from ulpfuzz.campaign.jobs import Diagnose
 from ulpfuzz.campaign.local import run_inline
 from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
 from ulpfuzz.campaign.results import Results
+from ulpfuzz.campaign.searcher import Searcher
 from ulpfuzz.campaign.store import Store
 from ulpfuzz.campaign.waiting import Stake
+from ulpfuzz.checking import Failure, check
+from ulpfuzz.findings.evidence import as_it_stands
 from ulpfuzz.findings.known import Entry
+from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.workers.keeper import Limits
+from ulpfuzz.workers.starting import available
 
 TICKING = """
 import hashlib
@@ -83,6 +90,19 @@ def test_more_cases_only_add_to_the_cases_of_a_seed(tmp_path):
 def test_a_failure_that_was_seen_is_reported_wherever_the_deadline_falls(tmp_path, units):
     results = Clock(tmp_path, "np.full_like(input, 7)", start=20).search(units)
     assert ("new", "wrong") in {(row.status, row.finding.kind) for row in results.rows.values()}
+
+
+@pytest.mark.parametrize(("units", "given_up"), [(250, True), (25_000, False)])
+def test_a_diagnosis_takes_a_hundredth_of_the_time_that_is_left(tmp_path, units, given_up):
+    clock, replies = Clock(tmp_path, "np.fmax(input, input.dtype.type(0))"), []
+    with available([clock.backend], Limits()) as (runner,):
+        (outcome,) = check(runner, Judge(case("relu", input=[math.nan, 1, 2])))
+        searcher = Searcher(Plan(1, units * SECOND), [runner], replies.append, clock)
+        searcher.perform(Diagnose(as_it_stands(runner, Failure(outcome, "output"))))
+        assert runner.deadline == units * SECOND
+    *_, found, done = replies
+    assert done.seconds <= math.ceil(units / 100) * SECOND
+    assert found.finding is None if given_up else found.finding.cause.name == "lost_nan"
 
 
 def test_a_long_known_list_takes_only_its_share(tmp_path):
