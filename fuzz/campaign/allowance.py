@@ -22,6 +22,8 @@ class Allowance:
     examining: Stake | None = Stake.ROUTINE
     diagnosing: Stake | None = Stake.ROUTINE
     """For each, the least stake for which there is time now, if any."""
+    ahead: bool = False
+    """Whether more than the share so far is spent. Nothing slow is begun then."""
 
     @classmethod
     def at(
@@ -36,17 +38,20 @@ class Allowance:
             return cls()
         short = min(_SHORT_SECONDS / seats, _SHORT_SHARE * length)
 
-        def most(share: float, ahead: float) -> float:
+        def most(share: float, head_start: float) -> float:
             whole = share * length - _LATE_SHARE * (length - elapsed)
-            return max(min(share * (elapsed + ahead * length), whole), short)
+            return max(min(share * (elapsed + head_start * length), whole), short)
 
+        ahead = promised > _MILD_SHARE * elapsed
         if promised < most(_MILD_SHARE, _MILD_HEAD_START):
-            return cls(Stake.MILD)
+            return cls(Stake.MILD, ahead=ahead)
         examining = Stake.GRAVE if spent < most(_GRAVE_SHARE, _GRAVE_HEAD_START) else None
         if promised < _MILD_SHARE * length:
-            return cls(examining)
-        return cls(examining, Stake.GRAVE if spent < _GRAVE_SHARE * length else None)
+            return cls(examining, ahead=ahead)
+        return cls(examining, Stake.GRAVE if spent < _GRAVE_SHARE * length else None, ahead)
 
     def covers(self, waiting: Waiting) -> bool:
+        if waiting.slow and self.ahead:
+            return False
         limits = (self.examining, self.diagnosing) if waiting.quick else (self.examining,)
         return any(least and waiting.stake >= least for least in limits)

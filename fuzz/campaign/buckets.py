@@ -47,6 +47,8 @@ class Buckets:
         """Both are of the exemplars that were examined, by backend, kernel, output and width."""
         self._traits: dict[object, str] = {}
         """The rows of the new traits, by their looks and by their groups."""
+        self._slow: set[tuple[str, str]] = set()
+        """The backends and ops of which even a small case was too slow to diagnose."""
         self.waiting: list[Waiting] = []
 
     def _faults(self, exemplar: Finding) -> Iterator[Entry]:
@@ -130,6 +132,7 @@ class Buckets:
         # A drawn graph becomes another op as it shrinks.
         plain = exemplar.comparison.worst is not None and "+" not in exemplar.case.op
         new.undiagnosed = self._timed and plain and not exemplar.saved
+        new.slow = new.undiagnosed and exemplar.place[:2] in self._slow
         rivals = (own for own in self.waiting if own.signature == new.signature)
         old = next((own for own in rivals if not own.exemplar.saved), None)
         # A saved case may be the only example of a second fault.
@@ -145,15 +148,16 @@ class Buckets:
         Of the mild ones, the commoner come first.
         """
 
-        def urgency(own: Waiting) -> tuple[bool, bool, float]:
+        def urgency(own: Waiting) -> tuple[bool, bool, bool, float]:
             exemplar, tries = own.exemplar, self._tries[_place(own.signature)]
-            slow = self._results.backends[exemplar.backend].compiles
-            cost = (_COMPILING if slow else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
+            compiles = self._results.backends[exemplar.backend].compiles
+            cost = (_COMPILING if compiles else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
             common = min(self._buckets[own.signature].hits.bit_length(), _UNEXPLAINED)
             mild = (1 if exemplar.cause else common) if self._stand_in(own) else _UNEXPLAINED
             worth = _GRAVE if own.stake == Stake.GRAVE else mild
             worth *= _DIAGNOSES if own.undiagnosed else 1
             return (
+                own.slow,
                 own.stake == Stake.ROUTINE and not own.quick,
                 bool(exemplar.base),
                 cost * (1 + tries) / worth,
@@ -164,6 +168,10 @@ class Buckets:
 
     def diagnosed(self, waiting: Waiting, exemplar: Finding | None) -> None:
         """It waits on. If its cause shows a fault that has no row, it is reported at once."""
+        if exemplar is None and waiting.quick:
+            self._slow.add(waiting.exemplar.place[:2])
+            for own in self.waiting:
+                own.slow |= own.undiagnosed and own.exemplar.place[:2] in self._slow
         waiting.undiagnosed, waiting.taken, waiting.slow = False, False, exemplar is None
         if exemplar is None:
             return

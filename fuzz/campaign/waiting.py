@@ -43,7 +43,7 @@ class Waiting:
     undiagnosed: bool = False
     """Whether its diagnosis is due, as a job of its own."""
     slow: bool = False
-    """Whether that was given up. It then waits as if one step less were at stake."""
+    """Whether that was given up, or would be. It then waits as if one step less were at stake."""
     row: str | None = None
     """Where it is reported as it stands, since its cause is known."""
     taken: bool = False

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from support import case, cycle, kernel_file
 
+from ulpfuzz.campaign.allowance import Allowance
 from ulpfuzz.campaign.buckets import Buckets
 from ulpfuzz.campaign.jobs import Sighting
 from ulpfuzz.campaign.night import Night
@@ -138,6 +139,26 @@ def test_a_failure_too_slow_to_diagnose_waits_behind_the_others_and_is_still_rep
     assert run.buckets.in_order("", bool) == [other, slow]
     run.buckets.close()
     assert {own["op"]: own["severity"] for own in run.findings} == {"neg": "high", "sum": "high"}
+
+
+@timed
+def test_a_slow_op_gets_no_time_that_is_borrowed_from_the_rest_of_the_run(run):
+    first, _ = run.sees(case("neg", input=[1, 2, 3]))
+    earlier, _ = run.sees(case("neg", input=cycle((3,), [1, 2, 3], "float16")))
+    run.buckets.diagnosed(first, None)
+    later, _ = run.sees(case("neg", input=cycle((3,), [1, 2, 3], strides=(2,))))
+    other, _ = run.sees(STALLING)
+    early, late = (Allowance.at(elapsed, 300, 1, spent=8, owed=0) for elapsed in (10, 40))
+    assert run.buckets.in_order("", early.covers) == [other]
+    assert set(run.buckets.in_order("", late.covers)) == {first, earlier, later, other}
+
+
+@timed
+def test_a_large_case_that_is_too_slow_to_diagnose_holds_up_no_small_one(run):
+    large, _ = run.sees(case("neg", input=cycle((1 << 16,), [1, 2, 3], "float16")))
+    small, _ = run.sees(case("neg", input=[1, 2, 3]))
+    run.buckets.diagnosed(large, None)
+    assert (large.stake, small.stake) == (Stake.MILD, Stake.GRAVE)
 
 
 @timed

@@ -147,10 +147,10 @@ def test_an_unexamined_finding_says_what_else_fails_on_its_case(tmp_path, monkey
     ("spent", "owed", "expected"),
     [
         (40, 0, Allowance(Stake.MILD, Stake.ROUTINE)),
-        (40, 60, Allowance(Stake.GRAVE, Stake.ROUTINE)),
-        (40, 140, Allowance(Stake.GRAVE, Stake.GRAVE)),
-        (120, 10, Allowance(None, Stake.ROUTINE)),
-        (170, 0, Allowance(None, None)),
+        (40, 60, Allowance(Stake.GRAVE, Stake.ROUTINE, ahead=True)),
+        (40, 140, Allowance(Stake.GRAVE, Stake.GRAVE, ahead=True)),
+        (120, 10, Allowance(None, Stake.ROUTINE, ahead=True)),
+        (170, 0, Allowance(None, None, ahead=True)),
     ],
 )
 def test_mild_failures_never_take_the_time_that_grave_ones_are_owed(spent, owed, expected):
