@@ -79,7 +79,7 @@ class Runner(Keeper):
 
         They are traced in a worker of their own, whose memory no kernel can corrupt.
         """
-        tracer = Runner(self.backend, self._server, self._limits)
+        tracer = (self._related or self.twin)(self.backend)
 
         def ask(name: str, *question: object) -> Any:
             tracer.clock, tracer.deadline = self.clock, self.deadline

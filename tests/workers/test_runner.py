@@ -92,6 +92,15 @@ def test_a_process_may_have_many_files_open_and_a_worker_leaves_none(tmp_path):
     assert [run.verdict for run in runs] == ["crash", None]
 
 
+def test_the_worker_that_traces_a_reference_leaves_no_file_open(tmp_path):
+    made = "one = ulpfuzz.Kernel(lambda x: x.abs(), torch.abs, (torch.ones(3),))"
+    backend = kernel_file(tmp_path, f"import torch, ulpfuzz\n{made}")
+    before = set(os.listdir("/proc/self/fd"))
+    with available([backend], Limits()) as (runner,):
+        assert list(runner.references) == ["one"]
+    assert set(os.listdir("/proc/self/fd")) <= before
+
+
 def test_a_slow_import_comes_before_the_first_call_that_needs_it(tmp_path):
     source = "import sys\ndef relu(input): return input * ('colorsys' in sys.modules)"
     plain = case("relu", input=[1])
