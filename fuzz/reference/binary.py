@@ -9,7 +9,7 @@ import numpy as np
 from ulpfuzz.arithmetic import library as lib
 from ulpfuzz.arithmetic import steps
 from ulpfuzz.arithmetic.bounded import Bounded
-from ulpfuzz.arithmetic.dual import not_smooth
+from ulpfuzz.arithmetic.dual import Dual, not_smooth
 from ulpfuzz.arithmetic.steps import (
     cancelling,
     in_any_order,
@@ -197,6 +197,9 @@ def copysign_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradient
     slope = undefined_where(
         ~np.isfinite(input.value), steps.choose(input, 0, -along, along, kink=True)
     )
+    if isinstance(input, Dual):
+        # The sign may be taken as a quotient, whose derivative is a difference of equal terms.
+        slope = steps.either(slope, grad * (copysign(input, other) / input))
     return {"input": sum_to(slope, input.shape), "other": spread_over(steps.zero(grad), other)}
 
 

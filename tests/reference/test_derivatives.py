@@ -112,3 +112,11 @@ def test_a_derivative_at_zero(op, inputs, output, right):
     for value, verdict in ((right, "pass"), (right + 0.6, "wrong")):
         actual = np.full(judge.case.outputs[output].shape, float(value))
         assert judge.compare(output, actual, "float64", frozenset()).verdict == verdict
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(0, "pass"), (-(2**-32), "pass"), (1e-6, "wrong")])
+def test_a_sign_that_is_taken_as_a_quotient_leaves_roundoff_in_its_derivative(value, verdict):
+    problem = case("copysign", input=[0.4507525], other=[1], grad=[0.04])
+    judge = Judge(replace(problem, tangents={"input": Tensor.of([-0.04], "float32")}))
+    actual = np.array([value], "float32")
+    assert judge.compare("tangent_grad_input", actual, "float32", frozenset()).verdict == verdict
