@@ -23,6 +23,8 @@ from ulpfuzz.strategies.case import MAX_ELEMENTS
 
 _EARLIER = "326c70b"
 _SEEDS, _SECONDS, _FAULTS, _REPEATS = (31, 32), 300, 20, 3
+_LONG_SEED, _LONG_SECONDS = 33, 1800
+"""A median needs half of the faults, which five minutes do not find."""
 RMS_NORM = """
 import time, torch, ulpfuzz
 
@@ -72,8 +74,8 @@ def _side_by_side(folders: Sequence[Path], *words: str) -> list[str]:
     return [run.communicate()[0].decode() for run in runs]
 
 
-def _runs(folders: Sequence[Path], seed: int, options: str = "") -> list[Summary]:
-    line = f"-m ulpfuzz run --workers 1 --time {_SECONDS}s --seed {seed} --out out {options}"
+def _runs(folders: Sequence[Path], seed: int, seconds: int, options: str = "") -> list[Summary]:
+    line = f"-m ulpfuzz run --workers 1 --time {seconds}s --seed {seed} --out out {options}"
     _side_by_side(folders, *line.split())
     return [json.loads((folder / "out/summary.json").read_text()) for folder in folders]
 
@@ -108,25 +110,25 @@ def _found_after(entry: Entry, summary: Summary) -> float:
 
 def _row(measure: str, earlier: float, now: float) -> list[str]:
     cells = (
-        f"{own:,.1f}".removesuffix(".0") if own < math.inf else f"over {_SECONDS}"
+        f"{own:,.1f}".removesuffix(".0") if own < math.inf else f"over {_LONG_SECONDS:,}"
         for own in (earlier, now)
     )
-    return [measure, *cells, f"{now / earlier:.2f}" if max(earlier, now) < math.inf else ""]
+    bound = f"under {now / _LONG_SECONDS:.2f}" if now < math.inf else ""
+    return [measure, *cells, f"{now / earlier:.2f}" if max(earlier, now) < math.inf else bound]
 
 
 def _finds(
-    what: str, faults: Sequence[Entry], sides: Sequence[Sequence[Summary]]
+    what: str, faults: Sequence[Entry], sides: Sequence[Sequence[Summary]], long: Sequence[Summary]
 ) -> list[list[str]]:
-    times = [[_found_after(fault, run) for fault in faults for run in side] for side in sides]
-    either = [pair for pair in zip(*times, strict=True) if min(pair) < math.inf]
-    counts = [sum(map(math.isfinite, own)) for own in times]
+    early = [[_found_after(fault, run) for fault in faults for run in side] for side in sides]
+    times = [[_found_after(fault, run) for fault in faults] for run in long]
     return [
-        _row(f"{what}: finds, of {len(times[0])}", *counts),
-        _row("median seconds to one", *map(statistics.median, times)),
-        _row("the same, where either finds it", *map(statistics.median, zip(*either, strict=True))),
         _row(
-            f"seconds until {min(counts)} finds", *(sorted(own)[min(counts) - 1] for own in times)
+            f"of the {len(faults)} {what} faults, found in five minutes",
+            *(sum(map(math.isfinite, own)) / len(sides[0]) for own in early),
         ),
+        _row("found in half an hour", *(sum(map(math.isfinite, own)) for own in times)),
+        _row("median seconds to one, in that run", *map(statistics.median, times)),
     ]
 
 
@@ -137,25 +139,27 @@ def _mean(key: str, sides: Sequence[Sequence[Summary]]) -> list[float]:
 def release(seeds: Sequence[int] = _SEEDS) -> str:
     """Beside the last release
 
-    Both revisions run side by side with one worker each, for five minutes on each of two seeds.
-    A fault is found once a finding has its backend, its kernel and its cause. A seed has chosen
-    20 faults of the shipped list, and the search was tuned on the others. The RMS norm is
-    `assert_matches` on 4,096 by 4,096 values of bfloat16, with gradients, as the median of three
-    runs.
+    Both revisions run side by side with one worker each, for five minutes on each of two seeds,
+    whose mean is given, and for half an hour on a third. A fault is found once a finding has its
+    backend, its kernel and its cause. A seed has chosen 20 faults of the shipped list, and the
+    search was tuned on the others. A median counts a fault that is not found as the slowest. The
+    RMS norm is `assert_matches` on 4,096 by 4,096 values of bfloat16, with gradients, as the median
+    of three runs.
     """
     with _exported() as folders:
         sides, graphs = (
-            list(zip(*(_runs(folders, seed, options) for seed in seeds), strict=True))
+            list(zip(*(_runs(folders, seed, _SECONDS, options) for seed in seeds), strict=True))
             for options in ("", "--ops chain --backends inductor")
         )
+        long = _runs(folders, _LONG_SEED, _LONG_SECONDS)
         norms = [_rms_norm(folders) for _ in range(_REPEATS)]
     chosen = _chosen(backends := list(sides[0][0]["backends"]))
     others = [fault for fault in _shipped(backends) if fault not in chosen]
     rows = [
         _row("configs of a default run", *_mean("configs", sides)),
         _row("its cases", *_mean("cases", sides)),
-        *_finds("the chosen faults", chosen, sides),
-        *_finds("the other faults", others, sides),
+        *_finds("chosen", chosen, sides, long),
+        *_finds("other", others, sides, long),
         _row("graphs on inductor", *_mean("configs", graphs)),
         _row("CPU-seconds for the RMS norm", *np.median(norms, 0)[:, 0]),
         _row("those of one plain call, with gradients", *np.median(norms, 0)[:, 1]),
