@@ -7,10 +7,6 @@ from .waiting import Stake, Waiting
 _GRAVE_SHARE, _MILD_SHARE, _ROUTINE_SHARE = 0.255, 0.24, 0.1
 """Of the searchers' time. Examining and rechecking stop there for what may be a new `high` fault,
 for anything else that may be new, and for what is probably nothing new."""
-_GRAVE_HEAD_START, _MILD_HEAD_START = 0.25, 0.05
-"""Of the run. Most faults come early, so a share may be spent that far ahead."""
-_LATE_SHARE = 0.04
-"""Of the time that is left. It is kept for diagnosing the failures that are still to come."""
 _SHORT_SECONDS, _SHORT_SHARE = 30, 0.6
 """A short run may spend more, since one finding takes seconds."""
 
@@ -23,7 +19,7 @@ class Allowance:
     diagnosing: Stake | None = Stake.ROUTINE
     """For each, the least stake for which there is time now, if any."""
     ahead: bool = False
-    """Whether more than the share so far is spent. Nothing slow is begun then."""
+    """Whether more than the share so far is spent."""
 
     @classmethod
     def at(
@@ -38,20 +34,16 @@ class Allowance:
             return cls()
         short = min(_SHORT_SECONDS / seats, _SHORT_SHARE * length)
 
-        def most(share: float, head_start: float) -> float:
-            whole = share * length - _LATE_SHARE * (length - elapsed)
-            return max(min(share * (elapsed + head_start * length), whole), short)
-
         ahead = promised > _MILD_SHARE * elapsed
-        if promised < most(_MILD_SHARE, _MILD_HEAD_START):
+        if promised < max(_MILD_SHARE * elapsed, short):
             return cls(Stake.MILD, ahead=ahead)
-        examining = Stake.GRAVE if spent < most(_GRAVE_SHARE, _GRAVE_HEAD_START) else None
+        examining = Stake.GRAVE if spent < max(_GRAVE_SHARE * elapsed, short) else None
         if promised < _MILD_SHARE * length:
             return cls(examining, ahead=ahead)
         return cls(examining, Stake.GRAVE if spent < _GRAVE_SHARE * length else None, ahead)
 
     def covers(self, waiting: Waiting) -> bool:
-        if waiting.slow and self.ahead:
+        if self.ahead and not waiting.may_borrow:
             return False
         limits = (self.examining, self.diagnosing) if waiting.quick else (self.examining,)
         return any(least and waiting.stake >= least for least in limits)

@@ -37,6 +37,11 @@ def _place(own: Signature) -> tuple[str, ...]:
     return own.backend, kernel_of(own.op), own.output, own.width
 
 
+def _sort(own: Signature) -> tuple[str, ...]:
+    """Most causes show in the first failure of such a sort."""
+    return own.backend, kernel_of(own.op), own.kind
+
+
 class Buckets:
     def __init__(self, results: Results, timed: bool) -> None:
         """Unless the run is `timed`, every failure is examined in full."""
@@ -45,6 +50,8 @@ class Buckets:
         self._tries: Counter[tuple[str, ...]] = Counter()
         self._paths: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
         """Both are of the exemplars that were examined, by backend, kernel, output and width."""
+        self._diagnoses: Counter[tuple[str, ...]] = Counter()
+        """By `_sort`."""
         self._traits: dict[object, str] = {}
         """The rows of the new traits, by their looks and by their groups."""
         self._slow: set[tuple[str, str]] = set()
@@ -133,6 +140,7 @@ class Buckets:
         plain = exemplar.comparison.worst is not None and "+" not in exemplar.case.op
         new.undiagnosed = self._timed and plain and not exemplar.saved
         new.slow = new.undiagnosed and exemplar.place[:2] in self._slow
+        new.forerunners = self._diagnoses[_sort(new.signature)]
         rivals = (own for own in self.waiting if own.signature == new.signature)
         old = next((own for own in rivals if not own.exemplar.saved), None)
         # A saved case may be the only example of a second fault.
@@ -154,8 +162,8 @@ class Buckets:
             cost = (_COMPILING if compiles else 1) * math.sqrt(1 + exemplar.case.work / _SMALL)
             common = min(self._buckets[own.signature].hits.bit_length(), _UNEXPLAINED)
             mild = (1 if exemplar.cause else common) if self._stand_in(own) else _UNEXPLAINED
-            worth = _GRAVE if own.stake == Stake.GRAVE else mild
-            worth *= _DIAGNOSES if own.undiagnosed else 1
+            worth: float = _GRAVE if own.stake == Stake.GRAVE else mild
+            worth *= _DIAGNOSES / (1 + own.forerunners) if own.undiagnosed else 1
             return (
                 own.slow,
                 own.stake == Stake.ROUTINE and not own.quick,
@@ -175,6 +183,9 @@ class Buckets:
         waiting.undiagnosed, waiting.taken, waiting.slow = False, False, exemplar is None
         if exemplar is None:
             return
+        self._diagnoses[sort := _sort(waiting.signature)] += 1
+        for own in self.waiting:
+            own.forerunners += _sort(own.signature) == sort
         waiting.becomes(exemplar)
         self._weigh(waiting)
         apart = exemplar.cause and (is_trait(exemplar) or not waiting.like)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ulpfuzz.backends.definition import Choice
-from ulpfuzz.findings.causes import HIGH
+from ulpfuzz.findings.causes import HIGH, LOW
 from ulpfuzz.findings.finding import Finding
 from ulpfuzz.findings.identity import kernel_of
 from ulpfuzz.findings.known import Entry, Standing
@@ -16,6 +16,7 @@ from ulpfuzz.generation.siblings import siblings, variations
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.strategies.draw import selects
 from ulpfuzz.workers.keeper import Clock
+from ulpfuzz.workers.runner import SLOW_COMPILER
 
 from . import jobs
 from .allowance import Allowance
@@ -96,6 +97,7 @@ class Manager:
         self._seats: dict[str, _Seat] = {}
         self._elsewhere, self._related = deque[Related](), deque(night.unexamined())
         self._asked: set[Owed] = set()
+        self._crossed: set[tuple[str, str]] = set()
         self._warnings: set[str] = set()
         self._start: float | None = None
         self.spent = dict.fromkeys(_DOING.values(), 0.0)
@@ -143,6 +145,8 @@ class Manager:
                 self._buckets.diagnosed(seat.waiting, finding)
                 if finding and seat.waiting.row and not seat.waiting.routine:
                     self._follow_up(finding)
+                if finding and seat.waiting.row:
+                    self._cross(finding, seat.crew)
                 seat.job = Explore(())
             case jobs.Found(Finding() as finding), Glance():
                 assert seat.waiting is not None
@@ -200,6 +204,18 @@ class Manager:
         for other in kin if case.work <= _MOST_WORK else ():
             if selects(self._menu, other.op, other.dtype):
                 self._related.append(Related(other, [finding.backend]))
+
+    def _cross(self, finding: Finding, crew: _Crew) -> None:
+        """What trips one backend often trips those of other lanes, which have not seen the case."""
+        assert finding.cause is not None
+        fault = kernel_of(finding.case.op), finding.cause.name
+        if severity(finding) == LOW or finding.case.work > _MOST_WORK or fault in self._crossed:
+            return
+        self._crossed.add(fault)
+        lanes = (lane for lane in crew.schedules if finding.backend not in lane.backends)
+        names = (name for lane in lanes if lane.slowness < SLOW_COMPILER for name in lane.backends)
+        if others := [name for name in names if self.results.backends[name].accountable]:
+            self._elsewhere.append(Related(finding.case, others))
 
     def hand_out(self) -> Iterator[tuple[str, Job]]:
         """A job for each searcher that is idle and has one to do."""

@@ -137,7 +137,8 @@ class Sources:
             "kernels": self.kernels,
             "long": rounds.LongRound(stream),
             "production": rounds.ProductionRound(stream),
-            "values": rounds.ValueRound(stream),
+            "values": rounds.ValueRound(stream, foremost=True),
+            "further values": rounds.ValueRound(stream, foremost=False),
             "storage": rounds.StorageRound(stream),
         }
         # In a timed run, the configs of every source have echoes in other layouts.

@@ -44,6 +44,8 @@ class Waiting:
     """Whether its diagnosis is due, as a job of its own."""
     slow: bool = False
     """Whether that was given up, or would be. It then waits as if one step less were at stake."""
+    forerunners: int = 0
+    """How many failures of its backend, kernel and verdict have been diagnosed."""
     row: str | None = None
     """Where it is reported as it stands, since its cause is known."""
     taken: bool = False
@@ -63,6 +65,12 @@ class Waiting:
     def quick(self) -> bool:
         """Whether a quick diagnosis is due, which shows what the rest is worth."""
         return self.undiagnosed and self.exemplar.case.work < _QUICK
+
+    @property
+    def may_borrow(self) -> bool:
+        """Whether it may take time that belongs to the rest of the run."""
+        repeats = self.undiagnosed and self.forerunners and self.stake < Stake.GRAVE
+        return not (self.slow or repeats)
 
     @property
     def stake(self) -> Stake:

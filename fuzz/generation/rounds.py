@@ -34,7 +34,7 @@ _LONG_VALUES = (("integers", 0.35, None), ("normal", None, "nan"))
 _LONG_SIZES = range(6 * LONG + 1)
 _INEXACT = (1.1, 1.3, 1.7)
 """Constants whose sums round at every step. They stay above zero in an integer dtype."""
-_VALUE_ORDER = {"float32": 0, "float16": 0, "bfloat16": 1, "int64": 1}
+_FOREMOST, _FURTHER = {"float16": 0, "float32": 1}, {"bfloat16": 0, "float64": 1, "int64": 1}
 """float16 overflows soonest, and shows most of the faults that bfloat16 would."""
 _SMALL, _MOST_WORK = range(6, 400), 8000
 _BACKGROUNDS = (("normal", 1.0), ("positive", 1024.0), ("positive", -1024.0))
@@ -52,6 +52,7 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
     *(("normal", None, special, "last") for special in ("nan", "max", "-max", "-0", "subnormal")),
 )
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
+_SPECIALS_OF_OTHERS = ("nan", "inf")
 _ROW_LENGTHS, _PRODUCTION_WORK = (1024, 1024, 2048, 3072, 4096, 4096, 8192, 16384), 1 << 20
 _ROW = (71,)
 """Whole vectors of any width, and a tail."""
@@ -83,6 +84,30 @@ def _flat(case: Case) -> Case | None:
     with suppress(CaseError):
         return Case(case.op, inputs, case.params)
     return None
+
+
+def _in_every_class(case: Case, rng: Random) -> list[Case]:
+    """The classes are those of its first operand. Each other one gets the special values too."""
+    others = product(list(case.operands)[1:], _SPECIALS_OF_OTHERS)
+    return [
+        *(with_values(case, name, rng.getrandbits(32), *rest) for name, *rest in _VALUE_CLASSES),
+        *(
+            with_values(case, "normal", rng.getrandbits(32), 1.0, special, "scattered", holder=name)
+            for name, special in others
+        ),
+    ]
+
+
+def _far_apart(flat: Case, rng: Random) -> list[Case]:
+    apart = [with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART]
+    # Operands of every size that are equal, which chance never draws.
+    equal = dict.fromkeys(flat.inputs, Recipe("wide", rng.getrandbits(32), _EQUAL_SCALE))
+    return apart + [apart[0].with_recipes(equal).with_valid_values()] * (len(equal) > 1)
+
+
+def _is_unusual(case: Case) -> bool:
+    recipes = (tensor.data for tensor in case.operands.values() if isinstance(tensor.data, Recipe))
+    return any(recipe.special or recipe.distribution == "extreme" for recipe in recipes)
 
 
 def _at_production_size(config: Case, rng: Random) -> Case | None:
@@ -199,11 +224,13 @@ class ProductionRound(Round):
 class ValueRound(Round):
     """One small config on every class of values. In the first round, it has gradients."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, foremost: bool) -> None:
+        """It takes either the `foremost` dtypes, which show most of these faults, or the others."""
         own = [cell for cell in stream.usual_cells if cell[0] in OPS]
+        own = [(op, dtype) for op, dtype in own if (dtype in _FOREMOST) == foremost]
         # An op that accumulates has more paths than one config takes.
         again = [(op, dtype) for op, dtype in own if dtype == "float32" and OPS[op].accumulates]
-        super().__init__(stream, own + again, _VALUE_ORDER)
+        super().__init__(stream, own + again, _FOREMOST if foremost else _FURTHER)
 
     def batches(self, number: int) -> Iterator[Batch]:
         def fits(case: Case) -> bool:
@@ -212,29 +239,22 @@ class ValueRound(Round):
         configs, rng = self._configs(number, _SMALL, fits)
         if (case := max(islice(configs, _CANDIDATES), key=_richness, default=None)) is None:
             return
-        if number < len(self.cells):
-            case = edits.with_gradients(case)
-        judges = Judge.of_batch(
-            [
-                with_values(case, name, rng.getrandbits(32), scale, special, place)
-                for name, scale, special, place in _VALUE_CLASSES
-            ]
+        flat, shape = _flat(case), case.outputs["output"].shape
+        if flat and all(tensor.shape == shape for tensor in case.inputs.values()):
+            case = flat  # It has all that the drawn config has, so a compiler is spared that.
+        cases = _in_every_class(
+            edits.with_gradients(case) if number < len(self.cells) else case, rng
         )
-        undefined = [
-            judge
-            for judge, (name, _, special, _) in zip(judges, _VALUE_CLASSES, strict=True)
-            if (special or name == "extreme") and judge.undefined
-        ]
+        if flat is case:
+            cases += _far_apart(cases[0], rng)
+        judges = Judge.of_batch(cases)
+        undefined = [judge for judge in judges if _is_unusual(judge.case) and judge.undefined]
         # Where the result is undefined, only a crash can show. One such case is enough for that.
         judges = [judge for judge in judges if judge not in undefined]
         judges += rng.sample(undefined, min(len(undefined), 1))
         yield Batch([judge.case for judge in judges], judges=judges)
-        if flat := _flat(case):
-            flat = edits.with_gradients(flat) if len(flat.inputs) > 1 else flat
-            apart = [with_values(flat, name, rng.getrandbits(32), 1.0) for name in _FAR_APART]
-            # Operands of every size that are equal, which chance never draws.
-            equal = dict.fromkeys(flat.inputs, Recipe("wide", rng.getrandbits(32), _EQUAL_SCALE))
-            yield Batch(apart + [flat.with_recipes(equal).with_valid_values()] * (len(equal) > 1))
+        if flat and flat is not case:
+            yield Batch(_far_apart(edits.with_gradients(flat), rng))
 
 
 class StorageRound(Round):

@@ -1,6 +1,7 @@
 """A fault that has been examined must not hide another one from being examined."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -151,6 +152,16 @@ def test_a_slow_op_gets_no_time_that_is_borrowed_from_the_rest_of_the_run(run):
     early, late = (Allowance.at(elapsed, 300, 1, spent=8, owed=0) for elapsed in (10, 40))
     assert run.buckets.in_order("", early.covers) == [other]
     assert set(run.buckets.in_order("", late.covers)) == {first, earlier, later, other}
+
+
+@timed
+def test_a_mild_failure_like_one_that_was_diagnosed_gets_no_borrowed_time(run):
+    first, _ = run.sees(case("relu", input=[math.nan, 2, 3]))
+    run.buckets.diagnosed(first, first.exemplar)
+    second, _ = run.sees(case("relu", input=cycle((3,), [math.nan, 2, 3], "float16")))
+    early, late = (Allowance.at(elapsed, 300, 1, spent=8, owed=0) for elapsed in (10, 40))
+    assert second not in run.buckets.in_order("", early.covers)
+    assert second in run.buckets.in_order("", late.covers)
 
 
 @timed

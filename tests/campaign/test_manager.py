@@ -1,6 +1,7 @@
 """The loop and its deadline, on a clock that the kernel itself moves."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,16 +10,17 @@ from support import case, kernel_file
 from ulpfuzz import Verdict
 from ulpfuzz.campaign import allowance, manager
 from ulpfuzz.campaign.allowance import Allowance
-from ulpfuzz.campaign.jobs import Diagnose
+from ulpfuzz.campaign.jobs import Diagnose, Explore, Related, Sighting
 from ulpfuzz.campaign.local import run_inline
 from ulpfuzz.campaign.manager import Manager
 from ulpfuzz.campaign.plan import Plan
-from ulpfuzz.campaign.results import Results
+from ulpfuzz.campaign.results import Hits, Results
 from ulpfuzz.campaign.searcher import Searcher
 from ulpfuzz.campaign.store import Store
 from ulpfuzz.campaign.waiting import Stake
 from ulpfuzz.checking import Failure, check
-from ulpfuzz.findings.evidence import as_it_stands
+from ulpfuzz.findings.evidence import as_it_stands, repro_writer
+from ulpfuzz.findings.identity import signature
 from ulpfuzz.findings.known import Entry
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.workers.keeper import Limits
@@ -103,6 +105,22 @@ def test_a_diagnosis_takes_a_hundredth_of_the_time_that_is_left(tmp_path, units,
     *_, found, done = replies
     assert done.seconds <= math.ceil(units / 100) * SECOND
     assert found.finding is None if given_up else found.finding.cause.name == "lost_nan"
+
+
+def test_a_new_cause_is_tried_in_the_other_lanes_before_it_is_examined(tmp_path):
+    clock = Clock(tmp_path, "np.fmax(input, input.dtype.type(0))")
+    plan = Plan(1, 25_000 * SECOND, ops=["relu"], backends=[clock.backend, "jax"])
+    own, lost = Manager(plan, Results(), Store(None), clock), case("relu", input=[math.nan, 1, 2])
+    own.join("", plan.backends)
+    with available(plan.backends, Limits()) as runners:
+        searcher, jobs = Searcher(plan, runners, partial(own.take, ""), clock), []
+        failure = Failure(check(runners[0], Judge(lost))[0], "output")
+        sort, exemplar = signature("mine", failure, frozenset()), as_it_stands(runners[0], failure)
+        own.take("", Sighting(sort, Hits.of(failure), exemplar, repro_writer(runners[0], failure)))
+        for _ in range(2):
+            jobs += [job for _, job in own.hand_out()]
+            searcher.perform(jobs[-1])
+    assert jobs == [Diagnose(exemplar), Explore([Related(lost, ["jax"])])]
 
 
 def test_a_long_known_list_takes_only_its_share(tmp_path):

@@ -42,26 +42,37 @@ def test_each_op_and_dtype_gets_a_long_case_in_turn():
 
 
 def test_one_config_meets_every_special_value():
-    (batch,) = ValueRound(Stream(1, ["sum"], ["float32"])).batches(0)
+    (batch,) = ValueRound(Stream(1, ["sum"], ["float32"]), foremost=True).batches(0)
     cases = batch.cases
     assert len({c.config for c in cases}) == 1
     assert {c.inputs["input"].data.special for c in cases} == {None, *SPECIALS}
 
 
 def test_an_elementwise_op_meets_rows_that_fill_its_vector_loop():
-    *_, rows = ValueRound(Stream(1, ["fmod"], ["float32"])).batches(0)
+    *_, rows = ValueRound(Stream(1, ["fmod"], ["float32"]), foremost=True).batches(0)
     assert {t.shape for c in rows.cases for t in c.inputs.values()} == {(71,)}
     assert max(c.inputs["input"].magnitude for c in rows.cases) > 1e30
 
 
-def test_every_op_meets_float16_before_any_meets_bfloat16():
-    cells = ValueRound(Stream(1, None, None)).cells
-    narrow = [(op, dtype) for op, dtype in cells if dtype in ("float16", "bfloat16")]
-    ops = {op for op, _ in narrow}
-    first = narrow[: len(ops)]
-    assert {op for op, _ in first} == ops
-    assert {dtype for _, dtype in first} == {"float16"}
-    assert len(narrow) == 2 * len(ops)
+def test_every_further_operand_meets_a_nan_and_an_infinity():
+    batch, *_ = ValueRound(Stream(1, ["maximum"], ["float32"]), foremost=True).batches(0)
+    held = {(name, t.data.special) for c in batch.cases for name, t in c.tensors.items()}
+    assert held >= {(name, own) for name in ("other", "grad_output") for own in ("nan", "inf")}
+
+
+def test_a_unary_op_meets_every_class_of_values_in_one_compile():
+    (batch,) = ValueRound(Stream(1, ["sinh"], ["float16"]), foremost=True).batches(0)
+    (config,) = {case.config: case for case in batch.cases}.values()
+    assert config.grad_output.shape == (71,)
+    assert len(batch.cases) > 35
+
+
+def test_every_op_meets_float16_first_and_every_other_dtype_later():
+    stream = Stream(1, None, None)
+    foremost, further = (ValueRound(stream, own).cells for own in (True, False))
+    ops = {op for op, dtype in foremost if dtype == "float16"}
+    assert set(foremost[: len(ops)]) == {(op, "float16") for op in ops}
+    assert {*foremost, *further} == {cell for cell in stream.usual_cells if cell[0] != "chain"}
 
 
 def test_one_config_meets_every_sparse_format():
