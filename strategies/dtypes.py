@@ -112,9 +112,17 @@ class DType:
                 values = np.rint(finite.clip(max(self.lowest, -top), top))
             elif not self.floating:
                 values = np.clip(values.astype(np.int64), self.lowest, self.largest)
-            elif self.foreign:  # ml_dtypes goes through float32, which rounds twice.
-                values = self.nearest(values.astype(np.float64))
+            elif self.foreign and values.dtype != np.float32:
+                values = self._by_float32(values.astype(np.float64, copy=False))
             return np.asarray(values).astype(self.numpy)
+
+    def _by_float32(self, values: Array) -> Array:
+        """ml_dtypes rounds to float32 first, which does harm only where that makes a tie."""
+        single = np.array(values, np.float32)
+        below_a_tie = np.uint32((1 << (23 - self.precision)) - 1)
+        if not (bits := single.view(np.uint32) & below_a_tie).all():
+            single[bits == 0] = self.nearest(values[bits == 0])
+        return single
 
 
 DTYPES = {

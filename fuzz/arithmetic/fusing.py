@@ -14,9 +14,37 @@ if TYPE_CHECKING:
 FUSED_FROM = 1 << 22
 """Elements. On fewer, compiling takes longer than it saves."""
 
+_Formulas = dict[Hashable, tuple[Formula, list[Any]] | None]
+
 
 def pays(size: int) -> bool:
     return size >= FUSED_FROM and compiling.available()
+
+
+class Fused:
+    """An elementwise function of the blocks of large arrays, as one loop where it can be."""
+
+    def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
+        self._function = function
+        self._formulas: _Formulas = {}
+
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
+        return _run(self._formulas, (), self._function, arrays) or self._function(*arrays)
+
+
+def _run(
+    formulas: _Formulas,
+    state: Hashable,
+    function: Callable[..., Sequence[Any]],
+    arrays: Sequence[Array],
+) -> Sequence[Array] | None:
+    """`state` is whatever else the function branches on."""
+    if (key := (state, *(own.dtype for own in arrays))) not in formulas:
+        formulas[key] = recorded(function, arrays, compiling.knows)
+    found = formulas[key]
+    if found is None or (results := compiling.run(found[0], arrays)) is None:
+        return None
+    return [results.pop(0) if own is None else own for own in found[1]]
 
 
 def _as_function(
@@ -43,8 +71,7 @@ class Chain:
 
     def __init__(self) -> None:
         self._blocks = 0
-        self._formulas: dict[Hashable, tuple[Formula, list[Any]] | None] = {}
-        """By whatever else the steps branch on."""
+        self._formulas: _Formulas = {}
         self._earlier: list[Bounded] = []
         """The steps before the last, which is not held, so that no cycle keeps arrays alive."""
         self._leaves: list[Bounded] = []
@@ -73,15 +100,8 @@ class Chain:
         if len(steps) < 2 or not all(x.step for x in steps):  # One may be held whole by now.
             return None
         leaves = {x: x.block(index) for x in self._leaves}
-        function, arrays = _as_function(steps, leaves)
         state = (
-            tuple(own.dtype for own in arrays),
             tuple(len(part.arrays) for part in leaves.values()),
             tuple(x.arithmetic.unusual for x in (*steps, *leaves)),
         )
-        if state not in self._formulas:
-            self._formulas[state] = recorded(function, arrays, compiling.knows)
-        found = self._formulas[state]
-        if found is None or (results := compiling.run(found[0], arrays)) is None:
-            return None
-        return [results.pop(0) if own is None else own for own in found[1]]
+        return _run(self._formulas, state, *_as_function(steps, leaves))

@@ -366,16 +366,16 @@ class Judge:
         for block, hull in parts:
             guide = hull if plain is None else next(plain)[1]
             assert guide.scale is not None
-            wide = guide.scale.wide(guide.budget)
-            wide = wide if self.case.traced else wide & guide.defined
-            if wide.any() and (
-                guide.scale.in_question(
-                    np.where(wide, np.where(block.defined, guide.apart, np.inf), 0), guide.budget
-                )
-                or block.unjudged > self._undecided * wide.size
-            ):
-                own = replace(block, doubt=hull.doubt)
-                block = samples.sharpened(name, own, wide, ceiling, choice=hull is not block)
+            errors = guide.apart
+            if not (block.defined.all() and guide.defined.all()):
+                counts = self.case.traced | guide.defined
+                errors = np.where(counts, np.where(block.defined, errors, np.inf), 0)
+            many = block.unjudged > self._undecided * errors.size
+            if many or guide.scale.in_question(errors, guide.budget):
+                wide = guide.scale.wide(guide.budget) & (self.case.traced | guide.defined)
+                if wide.any():
+                    own = replace(block, doubt=hull.doubt)
+                    block = samples.sharpened(name, own, wide, ceiling, choice=hull is not block)
             yield block
 
     def _by_radius(

@@ -1,12 +1,14 @@
 """Errors element by element, and what they add up to."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from ulpfuzz.arithmetic.bounded import Bounded
+from ulpfuzz.arithmetic.fusing import Fused, pays
 from ulpfuzz.arithmetic.ulp import budget_of, spacing
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
@@ -35,6 +37,8 @@ class Errors:
     """The failure of the stretch as a whole, if the sampled runs show one."""
     sampled: Array = field(default_factory=lambda: np.zeros((), bool))
     """The elements that those runs have judged."""
+    measured: Array | None = None
+    """The errors, if they are at hand."""
 
     @property
     def stretch(self) -> slice:
@@ -42,7 +46,7 @@ class Errors:
 
     @cached_property
     def apart(self) -> Array:
-        return np.asarray(np.abs(self.actual - self.exact))
+        return np.abs(self.actual - self.exact) if self.measured is None else self.measured
 
     @cached_property
     def defined(self) -> Array:
@@ -56,13 +60,25 @@ class Errors:
         """With the elements of `other` where they are `taken`, and on its scale."""
         names = "exact", "budget", "ulp", "excess", "doubt"
         parts = {k: np.where(taken, getattr(other, k), getattr(self, k)) for k in names}
-        return replace(self, scale=other.scale, sampled=taken, **parts)
+        return replace(self, scale=other.scale, sampled=taken, measured=None, **parts)
 
     def element(self, position: int) -> Element:
         number = float if self.exact.dtype.kind == "f" else int
         exact, actual = number(self.exact[position]), number(self.actual[position])
         budget, ulp = float(self.budget[position]), float(self.ulp[position])
         return Element(self.start + int(position), exact, actual, budget, ulp, self.unit)
+
+
+def _distances(dtype: DType, exact: Array, radius: Array, actual: Array) -> Sequence[Array]:
+    """For floats: the ULP, the budget, the error, and that in budgets."""
+    ulp, apart = spacing(exact, dtype), np.abs(actual - exact)
+    budget = budget_of(radius, ulp, dtype)
+    return ulp, budget, apart, apart / budget
+
+
+@cache
+def _of_large(dtype: DType) -> Fused:
+    return Fused(partial(_distances, dtype))
 
 
 def measure(
@@ -72,10 +88,11 @@ def measure(
     dtype: DType,
     traits: Collection[str],
     max_ulp: float | None,
+    fused: bool = False,
 ) -> Errors:
     exact, radius = expected.value.ravel(), expected.radius.ravel()
-    defined = radius < np.inf
     if not dtype.floating:
+        defined = radius < np.inf
         budget = np.broadcast_to(np.where(defined, np.floor(radius), np.inf), exact.shape)
         if exact.dtype.kind == "f":
             budget = np.where(defined, np.floor(radius + np.abs(exact - np.rint(exact))), np.inf)
@@ -86,22 +103,20 @@ def measure(
         return Errors(
             start, exact, actual, budget, np.ones(exact.shape), np.where(beyond, np.inf, 0)
         )
-    ulp = spacing(exact, dtype)
-    # No value of the dtype is sure to be nearer than half an ULP.
-    budget = (
-        budget_of(radius, ulp, dtype)
-        if max_ulp is None
-        else np.where(defined, max(max_ulp, 0.5) * ulp, np.inf)
-    )
-    excess = np.abs(actual - exact) / budget
+    distances = _of_large(dtype) if fused else partial(_distances, dtype)
+    ulp, budget, apart, excess = distances(exact, radius, actual)
+    if max_ulp is not None:
+        # No value of the dtype is sure to be nearer than half an ULP.
+        budget = np.where(radius < np.inf, max(max_ulp, 0.5) * ulp, np.inf)
+        excess = apart / budget
     if not excess.max() < (0.5 if "flush_subnormals" in traits else np.inf):
         size = np.abs(exact)
-        right = ~defined | (actual == exact) | (np.isnan(actual) & np.isnan(exact))
+        right = ~(radius < np.inf) | (actual == exact) | (np.isnan(actual) & np.isnan(exact))
         right |= np.isinf(actual) & (np.sign(actual) * exact + radius > dtype.largest)
         if "flush_subnormals" in traits:
             right |= (actual == 0) & (size - radius < dtype.smallest_normal)
         excess = np.where(right, 0, np.where(np.isnan(excess), np.inf, excess))
-    return Errors(start, exact, actual, budget, ulp, excess, dtype.unit)
+    return Errors(start, exact, actual, budget, ulp, excess, dtype.unit, measured=apart)
 
 
 def measure_output(
@@ -114,7 +129,8 @@ def measure_output(
     actual: Array,
 ) -> Errors:
     """The errors of a block of an output, with what says which of its elements are judged."""
-    found = measure(start, expected, actual, DTYPES[case.outputs[name].dtype], traits, max_ulp)
+    shape, dtype = case.outputs[name]
+    found = measure(start, expected, actual, DTYPES[dtype], traits, max_ulp, pays(math.prod(shape)))
     doubt = found.budget
     if not found.defined.all():
         # An op's reference is unbounded only by its definition. In a graph, doubt may have grown.

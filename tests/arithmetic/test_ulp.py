@@ -41,3 +41,14 @@ def test_rounding_goes_to_the_nearer_neighbour_in_one_step(dtype):
     assert (dtype.round(np.nextafter(middle, np.inf)).astype(np.float64) == values[1:]).all()
     assert (dtype.round(np.nextafter(middle, -np.inf)).astype(np.float64) == values[:-1]).all()
     assert not (dtype.round(middle).view(np.uint16) & 1).any()
+
+
+@pytest.mark.parametrize("name", [name for name, dtype in DTYPES.items() if dtype.foreign])
+def test_a_number_just_beside_a_tie_is_rounded_only_once(name):
+    dtype, bits = DTYPES[name], np.dtype(f"u{DTYPES[name].numpy.itemsize}")
+    every = np.arange(np.iinfo(bits).max // 2, dtype=bits).view(dtype.numpy)
+    every = every[: np.argmax(every == dtype.largest) + 1].astype(np.float64)
+    ties = (every[:-1] + every[1:]) / 2
+    assert (dtype.round(ties * (1 - 2.0**-40)) == every[:-1]).all()
+    assert (dtype.round(ties * (1 + 2.0**-40)) == every[1:]).all()
+    assert not (dtype.round(ties).view(bits) % 2).any()

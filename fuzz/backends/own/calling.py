@@ -119,5 +119,6 @@ def copied(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
     if (a.shape, a.stride(), a.dtype) != (b.shape, b.stride(), b.dtype):
         return False
-    first, second = (memory_of(tensor).view(torch.uint8) for tensor in (a, b))
+    bits = getattr(torch, f"int{8 * min(a.element_size(), 8)}")
+    first, second = (memory_of(tensor).view(bits) for tensor in (a, b))
     return first.equal(second.to(first.device))

@@ -256,9 +256,9 @@ class Subject:
         try:
             with torch.inference_mode(False), torch.enable_grad():
                 for name, tensor in tensors.items():
-                    own = tensor.clone(memory_format=torch.contiguous_format)
-                    wanted = name in self.gradients and name not in self.state
-                    fresh[name] = own.requires_grad_().clone() if wanted else own
+                    own = tensor.clone() if tensor.is_inference() else tensor.detach()
+                    own.requires_grad_(name in self.gradients and name not in self.state)
+                    fresh[name] = own.clone(memory_format=torch.contiguous_format)
                 with self.called(REFERENCE, fresh, params, self.gradients, watching) as called:
                     results = list(called.returned.values())
                     nodes = nodes_behind([*results, *called.after.values()])

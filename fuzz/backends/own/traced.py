@@ -41,13 +41,17 @@ def stand_in(subject: Subject, outputs: Tensors) -> Graph:
     return Graph(tuple(subject.tensors), tuple(nodes), values)
 
 
+def _tensors(subject: Subject, inputs: Inputs) -> Tensors:
+    return {k: as_torch(inputs[k]).to(t.device) for k, t in subject.tensors.items()}
+
+
 def _followed(
-    subject: Subject, tracer: Tracer, tensors: Tensors, params: Params
+    subject: Subject, tracer: Tracer, inputs: Inputs, params: Params
 ) -> tuple[Graph, Tensors] | None:
     """None if the tracer cannot follow it. A plain run then shows whose fault that is."""
     with suppress(Exception), torch.inference_mode(False), torch.enable_grad():
-        copies = {name: tensor.clone() for name, tensor in tensors.items()}
-        with subject.called(REFERENCE, copies, params, watching=tracer) as called:
+        tensors = _tensors(subject, inputs)
+        with subject.called(REFERENCE, tensors, params, watching=tracer) as called:
             outputs = subject.outputs(REFERENCE, list(called.returned.values()), called.after)
         if tracer.failure is None and tracer.written & tensors.keys() <= {*subject.written}:
             values = {name: tracer.value_of(tensor) for name, tensor in outputs.items()}
@@ -57,16 +61,13 @@ def _followed(
 
 def trace(subject: Subject, inputs: Inputs, params: Params, follow: bool = True) -> Trace:
     """Raises `CaseError` if the reference refuses these, or else `UsageError`."""
-    tensors = {k: as_torch(inputs[k]).to(t.device) for k, t in subject.tensors.items()}
-    tracer, survey = (
-        Tracer({k: inputs[k] for k in tensors}, subject.gradients),
-        subject.survey(params),
-    )
+    inputs = {name: inputs[name] for name in subject.tensors}
+    tracer, survey = Tracer(inputs, subject.gradients), subject.survey(params)
     follow = follow and not (survey and survey.own_backward)
-    followed = _followed(subject, tracer, tensors, params) if follow else None
+    followed = _followed(subject, tracer, inputs, params) if follow else None
     if followed is None:
-        survey = subject.surveyed(tensors, params)
-        for name in survey.written & tensors.keys() - {*subject.written}:
+        survey = subject.surveyed(_tensors(subject, inputs), params)
+        for name in survey.written & inputs.keys() - {*subject.written}:
             raise CaseError("", f"the reference changes {name}, which it does not on the example")
         found = subject.outputs(REFERENCE, survey.results, survey.after)
         followed = stand_in(subject, found), found
@@ -74,6 +75,6 @@ def trace(subject: Subject, inputs: Inputs, params: Params, follow: bool = True)
     subject.freed = {(own.device, own.nbytes) for own in outputs.values()}
     if not outputs:
         raise UsageError("the reference returned no tensor, and changed none")
-    if all(map(torch.numel, tensors.values())) and not any(map(torch.numel, outputs.values())):
+    if all(own.size for own in inputs.values()) and not any(map(torch.numel, outputs.values())):
         raise CaseError("", "every output of the reference is empty")
     return Trace(graph, tracer.lowering.indexed, outputs)
