@@ -266,17 +266,16 @@ def with_values(
     special: str | None = None,
     place: str | None = None,
     scales: Sequence[float] = (1.0, 1.0, 1.0, -1.0, 4.0, -32.0, 0.015625),
-    holder: str | None = None,
 ) -> Case:
     """The same config with new values. `distribution` is a key of `VALUE_WEIGHTS`.
 
     The other arguments are for the first input's recipe, and are drawn if left out: its scale from
-    `scales`. The special value goes to the tensor `holder` instead, if that is given.
+    `scales`.
     """
     rng = random.Random(seed)
     tensors = case.tensors
     first = next(iter(case.operands), "")
-    marked = (holder or first) if special else None
+    marked = first if special else None
     if distribution == "special":
         marked = rng.choice([first, rng.choice(list(tensors))])
         distribution = rng.choice(("integers", "normal", "normal", "offset"))

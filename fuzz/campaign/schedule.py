@@ -36,8 +36,8 @@ SHARES = {
     "programs": Share(cases=1, seconds=1, first_round=1.6, later=1.6, start=1.2),
     "long": Share(cases=3, seconds=0.5, first_round=0.35, later=0.06, start=3),
     "production": Share(cases=1, seconds=0.05, first_round=0.06, later=0.04, start=0.1),
-    "values": Share(cases=49, seconds=0.25, first_round=2, later=0.1, start=1),
-    "further values": Share(cases=49, seconds=0.25, first_round=0.3, later=0.05, start=4),
+    "values": Share(cases=54, seconds=0.25, first_round=2, later=0.1, start=1),
+    "further values": Share(cases=54, seconds=0.25, first_round=0.3, later=0.03, start=4),
     "storage": Share(cases=15, seconds=0.08, first_round=0.06, later=0.03, start=2),
     "layouts": Share(cases=6, seconds=0.06, first_round=0.13, later=0.03, start=2),
 }

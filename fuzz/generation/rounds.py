@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, product
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,12 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
     *(("normal", None, special, "last") for special in ("nan", "max", "-max", "-0", "subnormal")),
 )
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
-_SPECIALS_OF_OTHERS = ("nan", "inf")
+_OF_FURTHER_OPERANDS: tuple[dict[str, Any], ...] = (
+    {"special": "nan", "place": "scattered"},
+    {"special": "inf", "place": "scattered"},
+    {"scale": 2.0**13},
+)
+"""The classes above are the first operand's. A scaled loss makes every gradient so large."""
 _ROW_LENGTHS, _PRODUCTION_WORK = (1024, 1024, 2048, 3072, 4096, 4096, 8192, 16384), 1 << 20
 _ROW = (71,)
 """Whole vectors of any width, and a tail."""
@@ -86,16 +92,13 @@ def _flat(case: Case) -> Case | None:
     return None
 
 
-def _in_every_class(case: Case, rng: Random) -> list[Case]:
-    """The classes are those of its first operand. Each other one gets the special values too."""
-    others = product(list(case.operands)[1:], _SPECIALS_OF_OTHERS)
-    return [
-        *(with_values(case, name, rng.getrandbits(32), *rest) for name, *rest in _VALUE_CLASSES),
-        *(
-            with_values(case, "normal", rng.getrandbits(32), 1.0, special, "scattered", holder=name)
-            for name, special in others
-        ),
-    ]
+def _in_every_class(case: Case, rng: Random) -> Iterator[Case]:
+    for distribution, *rest in _VALUE_CLASSES:
+        yield with_values(case, distribution, rng.getrandbits(32), *rest)
+    for name, changes in product(list(case.operands)[1:], _OF_FURTHER_OPERANDS):
+        plain = with_values(case, "normal", rng.getrandbits(32), 4.0)
+        if isinstance(recipe := plain.tensors[name].data, Recipe):
+            yield plain.with_recipes({name: replace(recipe, **changes)}).with_valid_values()
 
 
 def _far_apart(flat: Case, rng: Random) -> list[Case]:
@@ -242,11 +245,8 @@ class ValueRound(Round):
         flat, shape = _flat(case), case.outputs["output"].shape
         if flat and all(tensor.shape == shape for tensor in case.inputs.values()):
             case = flat  # It has all that the drawn config has, so a compiler is spared that.
-        cases = _in_every_class(
-            edits.with_gradients(case) if number < len(self.cells) else case, rng
-        )
-        if flat is case:
-            cases += _far_apart(cases[0], rng)
+        config = edits.with_gradients(case) if number < len(self.cells) else case
+        cases = [*_in_every_class(config, rng), *(_far_apart(config, rng) if flat is case else ())]
         judges = Judge.of_batch(cases)
         undefined = [judge for judge in judges if _is_unusual(judge.case) and judge.undefined]
         # Where the result is undefined, only a crash can show. One such case is enough for that.

@@ -52,7 +52,7 @@ class Errors:
     def defined(self) -> Array:
         return self.budget < np.inf
 
-    @property
+    @cached_property
     def unjudged(self) -> int:
         return int(np.count_nonzero(self.scale.unjudged(self.doubt))) if self.scale else 0
 

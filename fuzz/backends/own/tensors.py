@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import Array
 from ulpfuzz.strategies.layouts import JUNK
 from ulpfuzz.strategies.tensor import Tensor
 
@@ -24,8 +24,5 @@ def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
 
 def exported(value: torch.Tensor) -> tuple[Array, str]:
     dtype, value = dtype_name(value.dtype), value.detach().cpu()
-    if dtype == "bfloat16":  # NumPy gets large memory from the system far faster than PyTorch.
-        bits = value.resolve_neg().view(torch.int16).numpy()
-        return bits.view(DTYPES[dtype].numpy).astype(np.float32, order="C"), dtype
-    wide = value.float() if dtype.startswith("float8") else value
+    wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
     return np.asarray(wide.numpy(force=True), order="C"), dtype
