@@ -93,8 +93,8 @@ def _flat(case: Case) -> Case | None:
 
 
 def _in_every_class(case: Case, rng: Random) -> Iterator[Case]:
-    for distribution, *rest in _VALUE_CLASSES:
-        yield with_values(case, distribution, rng.getrandbits(32), *rest)
+    for distribution, scale, special, place in _VALUE_CLASSES:
+        yield with_values(case, distribution, rng.getrandbits(32), scale, special, place)
     for name, changes in product(list(case.operands)[1:], _OF_FURTHER_OPERANDS):
         plain = with_values(case, "normal", rng.getrandbits(32), 4.0)
         if isinstance(recipe := plain.tensors[name].data, Recipe):
