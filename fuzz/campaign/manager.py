@@ -97,7 +97,7 @@ class Manager:
         self._seats: dict[str, _Seat] = {}
         self._elsewhere, self._related = deque[Related](), deque(night.unexamined())
         self._asked: set[Owed] = set()
-        self._crossed: set[tuple[str, str]] = set()
+        self._crossing, self._crossed = deque[Related](), set[tuple[str, str]]()
         self._warnings: set[str] = set()
         self._start: float | None = None
         self.spent = dict.fromkeys(_DOING.values(), 0.0)
@@ -215,7 +215,7 @@ class Manager:
         lanes = (lane for lane in crew.schedules if finding.backend not in lane.backends)
         names = (name for lane in lanes if lane.slowness < SLOW_COMPILER for name in lane.backends)
         if others := [name for name in names if self.results.backends[name].accountable]:
-            self._elsewhere.append(Related(finding.case, others))
+            self._crossing.append(Related(finding.case, others))
 
     def hand_out(self) -> Iterator[tuple[str, Job]]:
         """A job for each searcher that is idle and has one to do."""
@@ -261,7 +261,8 @@ class Manager:
             return None
         tasks = [crew.tasks.popleft() for _ in range(min(len(crew.tasks), _SAVED_AT_ONCE))]
         if not tasks and (time_for_related or explored or length == math.inf):
-            tasks = _first_for(crew, self._elsewhere) or _first_for(crew, self._related)
+            queues = self._elsewhere, *[self._crossing] * allowed.roomy, self._related
+            tasks = next(filter(None, (_first_for(crew, queue) for queue in queues)), [])
         exploring = any(isinstance(other.job, Explore) for other in self._seats.values())
         if not tasks and (elapsed > _OWED_AFTER * length or (explored and not exploring)):
             tasks = self._owed(crew)

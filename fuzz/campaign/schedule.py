@@ -28,7 +28,7 @@ class Share:
 
 
 SHARES = {
-    "drawn": Share(cases=2, seconds=0.025, first_round=0.7, later=0.7, endless=True),
+    "drawn": Share(cases=2, seconds=0.025, first_round=1.1, later=0.7, endless=True),
     "calls": Share(cases=4, seconds=0.05, first_round=0.11, later=0.1, start=0.1, hurried_below=50),
     "aimed": Share(cases=6, seconds=0.05, first_round=0.33, later=0.33, start=0.6, endless=True),
     "kernels": Share(cases=1, seconds=0.03, first_round=0.7, later=0.7),

@@ -27,7 +27,7 @@ from .plan import Plan
 _TIMED_VALUE_SETS, _COUNTED_VALUE_SETS = 8, 2
 """A further set of values takes far less time than a new config, but counts as a whole case."""
 _MOST_MISSES = 2000
-_COMPILER_WEIGHT, _IDLE_WEIGHT = 1 / 2, 1 / 100
+_COMPILER_WEIGHT, _IDLE_WEIGHT = 1 / 3, 1 / 100
 """Beside the eager backends together: of each that compiles, and of one that can find nothing."""
 
 

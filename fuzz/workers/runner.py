@@ -247,6 +247,8 @@ class Runner(Keeper):
 
     def _run(self, worker: Worker, batch: Sequence[Sequence[Program]]) -> None:
         """The programs of each list differ only in their arguments."""
+        if self.clock() >= self.deadline:
+            raise OutOfTime
         backend = self.backend
         calls = [
             (own[0].guarded or own[0].source, [dict(p.arguments) for p in own]) for own in batch

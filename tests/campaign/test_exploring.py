@@ -49,7 +49,7 @@ def test_a_limit_that_no_case_meets_is_refused(tmp_path):
     assert "--largest 1" in done.stderr
 
 
-def test_a_compiler_gets_a_third_of_the_time_however_slow_it_is():
+def test_a_compiler_gets_a_quarter_of_the_time_however_slow_it_is():
     with available(["naive", "aten", "jax", "onnxruntime"], Limits()) as runners:
         lanes = sources_by_lane(plan := Plan(1, ops=["relu"]), runners, print)
         (counted,) = sources_by_lane(Plan(1, cases=9), runners, print)
@@ -63,7 +63,7 @@ def test_a_compiler_gets_a_third_of_the_time_however_slow_it_is():
         for turn in schedules[lane].turns(0.25):
             schedules[lane].charge(turn.source, seconds[lane])
             spent[lane] += seconds[lane]
-    assert [own / 200 for own in spent.values()] == pytest.approx([0.66, 0.01, 0.33], abs=0.03)
+    assert [own / 200 for own in spent.values()] == pytest.approx([0.74, 0.01, 0.25], abs=0.03)
 
 
 def test_a_lane_draws_only_its_own_ops_and_gets_next_to_no_time_without_any():

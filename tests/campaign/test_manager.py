@@ -166,10 +166,19 @@ def test_an_unexamined_finding_says_what_else_fails_on_its_case(tmp_path, monkey
     [
         (40, 0, Allowance(Stake.MILD, Stake.ROUTINE)),
         (40, 60, Allowance(Stake.GRAVE, Stake.ROUTINE, ahead=True)),
-        (40, 140, Allowance(Stake.GRAVE, Stake.GRAVE, ahead=True)),
+        (40, 140, Allowance(Stake.GRAVE, Stake.GRAVE, ahead=True, roomy=False)),
         (120, 10, Allowance(None, Stake.ROUTINE, ahead=True)),
-        (170, 0, Allowance(None, None, ahead=True)),
+        (170, 0, Allowance(None, None, ahead=True, roomy=False)),
     ],
 )
 def test_mild_failures_never_take_the_time_that_grave_ones_are_owed(spent, owed, expected):
     assert Allowance.at(200, 600, 1, spent, owed) == expected
+
+
+def test_only_a_run_of_minutes_has_room_to_seek_further_failures():
+    assert [Allowance.at(1, length, 1, 0, 0).roomy for length in (60, 300)] == [False, True]
+
+
+def test_a_long_run_examines_no_further_ahead_than_one_of_five_minutes():
+    assert Allowance.at(100, 300, 1, 40, 0).examining == Stake.GRAVE
+    assert Allowance.at(100, 30_000, 1, 50, 0).examining is None
