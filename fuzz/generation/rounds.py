@@ -244,7 +244,7 @@ class ValueRound(Round):
             return
         flat, shape = _flat(case), case.outputs["output"].shape
         if flat and all(tensor.shape == shape for tensor in case.inputs.values()):
-            case = flat  # It has all that the drawn config has, so a compiler is spared that.
+            case = flat  # Nothing is broadcast, so the row stands in and saves a compile.
         config = edits.with_gradients(case) if number < len(self.cells) else case
         cases = [*_in_every_class(config, rng), *(_far_apart(config, rng) if flat is case else ())]
         judges = Judge.of_batch(cases)
