@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -36,7 +37,7 @@ class Column:
     case: Case
     """With this column's route, mode and thread count."""
     runs: int
-    """In one process. The rest of each cell's runs had a fresh process each."""
+    """In one process. The rest of each cell's runs had another process each."""
     cells: dict[str, Cell]
     stopped: Execution | None = None
     """The run that was unsupported or failed, if one was."""
@@ -56,19 +57,26 @@ def _digest(values: Array) -> bytes:
     return hashlib.sha1(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).digest()
 
 
-def _column(runner: Runner, case: Case, runs: int, fresh: int) -> Column:
-    runner.refresh()
+@contextmanager
+def further_processes(runner: Runner, count: int) -> Iterator[list[Runner]]:
+    """They serve every case, since a worker takes a second to start on a GPU."""
+    with ExitStack() as ends:
+        others = [runner.twin(runner.backend) for _ in range(count)]
+        for other in others:
+            ends.callback(other.refresh)
+        yield others
+
+
+def _column(runner: Runner, case: Case, runs: int, others: Sequence[Runner]) -> Column:
     for route in runner.routes(case):
         case = replace(case, route=route or None)
         (first,) = runner.execute(case)
         if first.verdict != Verdict.UNSUPPORTED:
             break
     cells, execution = {name: Cell() for name in first.outputs}, first
-    for number in range(runs + fresh):
-        if number >= runs:
-            runner.refresh()
+    for number, own in enumerate([*[runner] * runs, *others]):
         if number and first.program:
-            execution = runner.execute_again(case, first)
+            execution = own.execute_again(case, first)
         if execution.verdict is not None:
             return Column(runner.backend, case, runs, {}, execution)
         for name in cells.keys() & execution.outputs.keys():
@@ -82,14 +90,14 @@ def _column(runner: Runner, case: Case, runs: int, fresh: int) -> Column:
 
 
 def columns(
-    runner: Runner, case: Case, threads: Sequence[int], runs: int, fresh: int
+    runner: Runner, case: Case, threads: Sequence[int], runs: int, others: Sequence[Runner]
 ) -> Iterator[Column]:
     """One for each combination of the settings that the backend has."""
     backend = runner.backend
     modes = (False, True) if backend.has_deterministic_mode else (False,)
     for mode, count in itertools.product(modes, threads if backend.has_threads else (1,)):
         yield _column(
-            runner, replace(case, deterministic=mode, threads=count, repeats=1), runs, fresh
+            runner, replace(case, deterministic=mode, threads=count, repeats=1), runs, others
         )
 
 

@@ -334,7 +334,9 @@ class Manager:
         queued = sum(not own.routine for own in self._buckets.waiting)
         parts = [" and ".join(counts) or "starting"]
         parts += [f"{queued:,} to examine"] if queued else []
-        parts += [f"{len(self._rechecks):,} to recheck"] if self._rechecks else []
+        present = {backend.lower() for crew in self._crews.values() for backend in crew.backends}
+        due = sum(entry.backend.lower() in present for entry in self._rechecks)
+        parts += [f"{due:,} to recheck"] if due else []
         return ", ".join(parts)
 
     def close(self) -> None:

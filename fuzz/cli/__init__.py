@@ -50,10 +50,7 @@ def _paths(default: str) -> Any:
 @app.command()
 def run(
     time: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME", help="How long, shrinking included: 90s, 5m, 1h30m. [default: 60s]"
-        ),
+        str | None, opt.time("How long, shrinking included: 90s, 5m, 1h30m. [default: 60s]")
     ] = None,
     cases: opt.Cases = None,
     seed: opt.Seed = None,
@@ -127,8 +124,7 @@ def shrink(
     case_file: Annotated[str, typer.Argument(metavar="CASE")],
     backends: opt.Backends = None,
     time: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="How long to shrink each failure for. [default: 60s]"),
+        str | None, opt.time("How long to shrink each failure for. [default: 60s]")
     ] = None,
     fail_on: opt.FailOn = None,
     out: opt.Out = None,
@@ -240,7 +236,7 @@ def determinism(
         typer.Option(metavar="N,N", help="Thread counts. [default: 1,2,8]"),
     ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Runs in one process, for each cell.")] = 8,
-    fresh: Annotated[int, typer.Option(min=0, help="Further runs, each in a new process.")] = 2,
+    fresh: Annotated[int, typer.Option(min=0, help="Further runs, each in another process.")] = 2,
     fail_on: opt.FailOn = None,
     out: opt.Out = None,
     max_elements: opt.MaxElements = None,
@@ -327,9 +323,7 @@ def doctor(
     ] = False,
     out: opt.Out = None,
     backends: opt.Backends = None,
-    time: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The most that --check takes. [default: 7m]")
-    ] = None,
+    time: Annotated[str | None, opt.time("The most that --check takes. [default: 7m]")] = None,
     config: opt.Config = None,
 ) -> None:
     """Say which backends work here, and why the others do not."""

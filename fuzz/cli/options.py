@@ -12,6 +12,11 @@ def _option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
+def time(help: str) -> Any:
+    """The flag is spelt out, since Typer 0.27 would take it from the metavar, as `--TIME`."""
+    return typer.Option("--time", metavar="TIME", help=help)
+
+
 Cases = Annotated[int | None, _option("N", "How many cases to draw; each runs on every backend.")]
 Seed = Annotated[int | None, _option("N", "[default: random]")]
 Ops = Annotated[

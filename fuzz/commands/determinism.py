@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ulpfuzz.analyses.batches import invariance
-from ulpfuzz.analyses.determinism import Column, columns
+from ulpfuzz.analyses.determinism import Column, columns, further_processes
 from ulpfuzz.arithmetic.traits import BATCH_INVARIANT
 from ulpfuzz.checking import expects_determinism
 from ulpfuzz.files import corpus
@@ -68,14 +69,16 @@ def determinism(
     console, tally = harness.console, harness.results.tally
     faults: list[Verdict] = []
     cells: list[dict[str, Any]] = []
-    with harness.working(), available(settings.backends, settings.limits) as runners:
+    with harness.working(), ExitStack() as ends:
+        runners = ends.enter_context(available(settings.backends, settings.limits))
         direct = harness.direct(runners)
+        others = {own: ends.enter_context(further_processes(own, fresh)) for own in runners}
         for label in list(cases):
             case = cases.pop(label)  # Its arrays go with it.
             report.show_heading(console, Path(label).stem, case)
             tally.count_case(case)
             for runner in (r for r in runners if settings.backends or r.backend.accountable):
-                own = list(columns(runner, case, counts, runs, fresh))
+                own = list(columns(runner, case, counts, runs, others[runner]))
                 steady = next((c.case for c in own if c.cells and not c.varies), None)
                 batches = invariance(runner, steady, steady.route or "") if steady else None
                 report.show_backend(console, own, batches)

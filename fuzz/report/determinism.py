@@ -17,9 +17,9 @@ from .terminal import say, table, verdict_text
 
 def _heading(column: Column) -> str:
     case = column.case
-    if not column.backend.has_threads:
-        return "default"
     mode = "deterministic" if case.deterministic else "default"
+    if not column.backend.has_threads:
+        return mode
     return f"{mode}\n{case.threads} thread{'s' * (case.threads > 1)}"
 
 

@@ -3,11 +3,14 @@
 import json
 import os
 import subprocess
+from typing import get_type_hints
 
 import pytest
 from support import case, command, kernel_file, ulpfuzz
+from typer.models import OptionInfo
 
 from ulpfuzz import BackendMissing, check, load_case, save_case
+from ulpfuzz.cli import app, model
 from ulpfuzz.strategies.ops import OPS
 
 DOUBLES = "def relu(input): return np.maximum(input, input.dtype.type(0)) * input.dtype.type(2)"
@@ -150,3 +153,15 @@ def test_a_terminal_that_takes_only_ascii_gets_the_report(tmp_path):
         line, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}
     )
     assert (done.returncode, rb"\xb1" in done.stdout) == (0, True)
+
+
+def test_an_option_that_is_named_like_its_metavar_spells_its_flag_out():
+    """Or Typer 0.27 would call it `--TIME`."""
+    alike = [
+        (name, getattr(option, "default", None))
+        for own in (*app.registered_commands, *model.app.registered_commands)
+        for name, hint in get_type_hints(own.callback, include_extras=True).items()
+        for option in getattr(hint, "__metadata__", ())
+        if isinstance(option, OptionInfo) and name.upper() == option.metavar
+    ]
+    assert alike and all(flag == f"--{name}" for name, flag in alike)

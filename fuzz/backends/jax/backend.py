@@ -40,7 +40,10 @@ class Jax(Backend):
     variables = "XLA_FLAGS|JAX_DEFAULT_MATMUL_PRECISION|JAX_DISABLE_JIT"
     modules = ("jax", "jax.experimental.sparse", "jax.scipy.special", "jax.image")
     traits = frozenset({"flush_subnormals", "other_conventions"})
-    refusals = ("^NotImplementedError", r"^\w+: UNIMPLEMENTED", "does not accept dtype bool")
+    refusals = (
+        *("^NotImplementedError", r"^\w+: UNIMPLEMENTED", "does not accept dtype bool"),
+        r"(?s)failed to find supported configs.*Unsupported datatype",  # Integers, on a GPU.
+    )
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True
     takes_strides = False

@@ -113,10 +113,10 @@ def _layouts(subject: Subject, name: str, kind: Kind) -> tuple[str, ...]:
 
 
 def interface_of(subject: Subject) -> Interface:
-    """As far as it is known before anything has run."""
+    """As far as it is known before the kernel has run."""
     params = {name: tuple(choices) for name, choices in subject.choices.items()}
     options = subject.options
-    judging = tuple(options.traits), options.undecided, options.like_eager
+    judging = subject.traits, options.undecided, options.like_eager
     return Interface(subject.shapes, params, subject.gradients, (), *judging)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ulpfuzz.arithmetic.traits import TENSOR_CORES
 from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.strategies.errors import CaseError, UsageError, described, unknown
 from ulpfuzz.strategies.graph import Extent, Params, output_name
@@ -53,6 +54,8 @@ class Survey:
     written: frozenset[str]
     own_backward: bool
     """Whether it has a `torch.autograd.Function`, whose gradient no trace would show."""
+    tf32: bool
+    """Whether PyTorch may round the operands of its products to TF32, in a dtype that is tested."""
 
 
 def _labels(choices: Sequence[Any]) -> dict[object, Any]:
@@ -269,7 +272,9 @@ class Subject:
             raise watching.failure
         own_backward = any(isinstance(node, torch.autograd.function.FunctionCtx) for node in nodes)
         written = frozenset({*watching.written, *called.replaced})
-        return Survey(list(called.returned), results, called.after, written, own_backward)
+        products = set(map(dtype_name, watching.tf32_products))
+        tf32 = bool(products) and "float32" in (*products, *(self.options.dtypes or ()))
+        return Survey(list(called.returned), results, called.after, written, own_backward, tf32)
 
     def survey(self, params: Params) -> Survey | None:
         """On the example, without its tensors. None if the reference refuses it."""
@@ -280,10 +285,21 @@ class Subject:
                 )
         return self._surveys.get(key)
 
-    def _written_anywhere(self) -> set[str]:
+    def _surveys_of_each_choice(self) -> Iterator[Survey]:
         choices = ({name: label} for name, own in self.choices.items() for label in own)
-        surveys = (self.survey(self.default_params | choice) for choice in ({}, *choices))
-        return {name for survey in surveys if survey for name in survey.written}
+        return filter(None, (self.survey(self.default_params | own) for own in ({}, *choices)))
+
+    def _written_anywhere(self) -> set[str]:
+        return {name for survey in self._surveys_of_each_choice() for name in survey.written}
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """Those that were declared, and those that the reference itself has on a GPU."""
+        found = [*self.options.traits]
+        if any(tensor.is_cuda for tensor in self.tensors.values()):
+            found.append(TENSOR_CORES)
+            found += ["tf32" for survey in self._surveys_of_each_choice() if survey.tf32]
+        return tuple(dict.fromkeys(found))
 
     @cached_property
     def written(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Watching a reference run: which inputs it writes to, and whether any judge could follow it."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from .memory import storage_of
 
 _EXITS = ("numpy", "__array__", "__dlpack__", "data_ptr", "tolist")
 """The methods by which values leave a tensor without any op being dispatched."""
+_PRODUCTS = re.compile(r"(add|badd)?b?mm|_addmm_activation|convolution|_cudnn_rnn")
 _RANDOM = (
     "the reference draws random numbers in {}, so it has no one right result. Draw them outside,"
     " and pass them to both functions: for dropout, pass mask = torch.rand_like(x) > p and compute"
@@ -41,6 +43,15 @@ def _draws(call: Call) -> bool:
     return tagged and not (idle or call.composite)
 
 
+def _may_use_tf32(call: Call) -> bool:
+    """By PyTorch's settings, which by default let cuDNN use it, and not cuBLAS."""
+    if not (_PRODUCTS.fullmatch(call.name) and call.operands[0].is_cuda):
+        return False
+    cudnn: Any = torch.backends.cudnn
+    by_cudnn = {"convolution": cudnn.conv, "_cudnn_rnn": cudnn.rnn} if cudnn.enabled else {}
+    return bool(by_cudnn.get(call.name, torch.backends.cuda.matmul).fp32_precision == "tf32")
+
+
 class Watching(Mode):  # type: ignore[no-untyped-call]
     def __init__(self) -> None:
         super().__init__()
@@ -48,6 +59,8 @@ class Watching(Mode):  # type: ignore[no-untyped-call]
         """The memory that the reference may write to. That of an input has its name."""
         self.written: set[str] = set()
         """The inputs that it has changed."""
+        self.tf32_products: set[torch.dtype] = set()
+        """The dtypes of the products that may use TF32 when they are given float32."""
         self.failure: Exception | None = None
         """Kept, since PyTorch or the reference may catch it on its way out."""
 
@@ -78,6 +91,8 @@ class Watching(Mode):  # type: ignore[no-untyped-call]
                 problem = f"the reference changes a tensor that is not its argument, in {func}"
                 self._fail(UsageError(f"{problem}. Pass it as one, so that it can be compared"))
             self.written |= {self._own[key]} - {""}
+        if _may_use_tf32(call):
+            self.tf32_products.add(call.operands[0].dtype)
         result = self._ran(call)
         given = () if call.name == "lift_fresh" else set(map(storage_of, call.operands))
         for key in map(storage_of, tensors_in(result)):

@@ -73,7 +73,7 @@ class PyTorch(Backend):
     has_sparse_kernels = False
     call_forms = frozenset({"out", "in_place", "only_pytorch"})
     fills = ("fill_new_tensors",)
-    has_gradients = has_threads = has_deterministic_mode = True
+    has_gradients = has_deterministic_mode = True
     refusals: tuple[str, ...] = (
         r"not implemented for '?\w+'?",
         r"^NotImplementedError|does not have a deterministic implementation",
@@ -99,6 +99,7 @@ class PyTorch(Backend):
     def __init__(self, row: Definition, *settings: str, **environment: str) -> None:
         self.device = row.device or "cpu"
         self._own = devices.rules_for(self.device)
+        self.has_threads = not self.device.startswith("cuda")
         starting = self._own.start if not row.setup else ()
         super().__init__(row, *starting, *settings, **self._own.environment | environment)
         self.traits |= self._own.traits

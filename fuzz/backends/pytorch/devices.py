@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import FLOAT8
+from ulpfuzz.strategies.dtypes import DTYPES, FLOAT8
 from ulpfuzz.strategies.errors import CaseError
 
-from ..base import STRIDES, unless
+from ..base import STRIDES, has_sparse, unless
 
 NO_CUDNN = "torch.backends.cudnn.enabled = False"
 NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
@@ -61,10 +61,15 @@ def _checked_for_cuda(case: Case) -> None:
     mixed = len({tensor.dtype for tensor in case.inputs.values()}) > 1
     by_rows = case.op in ("layer_norm", "group_norm")
     unless(not (mixed and by_rows), "only the CPU takes float32 parameters beside 16 bits")
+    # A dense product of integers is refused by name, but a sparse one fails inside cuSPARSE.
+    whole = case.spec.family == "linalg" and not DTYPES[case.dtype].floating
+    unless(not (whole and has_sparse(case)), "cuSPARSE multiplies no integers")
 
 
 def _for_cublas(case: Case) -> Case | None:
     """cuBLAS takes 8-bit products in whole tiles, with the second factor in columns."""
+    if {case.inputs[name].dtype for name in ("input", "mat2")} == {"float8_e5m2"}:
+        return None
     fitted: Case | None = case
     for position, dimension in enumerate(edits.dimensions(case)):
         size = min(dimension.size // _TILE + 2, 8) * _TILE

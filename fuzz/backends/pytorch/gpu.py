@@ -67,6 +67,8 @@ class _Vendor(Library):
 
     def call(self, case: Case, route: str) -> str:
         unless(case.op in self.takes, f"PyTorch does not hand this op to {self.name}")
+        # PyTorch hands them over all the same, and then reports that no engine has worked.
+        unless(DTYPES[case.dtype].floating, f"{self.title} takes no integers from PyTorch")
         return super().call(case, route)
 
     def proven(
@@ -85,6 +87,7 @@ class CuDnn(_Vendor):
         *PyTorch.refusals,
         r"No available kernel|No viable backend for scaled_dot_product",
         r"No (valid )?execution plans? (support|built)",
+        r"rnn: [hc]x is not contiguous",
     )
 
     def __init__(self, row: Definition) -> None:
