@@ -22,7 +22,7 @@ class Share:
     start: float = 0
     """The seconds before its first turn. Small drawn cases find the first faults soonest."""
     hurried_below: int = 1
-    """A first round of fewer cells goes faster, since a compiler has time for few turns."""
+    """A first round of fewer cells goes faster: each may have been asked for by name."""
     endless: bool = False
     """Whether it has any number of cases for a turn. A timed run then takes them for a while."""
 
@@ -32,7 +32,9 @@ SHARES = {
     "calls": Share(cases=4, seconds=0.05, first_round=0.11, later=0.1, start=0.1, hurried_below=50),
     "aimed": Share(cases=6, seconds=0.05, first_round=0.33, later=0.33, start=0.6, endless=True),
     "kernels": Share(cases=1, seconds=0.03, first_round=0.7, later=0.7),
-    "functions": Share(cases=4, seconds=0.15, first_round=0.25, later=0.3, start=12),
+    "functions": Share(
+        cases=4, seconds=0.15, first_round=0.25, later=0.3, start=12, hurried_below=400
+    ),
     "programs": Share(cases=1, seconds=1, first_round=1.6, later=1.6, start=1.2),
     "long": Share(cases=3, seconds=0.5, first_round=0.35, later=0.06, start=3),
     "production": Share(cases=1, seconds=0.05, first_round=0.06, later=0.04, start=0.1),

@@ -1,6 +1,7 @@
 """A factorisation has many right answers, so a case returns what they all have in common.
 
-Those are the products that give the matrix back, and the properties that define each factor.
+Those are the products that give the matrix back, and the properties that define each factor. The
+statistics that a norm saves for its backward pass also differ between devices.
 """
 
 import numpy as np
@@ -25,6 +26,15 @@ _LDL = (
 _QR = ("q, r = {call}", "return (q @ r, (q.mH @ q).detach(), r.tril(-1))")
 _SCALED = "u[..., :s.shape[-1]] * s.unsqueeze(-2)"
 _SQUARES = "({0}.mH @ {0}).detach(), ({1}.mH @ {1}).detach()"
+_SAVED = "normed, mean, spread = {call}"
+_KEPT = "return (normed, mean{0}.to(normed.dtype), spread{0}.to(normed.dtype))"
+_IF_TRAINING = _SAVED, _KEPT.format("[:mean.shape[0] * training]")
+_NORMS = {
+    "native_layer_norm": (_SAVED, _KEPT.format("")),
+    "_batch_norm_with_update": (f"{_SAVED}[:3]", _KEPT.format("")),
+    **dict.fromkeys(("native_batch_norm", "_native_batch_norm_legit"), _IF_TRAINING),
+}
+"""A GPU saves them in float32, and also when it is not training."""
 _LINES = {
     **dict.fromkeys(("lu", "linalg.lu_factor", "linalg.lu_factor_ex"), _LU),
     **dict.fromkeys(("linalg.ldl_factor", "linalg.ldl_factor_ex"), _LDL),
@@ -57,8 +67,8 @@ _LINES = {
 
 
 def lines_for(op: str, call: str, input: str) -> tuple[str, ...]:
-    lines = _LINES.get(op, _ALONE if op.startswith(("as_strided", "resize", "stft")) else _PLAIN)
-    return tuple(line.format(call=call, input=input) for line in lines)
+    usual = _ALONE if op.startswith(("as_strided", "resize", "stft")) else _PLAIN
+    return tuple(line.format(call=call, input=input) for line in (_LINES | _NORMS).get(op, usual))
 
 
 def has_no_slope(case: Case) -> bool:

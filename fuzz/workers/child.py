@@ -12,6 +12,7 @@ import gc
 import importlib
 import inspect
 import io
+import linecache
 import os
 import pathlib
 import pickle
@@ -83,6 +84,8 @@ class _Worker:
         self._probe: dict[str, Any] = {}
         # In torch 2.11, `torch.compile` imports the module that a function says it is from.
         sys.modules["program"] = types.ModuleType("program")
+        # There, all functions that seem to have no source also share one cache of compiled code.
+        linecache.cache["<string>"] = 0, None, [], "<string>"
         self._prelude: dict[str, Any] = vars(sys.modules["program"])
         self._option = ""
         self._guard: dict[str, Any] = {}

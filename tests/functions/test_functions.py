@@ -9,7 +9,7 @@ import pytest
 import torch
 from frameworks import needs_fault
 from scaled import verdict
-from support import DATA, case, run_without_ulpfuzz, snippet, ulpfuzz
+from support import DATA, case, cycle, run_without_ulpfuzz, snippet, ulpfuzz
 
 from ulpfuzz import CaseError, check, load_case, save_case, shrink
 from ulpfuzz.generation.factorisations import lines_for
@@ -182,3 +182,48 @@ def test_a_sparse_result_of_complex_numbers_is_read_as_pairs(aten):
     own = snippet(aten, line, complex=("input",), input=[[1, 2], [0, 0]])
     assert own.outputs["output"].shape == (2, 2)
     assert verdict_of(own) == "pass"
+
+
+def judged_as(aten, reference, other, **inputs):
+    """The verdicts on what other lines give, as another device might."""
+    judge = Judge(snippet(aten, *reference, **inputs), sampler=aten.sample)
+    (run,) = aten.execute(snippet(aten, *other, **inputs))
+    return {judge.compare(name, *own, frozenset()).verdict for name, own in run.outputs.items()}
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize(
+    ("call", "equals"), [("kthvalue(a, 1)", [0, 1]), ("mode(a)", [0, 1, 2, 3])]
+)
+def test_a_choice_may_take_any_of_equals(aten, dtype, call, equals):
+    def fails(values, place):
+        chosen = ["i = torch.arange(5)", f"return (a[{place}], i[{place}])"]
+        a = cycle((5,), values, dtype=dtype)
+        return "wrong" in judged_as(aten, [f"return torch.{call}"], chosen, a=a)
+
+    assert not any(fails([10, 10, 11, 11, 40], place) for place in equals)
+    assert fails([10, 10, 11, 12, 40], 2)
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["scatter(a, 0, i, a)", "put(a, i, a)", "index_put(a, (i,), a)", "index_copy(a, 0, i, a)"],
+)
+def test_two_writes_of_integers_to_one_place_are_no_case(aten, call):
+    def made(places):
+        a, i = (cycle((2,), own, dtype="int64") for own in ([5, 6], places))
+        return snippet(aten, f"return torch.{call}", a=a, i=i)
+
+    assert verdict_of(made([1, 0])) == "pass"
+    with pytest.raises(CaseError, match="twice"):
+        made([1, 1])
+
+
+def test_a_gradient_that_is_scaled_by_frequency_is_not_taken_from_the_cpu(aten):
+    bags, weight = torch.tensor([[2, 1], [1, 1]]), torch.ones(3, 2, requires_grad=True)
+    torch.nn.functional.embedding_bag(bags, weight, scale_grad_by_freq=True).sum().backward()
+    # The last row is half of one bag, and is used once.
+    needs_fault(weight.grad[2, 0] != 0.5, "each row is divided by its own count")
+    line = "return torch.nn.functional.embedding_bag(i, w, scale_grad_by_freq=True)"
+    problem = snippet(aten, line, i=cycle((2, 2), [2, 1, 1, 1], dtype="int64"), w=np.ones((3, 2)))
+    assert verdict_of(with_gradients(problem)) == "wrong"

@@ -23,7 +23,7 @@ def transposed(dtype):
 @pytest.mark.parametrize("dtype", ["float16", "uint8", "int32", "int64"])
 def test_a_convolution_of_integers_is_no_error(backend, dtype):
     (result,) = check(transposed(dtype), [backend])
-    assert result.verdict in (["pass"] if dtype == "float16" else ["pass", "unsupported"])
+    assert result.verdict == ("pass" if dtype == "float16" else "unsupported")
 
 
 @pytest.mark.parametrize(("dtype", "verdict"), [("float32", "pass"), ("int64", "unsupported")])

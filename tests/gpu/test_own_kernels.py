@@ -112,7 +112,7 @@ def test_tf32_is_named_and_passes_once_it_is_declared():
     ulpfuzz.Kernel(rounded, torch.matmul, factors, traits={"tf32"}).assert_matches(*factors)
 
 
-@pytest.mark.parametrize("depth", [64, 128, 4096, 32768])
+@pytest.mark.parametrize("depth", [64, 128, 1024, 4096, 32768])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn], ids=str)
 def test_a_product_on_tensor_cores_passes(dtype, depth):
     factors = randn(TILE, depth, dtype=dtype), randn(depth, TILE, dtype=dtype)

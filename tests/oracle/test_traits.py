@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from ulpfuzz import Case, Mismatch, Tensor, assert_matches
+from ulpfuzz import Case, Kernel, Mismatch, Tensor, assert_matches
 from ulpfuzz.oracle.judge import Judge
 
 
@@ -104,3 +104,15 @@ def test_fast_math_allows_the_documented_errors_of_fast_functions(function, erro
         assert_matches(kernel, reference, x)
     with pytest.raises(Mismatch):
         assert_matches(lambda x: kernel(x, 100), reference, x, traits=["fast_math"])
+
+
+def test_a_kernel_may_add_float8_products_in_14_bits_although_its_reference_widens_them():
+    factors = [normal(*shape).to(torch.float8_e4m3fn) for shape in ((64, 128), (128, 64))]
+
+    def match(kernel):
+        own = Kernel(kernel, lambda a, b: a.float() @ b.float(), factors, traits=["tensor_cores"])
+        own.assert_matches(*factors)
+
+    match(lambda a, b: truncating_product(a, b, 14))
+    with pytest.raises(Mismatch):
+        match(lambda a, b: truncating_product(a[:, 1:], b[1:], 14))

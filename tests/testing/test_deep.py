@@ -272,3 +272,14 @@ def test_the_typical_error_has_both_sides_of_a_kink(activation, monkeypatch):
 
     for _ in range(3):
         assert_matches(network, network, *(own.requires_grad_() for own in layers(128)))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_last_states_of_an_lstm_keep_their_shape_where_no_library_runs_it(packed):
+    lstm = torch.nn.LSTM(4, 3, 2).double()
+
+    def states(x):
+        given = torch.nn.utils.rnn.pack_padded_sequence(x, [5, 4]) if packed else x
+        return lstm(given)[1]
+
+    ulpfuzz.assert_matches(states, states, torch.randn(5, 2, 4, dtype=torch.float64))

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -24,11 +24,14 @@ from ..own.tensors import as_torch
 from ..own.traced import stand_in, trace
 from ..pytorch.snippets import plain_source, seeded, statements
 from ..sampling.runs import run_of
+from ..sampling.steps import ANY_TIE
+from .collisions import WithoutCollisions
 from .slopes import corrections
 
 _MOST_OUTPUTS, _MOST_ELEMENTS = 16, 1 << 20
 _UNSET = re.compile(r"empty|resize_")
 """The functions that leave memory as they find it."""
+_PLACES = re.compile(r"\b(scatter|(index_)?put|index_copy)_?\(")
 _NO_SLOPE = re.compile(
     r"padding_idx|by_freq=True|max_norm|nextafter|rcond=|[ar]tol=|hermitian=True"
 )
@@ -73,7 +76,9 @@ def _surveyed(interface: Interface, inputs: Inputs, params: Params) -> Interface
     bare = replace(interface, snippet=replace(interface.snippet, results=None))
     copies = [own.clone() for own in _tensors(interface, inputs).values()]  # No leaves.
     state = torch.get_rng_state()
-    results = _kinds(_compiled(bare, inputs, params)(*copies))
+    places = any(map(_PLACES.search, interface.snippet.lines))
+    with WithoutCollisions() if places and not params.get(TRANSFORM) else nullcontext():
+        results = _kinds(_compiled(bare, inputs, params)(*copies))
     require(0 < len(leaves(results)) <= _MOST_OUTPUTS, "", "it has no results, or too many")
     random = not torch.equal(state, torch.get_rng_state())
     random |= any(map(_UNSET.search, interface.snippet.lines))
@@ -115,6 +120,12 @@ def _forms(graph: Graph, inputs: Inputs) -> dict[str, object]:
     return {name: (types[own].shape, types[own].dtype) for name, own in graph.outputs.items()}
 
 
+def _can_follow(snippet: Snippet, inputs: Inputs, params: Params) -> bool:
+    """The tracer sees no tangents, and takes the CPU's choice among integers for the only one."""
+    whole = not any(DTYPES[own.dtype].floating for own in inputs.values())
+    return not (params.get(TRANSFORM) or (whole and any(map(ANY_TIE.search, snippet.lines))))
+
+
 def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
     """Raises `CaseError` for whatever PyTorch refuses."""
     try:
@@ -124,8 +135,8 @@ def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:
         subject = _subject(interface, inputs, params)
         results = subject.reference(*(own.clone() for own in subject.tensors.values()))
         graph = stand_in(subject, subject.outputs(REFERENCE, results, {}))
-        if not snippet.random:  # Below autograd, where the tracer works, there are no tangents.
-            traced = trace(subject, inputs, {}, follow=not params.get(TRANSFORM)).graph
+        if not snippet.random:
+            traced = trace(subject, inputs, {}, _can_follow(snippet, inputs, params)).graph
             if not _forms(graph, inputs).items() <= _forms(traced, inputs).items():
                 traced = trace(subject, inputs, {}, follow=False).graph
             graph = traced

@@ -40,10 +40,7 @@ class Jax(Backend):
     variables = "XLA_FLAGS|JAX_DEFAULT_MATMUL_PRECISION|JAX_DISABLE_JIT"
     modules = ("jax", "jax.experimental.sparse", "jax.scipy.special", "jax.image")
     traits = frozenset({"flush_subnormals", "other_conventions"})
-    refusals = (
-        *("^NotImplementedError", r"^\w+: UNIMPLEMENTED", "does not accept dtype bool"),
-        r"(?s)failed to find supported configs.*Unsupported datatype",  # Integers, on a GPU.
-    )
+    refusals = ("^NotImplementedError", r"^\w+: UNIMPLEMENTED", "does not accept dtype bool")
     sparse_refusals = (r"(?i)sparse|bcoo|bcsr",)
     compiles = fuses = True
     takes_strides = False
@@ -71,11 +68,15 @@ class Jax(Backend):
             self.contrast = Contrast(
                 "jit", self.varied("eager", options={**row.options, **_EAGER}), "eager"
             )
-        if device in ("gpu", "cuda", "rocm"):
+        self._on_gpu = device in ("gpu", "cuda", "rocm")
+        if self._on_gpu:
             self.traits |= {"fast_conv", "approximate_division", "tensor_cores"}
 
     def programs(self, case: Case, route: str, description: Description) -> Iterator[Program]:
         formula, sparse = _formula(case), has_sparse(case)
+        # XLA hands them to cuDNN all the same, and then reports an internal error.
+        whole = case.spec.family == "conv" and not DTYPES[case.dtype].floating
+        unless(not (whole and self._on_gpu), "cuDNN takes no integers from XLA")
         for tensor in case.inputs.values():
             unless(tensor.storage.format in ("dense", "coo", "csr"), "JAX has only BCOO and BCSR")
         if case.tangents:

@@ -101,6 +101,14 @@ def _fake_quantize(
     return ((kept - zero_point) * scale).to(self.dtype) + (passing - held)
 
 
+def _lstm(**arguments: Any) -> Any:
+    """PyTorch's decomposition leaves an axis too many in the last states."""
+    if "input" not in arguments:  # That of packed sequences does not.
+        return NotImplemented
+    output, *states = torch.ops.aten.lstm.input.decompose(*arguments.values())
+    return output, *map(Tensor.reshape_as, states, arguments["hx"])
+
+
 def _logical(spelling: Callable[..., Tensor], bitwise: bool, **operands: Any) -> Any:
     values = [torch.as_tensor(operand) for operand in operands.values()]
     if bitwise and any(value.dtype != torch.bool for value in values):
@@ -133,6 +141,7 @@ BEFORE: dict[str, Callable[..., Any]] = {
     "_scaled_mm": _scaled_mm,
     "_weight_int8pack_mm": _weight_only,
     **{f"fake_quantize_per_{each}_affine": _fake_quantize for each in ("tensor", "channel")},
+    "lstm": _lstm,
     "isinf": lambda self: self.abs() == torch.inf,
     "isfinite": lambda self: self.abs() < torch.inf,
     **{f"logical_{name}": partial(_logical, how, False) for name, how in _LOGIC.items()},

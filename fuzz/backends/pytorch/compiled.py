@@ -60,7 +60,6 @@ class Compiled(PyTorch):
     variables = f"{PyTorch.variables}|TORCHINDUCTOR_"
     refusals = (
         *PyTorch.refusals,
-        r"^FailOnRecompileLimitHit",
         r"^BackendCompilerFailed: .*\s+NotImplementedError",
     )
     compiles = fuses = wants_baseline = True
@@ -133,7 +132,6 @@ class Compiled(PyTorch):
         return breaks or super().refuses(error, case, program)
 
     def definitions(self, case: Case, call: str) -> tuple[str, str]:
-        # Each program has a function of its own, so none reaches the limit on recompiling.
         inputs = [*forward_inputs(case), *["out"] * (case.written == "out")]
         compiled = function("compiled", inputs, self._body(case, call))
         return f"{self._decorator}{compiled}\n", f"compiled({', '.join(inputs)})"

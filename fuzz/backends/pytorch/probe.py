@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shutil
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -139,6 +140,9 @@ def describe(option: dict[str, str], prelude: dict[str, Any]) -> dict[str, Any]:
     if missing := _missing(option):
         return {"missing": missing}
     library, device = option["library"], option["device"]
+    if library == "compiled":  # One program serves all the shapes of a config, as in shrinking.
+        limits = torch._dynamo.config
+        limits.recompile_limit = limits.accumulated_recompile_limit = sys.maxsize
     if device == "cpu":
         version = f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
         lacks = _onednn_lacks() if library == "mkldnn" else []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import torch
 
-from ulpfuzz.arithmetic.traits import FAST_MATH, TENSOR_CORES
+from ulpfuzz.arithmetic.traits import FAST_MATH, OF_FLOAT8, TENSOR_CORES
 
 from ..own.aten import Call
 from .noise import Noise, unit_of, working_unit
@@ -55,6 +55,8 @@ class Rules:
         self._noise, self._tile = noise, tile
         self._narrow_products = not _NARROW_PRODUCTS.isdisjoint(traits)
         self._fast, self._truncates = FAST_MATH in traits, TENSOR_CORES in traits
+        self._of_float8 = OF_FLOAT8 in traits
+        """A reference widens such inputs before it multiplies them, and a kernel does not."""
 
     def _stored_as(self, dtype: torch.dtype) -> torch.dtype:
         return self._tile if self._tile and dtype == torch.float32 and in_backward() else dtype
@@ -73,7 +75,7 @@ class Rules:
             if kind == Kind.PRODUCT and self._narrow_products and real != torch.float64:
                 share = _TIMES * max(_TF32, unit_of(real))
                 own = noise.scaled(own, _TF32)  # Hardware truncates, which shrinks every operand.
-            if kind == Kind.PRODUCT and self._truncates and real.itemsize == 1:
+            if kind == Kind.PRODUCT and self._truncates and (self._of_float8 or real.itemsize == 1):
                 share = _TIMES * _TF32  # Products of float8 are added in 14 bits, and cut off.
                 own = noise.scaled(own, share)
             return noise.moved(own, share)

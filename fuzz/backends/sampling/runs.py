@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
+from ulpfuzz.arithmetic.traits import OF_FLOAT8
 from ulpfuzz.oracle.runs import EAGER, Run
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES, Array
+from ulpfuzz.strategies.dtypes import DTYPES, FLOAT8, Array
 
 from .mode import Sampling, Watcher
 from .shadows import is_rounded
@@ -34,6 +35,7 @@ def sampled(
 ) -> Run:
     narrow = [DTYPES[own.dtype] for own in case.inputs.values() if DTYPES[own.dtype].narrow]
     tile = min(narrow, key=lambda dtype: dtype.precision, default=None) if case.traced else None
+    traits |= {OF_FLOAT8 for own in case.inputs.values() if own.dtype in FLOAT8}
     mode = Sampling(number, traits, getattr(torch, tile.name) if tile else None, watcher)
     with warnings.catch_warnings(action="ignore"):
         results = function(mode.running())

@@ -1,4 +1,4 @@
-"""Special functions by SciPy, since PyTorch's own float64 would share a fault of their formulas."""
+"""Results from elsewhere, where PyTorch's float64 would share a fault: mostly SciPy's."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -32,8 +32,17 @@ def _rows() -> Mapping[str, Callable[..., Any]]:
     }
 
 
+def _scaled_by_frequency(wide: Call) -> Any:
+    """On the CPU, `embedding_bag` divides some rows of its gradient by the counts of others."""
+    plain = wide.run(changes={"scale_grad_by_freq": False})
+    counts = wide.arguments["indices"].flatten().bincount(minlength=len(plain))
+    return plain / counts.clamp(min=1)[:, None]
+
+
 def independent(wide: Call, result: Any) -> Any:
-    """PyTorch's float64 `result`, or SciPy's. Poles and the ends of a domain are conventions."""
+    """PyTorch's float64 `result`, or another. Poles and the ends of a domain are conventions."""
+    if "bag" in wide.name and "backward" in wide.name and wide.arguments.get("scale_grad_by_freq"):
+        return _scaled_by_frequency(wide)
     name = wide.name.removeprefix("special_")
     if not (name != wide.name or "gamma" in name) or name not in _rows() or wide.written:
         return result

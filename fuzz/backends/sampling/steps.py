@@ -26,7 +26,7 @@ class Kind(Enum):
 
 
 _PATTERNS = {
-    Kind.CHOICE: r"topk|sort|arg(max|min)|kthvalue|(nan)?median|max|min|cum(max|min)"
+    Kind.CHOICE: r"topk|sort|arg(max|min)|kthvalue|(nan)?median|mode|max|min|cum(max|min)"
     r"|(adaptive_)?max_pool\dd(_with_indices)?",
     Kind.MOVE: r"clone|cat|stack|flip|roll|repeat|tri[lu]|where|masked_(fill|select|scatter)|take"
     r"|(_unsafe_)?index|index_(select|copy|fill)|gather|embedding|im2col|pixel_\w+|channel_shuffle"
@@ -46,6 +46,8 @@ _SATURATING = re.compile(
     r"_log_softmax|([gsc]?elu|silu|mish|softplus|log_sigmoid|hardswish)(_|_forward|_backward)?"
     r"|(tanh|sigmoid)_backward"
 )
+ANY_TIE = re.compile(r"\b(topk|(arg)?sort|kthvalue|(nan)?median|mode)\b")
+"""The choices for which PyTorch promises no index at a tie, even among integers."""
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OF_THE_FORMAT = ("nextafter", "hash_tensor", "nan_to_num")
 _PLACING = ("scatter", "index_put", "_index_put_impl", "put")

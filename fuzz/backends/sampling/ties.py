@@ -42,8 +42,21 @@ def _nudged(values: torch.Tensor, directions: Directions) -> torch.Tensor:
     )
 
 
+def _commonest(wide: Call, directions: Directions) -> tuple[torch.Tensor, torch.Tensor]:
+    """The least or the greatest of the commonest values, at any of its places."""
+    values, dim = wide.arguments["self"], wide.arguments["dim"]
+    sign = directions(torch.empty(())).sign()
+    tied = values.double() * sign == (values.double() * sign).mode(dim, True).values
+    index = directions(values).where(tied, -torch.inf).argmax(dim, keepdim=True)
+    index = index.where(tied.any(dim, keepdim=True), values.mode(dim, True).indices)  # At a NaN.
+    found = values.gather(dim, index), index
+    return found if wide.arguments["keepdim"] else (found[0].squeeze(dim), index.squeeze(dim))
+
+
 def _chosen(wide: Call, result: Any, directions: Directions) -> Any:
-    other = wide.run(changes={"self": _nudged(wide.arguments["self"], directions)})
+    if wide.name == "mode":
+        return _commonest(wide, directions) if result[0].numel() else result
+    other = wide.run(changes={"self": _nudged(wide.arguments["self"].double(), directions)})
     if not isinstance(result, tuple):
         return other
     chosen = *result[:-1], other[-1]
@@ -87,8 +100,11 @@ def signed_as_usual(call: Call, result: Any) -> Any:
 def decided(wide: Call, kind: Kind, result: Any, directions: Directions) -> Any:
     """The result of a call in float64, with whatever it leaves open decided anew."""
     operand = wide.arguments.get("self")
-    if not isinstance(operand, torch.Tensor) or not operand.is_floating_point():
+    if not isinstance(operand, torch.Tensor) or operand.is_complex():
         return result
+    if not operand.is_floating_point():
+        has_indices = kind == Kind.CHOICE and isinstance(result, tuple)
+        return _chosen(wide, result, directions) if has_indices else result
     if kind == Kind.CHOICE and not is_rounded(tensors_in(result)[-1]):
         return _chosen(wide, result, directions)
     if wide.name == "_to_copy" and not is_rounded(result) and result.dtype != torch.bool:
