@@ -209,14 +209,18 @@ def test_a_choice_may_take_any_of_equals(aten, dtype, call, equals):
     "call",
     ["scatter(a, 0, i, a)", "put(a, i, a)", "index_put(a, (i,), a)", "index_copy(a, 0, i, a)"],
 )
-def test_two_writes_of_integers_to_one_place_are_no_case(aten, call):
-    def made(places):
-        a, i = (cycle((2,), own, dtype="int64") for own in ([5, 6], places))
-        return snippet(aten, f"return torch.{call}", a=a, i=i)
+@pytest.mark.parametrize(("dtype", "paired"), [("int64", ()), ("float32", ()), ("float32", ("a",))])
+def test_either_of_two_writes_to_one_place_may_stay(aten, call, dtype, paired):
+    a = cycle((3, *[2] * len(paired)), np.repeat([50, 51, 900], 1 + len(paired)), dtype=dtype)
+    inputs = {"a": a, "i": cycle((3,), [1, 1, 0], dtype="int64"), "complex": paired}
 
-    assert verdict_of(made([1, 0])) == "pass"
-    with pytest.raises(CaseError, match="twice"):
-        made([1, 1])
+    def verdicts(sources):
+        other = [f"return torch.stack([a[{sources[0]}], a[{sources[1]}], a[i[2] + 2]])"]
+        return judged_as(aten, [f"return torch.{call}"], other, **inputs)
+
+    assert verdicts((2, 0)) | verdicts((2, 1)) <= {"pass", "undecided"}
+    # Integers that differ between the runs are not judged.
+    assert verdicts((1, 1)) == {"undecided" if dtype == "int64" else "wrong"}
 
 
 def test_a_gradient_that_is_scaled_by_frequency_is_not_taken_from_the_cpu(aten):

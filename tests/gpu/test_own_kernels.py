@@ -41,19 +41,23 @@ def row_sums(x, skipped=0):
 
 
 @triton.jit
-def _product(a, b, out, depth, PRECISION: tl.constexpr, TILE: tl.constexpr):
-    rows, columns = tl.arange(0, TILE)[:, None], tl.arange(0, TILE)[None, :]
+def _product(a, b, out, height, width, depth, PRECISION: tl.constexpr, TILE: tl.constexpr):
+    steps = tl.arange(0, TILE)
+    rows = tl.program_id(0) * TILE + steps[:, None]
+    columns = tl.program_id(1) * TILE + steps[None, :]
     total = tl.zeros((TILE, TILE), tl.float32)
     for start in range(0, depth, TILE):
-        left = tl.load(a + rows * depth + start + columns)
-        right = tl.load(b + (start + rows) * TILE + columns)
+        across, down = start + steps[None, :], start + steps[:, None]
+        left = tl.load(a + rows * depth + across, (rows < height) & (across < depth), other=0.0)
+        right = tl.load(b + down * width + columns, (down < depth) & (columns < width), other=0.0)
         total = tl.dot(left, right, total, input_precision=PRECISION)
-    tl.store(out + rows * TILE + columns, total)
+    tl.store(out + rows * width + columns, total, (rows < height) & (columns < width))
 
 
 def product(a, b, precision="ieee"):
-    out = torch.empty(TILE, TILE, device=a.device)
-    _product[(1,)](a, b, out, len(b), precision, TILE)
+    out = torch.empty(len(a), b.shape[1], device=a.device)
+    grid = tuple(triton.cdiv(size, TILE) for size in out.shape)
+    _product[grid](a.contiguous(), b.contiguous(), out, *out.shape, len(b), precision, TILE)
     return out
 
 
@@ -112,11 +116,24 @@ def test_tf32_is_named_and_passes_once_it_is_declared():
     ulpfuzz.Kernel(rounded, torch.matmul, factors, traits={"tf32"}).assert_matches(*factors)
 
 
-@pytest.mark.parametrize("depth", [64, 128, 1024, 4096, 32768])
+@pytest.mark.parametrize("depth", [64, 128, 1024, 4096])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn], ids=str)
 def test_a_product_on_tensor_cores_passes(dtype, depth):
     factors = randn(TILE, depth, dtype=dtype), randn(depth, TILE, dtype=dtype)
     ulpfuzz.assert_matches(product, wide_product, *factors)
+
+
+def test_a_very_long_sum_passes_in_16_bits_and_fails_in_float8_unless_it_is_widened():
+    a, b = randn(TILE, 65536), randn(65536, TILE)
+    ulpfuzz.assert_matches(product, wide_product, a.half(), b.half())
+    factors = [own.to(torch.float8_e4m3fn) for own in (a, b)]
+
+    def in_parts(a, b):
+        return sum(map(product, a.split(1024, 1), b.split(1024)))
+
+    ulpfuzz.assert_matches(in_parts, wide_product, *factors)
+    with pytest.raises(ulpfuzz.Mismatch):
+        ulpfuzz.assert_matches(product, wide_product, *factors)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float8_e4m3fn], ids=str)
@@ -124,7 +141,7 @@ def test_a_product_on_tensor_cores_that_loses_its_last_tile_fails(dtype):
     factors = randn(TILE, 4096, dtype=dtype), randn(4096, TILE, dtype=dtype)
     with pytest.raises(ulpfuzz.Mismatch):
         ulpfuzz.assert_matches(
-            lambda a, b: product(a[:, :-TILE].contiguous(), b[:-TILE]), wide_product, *factors
+            lambda a, b: product(a[:, :-TILE], b[:-TILE]), wide_product, *factors
         )
 
 

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -24,14 +24,12 @@ from ..own.tensors import as_torch
 from ..own.traced import stand_in, trace
 from ..pytorch.snippets import plain_source, seeded, statements
 from ..sampling.runs import run_of
-from ..sampling.steps import ANY_TIE
-from .collisions import WithoutCollisions
+from ..sampling.steps import LEFT_OPEN
 from .slopes import corrections
 
 _MOST_OUTPUTS, _MOST_ELEMENTS = 16, 1 << 20
 _UNSET = re.compile(r"empty|resize_")
 """The functions that leave memory as they find it."""
-_PLACES = re.compile(r"\b(scatter|(index_)?put|index_copy)_?\(")
 _NO_SLOPE = re.compile(
     r"padding_idx|by_freq=True|max_norm|nextafter|rcond=|[ar]tol=|hermitian=True"
 )
@@ -76,9 +74,7 @@ def _surveyed(interface: Interface, inputs: Inputs, params: Params) -> Interface
     bare = replace(interface, snippet=replace(interface.snippet, results=None))
     copies = [own.clone() for own in _tensors(interface, inputs).values()]  # No leaves.
     state = torch.get_rng_state()
-    places = any(map(_PLACES.search, interface.snippet.lines))
-    with WithoutCollisions() if places and not params.get(TRANSFORM) else nullcontext():
-        results = _kinds(_compiled(bare, inputs, params)(*copies))
+    results = _kinds(_compiled(bare, inputs, params)(*copies))
     require(0 < len(leaves(results)) <= _MOST_OUTPUTS, "", "it has no results, or too many")
     random = not torch.equal(state, torch.get_rng_state())
     random |= any(map(_UNSET.search, interface.snippet.lines))
@@ -123,7 +119,8 @@ def _forms(graph: Graph, inputs: Inputs) -> dict[str, object]:
 def _can_follow(snippet: Snippet, inputs: Inputs, params: Params) -> bool:
     """The tracer sees no tangents, and takes the CPU's choice among integers for the only one."""
     whole = not any(DTYPES[own.dtype].floating for own in inputs.values())
-    return not (params.get(TRANSFORM) or (whole and any(map(ANY_TIE.search, snippet.lines))))
+    called = re.findall(r"(\w+)\(", "\n".join(snippet.lines))
+    return not (params.get(TRANSFORM) or (whole and not LEFT_OPEN.isdisjoint(called)))
 
 
 def graph_of(interface: Interface, inputs: Inputs, params: Params) -> Graph:

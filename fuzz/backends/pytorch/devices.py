@@ -101,6 +101,7 @@ _CUDA = Rules(
     traits=frozenset({"flush_subnormals", "tensor_cores"}),
     refusals=(
         *(_NOT_SUPPORTED, _FOR_THE_CPU),
+        r"while checking arguments for _thnn_fused",  # The CPU broadcasts a state of another size.
         r"(self|mat2)\.size\(\d\) needs to be greater than|Expected \w+ dtype to be of type int8",
         r"Expected self\.dtype|Expected result dtype|to be divisible by 16|must be divisible by 16",
         r"Only multiplication of row-major and column-major|mat\d must be (row|col)_major",

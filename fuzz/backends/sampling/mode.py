@@ -15,7 +15,7 @@ from . import ties
 from .noise import Noise
 from .rules import Rules, are_whole
 from .shadows import Shadows, is_rounded
-from .steps import ANY_TIE, Kind, kind_of
+from .steps import LEFT_OPEN, Kind, kind_of
 from .widening import Computed, computed, forms_of, widened
 
 Watcher = Callable[[Call, torch.Tensor], None]
@@ -66,7 +66,7 @@ class Sampling(Mode):  # type: ignore[no-untyped-call]
                 return func.decompose(*args, **(kwargs or {}))
         if call.views:
             return func(*args, **(kwargs or {}))
-        if not any(map(is_rounded, call.operands)) and not ANY_TIE.fullmatch(call.name):
+        if not any(map(is_rounded, call.operands)) and call.name not in LEFT_OPEN:
             result = call.run()
             if not any(map(is_rounded, tensors_in(result))):
                 for target in call.changed:

@@ -46,8 +46,9 @@ _SATURATING = re.compile(
     r"_log_softmax|([gsc]?elu|silu|mish|softplus|log_sigmoid|hardswish)(_|_forward|_backward)?"
     r"|(tanh|sigmoid)_backward"
 )
-ANY_TIE = re.compile(r"\b(topk|(arg)?sort|kthvalue|(nan)?median|mode)\b")
-"""The choices for which PyTorch promises no index at a tie, even among integers."""
+OVERWRITING = ("scatter", "put", "index_put", "index_copy")
+LEFT_OPEN = {"topk", "sort", "argsort", "kthvalue", "median", "nanmedian", "mode", *OVERWRITING}
+"""PyTorch does not say which of equals these choose, or which of two writes they keep."""
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OF_THE_FORMAT = ("nextafter", "hash_tensor", "nan_to_num")
 _PLACING = ("scatter", "index_put", "_index_put_impl", "put")

@@ -1,4 +1,4 @@
-"""Where an op has several right results: ties, exact kinks, and casts that are out of range.
+"""Where an op has several right results: ties, kinks, two writes to one place, and wild casts.
 
 Each run decides them in its own way, so that all the right results lie within the runs' spread.
 """
@@ -10,8 +10,8 @@ import torch
 
 from ..own.aten import Call, tensors_in
 from .noise import Noise
-from .shadows import is_rounded
-from .steps import Kind, in_backward, picks_a_side
+from .shadows import is_rounded, parts
+from .steps import OVERWRITING, Kind, in_backward, picks_a_side
 
 Directions = Callable[[torch.Tensor], torch.Tensor]
 """For each element of a tensor, which way a run moves it off a tie, and how far."""
@@ -66,6 +66,34 @@ def _chosen(wide: Call, result: Any, directions: Directions) -> Any:
     return tuple(own.roll(shift, wide.arguments["dim"]) for own in chosen)
 
 
+def _writes(wide: Call) -> tuple[torch.Tensor, torch.Tensor]:
+    """The flat place of each write, and what is written there."""
+    own = wide.arguments
+    every = torch.arange(own["self"].numel()).view(own["self"].shape)
+    if wide.name == "index_put":
+        places = torch.ops.aten.index(every, own["indices"])
+        return places, own["values"].expand(places.shape)
+    if wide.name == "scatter":
+        places, values = every.gather(own["dim"], own["index"]), own["src"]
+        return places, values[tuple(map(slice, places.shape))] if values.ndim else values
+    if wide.name == "put":
+        return every.take(own["index"]), own["source"]
+    return every.index_select(own["dim"], own["index"]), own["source"]
+
+
+def _overwritten(wide: Call, result: torch.Tensor, directions: Directions) -> torch.Tensor:
+    """Each place gets the greatest of its writes, or the least."""
+    places, values = _writes(wide)
+    if not places.numel() or places.flatten().bincount().max() == 1:
+        return result
+    rows = parts(result).reshape(result.numel(), -1)
+    values = parts(values.resolve_conj()).reshape(places.numel(), -1)
+    side = "amax" if directions(torch.empty(())) > 0 else "amin"
+    index = places.reshape(-1, 1).expand(values.shape)
+    rows = rows.scatter_reduce(0, index, values, side, include_self=False)
+    return (torch.view_as_complex(rows) if result.is_complex() else rows).view(result.shape)
+
+
 def _one_of_each(tied: torch.Tensor, wide: Call, directions: Directions) -> torch.Tensor:
     """Of the elements that equal their maximum, one may get all of its gradient."""
     peak = min(wide.operands, key=torch.numel)
@@ -100,6 +128,8 @@ def signed_as_usual(call: Call, result: Any) -> Any:
 def decided(wide: Call, kind: Kind, result: Any, directions: Directions) -> Any:
     """The result of a call in float64, with whatever it leaves open decided anew."""
     operand = wide.arguments.get("self")
+    if wide.name in OVERWRITING and kind == Kind.MOVE and "value" not in wide.arguments:
+        return _overwritten(wide, result, directions)
     if not isinstance(operand, torch.Tensor) or operand.is_complex():
         return result
     if not operand.is_floating_point():
