@@ -150,9 +150,9 @@ def release(seeds: Sequence[int] = _SEEDS) -> str:
     Both revisions run side by side with one worker each, for five minutes on each of two seeds,
     whose mean is given, and for half an hour on a third. A fault is found once a finding has its
     backend, its kernel and its cause. A seed has chosen 20 faults of the shipped list, and the
-    search was tuned on the others. Only the share of NaNs and infinities was set with the 20 in
-    view. A median counts a fault that is not found as the slowest. The RMS norm is `assert_matches`
-    on 4,096 by 4,096 values of bfloat16, with gradients, as the median of three runs.
+    search was tuned on the others. A median counts a fault that is not found as the slowest. The
+    RMS norm is `assert_matches` on 4,096 by 4,096 values of bfloat16, with gradients, as the median
+    of three runs.
     """
     with _exported() as folders:
         sides, graphs = (

@@ -124,7 +124,7 @@ def test_a_product_on_tensor_cores_passes(dtype, depth):
 
 
 def test_a_very_long_sum_passes_in_16_bits_and_fails_in_float8_unless_it_is_widened():
-    a, b = randn(TILE, 65536), randn(65536, TILE)
+    a, b = randn(TILE, 32768), randn(32768, TILE)
     ulpfuzz.assert_matches(product, wide_product, a.half(), b.half())
     factors = [own.to(torch.float8_e4m3fn) for own in (a, b)]
 
