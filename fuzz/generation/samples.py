@@ -24,8 +24,9 @@ _KEPT = ("sorted_sequence", "boundaries", "bins", "n")
 """The tensors whose values must rise, unchecked, or that count the steps of a recurrence."""
 _PRECONDITION = re.compile(r"as_strided|resize|max_unpool|fractional_max_pool|_unsafe|_segment")
 """The functions that read a tensor's memory as it lies, or trust its values to index some."""
-_UNCHECKED = re.compile(r"\._\w+\(|mode$| reduction$")
-"""Private functions, and integers that stand for a choice. No kernel looks out for others there."""
+_UNCHECKED = re.compile(r"\._\w+\(|mode$| (reduction|include_last_offset)$")
+"""Private functions, integers that stand for a choice, and a flag that asserts something of an
+input. No kernel looks out for other values there."""
 _FACTOR = re.compile(
     r"addc\w+\(.* value$| (alpha|beta|\w*(scale|slope|weight)\w*|momentum|dx|spacing)$"
 )

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import DATA, case, cycle, run_without_ulpfuzz, snippet, ulpfuzz
 
 from ulpfuzz import CaseError, check, load_case, save_case, shrink
 from ulpfuzz.generation.factorisations import lines_for
+from ulpfuzz.generation.samples import Variation
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.strategies.edits import with_gradients
 from ulpfuzz.strategies.functions import functions
@@ -231,3 +233,12 @@ def test_a_gradient_that_is_scaled_by_frequency_is_not_taken_from_the_cpu(aten):
     line = "return torch.nn.functional.embedding_bag(i, w, scale_grad_by_freq=True)"
     problem = snippet(aten, line, i=cycle((2, 2), [2, 1, 1, 1], dtype="int64"), w=np.ones((3, 2)))
     assert verdict_of(with_gradients(problem)) == "wrong"
+
+
+def test_a_last_offset_is_included_only_where_the_sample_has_one(aten):
+    (sample,) = aten.pytorch.samples("nn.functional.embedding_bag", "float32", 0, 1)
+    variations = [Variation(sample, True, Random(seed)) for seed in range(100)]
+    for own in variations:
+        own.arguments()
+    changed = {k for own in variations for k, v in own.params.items() if v != sample.params[k]}
+    assert "scale_grad_by_freq" in changed and "include_last_offset" not in changed
