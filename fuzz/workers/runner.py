@@ -364,5 +364,6 @@ class Runner(Keeper):
 
     def execute_again(self, case: Case, earlier: Execution) -> Execution:
         """Run the program of an earlier execution of the case once more."""
+        self._load_for([case])
         run = self.repeat(case, earlier)
         return self._proven(case, run if run.verdict is None else self._blame.settled(case, run))

@@ -5,8 +5,13 @@ import pytest
 from support import case, first_dtype, kernel_file, ulpfuzz
 
 from ulpfuzz import save_case
+from ulpfuzz.analyses.determinism import columns, further_processes
+from ulpfuzz.backends.base import Program
 from ulpfuzz.strategies.draw import large_case
 from ulpfuzz.strategies.ops import OPS
+from ulpfuzz.workers.execution import Execution
+from ulpfuzz.workers.keeper import Limits
+from ulpfuzz.workers.starting import available
 
 NUDGED = """
 import itertools, pathlib
@@ -85,3 +90,12 @@ def test_bits_that_depend_on_the_batch_fail_only_a_kernel_that_says_they_do_not(
     assert "1 ≠ 21" in done.stdout and done.status == int(declared)
     findings = [(own["op"], own["cause"], own["reproduced"]) for own in done.findings]
     assert findings == [("linear", "batch_dependent", True)] * declared
+
+
+def test_a_further_process_has_the_slow_imports_before_a_deterministic_call_is_timed():
+    problem = case("neg", input=[1])
+    with available(["aten"], Limits()) as (runner,), further_processes(runner, 1) as (other,):
+        assert len(list(columns(runner, problem, [1], 1, [other]))) == 2
+        source = "import sys\ndef run(): return {'output': torch.tensor('%s' in sys.modules)}"
+        program = Program(source % runner.description.late_modules[-1], {})
+        assert other.repeat(problem, Execution("", program=program)).outputs["output"][0]
