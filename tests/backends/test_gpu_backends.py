@@ -175,3 +175,17 @@ def test_cudnn_with_tf32_may_hold_winograds_tiles_in_it(tmp_path):
     image = rng.uniform(1, 2, (1, 1, 16, 16)) * (rng.random((16, 16)) < 0.5)
     problem = case("conv2d", input=image, weight=[[[[1, 0, 0], [0, 0, 0], [0, 0, 0]]]])
     assert verdicts(tmp_path, cut, problem, BUILT_IN["cudnn:tf32"].traits) == ["wrong", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("message", "refused"),
+    [
+        ("HalfTensor is not supported", True),
+        ("torch.linalg.lstsq: `driver` other than `gels` is not supported on CUDA", True),
+        ("tensor_split expected tensor_indices_or_sections to be on cpu, but it's on cuda:0", True),
+        ("unsupported algorithm", False),
+    ],
+)
+def test_cuda_refuses_only_by_messages_that_are_known(message, refused):
+    error = f"RuntimeError: {message}"
+    assert BUILT_IN["aten-cuda"].refuses(error, CONV, Program("", {})) == refused

@@ -15,7 +15,6 @@ from ..base import STRIDES, has_sparse, unless
 NO_CUDNN = "torch.backends.cudnn.enabled = False"
 NO_TF32 = "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
 _TILE = 16
-_NOT_SUPPORTED = r"(?i)unsupported|(not|n't) (yet |currently )?(support|implemented)|only supports"
 _FOR_THE_CPU = r"expected \w+ to be on cpu"
 
 
@@ -100,11 +99,13 @@ _CUDA = Rules(
     # An atomic addition flushes subnormals, and so do the matrix units of AMD's MI200.
     traits=frozenset({"flush_subnormals", "tensor_cores"}),
     refusals=(
-        *(_NOT_SUPPORTED, _FOR_THE_CPU),
+        _FOR_THE_CPU,
+        r"HalfTensor is not supported|`driver` other than `gels` is not supported",
         r"while checking arguments for _thnn_fused",  # The CPU broadcasts a state of another size.
         r"(self|mat2)\.size\(\d\) needs to be greater than|Expected \w+ dtype to be of type int8",
         r"Expected self\.dtype|Expected result dtype|to be divisible by 16|must be divisible by 16",
         r"Only multiplication of row-major and column-major|mat\d must be (row|col)_major",
+        r"Multiplication of two Float8_e5m2|Bias is not supported when out_dtype",
         r"Bias must be (either )?(Half|BFloat16|Float16)|Invalid scaling configuration",
         r"Only bf16 (and fp16 )?high precision output types are supported",
     ),
@@ -127,6 +128,9 @@ def rules_for(device: str) -> Rules:
         start=_STARTS.get(kind, ()),
         # A device that is written in Python imports this on its first op.
         modules=("torch._dynamo",),
-        refusals=(_NOT_SUPPORTED, _FOR_THE_CPU),
+        refusals=(
+            r"(?i)unsupported|(not|n't) (yet |currently )?(support|implemented)|only supports",
+            _FOR_THE_CPU,
+        ),
         slowness=6,
     )
