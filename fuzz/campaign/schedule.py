@@ -22,7 +22,9 @@ class Share:
     start: float = 0
     """The seconds before its first turn. Small drawn cases find the first faults soonest."""
     hurried_below: int = 1
-    """A first round of fewer cells goes faster: each may have been asked for by name."""
+    """A first round of fewer cells goes faster, since each may have been asked for by name, and a
+    compiler has time for few turns.
+    """
     endless: bool = False
     """Whether it has any number of cases for a turn. A timed run then takes them for a while."""
 

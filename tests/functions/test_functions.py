@@ -61,12 +61,9 @@ def test_an_op_of_ours_also_stands_for_its_namesake():
 def test_a_factorisation_may_have_other_signs_and_pivots_but_no_other_product(aten, op, changed):
     first, last = lines_for(op, f"torch.{op}(a)", "a")
     matrix = MATRIX + MATRIX.T
-    judge = Judge(snippet(aten, first, last, a=matrix), sampler=aten.sample)
 
     def passes(*lines):
-        (run,) = aten.execute(snippet(aten, *lines, last, a=matrix))
-        found = (judge.compare(name, *own, frozenset()) for name, own in run.outputs.items())
-        return all(own.verdict == "pass" for own in found)
+        return judged_as(aten, [first, last], [*lines, last], a=matrix) == {"pass"}
 
     assert passes(first, *changed)
     assert not passes(first, f"{first.partition(',')[0]} *= 1.001")

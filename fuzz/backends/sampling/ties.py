@@ -45,8 +45,8 @@ def _nudged(values: torch.Tensor, directions: Directions) -> torch.Tensor:
 def _commonest(wide: Call, directions: Directions) -> tuple[torch.Tensor, torch.Tensor]:
     """The least or the greatest of the commonest values, at any of its places."""
     values, dim = wide.arguments["self"], wide.arguments["dim"]
-    sign = directions(torch.empty(())).sign()
-    tied = values.double() * sign == (values.double() * sign).mode(dim, True).values
+    turned = values.double() * directions(torch.empty(())).sign()
+    tied = turned == turned.mode(dim, True).values
     index = directions(values).where(tied, -torch.inf).argmax(dim, keepdim=True)
     index = index.where(tied.any(dim, keepdim=True), values.mode(dim, True).indices)  # At a NaN.
     found = values.gather(dim, index), index
