@@ -295,7 +295,8 @@ class Deferred(Bounded):
         totals: list[Array] = []
         self.fuse()
         for index in blocks(self.shape):
-            parts = self._compute(index).tally(axes)
+            fused = self._chain and self._chain.block(self, index, axes)
+            parts = fused or self._compute(index).tally(axes)
             totals = totals or [np.zeros(shape, self.arithmetic.dtype) for _ in parts]
             for total, part in zip(totals, parts, strict=True):
                 total[within(shape, index)] += part

@@ -1,14 +1,15 @@
 """A recorded formula as one loop of machine code, by LLVM. It rounds just as NumPy does."""
 
 import ctypes
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import Array, Shape
 
 from .recording import Formula, Node
 
@@ -84,6 +85,7 @@ column:
   %c = phi i64 [0, %row], [%next_column, %column]
   %holds = phi {mask} [%so_far, %row], [{holds}, %column]
   %at = call i64 @llvm.smin(i64 %c, i64 %end)
+  %again = call {mask} @llvm.get.active.lane.mask(i64 %at, i64 %c)
   {in_column}
   %next_column = add i64 %c, {lanes}
   %more_columns = icmp slt i64 %next_column, %width
@@ -98,6 +100,9 @@ done:
 }}
 """
 """The last turn of a row overlaps the one before it, so that no lane lies outside the row."""
+
+_Summed = Literal["", "rows", "columns"]
+"""Which sums of each result the loop takes, in place of writing that out."""
 
 
 @cache
@@ -166,12 +171,18 @@ def _computed(name: str, node: Node, nodes: Sequence[Node]) -> Iterator[str]:
         yield f"{name if number == len(steps) else f'{name}_{number}'} = {code}"
 
 
-def _written(place: int, position: int) -> Iterator[str]:
-    yield f"%to{place} = getelementptr double, ptr %row{place}, i64 %at"
-    yield f"store {_D} %v{position}, ptr %to{place}, align 1"
+def _written(place: int, position: int, summed: _Summed) -> Iterator[str]:
+    """The sums of a row stay in its lanes. A lane that comes `%again` adds nothing."""
+    name, to = f"%v{position}", f"%to{place}"
+    yield f"{to} = getelementptr double, ptr %row{place}, i64 {0 if summed == 'rows' else '%at'}"
+    if summed:
+        yield f"{to}_term = select {_B} %again, {_D} zeroinitializer, {_D} {name}"
+        yield f"{to}_before = load {_D}, ptr {to}, align 1"
+        yield f"{(name := f'{to}_sum')} = fadd {_D} {to}_before, {to}_term"
+    yield f"store {_D} {name}, ptr {to}, align 1"
 
 
-def _text(formula: Formula, along_rows: Sequence[bool]) -> str:
+def _text(formula: Formula, along_rows: Sequence[bool], summed: _Summed) -> str:
     places, lines, holds = len(along_rows), list[str](), "%holds"
     for position, node in enumerate(formula.nodes):
         name = f"%v{position}"
@@ -183,7 +194,7 @@ def _text(formula: Formula, along_rows: Sequence[bool]) -> str:
             lines.append(f"%holds{position} = and {_B} {holds}, {name}")
             holds = f"%holds{position}"
     for place, position in enumerate(formula.results, places):
-        lines += _written(place, position)
+        lines += _written(place, position, summed)
     starts = (
         line for place in range(places + len(formula.results)) for line in _start_of_row(place)
     )
@@ -193,14 +204,16 @@ def _text(formula: Formula, along_rows: Sequence[bool]) -> str:
 
 
 @lru_cache(256)
-def _compiled(formula: Formula, along_rows: tuple[bool, ...]) -> Callable[..., bool]:
+def _compiled(
+    formula: Formula, along_rows: tuple[bool, ...], summed: _Summed
+) -> Callable[..., bool]:
     from llvmlite import binding
 
     machine = binding.Target.from_default_triple().create_target_machine(
         binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), opt=1, jit=True
     )
     engine = binding.create_mcjit_compiler(
-        binding.parse_assembly(_text(formula, along_rows)), machine
+        binding.parse_assembly(_text(formula, along_rows, summed)), machine
     )
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(ctypes.c_uint8, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -209,17 +222,35 @@ def _compiled(formula: Formula, along_rows: tuple[bool, ...]) -> Callable[..., b
     return lambda *arguments: bool(function(*arguments) & 1)
 
 
-def run(formula: Formula, arrays: Sequence[Array]) -> list[Array] | None:
-    """The formula's results, or None where one of its conditions is false."""
-    whole = np.broadcast_arrays(*arrays)
-    shape, size = whole[0].shape, whole[0].size
-    if size < LANES:
+def _as_rows(array: Array, shape: Shape, width: int) -> Array:
+    rows = (array if array.shape == shape else np.broadcast_to(array, shape)).reshape(-1, width)
+    return rows if rows.strides[1] in (0, rows.itemsize) else rows.copy()
+
+
+def _summed(shape: Shape, axes: Shape) -> _Summed:
+    if not axes or shape[-1] < LANES:
+        return ""
+    if len(shape) - 1 in axes:
+        return "rows"
+    return "columns" if all(n == 1 or axis in axes for axis, n in enumerate(shape[:-1])) else ""
+
+
+def run(formula: Formula, arrays: Sequence[Array], axes: Shape = ()) -> list[Array] | None:
+    """The formula's results, summed over `axes`, or None where one of its conditions is false."""
+    shape = np.broadcast(*arrays).shape
+    if (size := math.prod(shape)) < LANES:
         return None
-    width = shape[-1] if shape[-1] >= LANES else size
-    rows = [own.reshape(-1, width) for own in whole]
-    rows = [own if own.strides[1] in (0, own.itemsize) else own.copy() for own in rows]
-    results = [np.empty(rows[0].shape) for _ in formula.results]
-    places = np.array([(own.ctypes.data, own.strides[0]) for own in rows + results], np.int64)
-    function = _compiled(formula, tuple(own.strides[1] != 0 for own in rows))
-    holds = function(places.ctypes.data, size // width, width)
-    return [own.reshape(shape) for own in results] if holds else None
+    width, summed = shape[-1] if shape[-1] >= LANES else size, _summed(shape, axes)
+    rows = [_as_rows(own, shape, width) for own in arrays]
+    kept, stride = {
+        "": (shape, width),
+        "rows": ((*shape[:-1], LANES), LANES),
+        "columns": ((*(1,) * (len(shape) - 1), width), 0),
+    }[summed]
+    results = [(np.zeros if summed else np.empty)(kept) for _ in formula.results]
+    places = [(own.ctypes.data, own.strides[0]) for own in rows]
+    places += [(own.ctypes.data, stride * own.itemsize) for own in results]
+    function = _compiled(formula, tuple(own.strides[1] != 0 for own in rows), summed)
+    if not function(np.array(places, np.int64).tobytes(), size // width, width):
+        return None
+    return [np.add.reduce(own, axes, keepdims=True) for own in results] if axes else results

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import Array, Shape
 
 from . import compiling
 from .recording import Formula, recorded
@@ -37,20 +37,23 @@ def _run(
     state: Hashable,
     function: Callable[..., Sequence[Any]],
     arrays: Sequence[Array],
+    axes: Shape = (),
 ) -> Sequence[Array] | None:
     """`state` is whatever else the function branches on."""
     if (key := (state, *(own.dtype for own in arrays))) not in formulas:
         formulas[key] = recorded(function, arrays, compiling.knows)
     found = formulas[key]
-    if found is None or (results := compiling.run(found[0], arrays)) is None:
+    if found is None or (results := compiling.run(found[0], arrays, axes)) is None:
         return None
     return [results.pop(0) if own is None else own for own in found[1]]
 
 
 def _as_function(
-    steps: "Sequence[Bounded]", leaves: "dict[Bounded, Bounded]"
+    steps: "Sequence[Bounded]", leaves: "dict[Bounded, Bounded]", tallied: bool = False
 ) -> tuple[Callable[..., Sequence[Any]], list[Array]]:
-    """The last step's value and radius as a function of the arrays in the leaves' blocks."""
+    """The last step's value and radius, or the terms of its tally, as a function of the arrays in
+    the leaves' blocks.
+    """
 
     def function(*arrays: Any) -> Sequence[Any]:
         given = iter(arrays)
@@ -58,7 +61,8 @@ def _as_function(
         for x in steps:
             assert x.step
             known[x] = x.step.call(*(known[operand] for operand in x.step.operands))
-        return known[steps[-1]].value, known[steps[-1]].radius
+        x = known[steps[-1]]
+        return x.arithmetic.tally(x, lambda terms: terms) if tallied else (x.value, x.radius)
 
     return function, [own for part in leaves.values() for own in part.arrays]
 
@@ -70,7 +74,7 @@ class Chain:
     """
 
     def __init__(self) -> None:
-        self._blocks = 0
+        self._blocks, self._planned = 0, False
         self._formulas: _Formulas = {}
         self._earlier: list[Bounded] = []
         """The steps before the last, which is not held, so that no cycle keeps arrays alive."""
@@ -89,11 +93,14 @@ class Chain:
         for operand in operands:
             operand.fuse()
 
-    def block(self, last: "Bounded", index: "Index") -> Sequence[Array] | None:
-        """A value and a radius, or None. Whoever wants only the first block pays for nothing."""
+    def block(self, last: "Bounded", index: "Index", axes: Shape = ()) -> Sequence[Array] | None:
+        """A value and a radius, or with `axes` the tally over those. None leaves it to NumPy.
+
+        Whoever wants only the first block pays for nothing.
+        """
         self._blocks += 1
-        if self._blocks == 2:
-            steps: list[Bounded] = []
+        if not self._planned and (axes or self._blocks > 1):
+            self._planned, steps = True, list["Bounded"]()
             self._add(last, index, steps)
             self._earlier, self._leaves = steps[:-1], self._leaves if steps else []
         steps = [*self._earlier, last]
@@ -101,7 +108,8 @@ class Chain:
             return None
         leaves = {x: x.block(index) for x in self._leaves}
         state = (
+            bool(axes),
             tuple(len(part.arrays) for part in leaves.values()),
             tuple(x.arithmetic.unusual for x in (*steps, *leaves)),
         )
-        return _run(self._formulas, state, *_as_function(steps, leaves))
+        return _run(self._formulas, state, *_as_function(steps, leaves, bool(axes)), axes)

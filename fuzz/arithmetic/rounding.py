@@ -431,7 +431,7 @@ class Rounding(Arithmetic):
         return size
 
     def _whole(self, x: Bounded) -> bool:
-        if STACKED in self._traits:
+        if self.fused or STACKED in self._traits:
             return False
         exact = x.radius is EXACT or x.radius.max(initial=0) <= self._negligible
         return bool(exact and (x.value == np.rint(x.value)).all())
@@ -451,7 +451,7 @@ class Rounding(Arithmetic):
         value, size, carried, fractional = tally
         reach = size + carried
         own = reach * self._growth(terms) + np.where(reach > 0, terms * self._tiny, 0)
-        if final and not self.fused and not fractional.any():
+        if final and not fractional.any():
             own = np.where(size < 1 / self._unit, 0, own)
         elif final and STACKED in self._traits:
             # Some sets of values may be whole. Any sum that could be theirs is held to be exact.

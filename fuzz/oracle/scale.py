@@ -141,15 +141,16 @@ class Scale:
         smooth = DTYPES[self.case.outputs[self.name].dtype].has_gradient
         return self._sharp_share * self._large / 2 if smooth else 0
 
-    def wide(self, budget: Array) -> Array:
+    def wide(self, budget: Array, among: Array | slice = _ALL) -> Array:
         """Where a budget leaves less than half of the bits, or lets an integer differ."""
         if not DTYPES[self.case.outputs[self.name].dtype].has_gradient:
-            return ~(budget < self.ulp / 2)
-        wide = ~(budget <= self._sharp_share * self._own)
-        if (at := np.flatnonzero(wide)).size:
+            return ~(budget[among] < self.ulp[among] / 2)
+        wide = ~(budget[among] <= self._sharp_share * self._own[among])
+        if (places := np.flatnonzero(wide)).size:
+            at = places if isinstance(among, slice) else among[places]
             own, least = budget[at], self._least(at)
             sharp = own <= np.maximum(self._sharp_share * self._around[at], least)
-            wide[at] = ~sharp & ~self._certain(own, at)
+            wide[places] = ~sharp & ~self._certain(own, at)
         return np.asarray(wide)
 
     def _negligible_share(self, dtype: DType) -> float:
@@ -158,21 +159,29 @@ class Scale:
 
     def negligible(self, dtype: DType) -> Array:
         """The errors that no sampled run could show to be too large, in this precision."""
+        return self._negligible(dtype, self.nearby, _ALL)
+
+    def _negligible(self, dtype: DType, sizes: Array, at: Array | slice) -> Array:
         share = self._negligible_share(dtype)
-        return np.asarray(self.ulp + share * self.nearby) if share else np.zeros(self.exact.shape)
+        return np.asarray(self.ulp[at] + share * sizes) if share else np.zeros(sizes.shape)
 
     def in_question(self, errors: Array, budget: Array) -> bool:
         """Whether errors that a wide budget allows could be a fault: one that no sharp budget would
         allow, or many that are more than negligible.
         """
-        worst, dtype = errors.max(), coarsest(self.case, self.name)
-        if worst <= self.slight or worst <= self._negligible_share(dtype) * self._around.min():
+        if errors.max() <= self.slight:
             return False
-        large = ~(errors <= np.maximum(self.negligible(dtype), self.slight))
-        if not large.any():
+        # An element's neighbours only add to what is negligible, and cost more to look at.
+        dtype = coarsest(self.case, self.name)
+        share = self._negligible_share(dtype)
+        at = np.flatnonzero(~(errors <= share * self._own))
+        at = at[
+            ~(errors[at] <= np.maximum(self._negligible(dtype, self._own[at], at), self.slight))
+        ]
+        if not (at := at[self.wide(budget, at)]).size:
             return False
-        large &= self.wide(budget)
-        return bool(large.mean() > _MANY or (large & self.wide(errors)).any())
+        at = at[~(errors[at] <= self._negligible(dtype, self._around[at], at))]
+        return bool(at.size > _MANY * errors.size or self.wide(errors, at).any())
 
     def _least(self, at: Array | slice) -> Array:
         """No budget is sharper than its dtype. One at the underflow threshold proves a lot too."""

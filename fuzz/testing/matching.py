@@ -39,6 +39,8 @@ _LONGEST = 321
 _LARGE = 1 << 20
 _FEW_ROWS = 16
 """Typical error needs its long sums, so there only the other dimensions are cut."""
+_PERIOD = 1_000_003
+"""A prime, so that it is no multiple of a row, a block or a stride."""
 
 
 def _laid_out_as(given: torch.Tensor, values: Tensor) -> Tensor:
@@ -46,6 +48,13 @@ def _laid_out_as(given: torch.Tensor, values: Tensor) -> Tensor:
         if not given.is_contiguous():
             return replace(values, strides=tuple(given.stride()))
     return values
+
+
+def _repeating(seed: Tensor) -> Tensor:
+    """Drawing all the values of a very large gradient would take as long as a kernel does."""
+    if seed.size <= _PERIOD:
+        return seed
+    return replace(seed, data=replace(seed, shape=(_PERIOD,)).array)
 
 
 def _case(served: Served, grad_outputs: Sequence[Any] | None) -> Case:
@@ -59,7 +68,7 @@ def _case(served: Served, grad_outputs: Sequence[Any] | None) -> Case:
     )
     case = edits.with_gradients(Case(served.name, inputs, params, graph=graph))
     if grad_outputs is None:
-        return case
+        return case.with_tensors({k: _repeating(case.tensors[k]) for k in case.cotangents.values()})
     outputs = [name for name in case.outputs if name in case.cotangents]
     given = [grad_outputs] if isinstance(grad_outputs, torch.Tensor) else list(grad_outputs)
     given = [as_real(seed) if isinstance(seed, torch.Tensor) else seed for seed in given]

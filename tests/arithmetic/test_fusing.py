@@ -1,4 +1,6 @@
-"""Compiled chains of steps give the very bits that NumPy gives."""
+"""Compiled chains of steps give the very bits that NumPy gives, apart from the order of a sum."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from ulpfuzz.arithmetic.recording import recorded
 from ulpfuzz.arithmetic.traits import FLUSHES, OWN_KERNEL, TYPICAL
 from ulpfuzz.oracle import expected, judge
 from ulpfuzz.strategies.draw import with_values
+from ulpfuzz.testing import matching
 
 ODD = np.array([0, -0.0, 1, -2.5, 5e-324, 1e308, np.inf, -np.inf, np.nan] * 3)
 
@@ -50,7 +53,11 @@ def assert_same_as_numpy(case, traits, monkeypatch):
         arrays, plainly = evaluated(case, traits)
     assert overflowed == plainly
     for own, other in zip(fused, arrays, strict=True):
-        np.testing.assert_array_equal(own, other)
+        if case.spec.accumulates:
+            size = np.abs(other).max(initial=0, where=np.isfinite(other))
+            np.testing.assert_allclose(own, other, rtol=1e-9, atol=size * 1e-13)
+        else:
+            np.testing.assert_array_equal(own, other)
 
 
 @pytest.mark.parametrize("op", [op for op, dtype in compiling._CODE if dtype == "float64"])
@@ -67,6 +74,18 @@ def test_each_instruction_is_numpys_function_on_odd_values(op):
         wanted = np.broadcast_to(function(*arrays)[0], (ODD.size,) * 2)
     assert compiling.available()
     np.testing.assert_array_equal(compiling.run(formula, arrays)[0], wanted)
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 16), (3, 2, 37), (1, 5, 17), (4, 6, 3), (41,)])
+def test_a_loop_adds_each_term_once_over_any_axes(shape):
+    whole = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
+    arrays = [whole, whole[..., :1]]
+    formula, _ = recorded(lambda a, b: [a * b, -b], arrays, compiling.knows)
+    for count in range(1, len(shape) + 1):
+        for axes in itertools.combinations(range(len(shape)), count):
+            terms = whole * arrays[1], np.broadcast_to(-arrays[1], shape)
+            for found, own in zip(compiling.run(formula, arrays, axes), terms, strict=True):
+                np.testing.assert_array_equal(found, own.sum(axes, keepdims=True), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +123,22 @@ def test_a_block_that_leaves_the_range_is_left_to_numpy(late, loops, monkeypatch
     assert_same_as_numpy(Case("mul", {"input": tensor, "other": tensor}), (), monkeypatch)
     assert True in loops
     assert False in loops
+
+
+def test_a_gradient_that_is_wrong_only_where_the_upstream_one_repeats_is_seen(monkeypatch):
+    def scaled(x):
+        return x * 3
+
+    def wrong(x):
+        if x.requires_grad:  # Its last row's gradient is that of the first.
+            x.register_hook(lambda grad: torch.cat([grad[:-1], grad[:1]]))
+        return x * 3
+
+    monkeypatch.setattr(matching, "_PERIOD", 101)
+    x = torch.linspace(1, 2, 40 * 32).reshape(40, 32).requires_grad_()
+    ulpfuzz.assert_matches(lambda x: scaled(x), scaled, x)
+    with pytest.raises(ulpfuzz.Mismatch, match="grad_x"):
+        ulpfuzz.assert_matches(wrong, scaled, x)
 
 
 def test_a_fused_reference_passes_a_kernel_and_sees_one_wrong_element(loops):
