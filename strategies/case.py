@@ -360,6 +360,12 @@ class Case:
         vars(copy).pop("config", None)
         return copy
 
+    def for_the_reference(self, read: Mapping[str, Tensor], arguments: Params) -> "Case":
+        """With shapes and arguments that its op may not take. `outputs` keeps the old shapes."""
+        copy, resolved = self._unchecked({**self.tensors, **read}), self.signature.resolved
+        vars(copy)["signature"] = replace(self.signature, resolved={**resolved, **arguments})
+        return copy
+
     def _unchecked(self, tensors: dict[str, Tensor]) -> "Case":
         """With tensors of the same shapes and dtypes. What follows from those is kept."""
         copy = object.__new__(Case)

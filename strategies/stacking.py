@@ -6,12 +6,11 @@ further groups of channels. Only the reference sees such a case, and never a bac
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from .case import Case
 from .dtypes import DTYPES, Array, Shape
-from .errors import CaseError
 from .ops.spec import with_size
 from .tensor import Tensor
 
@@ -19,8 +18,9 @@ from .tensor import Tensor
 @dataclass(frozen=True)
 class _Rule:
     shapes: Mapping[str, Shape]
-    """Of one set's inputs, with any axes of size 1 that the sets are joined along."""
-    params: Mapping[str, Any] = field(default_factory=dict)
+    """Of one set's tensors, with any axes of size 1 that the sets are joined along."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """What the reference gets in place of the config's parameters, or beside them."""
     channels: int = 0
     """The axis along which `input` and `output` are joined. Other tensors use their first."""
 
@@ -29,7 +29,7 @@ class _Rule:
 
 
 def _shapes(case: Case) -> dict[str, Shape]:
-    return {name: tensor.shape for name, tensor in case.inputs.items()}
+    return {name: tensor.shape for name, tensor in case.read.items()}
 
 
 def _leading(shapes: Mapping[str, Shape]) -> dict[str, Shape]:
@@ -47,29 +47,44 @@ def _along_a_new_axis(case: Case, count: int) -> _Rule | None:
             params[name] = axes % rank + 1
         else:
             params[name] = tuple(axis % rank + 1 for axis in axes or range(rank))  # type: ignore[assignment]
-    takes_axes = params or case.spec.broadcasts
+    takes_axes = params or case.spec.broadcasts or case.spec.family == "attention"
     return _Rule(_leading(_shapes(case)), params) if takes_axes else None
 
 
-def _as_images(case: Case, count: int) -> _Rule:
-    return _Rule(_shapes(case))
+def _as_named_sets(case: Case, count: int) -> _Rule:
+    """For a reference that reduces over axes which no parameter names."""
+    return _Rule(_leading(_shapes(case)), {"sets": (count,)})
 
 
-def _as_matrices(case: Case, count: int) -> _Rule | None:
-    """Only an op that takes batches of matrices accepts the result."""
-    if list(case.inputs) != ["input", "other"]:
-        return None
-    left, right = _shapes(case).values()
+def _as_pairs(case: Case, count: int) -> _Rule | None:
+    """A loss over classes gives its weights another axis than a broadcast does."""
+    return None if "ignore_index" in case.params else _as_named_sets(case, count)
+
+
+def _as_images(case: Case, count: int) -> _Rule | None:
+    """A grid's values decide how many terms a gradient has, and a stack would count the most."""
+    return None if {"grid", "grad_output"} <= case.read.keys() else _Rule(_shapes(case))
+
+
+def _as_matrices(case: Case, count: int) -> _Rule:
+    shapes = _shapes(case)
+    plain = {name: (1, *shape) for name, shape in shapes.items()}
+    if case.op == "linear":
+        return _Rule(plain | {name: (1, *plain[name]) for name in plain.keys() & {"bias"}})
+    if "beta" in case.params:
+        added = {"input": shapes["input"], "output": case.outputs["output"].shape}
+        return _Rule(plain | {"input": _leading(added)["input"]})
+    left, right = case.inputs
     matrices = {
-        "input": (1, *left)[-max(len(left), 2) :],
-        "other": (*right, 1)[: max(len(right), 2)],
+        left: plain[left][-max(len(shapes[left]), 2) :],
+        right: (*shapes[right], 1)[: max(len(shapes[right]), 2)],
     }
-    return _Rule(_leading(matrices))
+    return _Rule(plain | _leading(matrices))
 
 
-def _as_channels(case: Case, count: int) -> _Rule | None:
-    if "normalized_shape" in case.params:  # Its weight would be shared.
-        return _Rule(_leading(_shapes(case))) if len(case.inputs) == 1 else None
+def _as_channels(case: Case, count: int) -> _Rule:
+    if "normalized_shape" in case.params:
+        return _as_named_sets(case, count)
     groups = {k: case.params[k] * count for k in ("groups", "num_groups") if k in case.params}
     shapes = _shapes(case)
     unbatched = len(shapes["input"]) < len(shapes.get("weight", ()))
@@ -77,10 +92,11 @@ def _as_channels(case: Case, count: int) -> _Rule | None:
 
 
 _RULES: dict[str, Callable[[Case, int], _Rule | None]] = {
-    **dict.fromkeys(("binary", "unary", "activation", "reduce"), _along_a_new_axis),
-    "pool": _as_images,
+    **dict.fromkeys(("binary", "unary", "activation", "reduce", "attention"), _along_a_new_axis),
+    **dict.fromkeys(("pool", "resample"), _as_images),
     **dict.fromkeys(("norm", "conv"), _as_channels),
     "linalg": _as_matrices,
+    "loss": _as_pairs,
 }
 
 
@@ -93,7 +109,8 @@ def may_stack(case: Case) -> bool:
         return False
     tensors = case.inputs.values()
     plain = all(t.size and t.dtype == case.dtype for t in tensors)
-    return plain and DTYPES[case.dtype].has_gradient
+    dtypes = case.dtype, case.outputs["output"].dtype
+    return plain and all(DTYPES[name].has_gradient for name in dtypes)
 
 
 @dataclass(frozen=True)
@@ -115,23 +132,10 @@ def stacked(config: Case, rows: Mapping[str, Array]) -> Stack | None:
     if (rule := _RULES[config.spec.family](config, count)) is None:
         return None
 
-    def joined(name: str, shape: Shape) -> Array:
-        before = math.prod(shape[: rule.axis(name)])
-        return rows[name].reshape(count, before, -1).swapaxes(0, 1)
+    def joined(name: str, shape: Shape) -> Tensor:
+        axis, dtype = rule.axis(name), config.read[name].dtype
+        values = rows[name].reshape(count, math.prod(shape[:axis]), -1).swapaxes(0, 1)
+        return Tensor(dtype, with_size(shape, axis, shape[axis] * count), values)
 
-    inputs = {}
-    for name, shape in rule.shapes.items():
-        axis = rule.axis(name)
-        inputs[name] = Tensor(
-            config.dtype, with_size(shape, axis, shape[axis] * count), joined(name, shape)
-        )
-    try:
-        case = Case(config.op, inputs, {**config.params, **rule.params})
-        if (grad := config.grad_output) is not None:
-            shape, dtype = case.outputs["output"]
-            case = replace(
-                case, grad_output=Tensor(dtype, shape, joined("grad_output", grad.shape))
-            )
-    except CaseError:
-        return None
-    return Stack(case, config, rule, count)
+    tensors = {name: joined(name, shape) for name, shape in rule.shapes.items()}
+    return Stack(config.for_the_reference(tensors, rule.arguments), config, rule, count)

@@ -31,22 +31,24 @@ def matmul_backward(grad: Bounded, input: Bounded, other: Bounded) -> Gradients:
     }
 
 
-def _rows(x: Bounded) -> Bounded:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+def _rows(x: Bounded, weight: Bounded) -> Bounded:
+    """Only a stack of sets of values has more than one matrix of weights."""
+    sets = weight.shape[:-2]
+    return x.reshape(*sets, math.prod(x.shape[len(sets) : -1]), x.shape[-1])
 
 
 def linear(input: Bounded, weight: Bounded, bias: Bounded | None) -> Bounded:
-    return matrix_product(_rows(input), weight.T, start=bias)
+    return matrix_product(_rows(input, weight), weight.T, start=bias)
 
 
 def linear_backward(
     grad: Bounded, input: Bounded, weight: Bounded, bias: Bounded | None
 ) -> Gradients:
-    grad = _rows(grad)
+    grad = _rows(grad, weight)
     return {
         "input": matrix_product(grad, weight),
-        "weight": matrix_product(grad.T, _rows(input)),
-        "bias": grad.sum((0,), final=True),
+        "weight": matrix_product(grad.T, _rows(input, weight)),
+        "bias": grad.sum((grad.ndim - 2,), final=True),
     }
 
 

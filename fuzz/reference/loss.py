@@ -22,7 +22,7 @@ from ulpfuzz.arithmetic.steps import (
     where,
     zero,
 )
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import Array, Shape
 
 from . import conditioned
 from .activation import soft_positive_part, soft_slope
@@ -37,27 +37,36 @@ Optional = Bounded | None
 Slopes = Callable[..., tuple[Bounded, Bounded]]
 
 
-def _divisor(x: Bounded, reduction: str) -> int:
-    return {"mean": math.prod(x.shape), "batchmean": math.prod(x.shape[:1])}.get(reduction, 1)
+def _divisor(shape: Shape, reduction: str) -> int:
+    return {"mean": math.prod(shape), "batchmean": math.prod(shape[:1])}.get(reduction, 1)
 
 
 def _pairwise(
     each: Callable[..., Bounded], slopes: Slopes
 ) -> tuple[Callable[..., Bounded], Callable[..., Gradients]]:
-    """From the loss of one element, and its slopes in the input and the target."""
+    """From the loss of one element, and its slopes in the input and the target.
+
+    `sets` are the leading axes of a stack of sets of values, which no reduction crosses.
+    """
 
     def forward(
-        input: Bounded, reduction: str, weight: Optional = None, **arguments: Any
+        input: Bounded, reduction: str, weight: Optional = None, sets: Shape = (), **arguments: Any
     ) -> Bounded:
         losses = each(input, **arguments) * (weight or 1)
         if reduction == "none":
             return losses
-        return losses.sum(tuple(range(input.ndim))) / _divisor(input, reduction)
+        total = losses.sum(tuple(range(len(sets), input.ndim)))
+        return total / _divisor(input.shape[len(sets) :], reduction)
 
     def backward(
-        grad: Bounded, input: Bounded, reduction: str, weight: Optional = None, **arguments: Any
+        grad: Bounded,
+        input: Bounded,
+        reduction: str,
+        weight: Optional = None,
+        sets: Shape = (),
+        **arguments: Any,
     ) -> Gradients:
-        share = grad * (weight or 1) / _divisor(input, reduction)
+        share = grad * (weight or 1) / _divisor(input.shape[len(sets) :], reduction)
         found = (
             in_any_order(share * slope, grad, weight, slope) for slope in slopes(input, **arguments)
         )

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 from ulpfuzz.arithmetic.bounded import Bounded
 from ulpfuzz.arithmetic.library import rsqrt
@@ -121,42 +122,34 @@ instance_norm, instance_norm_backward = (
 )
 
 
-def _by_row(input: Bounded, normalized_shape: Shape, eps: float) -> _Standardised:
-    rows, width = math.prod(input.shape[: -len(normalized_shape)]), math.prod(normalized_shape)
-    return _standardise(input.reshape(rows, width), (1,), eps, (1, width))
+def _by_row(
+    input: Bounded, centred: bool, normalized_shape: Shape, eps: float, sets: Shape = ()
+) -> _Standardised:
+    """`sets` are the leading axes of a stack of sets of values, each with its own weights."""
+    rows = math.prod(input.shape[len(sets) : -len(normalized_shape)])
+    width = math.prod(normalized_shape)
+    x, axes, shape = input.reshape(*sets, rows, width), (len(sets) + 1,), (*sets, 1, width)
+    if centred:
+        return _standardise(x, axes, eps, shape)
+    return _Standardised(x, zero(x), (x * x).mean(axes), eps, axes, shape, centred=False)
 
 
-def layer_norm(
-    input: Bounded, weight: Optional, bias: Optional, normalized_shape: Shape, eps: float
-) -> Bounded:
-    return _by_row(input, normalized_shape, eps).affine(weight, bias)
+def layer_norm(input: Bounded, weight: Optional, bias: Optional, **params: Any) -> Bounded:
+    return _by_row(input, centred=True, **params).affine(weight, bias)
 
 
 def layer_norm_backward(
-    grad: Bounded,
-    input: Bounded,
-    weight: Optional,
-    bias: Optional,
-    normalized_shape: Shape,
-    eps: float,
+    grad: Bounded, input: Bounded, weight: Optional, bias: Optional, **params: Any
 ) -> Outputs:
-    return _by_row(input, normalized_shape, eps).gradients(grad, weight)
+    return _by_row(input, centred=True, **params).gradients(grad, weight)
 
 
-def _by_root_mean_square(input: Bounded, normalized_shape: Shape, eps: float) -> _Standardised:
-    rows, width = math.prod(input.shape[: -len(normalized_shape)]), math.prod(normalized_shape)
-    x = input.reshape(rows, width)
-    return _Standardised(x, zero(x), (x * x).mean((1,)), eps, (1,), (1, width), centred=False)
+def rms_norm(input: Bounded, weight: Optional, **params: Any) -> Bounded:
+    return _by_row(input, centred=False, **params).affine(weight, None)
 
 
-def rms_norm(input: Bounded, weight: Optional, normalized_shape: Shape, eps: float) -> Bounded:
-    return _by_root_mean_square(input, normalized_shape, eps).affine(weight, None)
-
-
-def rms_norm_backward(
-    grad: Bounded, input: Bounded, weight: Optional, normalized_shape: Shape, eps: float
-) -> Outputs:
-    return _by_root_mean_square(input, normalized_shape, eps).gradients(grad, weight)
+def rms_norm_backward(grad: Bounded, input: Bounded, weight: Optional, **params: Any) -> Outputs:
+    return _by_row(input, centred=False, **params).gradients(grad, weight)
 
 
 def _by_group(input: Bounded, groups: int, eps: float) -> _Standardised:

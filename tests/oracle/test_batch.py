@@ -9,10 +9,9 @@ from ulpfuzz.arithmetic.traits import KEEPS_TAILS
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.batch import Batch
 from ulpfuzz.oracle.judge import Judge
+from ulpfuzz.strategies import stacking
 from ulpfuzz.strategies.dtypes import FLOATS
 from ulpfuzz.strategies.ops import OPS
-
-FAMILIES = ("binary", "unary", "activation", "reduce", "pool", "norm", "conv", "linalg")
 
 
 def shared_targets(op, configs, seed):
@@ -29,7 +28,7 @@ def shared_targets(op, configs, seed):
                     yield judge, name, shared[0].errors(shared[1], np.zeros(0))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", stacking._RULES)
 def test_a_shared_budget_is_no_wider_than_that_of_the_case_alone(family):
     ops, seen = [name for name, op in OPS.items() if op.family == family], 0
     with np.errstate(all="ignore"):
