@@ -76,6 +76,23 @@ class Cell:
         self.closest = max(self.closest, other.closest)
 
 
+def _count_decided(counts: Counter[str], cell: Cell, outcome: Outcome) -> None:
+    comparisons, program = outcome.comparisons, outcome.execution.program
+    if outcome.verdict == Verdict.PASS:
+        counts["passed"] += 1
+        counts["trivial"] += all(own.trivial for own in comparisons.values())
+    if program:
+        counts["repeated"] += outcome.case.repeats > 1
+        counts["gradients"] += any(name.startswith("grad_") for name in comparisons)
+        counts["varied"] += bool(outcome.varied)
+        if program.storage:
+            counts[program.storage.replace(" ", "_")] += 1
+    if comparisons:
+        excess = max(own.excess for own in comparisons.values())
+        cell.bands[band(excess)] += 1
+        cell.closest = max(cell.closest, excess) if excess <= 1 else cell.closest
+
+
 @dataclass
 class Tally:
     cases: int = 0
@@ -111,35 +128,25 @@ class Tally:
         kinds = {(o.verdict, *(c.verdict for c in o.comparisons.values())): o for o in outcomes}
         for outcome in kinds.values():
             self._note_parts(backend, outcome)
-        for outcome in outcomes:
-            self._count(backend, outcome)
+        if not outcomes:
+            return
+        case, counts = outcomes[0].case, self.backends[backend]
+        cell = self.cells[case.op, backend, case.named_dtype]
+        decided = [outcome for outcome in outcomes if outcome.verdict not in _SILENT]
+        totals = Counter(o.verdict.value for o in outcomes if o.verdict in _SILENT)
+        totals += Counter(compared=len(decided))
+        counts.update(totals)
+        cell.counts.update(
+            totals, empty=len(decided) * any(not t.size for t in case.inputs.values())
+        )
+        refused = (o.execution.message for o in outcomes if o.verdict == Verdict.UNSUPPORTED)
+        cell.refusals.update(map(refusal_reason, refused))
+        cell.kernels.update(*(outcome.execution.kernels for outcome in outcomes))
+        for outcome in decided:
+            _count_decided(counts, cell, outcome)
 
     def count_outcome(self, backend: str, outcome: Outcome) -> None:
         self.count_outcomes(backend, [outcome])
-
-    def _count(self, backend: str, outcome: Outcome) -> None:
-        counts, verdict, execution = self.backends[backend], outcome.verdict, outcome.execution
-        decided = verdict not in _SILENT
-        counts["compared" if decided else verdict.value] += 1
-        if verdict == Verdict.PASS:
-            counts["passed"] += 1
-            counts["trivial"] += all(c.trivial for c in outcome.comparisons.values())
-        if decided and execution.program:
-            counts["repeated"] += outcome.case.repeats > 1
-            counts["gradients"] += any(name.startswith("grad_") for name in outcome.comparisons)
-            counts["varied"] += bool(outcome.varied)
-            if execution.program.storage:
-                counts[execution.program.storage.replace(" ", "_")] += 1
-        cell = self.cells[outcome.case.op, backend, outcome.case.named_dtype]
-        cell.counts["compared" if decided else verdict.value] += 1
-        cell.counts["empty"] += decided and not all(t.size for t in outcome.case.inputs.values())
-        if verdict == Verdict.UNSUPPORTED:
-            cell.refusals[refusal_reason(execution.message)] += 1
-        cell.kernels.update(execution.kernels)
-        if decided and outcome.comparisons:
-            excess = max(comparison.excess for comparison in outcome.comparisons.values())
-            cell.bands[band(excess)] += 1
-            cell.closest = max(cell.closest, excess) if excess <= 1 else cell.closest
 
     def _note_parts(self, backend: str, outcome: Outcome) -> None:
         """Note what a case asked of a backend, and which of that was judged."""

@@ -78,6 +78,8 @@ def outcomes_of(
     runner: Runner, judges: Sequence[Judge], executions: Sequence[Sequence[Execution]]
 ) -> list[Outcome]:
     """Typical error belongs to the config, so it is judged on one set of values."""
+    if all(run.verdict == Verdict.UNSUPPORTED for runs in executions for run in runs):
+        return [Outcome(own.case, runs[0]) for own, runs in zip(judges, executions, strict=True)]
     typical = next((judge for judge in judges if may_be_random(judge.case)), judges[0])
     # The first set of values has run by every route.
     by_route = [{run.route: run.outputs for run in routes} for routes in executions]

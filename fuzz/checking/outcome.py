@@ -61,7 +61,7 @@ class Outcome:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self.of(self.output).verdict
+        return self.execution.verdict or self.of(self.output).verdict
 
 
 def gravest(outcomes: Sequence[Outcome]) -> Outcome:
