@@ -30,7 +30,7 @@ from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _PROGRAMS_KEPT = 8
-"""Compiled programs hold memory: one JAX process that kept them all grew to gigabytes."""
+"""Unless a probe names another number. A runtime's session may hold much of a GPU's memory."""
 _FILE_CLOCK_TICK_NS = 10_000_000
 _LARGE_BYTES, _BYTES_KEPT = 1 << 17, 1 << 24
 """An array of the first size fills a socket's buffer. Shared memory shrinks past the second."""
@@ -91,7 +91,6 @@ class _Worker:
         self._guard: dict[str, Any] = {}
         self._fills: list[str] = []
         self._pattern, self._guarding = "", True
-        self._compiled = functools.lru_cache(_PROGRAMS_KEPT)(self._compile)
         self._started = time.time_ns()
 
     def start(self, probe: str, option: str, prelude: str, guard: str, fills: list[str]) -> object:
@@ -104,6 +103,8 @@ class _Worker:
         # The probe imports the framework, which the prelude has now shown to be here.
         self._probe, self._option = _globals_of(probe), option
         self._guard, self._fills = _globals_of(guard), fills
+        kept = self._probe.get("PROGRAMS_KEPT", _PROGRAMS_KEPT)
+        self._compiled = functools.lru_cache(kept)(self._compile)
         return self._probe["describe"](option, self._prelude)
 
     def _compile(self, source: str) -> Callable[..., Any]:

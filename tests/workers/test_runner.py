@@ -15,7 +15,9 @@ import numpy as np
 import pytest
 from support import case, command, kernel_file
 
+from ulpfuzz.backends.base import Program
 from ulpfuzz.workers import child, process
+from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
@@ -157,3 +159,15 @@ def test_each_batch_of_one_message_gets_its_own_results_whatever_comes_between(t
         found = runner.execute_batches(batches)
     seen = [[run.verdict or run.outputs["output"][0][0] for (run,) in own] for own in found]
     assert seen == [[7, 8], ["error"], [9, "crash", 10], [11]]
+
+
+def test_jax_does_not_compile_again_what_it_ran_some_dozens_of_programs_ago():
+    def born(number):
+        source = "import time\nborn = time.time_ns()\nrun = lambda: {'at': np.array(born)}"
+        earlier = Execution("", program=Program(f"{source}  # {number}", {}))
+        return runner.repeat(case("relu", input=[1]), earlier).outputs["at"][0].item()
+
+    with available(["jax"], Limits()) as (runner,):
+        first = [born(number) for number in range(50)]
+        assert len(set(first)) == 50
+        assert born(0) == first[0]

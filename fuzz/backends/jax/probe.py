@@ -9,6 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+PROGRAMS_KEPT = 256
+"""A failure is examined long after its compile, and each program holds only about a megabyte."""
+
 
 def warm_up() -> None:
     """Pay for the context, the compiler and the libraries before a case is timed or measured."""
