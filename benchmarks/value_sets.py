@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -11,12 +12,14 @@ from ulpfuzz.findings.identity import signature
 from ulpfuzz.generation.stream import Stream
 from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.report.markdown import table
+from ulpfuzz.strategies.ops import OPS
 from ulpfuzz.workers.keeper import Limits
 from ulpfuzz.workers.starting import available
 
 from .scope import EAGER
 
 _COUNTS, _CONFIGS, _MOST_WORK, _SHUFFLES = (1, 2, 4, 8, 16), 3000, 1 << 14, 50
+_FEW = 16
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,8 @@ class _Config:
     """For each set of values, the signatures of its failures, and whether each is grave."""
 
 
-def _survey() -> list[_Config]:
-    stream, configs = Stream(1, None, None, largest=8192), []
+def _survey(ops: Sequence[str] | None) -> list[_Config]:
+    stream, configs = Stream(1, ops, None, largest=8192), []
     with available(EAGER, Limits()) as runners:
         for number in range(_CONFIGS):
             rng, start = stream.random("sets", number), time.monotonic()
@@ -47,8 +50,8 @@ def _survey() -> list[_Config]:
     return configs
 
 
-def value_sets() -> str:
-    configs, rng, rows = _survey(), Random(0), []
+def _rows(configs: Sequence[_Config]) -> list[list[str]]:
+    rng, rows = Random(0), []
     cost = {n: statistics.median(c.seconds for c in configs if c.count == n) for n in _COUNTS}
     full = [config for config in configs if config.count == _COUNTS[-1]]
     for count in _COUNTS:
@@ -60,4 +63,15 @@ def value_sets() -> str:
             samples.append((len(seen), sum(seen.values())))
         means = (f"{statistics.mean(column):.0f}" for column in zip(*samples, strict=True))
         rows.append([str(count), f"{1000 * cost[count]:.1f}", *means])
-    return table(["Sets of values", "ms for a config", "Distinct failures", "Grave ones"], rows)
+    return rows
+
+
+def value_sets() -> str:
+    """Sets of values for a drawn config
+
+    Each row has the same time. A few ops get as many configs each as all get in a longer run.
+    """
+    choices = {"all": None, str(_FEW): Random(2).sample(sorted(OPS), _FEW)}
+    rows = [[name, *row] for name, ops in choices.items() for row in _rows(_survey(ops))]
+    heads = ["Ops", "Sets of values", "ms for a config", "Distinct failures", "Grave ones"]
+    return table(heads, rows)

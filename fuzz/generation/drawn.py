@@ -12,6 +12,8 @@ from .stream import Cell, Stream
 _MUTATED_SHARE = 0.2
 _MOST_WORK = 1 << 13
 """For each set of values that a config gets."""
+_EARLY_VALUE_SETS, _EARLY_TURNS = 4, 8
+"""Until each op has had about so many turns, a new config finds more than further values do."""
 _OF_TANGENTS = 8
 """Their reference takes about so many times as long."""
 
@@ -36,11 +38,13 @@ class Drawn:
 
     def endless(self, purpose: str, number: int, first: Sequence[Cell] = ()) -> Iterator[Batch]:
         stream, rng = self._stream, self._stream.random(purpose, number)
+        early = number < _EARLY_TURNS * len(self.cells)
+        most = min(self._value_sets, _EARLY_VALUE_SETS) if early else self._value_sets
         for cell in itertools.chain(first, itertools.repeat(None)):
             case = None
             if self._corpus and not cell and rng.random() < _MUTATED_SHARE:
                 case = mutated(rng.choice(self._corpus), stream, rng)
             origin = Origin.NEAR if case else Origin.DRAWN
             for own in [case] if case else stream.variants(rng, cell or stream.cell(rng)):
-                count = affordable(own, self._value_sets, self._value_sets * _MOST_WORK)
+                count = affordable(own, most, most * _MOST_WORK)
                 yield Batch(stream.value_sets(own, rng, count), origin)

@@ -51,6 +51,7 @@ _VALUE_CLASSES: tuple[tuple[str, float | None, str | None, str | None], ...] = (
         )
     ),
     *(("normal", None, special, "last") for special in ("nan", "max", "-max", "-0", "subnormal")),
+    ("normal", None, "-inf", "half"),  # A mask shuts out whole rows and windows.
 )
 """The arguments of `with_values`: a distribution and its scale, a special value and its place."""
 _OF_FURTHER_OPERANDS: tuple[dict[str, Any], ...] = (

@@ -1,5 +1,6 @@
 """What a timed run tries beside its random draws."""
 
+import math
 import random
 from dataclasses import replace
 from itertools import islice
@@ -7,6 +8,7 @@ from itertools import islice
 from support import case, cycle
 
 from ulpfuzz.generation.aimed import Aimed
+from ulpfuzz.generation.drawn import Drawn
 from ulpfuzz.generation.mutation import mutated
 from ulpfuzz.generation.rounds import LayoutRound, LongRound, StorageRound, ValueRound
 from ulpfuzz.generation.siblings import siblings, variations
@@ -30,6 +32,20 @@ def test_a_case_is_recast_in_its_ops_other_ranks():
 def test_a_case_is_varied_in_dtype_and_given_gradients():
     found = {(c.dtype, "grad_input" in c.outputs) for c in variations(case("relu", input=[1]))}
     assert found == {(dtype, True) for dtype in ("float64", "float32", "bfloat16", "float16")}
+
+
+def test_a_random_config_gets_more_sets_of_values_once_each_op_has_had_many_turns():
+    def most(ops, number):
+        batches = Drawn(Stream(1, ops, None), value_sets=8).batches(number)
+        return max(len(batch.cases) for batch in islice(batches, 10))
+
+    assert [most(["sum"], 3), most(["sum"], 100), most(None, 100)] == [4, 8, 4]
+
+
+def test_a_pool_gets_a_window_that_is_wholly_masked():
+    source = ValueRound(Stream(1, ["max_pool2d"], ["float32"]), foremost=True)
+    inputs = (own.inputs["input"].array.ravel() for own in next(source.batches(0)).cases)
+    assert any((own[: own.size // 2] == -math.inf).all() for own in inputs)
 
 
 def test_each_op_and_dtype_gets_a_long_case_in_turn():
