@@ -17,7 +17,8 @@ _last = 0.0
 
 def _sample(number: int, frame: FrameType | None) -> None:
     global _last
-    words = [str(time.process_time() - _last)]
+    now = time.process_time()
+    words, _last = [str(now - _last)], now  # A further signal may interrupt this very function.
     while frame:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         if module in ("program", "__main__") and code.co_filename != "<string>":
