@@ -57,7 +57,9 @@ class Allowance:
         return cls(examining, Stake.GRAVE if spent < _GRAVE_SHARE * length else None, ahead, roomy)
 
     def covers(self, waiting: Waiting) -> bool:
-        if self.ahead and not waiting.may_borrow:
+        # Grave failures may keep coming for half an hour, and must not starve quick diagnoses.
+        competes = self.examining and waiting.quick and not waiting.slow
+        if self.ahead and not (waiting.may_borrow or competes):
             return False
         limits = (self.examining, self.diagnosing) if waiting.quick else (self.examining,)
         return any(least and waiting.stake >= least for least in limits)

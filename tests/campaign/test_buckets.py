@@ -155,13 +155,14 @@ def test_a_slow_op_gets_no_time_that_is_borrowed_from_the_rest_of_the_run(run):
 
 
 @timed
-def test_a_mild_failure_like_one_that_was_diagnosed_gets_no_borrowed_time(run):
+def test_a_mild_failure_like_one_that_was_diagnosed_shares_the_time_of_grave_ones(run):
     first, _ = run.sees(case("relu", input=[math.nan, 2, 3]))
     run.buckets.diagnosed(first, first.exemplar)
     second, _ = run.sees(case("relu", input=cycle((3,), [math.nan, 2, 3], "float16")))
-    early, late = (Allowance.at(elapsed, 300, 1, spent=8, owed=0) for elapsed in (10, 40))
-    assert second not in run.buckets.in_order("", early.covers)
-    assert second in run.buckets.in_order("", late.covers)
+    within, beyond = (Allowance.at(600, 1800, 1, spent, owed=30) for spent in (160, 180))
+    assert (within.examining, beyond.examining) == (Stake.GRAVE, None)
+    assert second in run.buckets.in_order("", within.covers)
+    assert second not in run.buckets.in_order("", beyond.covers)
 
 
 @timed
