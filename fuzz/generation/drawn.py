@@ -13,7 +13,7 @@ _MUTATED_SHARE = 0.2
 _MOST_WORK = 1 << 13
 """For each set of values that a config gets."""
 _EARLY_VALUE_SETS, _EARLY_TURNS = 4, 8
-"""Until each op has had about so many turns, a new config finds more than further values do."""
+"""Until each op has had about so many turns, further values find about as much as new configs."""
 _OF_TANGENTS = 8
 """Their reference takes about so many times as long."""
 
