@@ -18,13 +18,14 @@ ON_REQUEST = (
     "sampled",
     "overhead",
     "growth",
+    "hour",
     "value_sets",
     "echoes",
     "night",
     "cluster",
 )
 """These take too long for every revision."""
-_MODULES = {"sampled": "kernels", "cluster": "night"}
+_MODULES = {"sampled": "kernels", "cluster": "night", "hour": "growth"}
 
 
 def _section(part):

@@ -1,4 +1,4 @@
-"""Start-up, and how time and memory grow with cores, tensor size, graph size and the corpus."""
+"""Start-up, and how time and memory grow with cores, sizes, the corpus and a run's length."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from ulpfuzz import Case, Tensor, save_case
@@ -43,17 +44,35 @@ def _graph(ops: int) -> list[str]:
     return [f"`assert_matches` on {ops} ops", f"{seconds:.1f} s", f"{peak / 1e3:,.0f} MB"]
 
 
-def _command(*arguments: object) -> tuple[float, float]:
-    """Its seconds, and the peak memory of all its processes in MB."""
-    start, peak = time.monotonic(), 0.0
+def _command(*arguments: object, every: float = 0.5) -> tuple[float, list[float]]:
+    """Its seconds, and the memory of all its processes in MB at each look."""
+    start, looks = time.monotonic(), []
     line = [sys.executable, "-m", "ulpfuzz", *map(str, arguments)]
     with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
         while True:
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                assert process.wait(0.5) in (0, 1)
-                return time.monotonic() - start, peak
+                assert process.wait(every) in (0, 1)
+                return time.monotonic() - start, looks
             with suppress(psutil.Error):
-                peak = max(peak, megabytes([process, *process.children(recursive=True)]))
+                looks.append(megabytes([process, *process.children(recursive=True)]))
+
+
+def hour() -> str:
+    """Memory over an hour
+
+    A default run with one worker, in six equal parts. The memory of all its processes is read
+    every five seconds, and what they share counts once.
+    """
+    with tempfile.TemporaryDirectory() as out:
+        _, looks = _command(
+            "run", "--workers", 1, "--time", "1h", "--seed", 1, "--out", out, every=5
+        )
+    parts = np.array_split(looks, 6)
+    rows = [
+        [name, *(f"{of(part):,.0f}" for part in parts)]
+        for name, of in (("median MB", np.median), ("peak MB", np.max))
+    ]
+    return table(["Up to minute", *map(str, range(10, 61, 10))], rows)
 
 
 def _tensors(folder: Path, rows: int) -> None:
@@ -92,10 +111,10 @@ def growth() -> str:
         for size in sizes:
             with tempfile.TemporaryDirectory() as name:
                 fill(cases := Path(name, "cases"), size)
-                seconds, peak = _command(
+                seconds, looks = _command(
                     *command, cases, "--backends", "aten", "--out", Path(name, "out")
                 )
-            rows.append([what.format(size), f"{seconds:.1f} s", f"{peak:,.0f} MB"])
+            rows.append([what.format(size), f"{seconds:.1f} s", f"{max(looks):,.0f} MB"])
     rows += map(_graph, (20, 200))
     one, two = (
         measure(EAGER, 1, cases=6000, searchers=n, known=["shipped"]).rate("cases", "wall")

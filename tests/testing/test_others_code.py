@@ -79,7 +79,8 @@ def test_llamas_eager_attention_is_a_reference(llama):
         return out.transpose(1, 2)
 
     example = family.example(torch.float32)
-    assert fuzzed(family.kernel(), reference, example, **family.options).compared > 130
+    # Of the 150, about one in seven has scores so large that rounding decides the softmax.
+    assert fuzzed(family.kernel(), reference, example, **family.options).compared > 120
     with pytest.raises(Mismatch, match="wrong at S=65, right at S=64"):
         fuzzed(family.kernel("missing_rescale"), reference, example, **family.options)
 
