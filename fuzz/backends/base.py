@@ -15,6 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ulpfuzz.strategies.aim import Aim
 from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
@@ -59,6 +61,11 @@ class Program:
             for name, array in self.arguments.items()
         }
         return Program(self.source, arguments, self.storage, self.composed, self.guarded)
+
+    def without_values_of(self, case: Case) -> "Program":
+        """`with_values_of` puts them back."""
+        empty = {name: np.empty(0) for name in self.arguments if name in case.tensors}
+        return replace(self, arguments={**self.arguments, **empty})
 
 
 @dataclass(frozen=True)

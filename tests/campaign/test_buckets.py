@@ -1,9 +1,12 @@
 """A fault that has been examined must not hide another one from being examined."""
 
+import io
 import json
 import math
+import pickle
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import case, cycle, kernel_file
 
@@ -115,6 +118,14 @@ def test_a_new_trait_does_not_predict_another_output_of_its_op(run):
     values = edits.with_normal_values(case("silu", input=cycle((999,), [0], "float16")), 0)
     assert is_trait(run.examines(values))
     assert run.sees(edits.with_gradients(values), "grad_input")[0].stake == Stake.MILD
+
+
+def test_a_waiting_failure_keeps_no_expanded_values_and_its_repro_has_them(run):
+    own = edits.with_normal_values(case("neg", input=cycle((300_000,), [0])), 0)
+    sent = pickle.dumps(run.sees(own)[0].write_repro)
+    assert len(sent) < 20_000
+    saved = np.load(io.BytesIO(pickle.loads(sent)()["input.npy"]))
+    np.testing.assert_array_equal(saved, own.inputs["input"].array)
 
 
 def test_a_lost_nan_is_not_taken_for_another_ops_overflow(run):
