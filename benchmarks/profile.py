@@ -22,6 +22,7 @@ _RUNS = {
     "A default run": _DEFAULT.split(),
     "The RMS norm": ["-c", RMS_NORM],
 }
+_RMS_RUNS = 10
 _THEIRS = {
     "JAX": r"jax\b",
     "PyTorch and ONNX Runtime": r"(torch|onnx|onnxruntime)\b|(program|__main__):(?!<module>)",
@@ -58,7 +59,8 @@ def _sampled(words: list[str]) -> Counter[str]:
         samples = Path(folder, "samples")
         own = {"PYTHONPATH": str(Path(__file__).with_name("sampler")), "SAMPLES": str(samples)}
         line = [sys.executable, *words]
-        subprocess.run(line, cwd=folder, env=os.environ | own, stdout=subprocess.DEVNULL)
+        for _ in range(_RMS_RUNS if RMS_NORM in words else 1):
+            subprocess.run(line, cwd=folder, env=os.environ | own, stdout=subprocess.DEVNULL)
         for sample in samples.read_text().splitlines():
             seconds, _, stack = sample.partition(" ")
             if place := _place(stack):
@@ -71,7 +73,8 @@ def profile() -> str:
 
     These are shares of the CPU time of all processes, imports left out. Each run has one worker
     for 150 seconds, and examining counts for the steps that it takes. NumPy's arithmetic and the
-    system's work count for whoever asked for them. The runs and the RMS norm are those below.
+    system's work count for whoever asked for them. The runs and the RMS norm are those below,
+    and the RMS norm runs in ten processes, one after another.
     """
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(_sampled, _RUNS.values()))

@@ -22,6 +22,16 @@ _PART = 1 << 16
 _OF_VALUES = frozenset({"array", "magnitude", "contents"})
 
 
+def array_of(values: Any) -> Array:
+    """A torch tensor's values in their own dtype, and in its memory if that is on the CPU."""
+    own = DTYPES.get(str(values.dtype).removeprefix("torch."))
+    if own is None or not own.foreign:
+        return np.asarray(values.numpy(force=True))
+    integers = getattr(sys.modules["torch"], f"int{8 * values.element_size()}")
+    bits = values.detach().resolve_neg().cpu().view(integers)  # NumPy can take only those.
+    return np.asarray(bits.numpy().view(own.numpy))
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """Immutable. Nothing is allocated until `array` is read."""
@@ -76,12 +86,7 @@ class Tensor:
         if own not in DTYPES and not dtype:
             raise CaseError("dtype", unknown("dtype", own, DTYPES))
         require(str(values.layout) == "torch.strided", "storage", "expected a dense torch tensor")
-        plain = values.detach().resolve_neg().cpu()
-        if own in DTYPES and DTYPES[own].foreign:  # NumPy can take only its bits.
-            integers = getattr(sys.modules["torch"], f"int{8 * plain.element_size()}")
-            array = plain.view(integers).numpy().view(DTYPES[own].numpy)
-        else:
-            array = np.asarray(plain.numpy(), DTYPES[own].numpy if own in DTYPES else np.float64)
+        array = np.asarray(array_of(values), DTYPES[own].numpy if own in DTYPES else np.float64)
         # Only the offset's alignment can matter to a kernel.
         offset = values.storage_offset() % _ALIGNMENT
         return cls(dtype or own, shape, array, tuple(values.stride()), offset)

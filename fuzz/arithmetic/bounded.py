@@ -31,15 +31,17 @@ BLOCK = 1 << 16
 """Elements in a block. A step's temporaries then stay in the processor's cache."""
 HELD_WHOLE = 4 * BLOCK
 """An array of up to this many elements is not deferred."""
+_IN_ONE_LOOP = 8
+"""Blocks that a compiled loop adds up at once, since it has no temporaries."""
 
 
-def blocks(shape: Shape) -> Iterator[Index]:
-    """Indices that tile `shape` in row-major order."""
-    if math.prod(shape) <= BLOCK:
+def blocks(shape: Shape, at_once: int = 1) -> Iterator[Index]:
+    """Indices that tile `shape` in row-major order, with up to so many blocks in each."""
+    if math.prod(shape) <= (size := at_once * BLOCK):
         yield (slice(None),) * len(shape)
         return
-    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= BLOCK)
-    step, inner = BLOCK // math.prod(shape[axis + 1 :]), (slice(None),) * (len(shape) - axis - 1)
+    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= size)
+    step, inner = size // math.prod(shape[axis + 1 :]), (slice(None),) * (len(shape) - axis - 1)
     for outer in itertools.product(*map(range, shape[:axis])):
         for start in range(0, shape[axis], step):
             yield (*(slice(i, i + 1) for i in outer), slice(start, start + step), *inner)
@@ -106,6 +108,11 @@ class Bounded:
     def arrays(self) -> tuple[Array, ...]:
         """Those that `rearranged` moves, in its order."""
         return (self.value,) if self.radius is EXACT else (self.radius, self.value)
+
+    @property
+    def held(self) -> bool:
+        """Whether all of it has been computed."""
+        return "value" in vars(self)
 
     @property
     def step(self) -> Step | None:
@@ -237,7 +244,7 @@ class Deferred(Bounded):
     @property
     def step(self) -> Step | None:
         own = self._by_numpy
-        return own if isinstance(own, Step) and "value" not in vars(self) else None
+        return own if isinstance(own, Step) and not self.held else None
 
     def fuse(self) -> None:
         if self._chain is None and self.step and pays(math.prod(self.shape)):
@@ -263,7 +270,7 @@ class Deferred(Bounded):
 
     def block(self, index: Index) -> Bounded:
         own = within(self.shape, index)
-        if "value" in vars(self):
+        if self.held:
             return super().block(own)
         if self._last is None or self._last[0] != own:
             self._last = own, self._compute(own)
@@ -294,7 +301,8 @@ class Deferred(Bounded):
         shape = self.reduced_shape(axes)
         totals: list[Array] = []
         self.fuse()
-        for index in blocks(self.shape):
+        whole = self._chain and self._chain.is_whole(self, next(blocks(self.shape)))
+        for index in blocks(self.shape, _IN_ONE_LOOP if whole else 1):
             fused = self._chain and self._chain.block(self, index, axes)
             parts = fused or self._compute(index).tally(axes)
             totals = totals or [np.zeros(shape, self.arithmetic.dtype) for _ in parts]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 FUSED_FROM = 1 << 22
 """Elements. On fewer, compiling takes longer than it saves."""
+_BY_NUMPY = 2
 
 _Formulas = dict[Hashable, tuple[Formula, list[Any]] | None]
 
@@ -93,16 +94,26 @@ class Chain:
         for operand in operands:
             operand.fuse()
 
-    def block(self, last: "Bounded", index: "Index", axes: Shape = ()) -> Sequence[Array] | None:
-        """A value and a radius, or with `axes` the tally over those. None leaves it to NumPy.
-
-        Whoever wants only the first block pays for nothing.
-        """
-        self._blocks += 1
-        if not self._planned and (axes or self._blocks > 1):
+    def _plan(self, last: "Bounded", index: "Index") -> None:
+        if not self._planned:
             self._planned, steps = True, list["Bounded"]()
             self._add(last, index, steps)
             self._earlier, self._leaves = steps[:-1], self._leaves if steps else []
+
+    def is_whole(self, last: "Bounded", index: "Index") -> bool:
+        """Whether it leaves nothing to NumPy, going by this block."""
+        self._plan(last, index)
+        return bool(self._earlier) and all(x.held for x in self._leaves)
+
+    def block(self, last: "Bounded", index: "Index", axes: Shape = ()) -> Sequence[Array] | None:
+        """A value and a radius, or with `axes` the tally over those. None leaves it to NumPy.
+
+        Whoever wants only the first blocks pays for nothing.
+        """
+        self._blocks += not axes
+        if not axes and self._blocks <= _BY_NUMPY:
+            return None
+        self._plan(last, index)
         steps = [*self._earlier, last]
         if len(steps) < 2 or not all(x.step for x in steps):  # One may be held whole by now.
             return None

@@ -8,6 +8,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ulpfuzz.strategies.dtypes import Array
 
+_SAMPLE = 4096
+
 
 class Node(NamedTuple):
     op: str
@@ -67,7 +69,7 @@ def _sample(x: Any) -> Any:
 
 
 class Symbol(NDArrayOperatorsMixin):
-    """It carries the values of one real block, which decide the code's branches.
+    """It carries some real values, which decide the code's branches.
 
     The largest or least element is one of the elements, so a test of it comes out the same way
     wherever that of every element does. A reduction therefore only marks a symbol as `reduced`,
@@ -140,6 +142,15 @@ class Symbol(NDArrayOperatorsMixin):
         return outcome
 
 
+def _first_rows(arrays: Sequence[Array]) -> list[Array]:
+    """A few values decide the branches as well as all do, since the loop checks each of those."""
+    shape, cut, room = np.broadcast(*arrays).shape, list[slice](), _SAMPLE
+    for length in reversed(shape):
+        cut.insert(0, slice(max(room, 1)))
+        room //= length or 1
+    return [own[tuple(cut[-own.ndim :])] if own.ndim else own for own in arrays]
+
+
 def recorded(
     function: Callable[..., Sequence[Any]],
     arrays: Sequence[Array],
@@ -150,7 +161,7 @@ def recorded(
     `knows` is asked of each node, with the dtypes of its operands. The answer is None if the
     function does what it does not know, or what no symbol can.
     """
-    recording = _Recording(knows)
+    recording, arrays = _Recording(knows), _first_rows(arrays)
     try:
         nodes = (recording.add(Node("input", a.dtype.name, (), i)) for i, a in enumerate(arrays))
         found = function(

@@ -14,7 +14,7 @@ from ulpfuzz.oracle.judge import Judge
 from ulpfuzz.oracle.typical import may_be_random
 from ulpfuzz.oracle.verdict import Comparison, Verdict
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import DTYPES
+from ulpfuzz.strategies.dtypes import DTYPES, portable
 from ulpfuzz.strategies.errors import CaseError
 from ulpfuzz.strategies.values import Recipe
 from ulpfuzz.workers.execution import Execution
@@ -189,7 +189,7 @@ def taken_together(
     if suspected and confirms(*rerun(), run.route, name, suspected):
         return suspected
     if name == "output" and BATCH_INVARIANT in (*traits, *judge.case.traits):
-        return against_fewer_rows(*rerun(), run.route, actual)
+        return against_fewer_rows(*rerun(), run.route, portable(actual))
     return None
 
 

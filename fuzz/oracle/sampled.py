@@ -20,7 +20,7 @@ from ulpfuzz.strategies.dtypes import DTYPES, Array, DType
 from . import typical
 from .measuring import Errors, measure
 from .runs import EAGER, EXACT, MORE_NOISY, NOISY, TIES, Sampler
-from .scale import MASKING, Scale, coarsest, pooled
+from .scale import MASKING, Pooled, Scale, coarsest
 from .verdict import Comparison, Ensemble
 
 _BEYOND_FURTHEST = 1.5
@@ -75,7 +75,8 @@ class Spread:
     def _around(self) -> Array:
         if not self._dtype.has_gradient:
             return np.zeros(())
-        return pooled(np.where(self.deviation < np.inf, self.deviation, 0), self.scale.width)
+        finite = np.where(self.deviation < np.inf, self.deviation, 0)
+        return Pooled(finite, self.scale.width).everywhere()
 
     @cached_property
     def tied(self) -> Array:

@@ -24,23 +24,37 @@ _SLIGHT = 4
 _MANY = 1 / 16
 _NOISE = 2.0**-20
 """Exact values this far below their budgets are zeros, with what float64 has left of its own."""
+_SQUARABLE = 2.0**100
 _ALL = slice(None)
 _UNDERFLOW = 8 * DTYPES["float32"].smallest_normal
 
 
-def pooled(sizes: Array, width: int) -> Array:
+class Pooled:
     """For each element of rows of this width: the root mean square of its row or of its column,
     whichever is less. In a single row, that is at most twice the median of those above 0.
     """
-    if (peak := sizes.max(initial=0)) == 0:
-        return np.zeros(sizes.shape)
-    grid = (sizes / peak).reshape(-1, width)
-    rows = np.sqrt(np.einsum("ij,ij->i", grid, grid) / width) * peak
-    if 1 in grid.shape:
-        overall = np.linalg.norm(rows / peak) / len(rows) ** 0.5 * peak
-        return np.full(sizes.shape, min(overall, 2 * np.median(sizes[sizes > 0])))
-    columns = np.sqrt(np.einsum("ij,ij->j", grid, grid) / len(grid)) * peak
-    return np.asarray(np.minimum(rows[:, None], columns)).ravel()
+
+    def __init__(self, sizes: Array, width: int) -> None:
+        grid = sizes.reshape(-1, width)
+        self._rows, self._columns = np.zeros(len(grid)), np.zeros(width)
+        if (peak := sizes.max(initial=0)) == 0:
+            return
+        unit = 1 if 1 / _SQUARABLE < peak < _SQUARABLE else peak
+        grid = grid if unit == 1 else grid / unit
+        rows = np.sqrt(np.einsum("ij,ij->i", grid, grid) / width)
+        if 1 in grid.shape:
+            overall = np.linalg.norm(rows) / len(rows) ** 0.5 * unit
+            self._rows[:] = self._columns[:] = min(overall, 2 * np.median(sizes[sizes > 0]))
+        else:
+            columns = np.sqrt(np.einsum("ij,ij->j", grid, grid) / len(grid))
+            self._rows, self._columns = rows * unit, columns * unit
+
+    def __getitem__(self, at: Array) -> Array:
+        rows, columns = np.divmod(at, len(self._columns))
+        return np.asarray(np.minimum(self._rows[rows], self._columns[columns]))
+
+    def everywhere(self) -> Array:
+        return np.asarray(np.minimum(self._rows[:, None], self._columns)).ravel()
 
 
 def row_length(shape: Shape) -> int:
@@ -99,13 +113,13 @@ class Scale:
         return float(np.partition(sizes, position)[position]) if sizes.size else 0
 
     @cached_property
-    def _around(self) -> Array:
-        return pooled(np.minimum(self._sizes, self._large), self.width)
+    def _around(self) -> Pooled:
+        return Pooled(np.minimum(self._sizes, self._large), self.width)
 
     @cached_property
     def nearby(self) -> Array:
         """An element's own size, or that of its neighbours if they are larger."""
-        return np.asarray(np.maximum(self._own, self._around))
+        return np.asarray(np.maximum(self._own, self._around.everywhere()))
 
     @cached_property
     def _of_inputs(self) -> float:

@@ -12,7 +12,7 @@ from ulpfuzz.backends.own.calling import as_real
 from ulpfuzz.backends.own.example import interface_of, on_example
 from ulpfuzz.backends.own.program import output_count
 from ulpfuzz.backends.own.serving import Served
-from ulpfuzz.backends.own.tensors import as_torch
+from ulpfuzz.backends.own.tensors import for_reading
 from ulpfuzz.checking import Failure, Outcome, check, failures, taken_together
 from ulpfuzz.findings.causes import diagnose
 from ulpfuzz.findings.causes.cause import Cause
@@ -24,6 +24,7 @@ from ulpfuzz.report.mismatch import eager_lines, unjudged_text
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
+from ulpfuzz.strategies.dtypes import portable
 from ulpfuzz.strategies.errors import CaseError, UsageError
 from ulpfuzz.strategies.graph import digest
 from ulpfuzz.strategies.tensor import Tensor
@@ -82,7 +83,7 @@ def _case(served: Served, grad_outputs: Sequence[Any] | None) -> Case:
 
 
 def _seeds(case: Case) -> dict[str, torch.Tensor]:
-    return {output: as_torch(case.tensors[name], True) for output, name in case.cotangents.items()}
+    return {output: for_reading(case.tensors[name]) for output, name in case.cotangents.items()}
 
 
 def _cause(served: Served, failure: Failure) -> Cause | None:
@@ -121,7 +122,7 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
     __tracebackhide__ = True
     subject, case = served.subject, _case(served, grad_outputs)
     arguments = subject.tensors, case.params, output_count(case), _seeds(case)
-    run, error = attempt(lambda: served.run(*arguments))
+    run, error = attempt(lambda: served.run(*arguments), narrow=True)
     if run.verdict == Verdict.UNSUPPORTED:
         raise UsageError(f"the kernel refused its arguments: {run.message}") from error
     judge, missing = Judge(case, sampler=served.sample), served.missing_gradients
@@ -140,6 +141,8 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
     if not outcome.verdict.failed:
         _require_a_verdict(served, outcome)
         return
+    outputs = {name: (portable(values), dtype) for name, (values, dtype) in run.outputs.items()}
+    outcome = replace(outcome, execution=replace(run, outputs=outputs))
     first = failures(outcome)[0]
     cause = evident(first.comparison) or (_cause(served, first) if first.comparison.worst else None)
     lines = lines_of(first, judge, cause)

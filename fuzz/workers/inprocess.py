@@ -24,12 +24,15 @@ from .runner import Runner
 
 
 def attempt(
-    run: Callable[[], Mapping[str, Any]], pattern: str = Runner.pattern
+    run: Callable[[], Mapping[str, Any]], pattern: str = Runner.pattern, narrow: bool = False
 ) -> tuple[Execution, BaseException | None]:
-    """What came of running a kernel, with any exception of its own."""
+    """What came of running a kernel, with any exception of its own.
+
+    Only a `Judge` can take outputs that have stayed `narrow`.
+    """
     guard.fill_new_tensors(pattern)
     try:
-        return Execution("", outputs={name: exported(t) for name, t in run().items()}), None
+        return Execution("", outputs={k: exported(t, narrow) for k, t in run().items()}), None
     except UsageError:
         raise
     except NotImplementedError as refusal:

@@ -68,6 +68,39 @@ def test_a_changed_input_is_a_mismatch_unless_it_is_declared():
     assert x.equal(torch.ones(4))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(("start", "stop"), [(0, 16), (0, 15), (1, 17), (2, 16), (3, 4)])
+def test_a_write_to_the_last_element_or_beside_it_shows_at_any_alignment(dtype, start, stop):
+    def writing(beyond):
+        def kernel(x):
+            result = x * 2
+            x.as_strided([1], [1], x.storage_offset() + len(x) - 1 + beyond).fill_(7)
+            return result
+
+        return kernel
+
+    x = randn(20, dtype=dtype).detach()[start:stop]
+    assert_matches(lambda x: x * 2, doubled, x)
+    with pytest.raises(Mismatch, match="changed its input"):
+        assert_matches(writing(0), doubled, x)
+    with pytest.raises(Mismatch, match="wrote beside its input"):
+        assert_matches(writing(1), doubled, x)
+
+
+def test_the_callers_upstream_gradient_and_the_cases_stay_as_they_were():
+    def clearing(x):
+        result = x * 2
+        if result.requires_grad:
+            result.register_hook(lambda grad: grad.zero_())
+        return result
+
+    seed = torch.ones(8, dtype=torch.bfloat16)
+    with pytest.raises(Mismatch, match="upstream gradient") as caught:
+        assert_matches(clearing, doubled, randn(8, dtype=torch.bfloat16), grad_outputs=seed)
+    assert seed.all()
+    assert caught.value.case.grad_output.array.all()
+
+
 def test_what_the_reference_writes_in_place_is_compared():
     def append(cache, row, at=1):
         cache[at] = row * 2

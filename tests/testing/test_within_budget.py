@@ -110,3 +110,8 @@ def test_a_batch_invariant_kernel_is_held_to_that():
     tested()
     with pytest.raises(Mismatch, match="other bits in a batch of 8"):
         tested(traits=["batch_invariant"])
+
+
+def test_a_batch_invariant_kernel_of_bfloat16_passes():
+    x = plain(8, 300).bfloat16()
+    Kernel(lambda x: x * 3, lambda x: 3 * x, (x,), traits=["batch_invariant"]).assert_matches(x)

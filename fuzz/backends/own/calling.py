@@ -2,6 +2,7 @@
 
 import inspect
 import keyword
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -107,10 +108,10 @@ def memory_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().as_strided([length], [1])
 
 
-def copied(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def copied(tensor: torch.Tensor, device: torch.device, margin: int = 0) -> torch.Tensor:
     """With the same strides, gaps and alignment, and room for a kernel that runs past its end."""
-    source, offset = memory_of(tensor), tensor.storage_offset() % _ALIGNMENT
-    length = offset + max(len(source), tensor.numel()) + _ALIGNMENT
+    source, offset = memory_of(tensor), margin + tensor.storage_offset() % _ALIGNMENT
+    length = offset + max(len(source), tensor.numel()) + _ALIGNMENT + margin
     memory = torch.full([length], layouts.JUNK, device=device, dtype=tensor.dtype)
     memory[offset : offset + len(source)] = source
     return memory.as_strided(tensor.shape, tensor.stride(), offset).detach()
@@ -119,6 +120,9 @@ def copied(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
     if (a.shape, a.stride(), a.dtype) != (b.shape, b.stride(), b.dtype):
         return False
-    bits = getattr(torch, f"int{8 * min(a.element_size(), 8)}")
-    first, second = (memory_of(tensor).view(bits) for tensor in (a, b))
-    return first.equal(second.to(first.device))
+    first, second = memory_of(a), memory_of(b)
+    # The CPU compares one element at a time, so there they are taken as wide as they can be.
+    counts = len(first), first.storage_offset(), second.storage_offset()
+    together = math.gcd(*counts) if a.is_cpu and b.is_cpu else 1
+    bits = getattr(torch, f"int{8 * math.gcd(8, together * a.element_size())}")
+    return first.view(bits).equal(second.view(bits).to(first.device))

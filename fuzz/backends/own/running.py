@@ -17,6 +17,8 @@ from .state import without_namesake
 from .subject import KERNEL, REFERENCE, Called, Subject
 
 _PLAINLY = nullcontext()
+_MARGIN = 256
+"""As `guard_tensor` has it, on the devices whose memory it can watch."""
 _MOST_BLOCKS, _MOST_BYTES = 16, 1 << 30
 
 
@@ -33,7 +35,8 @@ class WrongResults(Exception):
 
 
 def _guarded(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    found: torch.Tensor = guard.guard_tensor(name, copied(tensor, device), writable=True)
+    copy = copied(tensor, device, _MARGIN if device.type in ("cpu", "cuda") else 0)
+    found: torch.Tensor = guard.guard_tensor(name, copy, writable=True, padded=True)
     return found
 
 

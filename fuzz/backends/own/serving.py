@@ -17,7 +17,7 @@ from .calling import Tensors
 from .example import contract_of
 from .running import Pass, run_kernel
 from .subject import KERNEL, REFERENCE, Subject
-from .tensors import as_torch
+from .tensors import for_reading
 from .traced import trace
 
 
@@ -78,7 +78,7 @@ class Served:
 
     def _reference(self, case: Case, laid_out: bool = False) -> Function:
         with torch.inference_mode(False):
-            tensors = {name: as_torch(own, laid_out) for name, own in case.tensors.items()}
+            tensors = {name: for_reading(own, laid_out) for name, own in case.tensors.items()}
         seeds = {output: tensors[name] for output, name in case.cotangents.items()}
         return lambda mode: Pass(self.subject, REFERENCE, case.params, seeds).run(tensors, mode)[0]
 

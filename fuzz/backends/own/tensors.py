@@ -1,19 +1,27 @@
 """A case's tensors as PyTorch's, and PyTorch's as arrays."""
 
+import warnings
+
 import numpy as np
 import torch
 
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import DTYPES, Array
 from ulpfuzz.strategies.layouts import JUNK
-from ulpfuzz.strategies.tensor import Tensor
+from ulpfuzz.strategies.tensor import Tensor, array_of
 
 from .memory import dtype_name
 
 
-def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
-    """On the CPU. It is contiguous unless it is to be `laid_out`."""
+def as_torch(tensor: Tensor) -> torch.Tensor:
+    """A contiguous copy, on the CPU."""
+    return for_reading(tensor, laid_out=False).clone()
+
+
+def for_reading(tensor: Tensor, laid_out: bool = True) -> torch.Tensor:
+    """On the CPU. Nothing may write to it, since it may share the memory of `tensor`."""
     bits = tensor.array.view(f"i{tensor.array.itemsize}")  # PyTorch cannot read ml_dtypes.
-    values = torch.tensor(bits, device="cpu").view(getattr(torch, tensor.dtype))
+    with warnings.catch_warnings(action="ignore"):  # PyTorch has no tensors that are read-only.
+        values = torch.from_numpy(bits).view(getattr(torch, tensor.dtype))
     if not laid_out or tensor.layout == "contiguous":
         return values
     view = values.new_full([tensor.span], JUNK).as_strided(
@@ -22,7 +30,8 @@ def as_torch(tensor: Tensor, laid_out: bool = False) -> torch.Tensor:
     return view.copy_(values[tuple(map(slice, tensor.distinct_shape))]).expand(tensor.shape)
 
 
-def exported(value: torch.Tensor) -> tuple[Array, str]:
+def exported(value: torch.Tensor, narrow: bool = False) -> tuple[Array, str]:
+    """In a dtype that plain NumPy has, unless it may stay `narrow`, which spares a copy."""
     dtype, value = dtype_name(value.dtype), value.detach().cpu()
-    wide = value.float() if dtype.startswith(("bfloat", "float8")) else value
-    return np.asarray(wide.numpy(force=True), order="C"), dtype
+    widens = dtype.startswith(("bfloat", "float8")) and not (narrow and dtype in DTYPES)
+    return np.asarray(array_of(value.float() if widens else value), order="C"), dtype
