@@ -57,9 +57,11 @@ class Allowance:
         return cls(examining, Stake.GRAVE if spent < _GRAVE_SHARE * length else None, ahead, roomy)
 
     def covers(self, waiting: Waiting) -> bool:
-        # Grave failures may keep coming for half an hour, and must not starve quick diagnoses.
-        competes = self.examining and waiting.quick and not waiting.slow
-        if self.ahead and not (waiting.may_borrow or competes):
+        """Ahead of the share, nothing slow is done. A repeat then has to be quick, and goes on only
+        while grave failures do, which may keep coming for half an hour and must not starve it.
+        """
+        put_off = waiting.repeats and not (waiting.quick and self.examining)
+        if self.ahead and (waiting.slow or put_off):
             return False
         limits = (self.examining, self.diagnosing) if waiting.quick else (self.examining,)
         return any(least and waiting.stake >= least for least in limits)

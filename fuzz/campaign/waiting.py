@@ -67,10 +67,9 @@ class Waiting:
         return self.undiagnosed and self.exemplar.case.work < _QUICK
 
     @property
-    def may_borrow(self) -> bool:
-        """Whether it may take time that belongs to the rest of the run."""
-        repeats = self.undiagnosed and self.forerunners and self.stake < Stake.GRAVE
-        return not (self.slow or repeats)
+    def repeats(self) -> bool:
+        """Whether it is mild, and its diagnosis would follow one of a failure like it."""
+        return self.undiagnosed and self.forerunners > 0 and self.stake < Stake.GRAVE
 
     @property
     def stake(self) -> Stake:
