@@ -43,7 +43,8 @@ def failing(op, seed):
     stream = Stream(seed, [op], [DTYPES.get(op, "float32")])
     for number in range(300):
         for own in stream.config(number):
-            ordinary = all(1e-6 < t.magnitude < 1e6 for t in own.tensors.values())
+            most = 65504 if own.dtype == "float16" else 1e6
+            ordinary = all(1e-6 < t.magnitude < most for t in own.tensors.values())
             if ordinary and own.work < 5000 and check(own, [BACKEND])[0].failed:
                 return own
     raise AssertionError(f"{op} never failed")
