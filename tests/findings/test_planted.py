@@ -95,10 +95,14 @@ def test_two_faults_in_one_op_are_two_findings(tmp_path):
 
 
 @pytest.mark.long
-def test_one_fault_with_many_symptoms_is_one_finding(tmp_path):
+def test_one_fault_with_many_symptoms_is_one_finding_beside_its_roundings(tmp_path):
+    """Those join the backend's trait, so that accepting them accepts no overflow."""
     floats = "float32,float64,float16,bfloat16"
-    findings = fuzz(tmp_path, "many_symptoms", 2400, "--dtypes", floats).findings
-    assert sorted(f["op"] for f in findings) == ["atan2", "cosh", "hypot", "prelu", "sqrt"]
+    findings = fuzz(tmp_path, "many_symptoms", 4800, "--dtypes", floats).findings
+    roundings = [f for f in findings if f["cause"] == "narrow_intermediates"]
+    assert {f["group"] for f in roundings} == {"many_symptoms narrow_intermediates"}
+    others = sorted(f["op"] for f in findings if f not in roundings)
+    assert others == ["atan2", "cosh", "hypot", "prelu", "sqrt"]
 
 
 def test_a_step_that_overflows_in_each_dtype_is_one_finding(tmp_path):
