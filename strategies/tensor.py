@@ -25,11 +25,11 @@ _OF_VALUES = frozenset({"array", "magnitude", "contents"})
 def array_of(values: Any) -> Array:
     """A torch tensor's values in their own dtype, and in its memory if that is on the CPU."""
     own = DTYPES.get(str(values.dtype).removeprefix("torch."))
+    plain = values.detach().resolve_neg().cpu()
     if own is None or not own.foreign:
-        return np.asarray(values.numpy(force=True))
+        return np.asarray(plain.numpy(force=True))
     integers = getattr(sys.modules["torch"], f"int{8 * values.element_size()}")
-    bits = values.detach().resolve_neg().cpu().view(integers)  # NumPy can take only those.
-    return np.asarray(bits.numpy().view(own.numpy))
+    return np.asarray(plain.view(integers).numpy().view(own.numpy))  # NumPy takes only its bits.
 
 
 @dataclass(frozen=True, eq=False)

@@ -298,12 +298,17 @@ class Deferred(Bounded):
         return self._reshaped(shape) if self._reshaped else super().reshape(*shape)
 
     def tally(self, axes: Shape) -> list[Array]:
-        shape = self.reduced_shape(axes)
-        totals: list[Array] = []
         self.fuse()
         whole = self._chain and self._chain.is_whole(self, next(blocks(self.shape)))
-        for index in blocks(self.shape, _IN_ONE_LOOP if whole else 1):
+        return (self._tally(axes, _IN_ONE_LOOP) if whole else []) or self._tally(axes, 1)
+
+    def _tally(self, axes: Shape, at_once: int) -> list[Array]:
+        """Empty if NumPy would have to take several blocks at once, with all their temporaries."""
+        shape, totals = self.reduced_shape(axes), list[Array]()
+        for index in blocks(self.shape, at_once):
             fused = self._chain and self._chain.block(self, index, axes)
+            if not fused and at_once > 1:
+                return []
             parts = fused or self._compute(index).tally(axes)
             totals = totals or [np.zeros(shape, self.arithmetic.dtype) for _ in parts]
             for total, part in zip(totals, parts, strict=True):
