@@ -50,11 +50,11 @@ def _command(*arguments: object, every: float = 0.5) -> tuple[float, list[float]
     line = [sys.executable, "-m", "ulpfuzz", *map(str, arguments)]
     with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
         while True:
+            with suppress(psutil.Error):
+                looks.append(megabytes([process, *process.children(recursive=True)]))
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
                 assert process.wait(every) in (0, 1)
                 return time.monotonic() - start, looks
-            with suppress(psutil.Error):
-                looks.append(megabytes([process, *process.children(recursive=True)]))
 
 
 def hour() -> str:

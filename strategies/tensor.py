@@ -25,7 +25,7 @@ _OF_VALUES = frozenset({"array", "magnitude", "contents"})
 def array_of(values: Any) -> Array:
     """A torch tensor's values in their own dtype, and in its memory if that is on the CPU."""
     own = DTYPES.get(str(values.dtype).removeprefix("torch."))
-    plain = values.detach().resolve_neg().cpu()
+    plain = values.detach().cpu().resolve_neg()
     if own is None or not own.foreign:
         return np.asarray(plain.numpy(force=True))
     integers = getattr(sys.modules["torch"], f"int{8 * values.element_size()}")

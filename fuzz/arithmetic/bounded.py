@@ -31,17 +31,15 @@ BLOCK = 1 << 16
 """Elements in a block. A step's temporaries then stay in the processor's cache."""
 HELD_WHOLE = 4 * BLOCK
 """An array of up to this many elements is not deferred."""
-_IN_ONE_LOOP = 8
-"""Blocks that a compiled loop adds up at once, since it has no temporaries."""
 
 
-def blocks(shape: Shape, at_once: int = 1) -> Iterator[Index]:
-    """Indices that tile `shape` in row-major order, with up to so many blocks in each."""
-    if math.prod(shape) <= (size := at_once * BLOCK):
+def blocks(shape: Shape) -> Iterator[Index]:
+    """Indices that tile `shape` in row-major order, with up to `BLOCK` elements in each."""
+    if math.prod(shape) <= BLOCK:
         yield (slice(None),) * len(shape)
         return
-    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= size)
-    step, inner = size // math.prod(shape[axis + 1 :]), (slice(None),) * (len(shape) - axis - 1)
+    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= BLOCK)
+    step, inner = BLOCK // math.prod(shape[axis + 1 :]), (slice(None),) * (len(shape) - axis - 1)
     for outer in itertools.product(*map(range, shape[:axis])):
         for start in range(0, shape[axis], step):
             yield (*(slice(i, i + 1) for i in outer), slice(start, start + step), *inner)
@@ -299,16 +297,9 @@ class Deferred(Bounded):
 
     def tally(self, axes: Shape) -> list[Array]:
         self.fuse()
-        whole = self._chain and self._chain.is_whole(self, next(blocks(self.shape)))
-        return (self._tally(axes, _IN_ONE_LOOP) if whole else []) or self._tally(axes, 1)
-
-    def _tally(self, axes: Shape, at_once: int) -> list[Array]:
-        """Empty if NumPy would have to take several blocks at once, with all their temporaries."""
         shape, totals = self.reduced_shape(axes), list[Array]()
-        for index in blocks(self.shape, at_once):
+        for index in blocks(self.shape):
             fused = self._chain and self._chain.block(self, index, axes)
-            if not fused and at_once > 1:
-                return []
             parts = fused or self._compute(index).tally(axes)
             totals = totals or [np.zeros(shape, self.arithmetic.dtype) for _ in parts]
             for total, part in zip(totals, parts, strict=True):

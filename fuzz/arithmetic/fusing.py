@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 FUSED_FROM = 1 << 22
 """Elements. On fewer, compiling takes longer than it saves."""
 _BY_NUMPY = 2
+"""So many blocks of an array are computed before its steps are compiled."""
 
 _Formulas = dict[Hashable, tuple[Formula, list[Any]] | None]
 
@@ -94,17 +95,6 @@ class Chain:
         for operand in operands:
             operand.fuse()
 
-    def _plan(self, last: "Bounded", index: "Index") -> None:
-        if not self._planned:
-            self._planned, steps = True, list["Bounded"]()
-            self._add(last, index, steps)
-            self._earlier, self._leaves = steps[:-1], self._leaves if steps else []
-
-    def is_whole(self, last: "Bounded", index: "Index") -> bool:
-        """Whether it leaves nothing to NumPy, going by this block."""
-        self._plan(last, index)
-        return bool(self._earlier) and all(x.held for x in self._leaves)
-
     def block(self, last: "Bounded", index: "Index", axes: Shape = ()) -> Sequence[Array] | None:
         """A value and a radius, or with `axes` the tally over those. None leaves it to NumPy.
 
@@ -113,7 +103,10 @@ class Chain:
         self._blocks += not axes
         if not axes and self._blocks <= _BY_NUMPY:
             return None
-        self._plan(last, index)
+        if not self._planned:
+            self._planned, steps = True, list["Bounded"]()
+            self._add(last, index, steps)
+            self._earlier, self._leaves = steps[:-1], self._leaves if steps else []
         steps = [*self._earlier, last]
         if len(steps) < 2 or not all(x.step for x in steps):  # One may be held whole by now.
             return None

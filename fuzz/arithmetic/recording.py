@@ -9,6 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from ulpfuzz.strategies.dtypes import Array
 
 _SAMPLE = 4096
+"""The most elements of an array that its symbol carries."""
 
 
 class Node(NamedTuple):

@@ -24,20 +24,24 @@ def guard_array(name: str, array: Any, writable: bool = False) -> Any:
     return copy
 
 
-def guard_tensor(name: str, tensor: Any, writable: bool = False, padded: bool = False) -> Any:
+def guard_tensor(name: str, tensor: Any, writable: bool = False, margin: int = 0) -> Any:
     """A copy with the same strides, gaps and offset, whose storage lies between two margins.
 
-    A `padded` tensor is such a copy already, but with the margins of 256 inside its storage.
+    With a `margin`, the tensor is such a copy already, and has so many elements of each margin
+    inside its storage.
     """
     torch, size = sys.modules["torch"], tensor.element_size()
     if tensor.device.type not in ("cpu", "cuda"):  # Only its values can be watched.
         guarded.append((name, writable, tensor, tensor.detach().cpu().clone()))
         return tensor
     own = tensor.new_empty(0).set_(tensor.untyped_storage())
-    margin, offset = own.new_full([256], 113), tensor.storage_offset() - 256 * padded
-    memory = (own if padded else torch.cat([margin, own, margin])).view(torch.uint8)
-    storage = memory.untyped_storage()[256 * size : -256 * size]
-    start, strides = (256 + offset) * size, [n * size for n in tensor.stride()]
+    offset = tensor.storage_offset() - margin
+    if not margin:
+        edge = own.new_full([margin := 256], 113)
+        own = torch.cat([edge, own, edge])
+    memory = own.view(torch.uint8)
+    storage = memory.untyped_storage()[margin * size : -margin * size]
+    start, strides = (margin + offset) * size, [n * size for n in tensor.stride()]
     if writable and tensor.is_contiguous():  # Only what lies before and after it matters.
         for part in (memory[:start], memory[start + tensor.nbytes :]):
             guarded.append((name, writable, part, part.clone(), 0, [0], [size], size))

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from ulpfuzz.backends.base import Program, Unsupported
+from ulpfuzz.backends.base import Unsupported
 from ulpfuzz.checking import Failure, Outcome, check, failures
 from ulpfuzz.checking.batches import Rows
 from ulpfuzz.oracle.judge import Judge
@@ -125,18 +124,10 @@ def repro_writer(runner: Runner, failure: Failure, guarded: bool = False) -> Cal
             alone = next(runner.backend.programs(row, ran.route, runner.description))
     bare = Outcome(case, Execution(ran.route), {failure.output: failure.comparison})
     failure = Failure(bare, failure.output)
-    write = partial(repro_files, runner.backend)
-    rest = failure, timeout, earlier, alone, guarded
-    if not runner.backend.shares_programs(case):
-        return partial(write, program, *rest)
-    return partial(_with_values, write, program.without_values_of(case), *rest)
-
-
-def _with_values(
-    write: Callable[..., Files], program: Program, failure: Failure, *rest: Any
-) -> Files:
-    """Thousands of failures may wait, so they keep their recipes, and not what those expand to."""
-    return write(program.with_values_of(failure.case), failure, *rest)
+    if runner.backend.shares_programs(case):
+        # Thousands of failures may wait, so they keep their recipes, and not what those expand to.
+        program = program.without_values_of(case)
+    return partial(repro_files, runner.backend, program, failure, timeout, earlier, alone, guarded)
 
 
 def with_repro(

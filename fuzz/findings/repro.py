@@ -208,6 +208,8 @@ def repro_files(
     its first rows. If `guarded`, the script watches and fills memory as a worker does.
     """
     case, comparison = failure.case, failure.comparison
+    if backend.shares_programs(case):  # The program may have come without its values.
+        program = program.with_values_of(case)
     files: Files = dict(backend.attachments)
     before = _earlier_calls(earlier, files)
     if alone:

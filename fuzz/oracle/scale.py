@@ -25,6 +25,7 @@ _MANY = 1 / 16
 _NOISE = 2.0**-20
 """Exact values this far below their budgets are zeros, with what float64 has left of its own."""
 _SQUARABLE = 2.0**100
+"""Between this and its inverse, the squares of the largest sizes stay within float64."""
 _ALL = slice(None)
 _UNDERFLOW = 8 * DTYPES["float32"].smallest_normal
 

@@ -24,7 +24,6 @@ from ulpfuzz.report.mismatch import eager_lines, unjudged_text
 from ulpfuzz.shrinking.problem import Problem
 from ulpfuzz.strategies import edits
 from ulpfuzz.strategies.case import Case
-from ulpfuzz.strategies.dtypes import portable
 from ulpfuzz.strategies.errors import CaseError, UsageError
 from ulpfuzz.strategies.graph import digest
 from ulpfuzz.strategies.tensor import Tensor
@@ -122,7 +121,7 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
     __tracebackhide__ = True
     subject, case = served.subject, _case(served, grad_outputs)
     arguments = subject.tensors, case.params, output_count(case), _seeds(case)
-    run, error = attempt(lambda: served.run(*arguments), narrow=True)
+    run, error = attempt(lambda: served.run(*arguments))
     if run.verdict == Verdict.UNSUPPORTED:
         raise UsageError(f"the kernel refused its arguments: {run.message}") from error
     judge, missing = Judge(case, sampler=served.sample), served.missing_gradients
@@ -141,8 +140,7 @@ def match(served: Served, grad_outputs: Sequence[Any] | None) -> None:
     if not outcome.verdict.failed:
         _require_a_verdict(served, outcome)
         return
-    outputs = {name: (portable(values), dtype) for name, (values, dtype) in run.outputs.items()}
-    outcome = replace(outcome, execution=replace(run, outputs=outputs))
+    outcome = replace(outcome, execution=run.widened())
     first = failures(outcome)[0]
     cause = evident(first.comparison) or (_cause(served, first) if first.comparison.worst else None)
     lines = lines_of(first, judge, cause)

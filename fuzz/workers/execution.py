@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ulpfuzz.backends.base import Program
 from ulpfuzz.oracle.verdict import Verdict
-from ulpfuzz.strategies.dtypes import Array
+from ulpfuzz.strategies.dtypes import Array, portable
 
 from .history import NO_PAST, Past
 
@@ -31,6 +31,11 @@ class Execution:
     """What its worker had run before."""
     damage: Sequence[tuple[str, str]] = ()
     """What it did to the memory of its inputs: each a cause, and the input's name."""
+
+    def widened(self) -> "Execution":
+        """With its outputs in dtypes that plain NumPy has, as a worker sends them."""
+        outputs = {name: (portable(own), dtype) for name, (own, dtype) in self.outputs.items()}
+        return replace(self, outputs=outputs)
 
 
 def raising(run: Execution, exception: str, message: str, own_kernel: bool) -> Execution:

@@ -24,15 +24,15 @@ from .runner import Runner
 
 
 def attempt(
-    run: Callable[[], Mapping[str, Any]], pattern: str = Runner.pattern, narrow: bool = False
+    run: Callable[[], Mapping[str, Any]], pattern: str = Runner.pattern
 ) -> tuple[Execution, BaseException | None]:
     """What came of running a kernel, with any exception of its own.
 
-    Only a `Judge` can take outputs that have stayed `narrow`.
+    The outputs keep their dtypes, which spares a copy. Only a `Judge` takes them so.
     """
     guard.fill_new_tensors(pattern)
     try:
-        return Execution("", outputs={k: exported(t, narrow) for k, t in run().items()}), None
+        return Execution("", outputs={k: exported(t) for k, t in run().items()}), None
     except UsageError:
         raise
     except NotImplementedError as refusal:
@@ -77,4 +77,4 @@ class InProcess(Runner):
         namespace: dict[str, Any] = {"kernels": self._kernels}
         exec(program.source, namespace)
         run, self.error = attempt(lambda: namespace["run"](**program.arguments), self.pattern)
-        return replace(run, program=program)
+        return replace(run.widened(), program=program)

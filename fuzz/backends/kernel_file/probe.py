@@ -81,6 +81,8 @@ def watch(option: str, kernels: list[str]) -> AbstractContextManager[Any]:
 
 def export(value: Any) -> tuple[Any, str]:
     if hasattr(value, "requires_grad"):
-        return sys.modules["ulpfuzz.backends.own.tensors"].exported(value)  # type: ignore[no-any-return]
+        value, dtype = sys.modules["ulpfuzz.backends.own.tensors"].exported(value)
+    else:
+        dtype = value.dtype.name
     plain = np.float32 if value.dtype.type.__module__ == "ml_dtypes" else value.dtype
-    return np.array(value, plain, order="C"), value.dtype.name
+    return np.array(value, plain, order="C"), dtype

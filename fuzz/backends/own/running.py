@@ -17,8 +17,8 @@ from .state import without_namesake
 from .subject import KERNEL, REFERENCE, Called, Subject
 
 _PLAINLY = nullcontext()
-_MARGIN = 256
-"""As `guard_tensor` has it, on the devices whose memory it can watch."""
+_MARGINS = {"cpu": 256, "cuda": 256}
+"""Where the copy of an input brings its own, the guard need not copy it again."""
 _MOST_BLOCKS, _MOST_BYTES = 16, 1 << 30
 
 
@@ -35,8 +35,8 @@ class WrongResults(Exception):
 
 
 def _guarded(name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    copy = copied(tensor, device, _MARGIN if device.type in ("cpu", "cuda") else 0)
-    found: torch.Tensor = guard.guard_tensor(name, copy, writable=True, padded=True)
+    copy = copied(tensor, device, margin := _MARGINS.get(device.type, 0))
+    found: torch.Tensor = guard.guard_tensor(name, copy, writable=True, margin=margin)
     return found
 
 

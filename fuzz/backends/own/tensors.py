@@ -30,8 +30,9 @@ def for_reading(tensor: Tensor, laid_out: bool = True) -> torch.Tensor:
     return view.copy_(values[tuple(map(slice, tensor.distinct_shape))]).expand(tensor.shape)
 
 
-def exported(value: torch.Tensor, narrow: bool = False) -> tuple[Array, str]:
-    """In a dtype that plain NumPy has, unless it may stay `narrow`, which spares a copy."""
-    dtype, value = dtype_name(value.dtype), value.detach().cpu()
-    widens = dtype.startswith(("bfloat", "float8")) and not (narrow and dtype in DTYPES)
-    return np.asarray(array_of(value.float() if widens else value), order="C"), dtype
+def exported(value: torch.Tensor) -> tuple[Array, str]:
+    """With the name of its dtype, which it keeps if a case can have that."""
+    dtype = dtype_name(value.dtype)
+    if dtype.startswith("float8") and dtype not in DTYPES:
+        value = value.cpu().float()
+    return np.asarray(array_of(value), order="C"), dtype
