@@ -15,7 +15,7 @@ from ulpfuzz.strategies.ops.windows import Window
 
 from .reduce import shares_of_maximum
 from .selection import added_at, positions, read_at
-from .windows import gather, last, scatter, taps
+from .windows import gather, spread
 
 Outputs = dict[str, Bounded | Choice]
 
@@ -55,9 +55,13 @@ def _average(input: Bounded, **params: Any) -> Bounded:
 def _average_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded:
     windows = pool_windows(input.shape, params)
     share = grad / grad.exactly(_divisors(windows, params))
-    return accumulate(
-        lambda x: scatter((x for _ in taps(windows)), windows), share, _overlap(windows)
-    )
+    kernel = tuple(window.kernel for window in windows)
+
+    def add_up(x: Array) -> Array:
+        repeated = np.broadcast_to(x.reshape(x.shape + (1,) * len(kernel)), x.shape + kernel)
+        return spread(repeated, windows)
+
+    return accumulate(add_up, share, _overlap(windows))
 
 
 def _candidates(input: Bounded, windows: Sequence[Window]) -> tuple[Bounded, Array]:
@@ -121,11 +125,7 @@ def _maximum(input: Bounded, **params: Any) -> Outputs:
 
 def _maximum_backward(grad: Bounded, input: Bounded, **params: Any) -> Bounded | Choice:
     windows = pool_windows(input.shape, params)
-
-    def spread(x: Array) -> Array:
-        return scatter((x[last(*tap)] for tap in taps(windows)), windows)
-
-    add_up = partial(accumulate, spread, terms=_overlap(windows))
+    add_up = partial(accumulate, partial(spread, windows=windows), terms=_overlap(windows))
     return _largest_backward(grad, *_candidates(input, windows), len(windows), add_up)
 
 

@@ -1,6 +1,7 @@
 """Sliding windows over the last axes of an array, for convolution and pooling."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,6 +53,14 @@ def scatter_whole(parts: Iterator[Array], windows: Sequence[Window]) -> Array:
         [p * w.stride for p, w in zip(at, windows, strict=True)] for at in _positions(windows)
     )
     return _added(parts, starts, [window.dilation for window in windows], windows)
+
+
+def spread(x: Array, windows: Sequence[Window]) -> Array:
+    """The transpose of `gather`, on [..., *positions, *kernel], by the shorter of both loops."""
+    if math.prod(w.kernel for w in windows) <= math.prod(w.count for w in windows):
+        return scatter((x[last(*tap)] for tap in taps(windows)), windows)
+    kernel = [slice(None)] * len(windows)
+    return scatter_whole((x[last(*at, *kernel)] for at in _positions(windows)), windows)
 
 
 def _added(
