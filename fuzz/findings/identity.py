@@ -15,6 +15,7 @@ from ulpfuzz.checking import Failure, gist
 from ulpfuzz.oracle.grading import is_ordinary
 from ulpfuzz.oracle.verdict import Verdict
 from ulpfuzz.shrinking.features import EARLIER_CALLS, Axis, features
+from ulpfuzz.strategies.case import Case
 from ulpfuzz.strategies.draw import CHAIN
 from ulpfuzz.strategies.dtypes import DTYPES
 
@@ -82,10 +83,17 @@ def is_grave(failure: Failure, traits: frozenset[str]) -> bool:
     return failure.kind == Verdict.IMPRECISE and is_ruined(failure, traits)
 
 
+def _width(case: Case) -> str:
+    """Where an op promotes, a fault of one pair of dtypes must not hide that of another."""
+    operands = case.operands.values() if case.spec.promotes else ()
+    dtypes = (DTYPES[name] for name in {case.dtype, *(tensor.dtype for tensor in operands)})
+    widths = {"16-bit" if own.narrow else own.name if own.floating else "integer" for own in dtypes}
+    return " ".join(sorted(widths))
+
+
 def signature(backend: str, failure: Failure, traits: frozenset[str], base: str = "") -> Signature:
     case, comparison, kind = failure.case, failure.comparison, failure.kind
-    dtype, grave = DTYPES[case.dtype], is_grave(failure, traits)
-    width = "16-bit" if dtype.narrow else dtype.name if dtype.floating else "integer"
+    width, grave = _width(case), is_grave(failure, traits)
     symptom = comparison.cause or message_of(kind, comparison.problem)
     firm = (f.trigger.key for f in features(case) if f.trigger.axis in (Axis.PATH, Axis.MODE))
     # A rounding shows on every path, and a message says more than the path does.

@@ -120,6 +120,14 @@ def test_a_new_trait_does_not_predict_another_output_of_its_op(run):
     assert run.sees(edits.with_gradients(values), "grad_input")[0].stake == Stake.MILD
 
 
+def test_a_failure_on_one_pair_of_dtypes_hides_none_on_another(run):
+    huge = cycle((2,), [1e200], "float64")
+    for dtype in ("float16", "bfloat16", "float32", "float64"):
+        run.sees(case("hypot", input=cycle((2,), [1], dtype), other=huge))
+    widths = [own.signature.width for own in run.buckets.waiting]
+    assert widths == ["16-bit float64", "float32 float64", "float64"]
+
+
 def test_a_waiting_failure_keeps_no_expanded_values_and_its_repro_has_them(run):
     own = edits.with_normal_values(case("neg", input=cycle((300_000,), [0])), 0)
     sent = pickle.dumps(run.sees(own)[0].write_repro)

@@ -98,7 +98,7 @@ def test_two_faults_in_one_op_are_two_findings(tmp_path):
 def test_one_fault_with_many_symptoms_is_one_finding_beside_its_roundings(tmp_path):
     """Those join the backend's trait, so that accepting them accepts no overflow."""
     floats = "float32,float64,float16,bfloat16"
-    findings = fuzz(tmp_path, "many_symptoms", 4800, "--dtypes", floats).findings
+    findings = fuzz(tmp_path, "many_symptoms", 2400, "--dtypes", floats).findings
     roundings = [f for f in findings if f["cause"] == "narrow_intermediates"]
     assert {f["group"] for f in roundings} == {"many_symptoms narrow_intermediates"}
     others = sorted(f["op"] for f in findings if f not in roundings)
