@@ -166,9 +166,8 @@ class Rounding(Arithmetic):
         """An infinity or NaN is exact, unless an operand could have been anything."""
         if not self.unusual or (finite := np.isfinite(x.value)).all():
             return x
-        radius, special = np.array(np.broadcast_to(x.radius, x.shape)), ~finite
-        radius[special] = np.where(np.broadcast_to(carried, x.shape)[special] < np.inf, 0, np.inf)
-        return Bounded(x.value, radius, self)
+        special = 0 if carried is EXACT else np.where(carried < np.inf, 0, np.inf)
+        return Bounded(x.value, np.where(finite, x.radius, special), self)
 
     def _radius(self, x: Bounded) -> Array:
         """The radius of `x` as an operand: unbounded where a kernel may have overflowed."""

@@ -60,8 +60,9 @@ class Allowance:
         """Ahead of the share, nothing slow is done. A repeat then has to be quick, and goes on only
         while grave failures do, which may keep coming for half an hour and must not starve it.
         """
-        put_off = waiting.repeats and not (waiting.quick and self.examining)
-        if self.ahead and (waiting.slow or put_off):
+        stake, quick = waiting.stake, waiting.quick
+        in_full = self.examining and stake >= self.examining
+        if not (in_full or (quick and self.diagnosing and stake >= self.diagnosing)):
             return False
-        limits = (self.examining, self.diagnosing) if waiting.quick else (self.examining,)
-        return any(least and waiting.stake >= least for least in limits)
+        put_off = waiting.repeats and not (quick and self.examining)
+        return not (self.ahead and (waiting.slow or put_off))

@@ -180,7 +180,8 @@ class Tally:
     def refusals(self, backend: str) -> Counter[str]:
         total: Counter[str] = Counter()
         for (_, own, _), cell in self.cells.items():
-            total.update(cell.refusals if own == backend else ())
+            if own == backend and cell.refusals:
+                total.update(cell.refusals)
         return total
 
     def add(self, other: "Tally") -> None:

@@ -142,11 +142,10 @@ def judged(
     runner: Runner,
     judge: Judge,
     execution: Execution,
-    retry: bool = True,
     together: bool = True,
     passes: Passes = _NONE,
 ) -> Outcome:
-    """`retry` allows further runs, and `together` those that test an output as a whole."""
+    """With `together`, it also tests an output as a whole."""
     case, judge.sampler = judge.case, runner.sample
     if execution.verdict is not None:
         if execution.verdict.failed and judge.undefined_integers:
@@ -157,12 +156,12 @@ def judged(
         name for name in {**case.outputs, **execution.outputs} if name in execution.outputs
     ):
         found = passes.get(name) or judge.compare(name, *execution.outputs[name], runner.traits)
-        if retry and found.ceiling_vacuous and DTYPES[case.dtype].narrow and not case.traced:
+        if found.ceiling_vacuous and DTYPES[case.dtype].narrow and not case.traced:
             with suppress(OutOfTime):
                 if _miscounts(runner, countable(case, name, execution.route), name):
                     found = replace(found, verdict=Verdict.WRONG)
         comparisons[name] = found
-        if retry and together and found.verdict.within_budget:
+        if together and found.verdict.within_budget:
             with suppress(OutOfTime):
                 own = taken_together(lambda: (runner, case), judge, execution, name, runner.traits)
                 if own:  # It has seen only a sample of the elements.
@@ -210,9 +209,11 @@ def _miscounts(runner: Runner, counted: Case, output: str) -> bool:
     Over a few hundred terms, a 16-bit ceiling excuses any result. This tells a narrow accumulator
     from a kernel that loses terms.
     """
-    judge = Judge(counted)
-    outcomes = (judged(runner, judge, run, retry=False) for run in runner.execute(judge.case))
-    return any(outcome.of(output).verdict == Verdict.WRONG for outcome in outcomes)
+    judge = Judge(counted, sampler=runner.sample).only_for(output)
+    results = (run.outputs[output] for run in runner.execute(counted) if output in run.outputs)
+    return any(
+        judge.compare(output, *own, runner.traits).verdict == Verdict.WRONG for own in results
+    )
 
 
 def countable(case: Case, output: str, route: str) -> Case:

@@ -29,7 +29,7 @@ class Witness:
     """Whether a framework's own op gave that, and no code of ours or of the user's."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Finding:
     backend: str
     version: str

@@ -54,7 +54,11 @@ class Errors:
 
     @cached_property
     def unjudged(self) -> int:
-        return int(np.count_nonzero(self.scale.unjudged(self.doubt))) if self.scale else 0
+        if self.scale is None or not (left := self.scale.unjudged(self.doubt)).any():
+            return 0
+        if not self.scale.case.spec.graph:
+            left = self.scale.unjudged(self.scale.settled(self.doubt, self.apart))
+        return int(np.count_nonzero(left))
 
     def merged(self, other: "Errors", taken: Array) -> "Errors":
         """With the elements of `other` where they are `taken`, and on its scale."""
@@ -140,8 +144,6 @@ def measure_output(
         # Python's integers are exact, and a flat budget is what the user has asked for.
         return replace(found, doubt=np.where(found.defined, 0, np.nan))
     scale = Scale(case, name, found.exact, found.ulp, row_length(expected.shape))
-    if not case.spec.graph and scale.unjudged(doubt).any():
-        doubt = scale.settled(doubt, found.apart)
     return replace(found, doubt=doubt, scale=scale)
 
 
@@ -171,7 +173,7 @@ def summarise(parts: Iterable[Errors], may_be_unjudged: float) -> Comparison:
         position = int(block.excess.argmax())
         if block.excess[position] > excess:
             excess, worst = float(block.excess[position]), block.element(position)
-            sampled = bool(np.broadcast_to(block.sampled, block.exact.shape)[position])
+            sampled = bool(block.sampled.ndim and block.sampled[position])
         defined, errors = block.defined, block.apart
         if block.excess[position] > 1:
             failing = block.excess > 1
@@ -186,15 +188,17 @@ def summarise(parts: Iterable[Errors], may_be_unjudged: float) -> Comparison:
                 largest = errors.max(initial=0, where=defined & (errors < np.inf))
             error = max(error, float(largest))
         nonzero = nonzero or bool(block.exact[defined].any())
-        counted += int(np.count_nonzero(np.broadcast_to(block.doubt == block.doubt, defined.shape)))
+        counted += defined.size - int(np.count_nonzero(block.doubt != block.doubt))
         unjudged += 0 if failures else block.unjudged
         together = together or block.together
     assert worst is not None
     if failures:
         if worst.index not in samples:
             samples = dict([*samples.items()][: SAMPLES - 1]) | {worst.index: worst}
-        found = Comparison(Verdict.WRONG, excess, worst, tuple(samples.values()), failures)
-        return replace(found, largest_error=error, sampled=sampled)
+        shown = tuple(samples.values())
+        return Comparison(
+            Verdict.WRONG, excess, worst, shown, failures, largest_error=error, sampled=sampled
+        )
     if together:
         return replace(together, largest_error=error, sampled=True)
     share = unjudged / counted if unjudged > may_be_unjudged * counted else 0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ulpfuzz.campaign.results import Results, Row
 from ulpfuzz.campaign.tally import BANDS, COUNTS, Tally, band
@@ -17,16 +18,20 @@ from . import words
 
 FORMAT = 1
 _REFUSALS = 5
+_FILES = {"case": "case.json", "repro": "repro.py", "issue": "issue.md"}
 
 Record = Mapping[str, Any]
 """A summary or a part of one, as JSON holds it."""
+
+_DESCRIBED = WeakKeyDictionary[Finding, Record]()
+"""A run writes its summary every few seconds, in which few findings change."""
 
 
 def _finite(value: float) -> float | str:
     return value if math.isfinite(value) else str(value)
 
 
-def _facts(id: str, finding: Finding) -> dict[str, Any]:
+def _facts(finding: Finding) -> dict[str, Any]:
     case = finding.case
     facts: dict[str, Any] = {
         "kind": finding.kind,
@@ -35,9 +40,6 @@ def _facts(id: str, finding: Finding) -> dict[str, Any]:
         "output": finding.output,
         "dtype": case.named_dtype,
         "reference": "sampled" if finding.comparison.sampled else "formula",
-        "case": f"findings/{id}/case.json",
-        "repro": f"findings/{id}/repro.py",
-        "issue": f"findings/{id}/issue.md",
         "symptom": words.failure_symptom(finding),
         "triggers": [trigger.key for trigger in finding.triggers],
         "edges": list(map(str, finding.edges)),
@@ -105,7 +107,10 @@ def _absent(id: str, entry: Entry, status: Status) -> dict[str, Any]:
 def finding_entry(id: str, row: Row) -> dict[str, Any]:
     record, entry = {"id": id, "status": row.status, "hits": row.hits.count}, row.entry
     if row.finding is not None:
-        record |= _facts(id, row.finding) | row.facts
+        if row.finding not in _DESCRIBED:
+            _DESCRIBED[row.finding] = _facts(row.finding)
+        record |= {key: f"findings/{id}/{name}" for key, name in _FILES.items()}
+        record |= {**_DESCRIBED[row.finding], **row.facts}
         record |= {"most_failing": row.hits.most_failing, "most_share": row.hits.most_share}
         record["dtypes"] = sorted(row.hits.dtypes | {row.finding.case.named_dtype})
     elif entry is not None:
