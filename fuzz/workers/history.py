@@ -1,6 +1,5 @@
 """The calls that a worker has made, kept in case a failure depends on them."""
 
-from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 from ulpfuzz.strategies.case import Case
@@ -53,12 +52,12 @@ class Pasts:
     """
 
     def __init__(self) -> None:
-        self._pasts: OrderedDict[Case, Past] = OrderedDict()
+        self._pasts: dict[Case, Past] = {}
 
     def keep(self, case: Case, past: Past) -> None:
         self._pasts[case] = past
         while len({id(own._calls) for own in self._pasts.values()}) > _MOST_STRETCHES:
-            self._pasts.popitem(last=False)
+            del self._pasts[next(iter(self._pasts))]
 
     def take(self, case: Case) -> Past:
         return self._pasts.pop(case, NO_PAST)
