@@ -49,7 +49,7 @@ def speed() -> str:
     `--known shipped`. Every process's CPU time counts, and start-up does not. Unlike the
     baseline, it has gradients in many cases, and examines what fails. Not every case runs on
     every backend, so the results that are compared have a row too. The runs with `jax` take 90
-    seconds. Nearly all of the baseline's time then goes to JAX, and about a fifth of ours.
+    seconds. Nearly all of the baseline's time then goes to JAX, while ours gives it one lane.
     """
     surveys, own = _side_by_side(EAGER, _LONG)
     compared = _rate(surveys, lambda survey: sum(survey.compared.values()))

@@ -34,6 +34,8 @@ _PROGRAMS_KEPT = 8
 _FILE_CLOCK_TICK_NS = 10_000_000
 _LARGE_BYTES, _BYTES_KEPT = 1 << 17, 1 << 24
 """An array of the first size fills a socket's buffer. Shared memory shrinks past the second."""
+_PLAIN_DTYPES = "?bBhHiIlLqQefd"
+"""The codes of those that a short text describes whole, in every release of NumPy."""
 _INHERITED: set[str] = set()
 """The modules that the server has imported."""
 
@@ -65,6 +67,20 @@ class SharedMemory:
             buffer = bytearray(int.from_bytes(os.pread(self.descriptor, 8, self._place), "big"))
             self._place += 8 + os.preadv(self.descriptor, [buffer], self._place + 8)
             yield buffer
+
+
+class Message(pickle.Pickler):
+    """NumPy's own way to pickle a small array takes longer than most kernels do."""
+
+    def __init__(self, stream: Any, shared: SharedMemory) -> None:
+        super().__init__(stream, 5, buffer_callback=shared.put)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        plain = (kind.__module__, kind.__name__) == ("numpy", "ndarray")
+        if plain and value.dtype.char in _PLAIN_DTYPES and value.flags.c_contiguous:
+            return kind, (value.shape, value.dtype.str, pickle.PickleBuffer(value))
+        return NotImplemented
 
 
 @functools.cache
@@ -213,7 +229,7 @@ def _serve(channel: socket.socket, shared: SharedMemory) -> None:
         method, arguments = pickle.load(stream, buffers=shared)
         shared.rewind(spent=True)
         for reply in _replies(getattr(worker, method), arguments):
-            pickle.dump(reply, stream, protocol=5, buffer_callback=shared.put)
+            Message(stream, shared).dump(reply)
             stream.flush()
         arguments = reply = None  # They may be gigabytes.
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .child import SharedMemory
+from .child import Message, SharedMemory
 
 _POLL = 0.1
 _EXIT_GRACE = 0.2
@@ -144,7 +144,7 @@ class Worker:
         """If the worker has died or hangs, the next `receive` says so."""
         with self._ending_on_error(), suppress(ConnectionError, TimeoutError):
             self._shared.rewind(spent=True)
-            pickle.dump((method, arguments), self._writer, 5, buffer_callback=self._shared.put)
+            Message(self._writer, self._shared).dump((method, arguments))
             self._shared.rewind()
             self._writer.flush()
 

@@ -16,6 +16,7 @@ import pytest
 from support import case, command, kernel_file
 
 from ulpfuzz.backends.base import Program
+from ulpfuzz.strategies.dtypes import DTYPES
 from ulpfuzz.workers import child, process
 from ulpfuzz.workers.execution import Execution
 from ulpfuzz.workers.keeper import Limits
@@ -79,6 +80,17 @@ def test_large_arrays_arrive_whole_however_much_shared_memory_there_is(tmp_path,
         [run.outputs["output"][0] for (run,) in runs], [*expected, *expected[::-1]]
     )
     assert (shared > values.nbytes) == (room == resource.RLIM_INFINITY)
+
+
+def test_any_array_comes_back_from_a_worker_as_it_went(tmp_path):
+    grid = np.arange(6).reshape(2, 3)
+    arrays = [grid.astype(own.numpy) for own in DTYPES.values()]
+    arrays += [grid.T, grid[:, ::2], grid[:0], np.array(1.5), grid.astype(">f4"), grid * 1j]
+    with available([kernel_file(tmp_path, TRAPS)], Limits()) as (runner,):
+        back = runner._ready_worker().call("apply", dict, {"arrays": arrays}, timeout=30)["arrays"]
+    for sent, own in zip(arrays, back, strict=True):
+        assert (own.dtype, own.shape, own.tobytes()) == (sent.dtype, sent.shape, sent.tobytes())
+        assert own.flags.writeable
 
 
 def test_a_process_may_have_many_files_open_and_a_worker_leaves_none(tmp_path):
